@@ -1,0 +1,5 @@
+import sys
+
+from stagewise.cli.main import main
+
+sys.exit(main())

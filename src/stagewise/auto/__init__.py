@@ -1,0 +1,1 @@
+"""The automatic fit, built on plain boosters."""

@@ -1,0 +1,1 @@
+"""The stagewise loop, its step rule, and when it stops."""

@@ -1,0 +1,50 @@
+"""The stagewise loop: F_m = F_{m-1} + rate * step_m * learner_m."""
+
+import dataclasses
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from stagewise.learners.trees import FittedTree, TreeLearner
+from stagewise.losses import Loss
+from stagewise.model.forest import Term
+from stagewise.runtime.jit import Array
+from stagewise.tree.rows import Rows
+
+
+class Stage(NamedTuple):
+    """What one round added, and the mean losses after it."""
+
+    terms: list[Term]
+    train_loss: float
+    validation_loss: float | None
+
+
+@dataclasses.dataclass(frozen=True)
+class Method:
+    """The choices that make one kind of boosting."""
+
+    loss: Loss
+    learner: TreeLearner
+    step: Callable[[FittedTree, float], None]
+    rate: float
+
+
+def boost(method: Method, start: Array, train: Rows, validation: Rows | None) -> Iterator[Stage]:
+    """Add one round after another, for as long as the caller asks."""
+    everyone = [train] if validation is None else [train, validation]
+    for rows in everyone:
+        rows.reset(start)
+    train.differentiate(method.loss)
+    round_number = 0
+    while True:
+        terms = []
+        for output in range(len(start)):
+            fitted = method.learner.fit(round_number, output)
+            method.step(fitted, method.rate)
+            for rows in everyone:
+                rows.add(fitted.tree, output)
+            terms.append(method.learner.term(fitted, output))
+        yield Stage(
+            terms, train.differentiate(method.loss), validation and validation.differentiate(method.loss)
+        )
+        round_number += 1

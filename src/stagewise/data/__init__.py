@@ -1,0 +1,1 @@
+"""Tables in: columns, encodings, the schema and binning."""

@@ -1,0 +1,103 @@
+"""A table as bins, laid out for building histograms and for partitioning rows."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse
+
+from stagewise.data.binning import Binning
+from stagewise.data.matrix import Matrix, view_matrix
+from stagewise.data.rulers import bin_column, lay_out_rulers
+from stagewise.runtime.jit import Array, inline, kernel, span
+from stagewise.runtime.team import Team, spread
+
+TILE_COLUMNS = 32  # at most; the histogram of a tile stays in the fastest caches
+_BLOCK_ROWS = 256
+_VALUES_PER_CALL = 2**22  # bounds temporary copies, and the wait for Ctrl-C
+
+
+class Binned(NamedTuple):
+    by_column: Array  # [byte column, row], to partition by one column
+    by_row: Array  # [tile, row, column in the tile], to add a row to many columns' histograms
+    entry_starts: Array  # [panel, row]: where the row's entries begin
+    entries: Array  # histogram cells, rising within a row
+
+    def take(self, rows: Array) -> "Binned":
+        starts, lengths = self.entry_starts[:, rows], np.diff(self.entry_starts)[:, rows]
+        new_starts = np.zeros((len(starts), len(rows) + 1), np.int64)
+        new_starts[:, 1:] = lengths
+        new_starts = np.cumsum(new_starts).reshape(new_starts.shape)
+        positions = np.repeat((starts - new_starts[:, :-1]).ravel(), lengths.ravel())
+        entries = self.entries[positions + np.arange(len(positions))]
+        return Binned(self.by_column.take(rows, axis=1), self.by_row.take(rows, axis=1), new_starts, entries)
+
+
+def apply_binning(binning: Binning, encoded: Any, team: Team) -> Binned:
+    """Bin a dense array or a CSC matrix."""
+    return Binned(*_bin_bytes(binning, encoded, team), *_bin_panels(binning, encoded))
+
+
+def _bin_bytes(binning: Binning, encoded: Any, team: Team) -> tuple[Array, Array]:
+    columns, rows = binning.byte_columns(), encoded.shape[0]
+    tiles = -(-len(columns) // TILE_COLUMNS)
+    by_column = np.empty((len(columns), rows), np.uint8)
+    by_row = np.zeros((tiles, rows, -(-len(columns) // max(tiles, 1))), np.uint8)
+    rulers, ruler_starts = lay_out_rulers(binning.edges_of(columns))
+    sources, is_sparse = columns["source"].copy(), scipy.sparse.issparse(encoded)
+    if is_sparse:
+        encoded, sources = encoded[:, sources].tocsr(), np.arange(len(sources))
+    step = max(team.threads * _BLOCK_ROWS, _VALUES_PER_CALL // max(1, encoded.shape[1]))
+    for first in range(0, rows, step):
+        chunk = encoded[first : first + step]
+        matrix = view_matrix(chunk.toarray() if is_sparse else chunk)
+        _bin_chunk(
+            team.board, matrix, first, chunk.shape[0], sources, rulers, ruler_starts, by_column, by_row
+        )
+    return by_column, by_row
+
+
+@inline
+def _bin_block(
+    block: int,
+    _: int,
+    matrix: Matrix,
+    first: int,
+    rows: int,
+    sources: Array,
+    rulers: Array,
+    ruler_starts: Array,
+    by_column: Array,
+    by_row: Array,
+) -> None:
+    start, stop = first + block * _BLOCK_ROWS, first + min(rows, (block + 1) * _BLOCK_ROWS)
+    for byte in span(0, len(sources)):
+        bin_column(
+            matrix, sources[byte], start - first, rulers, ruler_starts[byte], by_column[byte, start:stop]
+        )
+        tile, place = np.uint64(byte // by_row.shape[2]), np.uint64(byte % by_row.shape[2])
+        for row in span(start, stop):
+            by_row[tile, row, place] = by_column[byte, row]
+
+
+@kernel
+def _bin_chunk(board: Array, matrix: Matrix, first: int, rows: int, *arrays: Array) -> None:
+    spread(board, -(-rows // _BLOCK_ROWS), _bin_block, (matrix, first, rows, *arrays))
+
+
+def _bin_panels(binning: Binning, encoded: Any) -> tuple[Array, Array]:
+    entry_starts = np.empty((len(binning.panel_starts) - 1, encoded.shape[0] + 1), np.int64)
+    entries, total = [np.empty(0, np.uint32)], 0
+    for panel in range(len(entry_starts)):
+        columns = binning.panel_columns(panel)
+        values = scipy.sparse.csc_array(encoded[:, columns["source"]])
+        bins = np.empty(values.nnz, np.uint32)
+        bounds = values.indptr.tolist()
+        for edges, start, stop in zip(binning.edges_of(columns), bounds, bounds[1:], strict=False):
+            bins[start:stop] = edges.searchsorted(values.data[start:stop])
+        cells = np.where(np.isnan(values.data), 0, bins + 1)
+        cells += np.repeat(columns["first_cell"].astype(np.uint32), np.diff(bounds))
+        by_row = scipy.sparse.csc_array((cells, values.indices, values.indptr), values.shape).tocsr()
+        entry_starts[panel] = by_row.indptr.astype(np.int64) + total
+        entries.append(by_row.data)
+        total += by_row.nnz
+    return entry_starts, np.concatenate(entries)

@@ -1,0 +1,96 @@
+"""Choosing each column's bin edges. Weights play no part, so one heavy row cannot move them."""
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from stagewise.runtime.hashing import row_lots
+from stagewise.runtime.jit import Array, inline, kernel
+
+_SAMPLE_ROWS = 2**17
+_SAMPLE_KEY = 0x5A3
+_LARGEST = sys.float_info.max
+
+
+def choose_edges(encoded: Any, level_counts: Array, max_bin: int) -> list[Array | None]:
+    """The edges of each column of a dense array or CSC matrix; None for a column that never varies."""
+    rows = encoded.shape[0]
+    in_sample = row_lots(_SAMPLE_KEY, rows) < _SAMPLE_ROWS / rows if rows > _SAMPLE_ROWS else None
+    read_sample, read_all = _reader(encoded, in_sample), _reader(encoded, None)
+    chosen: list[Array | None] = [None] * len(level_counts)
+    is_sparse = scipy.sparse.issparse(encoded)
+    for column in (np.flatnonzero(np.diff(encoded.indptr)) if is_sparse else np.arange(len(chosen))).tolist():
+        if level_counts[column] >= 0:
+            chosen[column] = np.arange(level_counts[column] - 1) + 0.5 if level_counts[column] else None
+            continue
+        edges, distinct = _edges_of(*read_sample(column), max_bin)
+        if in_sample is not None and distinct <= max_bin + 1:
+            edges, distinct = _edges_of(*read_all(column), max_bin)  # the sample may have missed a rare value
+        chosen[column] = edges if distinct > 1 else None
+    return chosen
+
+
+def _reader(encoded: Any, mask: Array | None) -> Callable[[int], tuple[Array, int]]:
+    """A function that gives a column's stored values and the number of zeros that are not stored."""
+    chosen = encoded if mask is None else encoded[np.flatnonzero(mask)]
+    if not scipy.sparse.issparse(chosen):
+        return lambda column: (chosen[:, column], 0)
+    starts = chosen.indptr.tolist()
+
+    def read(column: int) -> tuple[Array, int]:
+        values = chosen.data[starts[column] : starts[column + 1]]
+        return values, chosen.shape[0] - len(values)
+
+    return read
+
+
+def _edges_of(values: Array, zeros: int, max_bin: int) -> tuple[Array, int]:
+    """The edges, and the number of distinct values, a gap being one."""
+    ordered = np.sort(values).astype(np.float64, copy=False)
+    levels, counts = np.empty(len(values) + 1), np.empty(len(values) + 1, np.int64)
+    edge_count, distinct = _cut(ordered, zeros, max_bin, levels, counts)
+    return levels[:edge_count].copy(), distinct
+
+
+@inline
+def _between(low: float, high: float) -> float:
+    """An edge that `low` does not exceed and `high` does."""
+    middle = max(low, -_LARGEST) / 2 + min(high, _LARGEST) / 2
+    return middle if low <= middle < high else low
+
+
+@kernel
+def _cut(ordered: Array, zeros: int, max_bin: int, levels: Array, counts: Array) -> tuple[int, int]:
+    """Write the edges over the start of `levels`. Returns their number and the number of distinct values."""
+    distinct, rows, position = 0, 0, 0
+    while zeros or (position < len(ordered) and not np.isnan(ordered[position])):
+        if zeros and not (position < len(ordered) and ordered[position] < 0):
+            value, count, zeros = 0.0, zeros, 0
+        else:
+            value, count, position = ordered[position], 1, position + 1
+        if distinct == 0 or value != levels[distinct - 1]:
+            levels[distinct], counts[distinct] = value, 0
+            distinct += 1
+        counts[distinct - 1] += count
+        rows += count
+
+    # A value that fills a bin gets one to itself, and the others share the remaining bins equally.
+    full = rows / max_bin if distinct > max_bin else 0.0
+    bins_left, rows_left = max_bin, rows
+    for level in range(distinct):
+        if counts[level] >= full:
+            bins_left, rows_left = bins_left - 1, rows_left - counts[level]
+    edges, filled = 0, 0
+    for level in range(distinct - 1):
+        if counts[level] < full:
+            filled += counts[level]
+            if bins_left <= 1 or (filled * bins_left < rows_left and counts[level + 1] < full):
+                continue
+            bins_left -= 1
+        rows_left, filled = rows_left - filled, 0
+        levels[edges] = _between(levels[level], levels[level + 1])
+        edges += 1
+    return edges, distinct + (position < len(ordered))

@@ -1,0 +1,111 @@
+"""How a column that is not plain numbers becomes numbers, the same way in training and prediction."""
+
+import dataclasses
+import functools
+from typing import Any
+
+import numpy as np
+
+from stagewise.data.column import Column, Kind, number_text
+from stagewise.runtime.jit import Array
+
+_MOST_STEPS = 4096
+
+
+@dataclasses.dataclass(frozen=True)
+class Ordered:
+    """Numbers, booleans, dates or durations."""
+
+    kind: Kind = "number"
+    # Where doubles would merge distinct values, a value is encoded as its rank among these exact ones.
+    steps: tuple[tuple[float, float], ...] = ()
+
+    def encode(self, column: Column, name: str) -> Array:
+        both_numeric = {self.kind, column.kind} == {"number", "boolean"}
+        if column.kind != self.kind and not both_numeric and not column.is_empty():
+            example = f" such as {column.texts[0]!r}" if column.texts else ""
+            raise TypeError(
+                f"Column {name} held {self.kind}s in training, but has {column.kind} values{example}."
+            )
+        if not self.steps:
+            return column.values
+        ranks = np.searchsorted(np.array(self.steps).view(np.complex128)[:, 0], column.exact())
+        return np.where(np.isnan(column.values), np.nan, ranks).astype(np.float32)
+
+
+@dataclasses.dataclass(frozen=True)
+class Categories:
+    """Each level is encoded as its position. Any other value is missing."""
+
+    levels: tuple[str, ...]
+    source: Kind  # what the column held in training
+    kind = "category"
+
+    @functools.cached_property
+    def _positions(self) -> dict[str, int]:
+        return {level: position for position, level in enumerate(self.levels)}
+
+    def encode(self, column: Column, name: str) -> Array:
+        if self.source == "text" and column.kind != "text" and not column.is_empty():
+            self._refuse_unless_numbers_match(column, name)
+        texts, codes = column.levels()
+        positions = [self._positions.get(text, np.nan) for text in texts]
+        return np.array([*positions, np.nan], np.float32)[codes]
+
+    def _refuse_unless_numbers_match(self, column: Column, name: str) -> None:
+        """A code such as 007, read as a number, would silently count as an unseen category."""
+        numeric = [level for level in self.levels if level.lstrip("+-").replace(".", "", 1).isdecimal()]
+        respelt = [level for level in numeric if level != _as_number_text(level)]
+        if respelt or (self.levels and not numeric):
+            raise TypeError(
+                f"Column {name} held text such as {(respelt or self.levels)[0]!r} in training, "
+                f"but has {column.kind} values. Pass it as text."
+            )
+
+
+@dataclasses.dataclass(frozen=True)
+class Empty:
+    """A column with no values in training. It may hold anything later."""
+
+    kind = "empty"
+
+    def encode(self, column: Column, name: str) -> Array:
+        return np.full(len(column.values), np.nan, np.float32)
+
+
+Encoding = Ordered | Categories | Empty
+NUMBER = Ordered()
+
+
+def _as_number_text(text: str) -> str:
+    return str(int(text)) if text.removeprefix("-").isdecimal() else number_text(float(text.lstrip("+-")))
+
+
+def learn_encoding(column: Column, as_category: bool) -> Encoding:
+    if column.is_empty():
+        return Empty()
+    if column.categorical or as_category:
+        texts, codes = column.levels()
+        counts = np.bincount(codes + 1, minlength=len(texts) + 1)[1:]
+        # A level seen once can only be memorised. As missing, it teaches what to do with unseen levels.
+        return Categories(tuple(sorted(texts[code] for code in np.flatnonzero(counts > 1))), column.kind)
+    if column.remainders is not None:
+        ordered = np.sort(column.exact()[~np.isnan(column.values)])
+        steps = np.unique(ordered)
+        if (steps.real[1:] == steps.real[:-1]).any():
+            if len(steps) > _MOST_STEPS:
+                steps = np.unique(ordered[np.linspace(0, len(ordered) - 1, _MOST_STEPS).astype(np.intp)])
+            return Ordered(column.kind, tuple((step.real, step.imag) for step in steps.tolist()))
+    return Ordered(column.kind)
+
+
+def encoding_to_json(encoding: Encoding) -> dict[str, Any]:
+    return {"kind": encoding.kind, **dataclasses.asdict(encoding)}
+
+
+def encoding_from_json(fields: dict[str, Any]) -> Encoding:
+    if fields["kind"] == Categories.kind:
+        return Categories(tuple(fields["levels"]), fields["source"])
+    if fields["kind"] == Empty.kind:
+        return Empty()
+    return Ordered(fields["kind"], tuple((float(value), float(rest)) for value, rest in fields["steps"]))

@@ -1,0 +1,152 @@
+"""The columns that a model was trained on, and the encoding of a table by them."""
+
+import dataclasses
+import difflib
+import numbers
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+import scipy.sparse
+
+from stagewise.data.column import EXACT_IN_DOUBLE, float_type_for
+from stagewise.data.encodings import (
+    NUMBER,
+    Categories,
+    Encoding,
+    encoding_from_json,
+    encoding_to_json,
+    learn_encoding,
+)
+from stagewise.data.table import Table
+from stagewise.runtime.jit import Array
+
+
+@dataclasses.dataclass(frozen=True)
+class Schema:
+    width: int
+    names: list[str] | None
+    encodings: dict[int, Encoding]  # by position; plain numbers are left out, as there may be millions
+
+    @classmethod
+    def learn(cls, table: Table, categorical_features: Sequence[Any] | None) -> tuple[Self, Any]:
+        """The schema of a training table, and the table encoded by it."""
+        declared = _declared_positions(table, categorical_features)
+        unusual = range(table.width) if table.numbers is None else declared | _too_large(table.numbers)
+        encodings, encoded = {}, {}
+        for position in sorted(unusual):
+            column = table.column(position, position in declared)
+            encoding = learn_encoding(column, position in declared)
+            encoded[position] = encoding.encode(column, table.describe(position))
+            if encoding != NUMBER:
+                encodings[position] = encoding
+        return cls(table.width, table.names, encodings), _assemble(table, encoded)
+
+    def encode(self, table: Table, argument: str = "X", owner: str = "the model") -> Any:
+        """The table as a 2-D array or CSR matrix of floats, with NaN for gaps."""
+        sources = self._find_columns(table, argument, owner)
+        encoded = {}
+        for position in range(self.width) if table.numbers is None else self.encodings:
+            encoding = self.encodings.get(position, NUMBER)
+            column = table.column(sources[position], as_category=position in self.encodings)
+            encoded[position] = encoding.encode(column, table.describe(sources[position]))
+        return _assemble(table, encoded)
+
+    def level_counts(self) -> Array:
+        """The number of levels of each column, or -1 where it is not categorical."""
+        counts = np.full(self.width, -1)
+        for position, encoding in self.encodings.items():
+            if isinstance(encoding, Categories):
+                counts[position] = len(encoding.levels)
+        return counts
+
+    def _find_columns(self, table: Table, argument: str, owner: str) -> Sequence[int]:
+        if self.names is None or table.labels is None:
+            if table.width != self.width:
+                raise ValueError(
+                    f"{argument} has {table.width} features, but {owner} is expecting {self.width} features as "
+                    "input. Without names on both sides, columns are matched by position."
+                )
+            return range(self.width)
+        given = {str(label): position for position, label in enumerate(table.labels)}
+        if missing := [name for name in self.names if name not in given]:
+            listed = ", ".join(map(repr, missing[:5])) + (
+                f" and {len(missing) - 5} more" * (len(missing) > 5)
+            )
+            hint = suggestion(missing[0], sorted(given.keys() - self.names))
+            raise ValueError(f"{argument} is missing columns that the model was trained on: {listed}.{hint}")
+        return [given[name] for name in self.names]
+
+    def to_json(self) -> dict[str, Any]:
+        encodings = {str(position): encoding_to_json(each) for position, each in self.encodings.items()}
+        return {"width": self.width, "names": self.names, "encodings": encodings}
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> Self:
+        encodings = {
+            int(position): encoding_from_json(each) for position, each in fields["encodings"].items()
+        }
+        width, names = int(fields["width"]), fields["names"]
+        if not all(0 <= position < width for position in encodings) or (names and len(names) != width):
+            raise ValueError("the schema does not match its own width")
+        return cls(width, names, encodings)
+
+
+def suggestion(wrong: str, choices: Sequence[str]) -> str:
+    """A sentence that names the closest choice, or nothing."""
+    folded = {choice.casefold(): choice for choice in choices}
+    close = difflib.get_close_matches(wrong.casefold(), folded, n=1)
+    return f" Did you mean {folded[close[0]]!r}?" if close else ""
+
+
+def _declared_positions(table: Table, features: Sequence[Any] | None) -> set[int]:
+    features = [] if features is None else list(features)
+    if features and all(isinstance(feature, bool | np.bool_) for feature in features):
+        if len(features) != table.width:
+            raise ValueError(
+                f"categorical_features is a mask of {len(features)}, but X has {table.width} columns."
+            )
+        return set(np.flatnonzero(features).tolist())
+    by_label = {label: position for position, label in enumerate(table.labels or ())}
+    positions = set()
+    for feature in features:
+        if feature in by_label:
+            positions.add(by_label[feature])
+        elif isinstance(feature, numbers.Integral) and 0 <= int(feature) < table.width:
+            positions.add(int(feature))
+        else:
+            hint = suggestion(str(feature), table.names or [])
+            raise ValueError(f"categorical_features lists {feature!r}, which is not a column of X.{hint}")
+    return positions
+
+
+def _too_large(matrix: Any) -> set[int]:
+    """The columns of an integer matrix that doubles cannot hold exactly."""
+    if matrix.dtype.kind == "f" or float_type_for(_stored(matrix)):
+        return set()
+    return set(((matrix > EXACT_IN_DOUBLE) + (matrix < -EXACT_IN_DOUBLE)).nonzero()[1].tolist())
+
+
+def _stored(matrix: Any) -> Array:
+    return matrix.data if scipy.sparse.issparse(matrix) else matrix
+
+
+def _assemble(table: Table, encoded: dict[int, Array]) -> Any:
+    """The table's own numbers, if it has any, with the encoded columns in their places."""
+    matrix = table.numbers
+    if matrix is None:
+        return np.stack(list(encoded.values())).T
+    if matrix.dtype.kind == "f":
+        float_type: Any = np.float32 if matrix.dtype.itemsize <= 4 else np.float64
+    else:
+        float_type = float_type_for(_stored(matrix)) or np.float64
+    matrix = matrix.astype(float_type, copy=bool(encoded))
+    if not encoded:
+        return matrix
+    replacements = np.stack(list(encoded.values())).T
+    if not scipy.sparse.issparse(matrix):
+        matrix[:, list(encoded)] = replacements
+        return matrix
+    order = np.arange(table.width)
+    order[list(encoded)] = table.width + np.arange(len(encoded))
+    return scipy.sparse.hstack([matrix, scipy.sparse.csr_array(replacements)], format="csr")[:, order]

@@ -1,0 +1,121 @@
+"""The caller's `X`, whatever its library, behind one small interface. Nothing here changes it."""
+
+import collections
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Self
+
+import narwhals as nw
+import numpy as np
+import scipy.sparse
+
+from stagewise.data.column import Column, read_column
+from stagewise.runtime.jit import Array
+
+
+@dataclasses.dataclass(frozen=True)
+class Table:
+    rows: int
+    width: int
+    source: Callable[[int], Any]  # a column as its library holds it; asked for only when needed
+    labels: Sequence[Any] | None = None
+    numbers: Any = None  # the whole table, if it is an array or sparse matrix of numbers
+    kept: Array | None = None
+
+    @property
+    def names(self) -> list[str] | None:
+        return None if self.labels is None else [str(label) for label in self.labels]
+
+    def describe(self, position: int) -> str:
+        return str(position) if self.labels is None else repr(str(self.labels[position]))
+
+    def column(self, position: int, as_category: bool = False) -> Column:
+        column = read_column(self.source(position), self.describe(position), as_category)
+        return column if self.kept is None else column.take(self.kept)
+
+    def take(self, kept: Array) -> Self:
+        numbers = None if self.numbers is None else self.numbers[kept]
+        return dataclasses.replace(self, rows=len(kept), numbers=numbers, kept=kept)
+
+
+def open_table(X: Any, argument: str = "X") -> Table:
+    if scipy.sparse.issparse(X):
+        table = _from_sparse(X, argument)
+    elif nw.dependencies.is_pandas_dataframe(X):
+        table = Table(*X.shape, source=lambda position: X.iloc[:, position], labels=list(X.columns))
+    elif isinstance(X, Mapping):
+        table = _from_mapping(X, argument)
+    elif isinstance(X, np.ndarray) and X.dtype.names:
+        table = _from_mapping({name: X[name] for name in X.dtype.names}, argument)
+    elif isinstance(frame := _as_frame(X), nw.DataFrame):
+        table = Table(
+            *frame.shape, source=lambda position: frame[:, position].to_arrow(), labels=frame.columns
+        )
+    elif isinstance(frame, nw.LazyFrame):
+        raise TypeError(f"{argument} is a lazy table. Collect it into memory first.")
+    else:
+        table = _from_array(X, argument)
+    if table.width == 0:
+        raise ValueError(
+            f"{argument} has no columns: 0 feature(s) (shape=({table.rows}, 0)) while a minimum of 1 is required."
+        )
+    for name, count in collections.Counter(table.names).items():
+        if count > 1:
+            raise ValueError(f"{argument} has {count} columns named {name!r}; column names must be unique.")
+    return table
+
+
+def _as_frame(X: Any) -> Any:
+    if isinstance(X, np.ndarray):
+        return None
+    if type(X).__name__ == "RecordBatch":
+        return nw.from_arrow(X, backend="pyarrow")
+    return nw.from_native(X, pass_through=True)
+
+
+def _from_mapping(columns: Mapping[Any, Any], argument: str) -> Table:
+    vectors = [_as_array(values) for values in columns.values()]
+    for label, vector in zip(columns, vectors, strict=True):
+        if vector.ndim != 1 or len(vector) != len(vectors[0]):
+            raise ValueError(
+                f"The columns of {argument} must be vectors of one length, and {label!r} is not."
+            )
+    return Table(len(vectors[0]) if vectors else 0, len(vectors), vectors.__getitem__, labels=list(columns))
+
+
+def _as_array(values: Any) -> Array:
+    if isinstance(values, np.ma.MaskedArray):
+        return values
+    # A list may mix text and numbers, which NumPy would turn all into text.
+    return np.asarray(values, dtype=object if isinstance(values, list | tuple) else None)
+
+
+def _from_array(X: Any, argument: str) -> Table:
+    array = _as_array(X)
+    _check_matrix(array, type(X), argument)
+    is_plain = array.dtype.kind in "fiub" and not isinstance(array, np.ma.MaskedArray)
+    return Table(
+        *array.shape, source=lambda position: array[:, position], numbers=array if is_plain else None
+    )
+
+
+def _from_sparse(X: Any, argument: str) -> Table:
+    _check_matrix(X, type(X), argument)
+    matrix = scipy.sparse.csr_array(X)
+    matrix.check_format(full_check=True)  # kernels trust the indices
+    if not matrix.has_canonical_format:
+        matrix = matrix.copy()
+        matrix.sum_duplicates()
+    return Table(*matrix.shape, source=lambda position: matrix[:, [position]].toarray()[:, 0], numbers=matrix)
+
+
+def _check_matrix(matrix: Any, given: type, argument: str) -> None:
+    if matrix.ndim == 0:
+        raise TypeError(f"{argument} must be a table or a 2-D array, not {given.__name__}.")
+    if matrix.ndim != 2:
+        raise ValueError(
+            f"{argument} must be 2-D, with rows of equal length, but has shape {matrix.shape}. Reshape your "
+            "data with reshape(-1, 1) if it is one column, or reshape(1, -1) if it is one row."
+        )
+    if matrix.dtype.kind == "c":
+        raise ValueError(f"Complex data not supported: {argument} holds complex numbers.")

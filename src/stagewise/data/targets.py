@@ -1,0 +1,170 @@
+"""Checking targets and weights, and taking their units away."""
+
+import dataclasses
+import math
+import warnings
+from typing import Any, Self
+
+import narwhals as nw
+import numpy as np
+import pyarrow as pa
+import scipy.sparse
+from sklearn.exceptions import DataConversionWarning
+
+from stagewise.data.column import is_gap, read_column
+from stagewise.runtime.jit import Array
+
+_HEAVIEST_WEIGHT = 1e15  # times the median; beyond it the other rows vanish from any sum
+UNWEIGHTED = np.empty(0, np.float32)
+
+
+def read_vector(values: Any, argument: str, rows: int) -> Array:
+    """One value for each row, with None or NaN for a gap."""
+    if values is None:
+        raise ValueError(f"Fitting requires {argument} to be passed, but the target {argument} is None.")
+    if scipy.sparse.issparse(values):
+        raise TypeError(f"{argument} is sparse; pass it as a dense vector.")
+    vector = _to_numpy(values)
+    if vector.ndim == 2 and vector.shape[1] == 1:
+        message = f"A column-vector {argument} was passed when a 1d array was expected. It is read as one."
+        warnings.warn(message, DataConversionWarning, stacklevel=4)
+        vector = vector[:, 0]
+    if vector.ndim != 1:
+        raise ValueError(
+            f"{argument} should be a 1d array with one value per row, but has shape {vector.shape}."
+        )
+    if len(vector) != rows:
+        raise ValueError(
+            f"{argument} has {len(vector)} values, but there are {rows} rows (inconsistent lengths)."
+        )
+    if vector.dtype.kind == "c":
+        raise ValueError(f"Complex data not supported: {argument} holds complex numbers.")
+    return vector
+
+
+def _to_numpy(values: Any) -> Array:
+    if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
+        return np.array(values.tolist(), object)
+    if nw.dependencies.is_polars_series(values):
+        values = values.to_arrow()
+    if isinstance(values, pa.Array | pa.ChunkedArray):
+        is_coded = pa.types.is_dictionary(values.type)
+        return (values.cast(values.type.value_type) if is_coded else values).to_numpy(zero_copy_only=False)
+    vector = np.asarray(values)
+    # NumPy turns a list of text and NaN, or of text and numbers, all into text.
+    if vector.dtype.kind == "U" and isinstance(values, list | tuple) and set(map(type, values)) != {str}:
+        return np.asarray(values, object)
+    return vector
+
+
+def finite_numbers(vector: Array, argument: str) -> Array:
+    if vector.dtype.kind not in "fiub":
+        column = read_column(vector, argument)
+        if column.kind not in ("number", "boolean"):
+            example = f" such as {column.texts[0]!r}" if column.texts else ""
+            raise ValueError(f"{argument} must be numeric, but has {column.kind} values{example}.")
+        vector = column.values
+    numbers = vector.astype(np.float64, copy=False)
+    _refuse_gaps(~np.isfinite(numbers), argument)
+    return numbers
+
+
+def _refuse_gaps(is_bad: Array, argument: str) -> None:
+    if is_bad.any():
+        raise ValueError(
+            f"{argument} is missing (NaN) or infinite in {is_bad.sum()} of {len(is_bad)} rows. Drop or fill them."
+        )
+
+
+def read_weights(values: Any, argument: str, rows: int) -> Array | None:
+    if values is None:
+        return None
+    values = np.full(rows, values) if np.isscalar(values) else values
+    weights = finite_numbers(read_vector(values, argument, rows), argument)
+    if (weights < 0).any():
+        raise ValueError(f"{argument} has negative weights, such as {weights.min():g}.")
+    if not weights.any():
+        raise ValueError(f"{argument} is all zero; at least one weight must be positive.")
+    return weights
+
+
+def relative_weights(weights: Array | None, argument: str) -> tuple[Array, float]:
+    """Positive weights in units of their median, and that median."""
+    if weights is None:
+        return UNWEIGHTED, 1.0
+    middle = (len(weights) - 1) // 2
+    median = float(np.partition(weights, middle)[middle])
+    if float(weights.max()) / _HEAVIEST_WEIGHT > median:
+        raise ValueError(
+            f"{argument} has a weight of {weights.max():g}, too large beside the median of {median:g}: "
+            f"the limit is {_HEAVIEST_WEIGHT:g} times the median."
+        )
+    return (weights / median).astype(np.float32), median
+
+
+@dataclasses.dataclass(frozen=True)
+class TargetScale:
+    """Training sees `target / 2**exponent - origin`, which lies within (-1, 1)."""
+
+    exponent: int = 0
+    origin: float = 0.0
+
+    @classmethod
+    def of(cls, target: Array) -> Self:
+        low, high = float(target.min()), float(target.max())
+        exponent = math.frexp(max(-low, high))[1]
+        return cls(exponent, math.ldexp(min(max(0.0, low), high), -exponent))
+
+    def apply(self, target: Array) -> Array:
+        return np.ldexp(target, -self.exponent) - self.origin
+
+    def restore(self, differences: Any) -> Any:
+        return np.ldexp(differences, self.exponent)
+
+
+def learn_classes(labels: Array) -> Array:
+    """The sorted, distinct labels."""
+    classes = _distinct_labels(labels, "y")
+    if classes.dtype.kind == "O" and all(
+        isinstance(label, int | float | np.number | np.bool_) for label in classes
+    ):
+        classes = np.array(classes.tolist())
+    if classes.dtype.kind == "f" and (fractions := classes[classes != np.floor(classes)]).size:
+        raise ValueError(
+            f"Unknown label type: y is continuous, with values such as {fractions[0]:g}. "
+            "Use a regressor, or give the classes as integers or text."
+        )
+    return classes
+
+
+def _distinct_labels(labels: Array, argument: str) -> Array:
+    if labels.dtype.kind != "O":
+        if labels.dtype.kind in "fmM":
+            _refuse_gaps(~np.isfinite(labels), argument)
+        return np.unique(labels)
+    distinct = set(labels.tolist())
+    if any(map(is_gap, distinct)):
+        _refuse_gaps(np.array([is_gap(label) for label in labels]), argument)
+    try:
+        return np.fromiter(sorted(distinct), object, len(distinct))
+    except TypeError:
+        kinds = " and ".join(sorted({type(label).__name__ for label in distinct}))
+        raise TypeError(f"The class labels in {argument} mix {kinds}; give them all one type.") from None
+
+
+def class_codes(labels: Array, classes: Array, argument: str) -> Array:
+    """Each label's position among the classes."""
+    positions = {label: position for position, label in enumerate(classes.tolist())}
+    distinct = _distinct_labels(labels, argument)
+    if classes.dtype.kind in "mM" and distinct.dtype.kind == classes.dtype.kind:
+        labels, distinct = labels.astype(classes.dtype), distinct.astype(classes.dtype)
+    if unknown := [label for label in distinct.tolist() if label not in positions]:
+        raise ValueError(
+            f"{argument} has the label {unknown[0]!r}, which is not a class of the training rows."
+        )
+    code_type = np.uint8 if len(classes) <= 256 else np.int32
+    if labels.dtype.kind == "O":
+        return np.fromiter(map(positions.__getitem__, labels), code_type, len(labels))
+    return np.array([positions[label] for label in distinct.tolist()], code_type)[
+        distinct.searchsorted(labels)
+    ]

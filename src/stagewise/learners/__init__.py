@@ -1,0 +1,1 @@
+"""What a round fits to the derivatives of the loss."""

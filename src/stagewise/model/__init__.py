@@ -1,0 +1,1 @@
+"""What is saved and served. It knows nothing of training."""

@@ -1,0 +1,119 @@
+"""The model file. `docs/model-format.md` describes it."""
+
+import hashlib
+import json
+import os
+import struct
+import zlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from stagewise.data.schema import Schema
+from stagewise.model.forest import NODE, Forest
+from stagewise.model.links import INVERSE_LINKS
+from stagewise.model.model import Model
+from stagewise.runtime.files import replacing
+from stagewise.runtime.jit import Array
+
+FORMAT_VERSION = 1
+_MAGIC = b"\x89STGWS\r\n"
+# Magic, version, length of the body, its SHA-256; then a CRC-32 of those. Every version begins so.
+_ENVELOPE, _CRC = struct.Struct("<8sIQ32s"), struct.Struct("<I")
+_ARRAY_TYPES = {"start": "<f8", "tree_starts": "<i8", "tree_outputs": "<i8", "right_sets": "<u4"} | {
+    name: NODE[name].str for name in NODE.names or ()
+}
+
+
+def write_model(path: str | os.PathLike[str], model: Model, notes: dict[str, Any]) -> None:
+    """Save a model, with whatever JSON its estimator wants back."""
+    forest = model.forest
+    arrays = {"start": model.start, **vars(forest), **{name: forest.nodes[name] for name in NODE.names or ()}}
+    header = {
+        "schema": model.schema.to_json(),
+        "link": model.link,
+        "classes": None if model.classes is None else _classes_to_json(model.classes),
+        "lengths": {name: len(arrays[name]) for name in _ARRAY_TYPES},
+        "estimator": notes,
+    }
+    parts = [arrays[name].astype(dtype).tobytes() for name, dtype in _ARRAY_TYPES.items()]
+    body = zlib.compress(b"".join([json.dumps(header).encode(), b"\n", *parts]), level=1)
+    with replacing(path) as file:
+        file.write(seal(body))
+
+
+def seal(body: bytes, version: int = FORMAT_VERSION) -> bytes:
+    envelope = _ENVELOPE.pack(_MAGIC, version, len(body), hashlib.sha256(body).digest())
+    return envelope + _CRC.pack(zlib.crc32(envelope)) + body
+
+
+def read_model(path: str | os.PathLike[str]) -> tuple[Model, dict[str, Any]]:
+    body = _unseal(Path(path))
+    try:
+        return _parse(zlib.decompress(body))
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError, zlib.error) as error:
+        raise ValueError(f"{path} is altered or corrupt: {error}.") from error
+
+
+def _unseal(path: Path) -> bytes:
+    with path.open("rb") as file:
+        envelope, crc = file.read(_ENVELOPE.size), file.read(_CRC.size)
+        if not _MAGIC.startswith(envelope[: len(_MAGIC)]):
+            raise ValueError(f"{path} is not a stagewise model file: its format is foreign.")
+        if len(crc) < _CRC.size:
+            raise ValueError(f"{path} is truncated: it ends after {len(envelope + crc)} bytes.")
+        body = file.read()
+    _, version, length, digest = _ENVELOPE.unpack(envelope)
+    if crc != _CRC.pack(zlib.crc32(envelope)):
+        claim = f" (It claims a newer format version, {version}.)" if version > FORMAT_VERSION else ""
+        raise ValueError(
+            f"{path} is altered or corrupt: the checksum of its first bytes does not match.{claim}"
+        )
+    if version > FORMAT_VERSION:
+        raise ValueError(
+            f"{path} was saved by a newer stagewise, in format version {version}; this one reads up to "
+            f"version {FORMAT_VERSION}. Upgrade stagewise."
+        )
+    if len(body) < length:
+        raise ValueError(f"{path} is truncated: its last {length - len(body):,} bytes are missing.")
+    if hashlib.sha256(body).digest() != digest:
+        raise ValueError(f"{path} is altered or corrupt: its checksum does not match.")
+    return body
+
+
+def _parse(body: bytes) -> tuple[Model, dict[str, Any]]:
+    offset = body.index(b"\n") + 1
+    header, arrays = json.loads(body[:offset]), {}
+    for name, dtype in _ARRAY_TYPES.items():
+        arrays[name] = np.frombuffer(body, dtype, header["lengths"][name], offset).copy()
+        offset += arrays[name].nbytes
+    nodes = np.zeros(len(arrays["left"]), NODE)
+    for name in NODE.names or ():
+        nodes[name] = arrays[name]
+    forest = Forest(nodes, arrays["right_sets"], arrays["tree_starts"], arrays["tree_outputs"])
+    schema, start = Schema.from_json(header["schema"]), arrays["start"]
+    forest.check(schema.level_counts(), len(start))
+    classes = None if header["classes"] is None else _classes_from_json(header["classes"])
+    outputs = len(classes) if classes is not None and len(classes) > 2 else 1
+    if header["link"] not in INVERSE_LINKS or len(start) != outputs or len(forest.tree_outputs) % outputs:
+        raise ValueError("its link or classes do not match its trees")
+    return Model(schema, start, forest, header["link"], classes), header["estimator"]
+
+
+def _classes_to_json(classes: Array) -> dict[str, Any]:
+    if classes.dtype.kind in "mM":
+        labels = classes.astype(np.int64).tolist()
+    else:
+        labels = classes.astype("U").tolist() if classes.dtype.kind == "S" else classes.tolist()
+    for label in labels:
+        if not isinstance(label, str | int | float):
+            raise TypeError(
+                f"The class label {label!r} is a {type(label).__name__}, which a model file cannot hold. "
+                "Fit with labels that are text, numbers or NumPy dates, or save the estimator with joblib."
+            )
+    return {"dtype": classes.dtype.str, "labels": labels}
+
+
+def _classes_from_json(fields: dict[str, Any]) -> Array:
+    return np.array(fields["labels"], np.dtype(fields["dtype"]))

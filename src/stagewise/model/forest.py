@@ -1,0 +1,76 @@
+"""Finished trees, as flat arrays."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from stagewise.runtime.bitsets import words_for
+from stagewise.runtime.jit import Array
+
+# A tree's nodes are numbered from 0, its root. Children come in pairs, after their parent.
+NODE = np.dtype(
+    [
+        ("threshold", "<f8"),  # values up to this go left; unused for a categorical column
+        ("value", "<f8"),  # what the node would add to the score, were it a leaf
+        ("weight", "<f8"),  # the sum of its rows' Hessians, in units of the median weight
+        ("gain", "<f8"),  # comparable within one model
+        ("left", "<i4"),  # the left child, which the right one follows; 0 in a leaf
+        ("column", "<i4"),
+        ("missing_left", "?"),
+    ],
+    align=True,
+)
+
+
+class Term(NamedTuple):
+    """One tree, and the output that it adds to."""
+
+    nodes: Array
+    right_sets: Array  # each categorical split's set, in node order: bit 0 is for gaps, bit i + 1 for level i
+    output: int
+
+
+@dataclasses.dataclass(frozen=True)
+class Forest:
+    nodes: Array
+    right_sets: Array
+    tree_starts: Array  # one more than there are trees
+    tree_outputs: Array
+
+    @classmethod
+    def of(cls, terms: Sequence[Term]) -> Self:
+        return cls(
+            np.concatenate([term.nodes.view(np.uint8) for term in terms]).view(NODE),
+            np.concatenate([term.right_sets for term in terms]),
+            np.cumsum([0, *(len(term.nodes) for term in terms)], dtype=np.int64),
+            np.array([term.output for term in terms], np.int64),
+        )
+
+    def set_words(self, level_counts: Array) -> Array:
+        """How many words of `right_sets` belong to each node."""
+        return np.where(self.nodes["left"] > 0, words_for(level_counts[self.nodes["column"]] + 1), 0)
+
+    def check(self, level_counts: Array, outputs: int) -> None:
+        """Raise unless these are well-formed trees: prediction trusts every index in them."""
+        sizes, left, columns = np.diff(self.tree_starts), self.nodes["left"], self.nodes["column"]
+        if not (
+            0 < len(sizes) == len(self.tree_outputs)
+            and (self.tree_starts[0], self.tree_starts[-1]) == (0, len(left))
+            and ((sizes > 0) & (sizes <= len(left))).all()
+            and ((self.tree_outputs >= 0) & (self.tree_outputs < outputs)).all()
+            and ((columns >= 0) & (columns < len(level_counts))).all()
+            and self.set_words(level_counts).sum() == len(self.right_sets)
+            and not np.isnan(self.nodes["threshold"]).any()
+        ):
+            raise ValueError("its trees do not match its header")
+        parents = np.flatnonzero(left)
+        children = np.repeat(self.tree_starts[:-1], sizes)[parents] + left[parents]
+        tree_stops = np.repeat(self.tree_starts[1:], sizes)[parents]
+        reached = np.sort(np.concatenate([self.tree_starts[:-1], children, children + 1]))
+        if not (
+            ((parents < children) & (children + 1 < tree_stops)).all()
+            and np.array_equal(reached, np.arange(len(left)))
+        ):
+            raise ValueError("its nodes do not form trees")

@@ -1,0 +1,1 @@
+"""Compilation, threads and low-level tricks, behind plain names."""

@@ -1,0 +1,97 @@
+"""Single machine operations that Numba has no name for."""
+
+import ctypes
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import binding, ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+I8, I32, I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
+
+if sys.platform == "win32":
+    _system_yield = ctypes.windll.kernel32.SwitchToThread
+else:
+    _system_yield = ctypes.CDLL(None).sched_yield
+binding.add_symbol("stagewise_yield", ctypes.cast(_system_yield, ctypes.c_void_p).value)
+
+
+def operation(define: Callable[..., Any]) -> Callable[..., Any]:
+    """Register an operation. `define` takes the types of its arguments and returns a signature and code."""
+    return intrinsic(define)
+
+
+def element_pointer(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    """The address of an element of a contiguous array: the first two arguments are the array and a flat index."""
+    data = context.make_array(signature.args[0])(context, builder, args[0]).data
+    return builder.gep(data, [context.cast(builder, args[1], signature.args[1], types.int64)])
+
+
+def call_symbol(builder: Any, name: str, result: Any, args: list[Any]) -> Any:
+    function_type = ir.FunctionType(result, [argument.type for argument in args])
+    return builder.call(cgutils.get_or_insert_function(builder.module, function_type, name), args)
+
+
+@operation
+def prefetch(_: Any, array: Any, index: Any) -> Any:
+    """Start loading `array.flat[index]` into the processor's cache."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        address = builder.bitcast(element_pointer(context, builder, signature, args), I8.as_pointer())
+        read, keep, data = I32(0), I32(3), I32(1)
+        call_symbol(builder, "llvm.prefetch.p0", ir.VoidType(), [address, read, keep, data])
+
+    return types.void(array, index), emit
+
+
+@operation
+def yield_processor(_: Any) -> Any:
+    """Let another thread run, if one is waiting for this processor."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        call_symbol(builder, "stagewise_yield", I32, [])
+
+    return types.void(), emit
+
+
+@operation
+def atomic_load(_: Any, array: Any, index: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load_atomic(element_pointer(context, builder, signature, args), "seq_cst", 8)
+
+    return types.int64(array, types.int64), emit
+
+
+def _atomic_update(instruction: str) -> Callable[..., Any]:
+    @operation
+    def update(_: Any, array: Any, index: Any, value: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            address = element_pointer(context, builder, signature, args)
+            return builder.atomic_rmw(instruction, address, args[2], "seq_cst")
+
+        return types.int64(array, types.int64, types.int64), emit
+
+    return update
+
+
+def _reinterpret(source: Any, result: Any) -> Callable[..., Any]:
+    @operation
+    def cast(_: Any, value: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            return builder.bitcast(args[0], context.get_value_type(result))
+
+        return result(source), emit
+
+    return cast
+
+
+# Both take (array, index, value) and return what the element held before.
+atomic_add = _atomic_update("add")
+atomic_swap = _atomic_update("xchg")
+
+bits_of = _reinterpret(types.float64, types.int64)
+float_of = _reinterpret(types.int64, types.float64)
+bits_of_single = _reinterpret(types.float32, types.int32)

@@ -1,0 +1,43 @@
+"""The two ways in which the package compiles a function.
+
+Compiled code never allocates, so it needs no reference counts: Python owns every array. It uses no
+`fastmath`, which would let results differ between processors.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias, TypeVar
+
+import numba
+import numpy as np
+
+from stagewise.runtime.cache import attach_cache
+
+Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
+Record: TypeAlias = Any  # one element of a structured array; compiled code reads its fields as attributes
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+
+
+def kernel(function: Function) -> Function:
+    """Compile a function that Python calls. It releases the GIL and is cached on disk."""
+    dispatcher = numba.njit(nogil=True, forceinline=False, **_OPTIONS)(function)
+    attach_cache(dispatcher)
+    return dispatcher
+
+
+def inline(function: Function) -> Function:
+    """Compile a function that only compiled code calls, into its callers."""
+    dispatcher = numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function)
+    resolve = dispatcher.get_call_template
+    # Numba would compile it again for every distinct constant that it is passed.
+    dispatcher.get_call_template = lambda types, named: resolve(
+        tuple(map(numba.types.unliteral, types)), named
+    )
+    return dispatcher
+
+
+@inline
+def span(start: int, stop: int) -> range:
+    """`range` with unsigned indices, which spare Numba's test for negative ones and let loops vectorise."""
+    return range(np.uint64(start), np.uint64(stop))

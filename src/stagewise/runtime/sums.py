@@ -1,0 +1,35 @@
+"""Sums that do not depend on the order of their terms, and so not on how rows are shared out."""
+
+import math
+
+import numpy as np
+
+from stagewise.runtime.intrinsics import bits_of_single
+from stagewise.runtime.jit import Array, inline
+
+EXPONENTS = 256
+# What one unit of a float32's mantissa is worth at each exponent.
+_UNITS = 2.0 ** (np.maximum(np.arange(EXPONENTS), 1) - 150)
+
+
+@inline
+def tally_add(tally: Array, value: float) -> None:
+    """Add a float32 exactly, to the integer counter for its exponent."""
+    bits = bits_of_single(value)
+    exponent = (bits >> 23) & 0xFF
+    mantissa = (bits & 0x7FFFFF) | (0x800000 if exponent else 0)
+    tally[exponent] += -mantissa if bits < 0 else mantissa
+
+
+def tally_total(tallies: Array) -> float:
+    """The sum held in the threads' tallies, one to a row."""
+    return float((tallies.sum(axis=0) * _UNITS).sum())
+
+
+def order_free_sum(values: Array) -> float:
+    """The sum of an array, each term rounded to 60 bits below the largest."""
+    exponent = math.frexp(float(np.abs(values).max(initial=0)))[1]
+    scaled = np.ldexp(values, 30 - exponent, dtype=np.float64)
+    high = scaled.astype(np.int64)
+    low = ((scaled - high) * 2.0**30).astype(np.int64)
+    return math.ldexp((int(high.sum()) << 30) + int(low.sum()), exponent - 60)

@@ -1,0 +1,194 @@
+"""Threads that share the tasks of a kernel without returning to Python.
+
+A kernel calls `spread(board, count, task, args)`, which runs `task(index, thread, *args)` for every
+index. It posts the job on a board, an array that the helper threads watch from compiled code, so a
+job costs about a microsecond where a thread pool takes fifty. The caller works through the tasks
+too and never waits for a helper to turn up, so a busy machine or a fork cannot stall it.
+"""
+
+import os
+import threading
+from typing import Any, Self
+
+import joblib
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+
+from stagewise.runtime.intrinsics import (
+    I64,
+    atomic_add,
+    atomic_load,
+    atomic_swap,
+    operation,
+    yield_processor,
+)
+from stagewise.runtime.jit import Array, inline, kernel
+
+# Positions on the board. What different threads write is kept a cache line or two apart.
+_JOB, _FUNCTION, _ARGUMENTS, _DISMISSED = 0, 1, 2, 3  # the job number is odd while a job is open
+_THREADS, _AT_WORK, _QUEUES, _QUEUE_STEP = 16, 32, 48, 16
+_SPINS_BEFORE_YIELDING, _SPINS_BEFORE_NAPPING, _NAP_SECONDS = 2000, 6000, 0.0005
+_TASK = ir.FunctionType(ir.VoidType(), [I64, I64, I64])
+
+
+def thread_count(n_jobs: int | None, useful: int) -> int:
+    """Resolve `n_jobs` as scikit-learn spells it, for a job that can keep `useful` threads busy."""
+    if useful <= 1:
+        return 1
+    if n_jobs is not None and n_jobs > 0:
+        return min(n_jobs, useful)
+    available = joblib.cpu_count()
+    limit = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
+    if limit.isdigit() and int(limit) > 0:
+        available = min(available, int(limit))
+    return max(1, min(available + 1 + (n_jobs or -1), useful))
+
+
+class Team:
+    """The calling thread and its helpers, which live as long as the `with` block."""
+
+    def __init__(self, threads: int) -> None:
+        self.threads = threads
+        self.board = np.zeros(_QUEUES + threads * _QUEUE_STEP, np.int64)
+        self.board[_THREADS] = threads
+        self._helpers: list[threading.Thread] = []
+
+    def __enter__(self) -> Self:
+        if self.threads > 1:
+            _serve(self.board, 0, 0)  # compile on this thread, where Ctrl-C can interrupt it
+            self._dismissed = threading.Event()
+        try:
+            for thread in range(1, self.threads):
+                helper = threading.Thread(target=self._help, args=(thread,), name=f"stagewise-{thread}")
+                helper.start()
+                self._helpers.append(helper)
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.board[_DISMISSED] = 1
+        for helper in self._helpers:
+            self._dismissed.set()
+            helper.join()
+
+    def _help(self, thread: int) -> None:
+        seen = -1
+        while not self.board[_DISMISSED]:
+            if self.board[_JOB] != seen:
+                _serve(self.board, thread, _SPINS_BEFORE_NAPPING)
+                seen = self.board[_JOB]
+            self._dismissed.wait(_NAP_SECONDS)
+
+
+@inline
+def threads_of(board: Array) -> int:
+    return board[_THREADS]
+
+
+@inline
+def wait_a_moment(spins: int) -> int:
+    """One turn of a waiting loop; returns the new count of turns."""
+    if spins > _SPINS_BEFORE_YIELDING:
+        yield_processor()
+    return spins + 1
+
+
+@operation
+def _call_task(_: Any, function: Any, arguments: Any, index: Any, thread: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        builder.call(builder.inttoptr(args[0], _TASK.as_pointer()), args[1:])
+
+    return types.void(*[types.int64] * 4), emit
+
+
+@inline
+def _take_tasks(board: Array, thread: int) -> None:
+    """Empty this thread's own queue, which keeps its data in its cache, then help with the others."""
+    threads = board[_THREADS]
+    for turn in range(thread, thread + threads):
+        queue = _QUEUES + _QUEUE_STEP * (turn if turn < threads else turn - threads)
+        while atomic_load(board, queue) < board[queue + 1]:
+            index = atomic_add(board, queue, 1)
+            if index < board[queue + 1]:
+                _call_task(board[_FUNCTION], board[_ARGUMENTS], index, thread)
+
+
+@kernel
+def _serve(board: Array, thread: int, patience: int) -> None:
+    spins, done = 0, 0
+    while spins < patience and not atomic_load(board, _DISMISSED):
+        job = atomic_load(board, _JOB)
+        if job & 1 and job != done:
+            # Sign in, then look again: the job's arguments are gone once it is closed and no one is at work.
+            atomic_add(board, _AT_WORK, 1)
+            if atomic_load(board, _JOB) == job:
+                _take_tasks(board, thread)
+            atomic_add(board, _AT_WORK, -1)
+            spins, done = 0, job
+        spins = wait_a_moment(spins)
+
+
+def _run_job(board: Array, count: int, function: int, arguments: int) -> None:
+    threads = board[_THREADS]
+    if threads == 1 or count == 1:
+        for index in range(count):
+            _call_task(function, arguments, index, 0)
+        return
+    for thread in range(threads):
+        board[_QUEUES + _QUEUE_STEP * thread] = count * thread // threads
+        board[_QUEUES + _QUEUE_STEP * thread + 1] = count * (thread + 1) // threads
+    board[_FUNCTION], board[_ARGUMENTS] = function, arguments
+    atomic_add(board, _JOB, 1)
+    _take_tasks(board, 0)
+    atomic_add(board, _JOB, 1)
+    spins = 0
+    while atomic_load(board, _AT_WORK):
+        spins = wait_a_moment(spins)
+
+
+@operation
+def spread(typing: Any, board: Any, count: Any, task: Any, args: Any) -> Any:
+    """Run `task(index, thread, *args)` for each index below `count`, and wait for all of them."""
+    argument_types = [types.unliteral(argument) for argument in args]
+    task_signature = task.get_call_type(typing, (types.int64, types.int64, *argument_types), {})
+    compiled = task.dispatcher.overloads[task_signature.args]
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        context.add_linking_libs([compiled.library])
+        packed = cgutils.alloca_once_value(builder, values[3])
+
+        entry = ir.Function(builder.module, _TASK, builder.module.get_unique_name("task"))
+        entry.linkage = "internal"
+        body = ir.IRBuilder(entry.append_basic_block())
+        unpacked = cgutils.unpack_tuple(body, body.load(body.inttoptr(entry.args[0], packed.type)))
+        function = context.declare_function(builder.module, compiled.fndesc)
+        context.call_conv.call_function(
+            body, function, task_signature.return_type, task_signature.args, [*entry.args[1:], *unpacked]
+        )
+        body.ret_void()
+
+        job = [values[0], values[1], builder.ptrtoint(entry, I64), builder.ptrtoint(packed, I64)]
+        context.compile_internal(builder, _run_job, types.void(board, *[types.int64] * 3), job)
+
+    return types.void(board, types.int64, task, args), emit
+
+
+@inline
+def lock(states: Array, index: int) -> int:
+    """Wait for the lock `states[index]`, and return the value that its last holder left."""
+    spins = 0
+    while True:
+        left = atomic_swap(states, index, -1)
+        if left != -1:
+            return left
+        spins = wait_a_moment(spins)
+
+
+@inline
+def unlock(states: Array, index: int) -> None:
+    """Release the lock, leaving 1 to say that it has been held."""
+    atomic_swap(states, index, 1)

@@ -1,0 +1,1 @@
+"""Growing one tree: rows, histograms, split search and the grower."""

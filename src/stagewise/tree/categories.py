@@ -1,0 +1,73 @@
+"""Ordering a column's levels, after which it splits like a number.
+
+The best split of levels in two is a cut in the order of their mean gradients. Rather than sort
+them, each is dropped into one of at most 255 evenly spaced places, which takes linear time.
+"""
+
+from typing import NamedTuple
+
+from stagewise.runtime.jit import Array, Record, inline, span
+from stagewise.tree.histograms import cells_of
+from stagewise.tree.quantize import gradient_in, hessian_in
+
+SMOOTHING_ROWS = 10.0  # a level's mean is taken as if it had this many more rows at the node's mean
+_PLACES_PER_LEVEL = 16
+
+
+class Ordering(NamedTuple):
+    """One thread's list of the levels that have rows."""
+
+    bins: Array
+    places: Array  # from 1; place 0 is for gaps
+    means: Array
+
+
+@inline
+def order_levels(
+    group: Array, nodes: Array, histograms: Array, column: Record, ordering: Ordering
+) -> tuple[int, int]:
+    """Order the levels for a group of nodes. Returns the numbers of levels listed and of places."""
+    planes, first_cell = len(histograms), column.first_cell
+    bins, places, means = ordering
+    for bin in span(0, column.bins):
+        places[bin] = 0
+    hessian = rows = 0
+    for member in range(len(group)):
+        node = nodes[group[member]]
+        hessian, rows = hessian + node.hessian, rows + node.rows
+        for plane in range(planes):
+            cells = histograms[plane, node.slot, cells_of(column)]
+            for bin in span(0, len(cells)):
+                places[bin] |= cells[bin] != 0
+    count = 0
+    for bin in span(1, column.bins):
+        bins[count] = bin
+        count += places[bin]
+
+    lowest = highest = 0.0
+    for level in span(0, count):
+        cell, excess, weight = first_cell + bins[level], 0.0, SMOOTHING_ROWS * hessian / rows + 1
+        for member in range(len(group)):
+            node = nodes[group[member]]
+            level_hessian = hessian_in(histograms[planes - 1, node.slot, cell], planes)
+            excess += gradient_in(histograms[0, node.slot, cell], planes) - level_hessian * (
+                node.gradient / max(node.hessian, 1)
+            )
+            weight += level_hessian
+        means[level] = excess / weight
+        lowest, highest = min(lowest, means[level]), max(highest, means[level])
+    place_count = min(255, _PLACES_PER_LEVEL * count)
+    stretch = (place_count - 0.5) / (highest - lowest) if highest > lowest else 0.0
+    for level in span(0, count):
+        places[level] = 1 + int((means[level] - lowest) * stretch)
+    return count, place_count + 1
+
+
+@inline
+def gather_places(cells: Array, ordering: Ordering, levels: int, out: Array) -> None:
+    """Turn a column's histogram by level into one by place."""
+    for place in span(0, len(out)):
+        out[place] = 0
+    out[0] = cells[0]
+    for level in span(0, levels):
+        out[ordering.places[level]] += cells[ordering.bins[level]]
