@@ -7,7 +7,7 @@ import scipy.sparse
 
 from stagewise.data.binning import Binning
 from stagewise.data.matrix import Matrix, view_matrix
-from stagewise.data.rulers import bin_column, lay_out_rulers
+from stagewise.data.rulers import Rulers, bin_column, lay_out_rulers
 from stagewise.runtime.jit import Array, inline, kernel, span
 from stagewise.runtime.team import Team, spread
 
@@ -34,15 +34,17 @@ class Binned(NamedTuple):
 
 def apply_binning(binning: Binning, encoded: Any, team: Team) -> Binned:
     """Bin a dense array or a CSC matrix."""
-    return Binned(*_bin_bytes(binning, encoded, team), *_bin_panels(binning, encoded))
+    rows, width = encoded.shape[0], binning.panel_starts[0]
+    tiles = -(-width // TILE_COLUMNS)
+    by_row = np.zeros((tiles, rows, -(-width // max(tiles, 1))), np.uint8)
+    binned = Binned(np.empty((width, rows), np.uint8), by_row, *_bin_panels(binning, encoded))
+    _fill_bytes(binning, encoded, binned, team)
+    return binned
 
 
-def _bin_bytes(binning: Binning, encoded: Any, team: Team) -> tuple[Array, Array]:
+def _fill_bytes(binning: Binning, encoded: Any, binned: Binned, team: Team) -> None:
     columns, rows = binning.byte_columns(), encoded.shape[0]
-    tiles = -(-len(columns) // TILE_COLUMNS)
-    by_column = np.empty((len(columns), rows), np.uint8)
-    by_row = np.zeros((tiles, rows, -(-len(columns) // max(tiles, 1))), np.uint8)
-    rulers, ruler_starts = lay_out_rulers(binning.edges_of(columns))
+    rulers = lay_out_rulers(binning.edges_of(columns))
     sources, is_sparse = columns["source"].copy(), scipy.sparse.issparse(encoded)
     if is_sparse:
         encoded, sources = encoded[:, sources].tocsr(), np.arange(len(sources))
@@ -50,38 +52,29 @@ def _bin_bytes(binning: Binning, encoded: Any, team: Team) -> tuple[Array, Array
     for first in range(0, rows, step):
         chunk = encoded[first : first + step]
         matrix = view_matrix(chunk.toarray() if is_sparse else chunk)
-        _bin_chunk(
-            team.board, matrix, first, chunk.shape[0], sources, rulers, ruler_starts, by_column, by_row
-        )
-    return by_column, by_row
+        _bin_chunk(team.board, matrix, first, first + chunk.shape[0], sources, rulers, binned)
 
 
 @inline
 def _bin_block(
-    block: int,
-    _: int,
-    matrix: Matrix,
-    first: int,
-    rows: int,
-    sources: Array,
-    rulers: Array,
-    ruler_starts: Array,
-    by_column: Array,
-    by_row: Array,
+    block: int, _: int, matrix: Matrix, first: int, last: int, sources: Array, rulers: Rulers, binned: Binned
 ) -> None:
-    start, stop = first + block * _BLOCK_ROWS, first + min(rows, (block + 1) * _BLOCK_ROWS)
-    for byte in span(0, len(sources)):
-        bin_column(
-            matrix, sources[byte], start - first, rulers, ruler_starts[byte], by_column[byte, start:stop]
-        )
+    start, stop = first + block * _BLOCK_ROWS, min(last, first + (block + 1) * _BLOCK_ROWS)
+    by_column, by_row = binned.by_column, binned.by_row
+    for byte in range(len(sources)):
+        bin_column(matrix, sources[byte], start - first, rulers, byte, by_column[byte, start:stop])
         tile, place = np.uint64(byte // by_row.shape[2]), np.uint64(byte % by_row.shape[2])
         for row in span(start, stop):
             by_row[tile, row, place] = by_column[byte, row]
 
 
 @kernel
-def _bin_chunk(board: Array, matrix: Matrix, first: int, rows: int, *arrays: Array) -> None:
-    spread(board, -(-rows // _BLOCK_ROWS), _bin_block, (matrix, first, rows, *arrays))
+def _bin_chunk(
+    board: Array, matrix: Matrix, first: int, last: int, sources: Array, rulers: Rulers, binned: Binned
+) -> None:
+    spread(
+        board, -((first - last) // _BLOCK_ROWS), _bin_block, (matrix, first, last, sources, rulers, binned)
+    )
 
 
 def _bin_panels(binning: Binning, encoded: Any) -> tuple[Array, Array]:

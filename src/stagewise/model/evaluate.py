@@ -1,7 +1,7 @@
 """Running a program over a matrix, a block of rows at a time.
 
-A *sweep* applies every split of a tree to all the rows at once, with vector compares. A *walk*
-takes each row down its own path, and suits large trees and few rows. Both give the same bits.
+A *sweep* applies a tree's splits to all the rows at once, with vector compares. Where a tree is too
+large for that, or the rows too few, a *walk* takes each row the rest of the way down its own path.
 """
 
 from typing import NamedTuple
@@ -17,6 +17,7 @@ from stagewise.runtime.team import spread
 from stagewise.runtime.vectors import LANES, load_lanes, relabel, store_lanes, zero_lanes
 
 _FEWEST_ROWS_TO_SWEEP = 12
+_STEPS_PER_TURN = 2
 
 
 class Scratch(NamedTuple):
@@ -31,7 +32,7 @@ class Scratch(NamedTuple):
 
 def new_scratch(probes: Probes, outputs: int, threads: int) -> Scratch:
     return Scratch(
-        np.empty((threads, LANES * len(probes.number_columns)), np.uint8),
+        np.empty((threads, LANES * max(1, len(probes.number_columns))), np.uint8),
         np.zeros((threads, LANES * len(probes.category_columns)), np.uint32),
         np.empty((threads, LANES), np.uint8),
         np.empty((threads, 2 * LANES), np.uint32),
@@ -48,9 +49,7 @@ def _level_code(value: float) -> int:
 def _probe_dense(matrix: Matrix, first: int, rows: int, probes: Probes, bins: Array, levels: Array) -> None:
     for probe in range(len(probes.number_columns)):
         out = bins[probe * LANES : probe * LANES + rows]
-        bin_column(
-            matrix, probes.number_columns[probe], first, probes.rulers, probes.ruler_starts[probe], out
-        )
+        bin_column(matrix, probes.number_columns[probe], first, probes.rulers, probe, out)
     for probe in range(len(probes.category_columns)):
         for row in range(rows):
             position = (first + row) * matrix.row_step + probes.category_columns[probe] * matrix.column_step
@@ -61,7 +60,7 @@ def _probe_dense(matrix: Matrix, first: int, rows: int, probes: Probes, bins: Ar
 def _probe_sparse(matrix: Matrix, first: int, rows: int, probes: Probes, bins: Array, levels: Array) -> None:
     numbers = len(probes.number_columns)
     for probe in range(numbers):
-        zero_bin = bin_of(probes.rulers, probes.ruler_starts[probe], 0.0)
+        zero_bin = bin_of(probes.rulers.doubles, probes.rulers.starts[probe], 0.0)
         for position in span(probe * LANES, probe * LANES + rows):
             bins[position] = zero_bin
     for position in span(0, len(levels)):
@@ -73,52 +72,64 @@ def _probe_sparse(matrix: Matrix, first: int, rows: int, probes: Probes, bins: A
             if probe >= numbers:
                 levels[(probe - numbers) * LANES + row] = _level_code(value)
             while 0 <= probe < numbers and probes.number_columns[probe] == column:
-                bins[probe * LANES + row] = bin_of(probes.rulers, probes.ruler_starts[probe], value)
+                bins[probe * LANES + row] = bin_of(probes.rulers.doubles, probes.rulers.starts[probe], value)
                 probe += 1
 
 
 @inline
 def _sweep(tests: Array, right_sets: Array, bins: Array, levels: Array, out: Array) -> None:
-    """Label each row with its leaf."""
+    """Label each row with the node that these splits take it to."""
     labels = zero_lanes()
     for index in span(0, len(tests)):
         test = tests[index]
         if test.set_start < 0:
             labels = relabel(
-                labels, test.label, test.right_label, load_lanes(bins, test.codes, test.shift), test.limit
+                labels, test.label, test.right_label, load_lanes(bins, test.codes, test.shift), test.least
             )
             continue
         codes, start = levels[test.codes :], test.set_start
-        if test.set_words == 1:
+        if test.is_small_set:
             word = right_sets[start]
             for row in span(0, LANES):
                 out[row] = np.uint32(word >> (codes[row] & 31)) & 1
         else:
             for row in span(0, LANES):
                 out[row] = contains(right_sets, start, codes[row])
-        labels = relabel(labels, test.label, test.right_label, load_lanes(out, 0, 0), 0)
+        labels = relabel(labels, test.label, test.right_label, load_lanes(out, 0, 0), 1)
     store_lanes(out, 0, labels)
 
 
 @inline
 def _walk(tests: Array, right_sets: Array, bins: Array, levels: Array, rows: int, places: Array) -> None:
-    """Find each row's leaf. The rows take a step in turn, so that their loads overlap."""
-    moving = places[LANES:]
+    """Take each row from its place to a leaf. The rows take turns, so that their loads overlap."""
+    moving, count = places[LANES:], 0
     for row in span(0, rows):
-        places[row], moving[row] = 0, row
-    count = rows if tests[0].left else 0
+        moving[np.uint64(count)] = row
+        count += tests[places[row]].left != places[row]
     while count:
         still = 0
         for position in span(0, count):
             row = moving[position]
-            test = tests[places[row]]
-            if test.set_start < 0:
-                right = np.int64(np.uint8(bins[test.codes + row] - test.shift) > test.limit)
-            else:
-                right = contains(right_sets, test.set_start, levels[test.codes + row])  # type: ignore[assignment]
-            places[row], moving[np.uint64(still)] = test.left + right, row
-            still += tests[places[row]].left != 0
+            place = np.uint64(places[row])
+            for _ in range(_STEPS_PER_TURN):
+                test = tests[place]
+                if test.set_start < 0:
+                    place = np.uint64(
+                        test.left + (np.uint8(bins[test.codes + row] - test.shift) >= test.least)
+                    )
+                else:
+                    place = np.uint64(
+                        test.left + contains(right_sets, test.set_start, levels[test.codes + row])
+                    )
+            places[row], moving[np.uint64(still)] = place, row
+            still += tests[place].left != place
         count = still
+
+
+@inline
+def _add_values(totals: Array, values: Array, indices: Array) -> None:
+    for row in span(0, len(totals)):
+        totals[row] += values[indices[row]]
 
 
 @inline
@@ -147,17 +158,16 @@ def _score_block(
 
     for tree in range(first_tree, stop_tree):
         start, stop = program.tree_starts[tree], program.tree_starts[tree + 1]
-        totals = sums[program.tree_outputs[tree] * LANES :]
-        if program.is_swept[tree] and rows >= _FEWEST_ROWS_TO_SWEEP:
-            _sweep(program.sweep_tests[start : (start + stop) >> 1], program.right_sets, bins, levels, labels)
-            values = program.sweep_values[start:]
-            for row in span(0, rows):
-                totals[row] += values[labels[row]]
+        totals = sums[program.tree_outputs[tree] * LANES :][:rows]
+        swept = program.swept_splits[tree] if rows >= _FEWEST_ROWS_TO_SWEEP else 0
+        _sweep(program.sweep_tests[start : start + swept], program.right_sets, bins, levels, labels)
+        if 2 * swept + 1 == stop - start:
+            _add_values(totals, program.sweep_values[start:], labels)
         else:
-            _walk(program.tests[start:], program.right_sets, bins, levels, rows, places)
-            values = program.values[start:]
             for row in span(0, rows):
-                totals[row] += values[places[row]]
+                places[row] = program.sweep_nodes[np.uint64(start + labels[row])] if swept else 0
+            _walk(program.tests[start:], program.right_sets, bins, levels, rows, places)
+            _add_values(totals, program.values[start:], places)
 
     for output in range(outputs):
         for row in range(rows):

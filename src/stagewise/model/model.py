@@ -9,17 +9,10 @@ import numpy as np
 
 from stagewise.data.matrix import Matrix, view_matrix
 from stagewise.data.schema import Schema
-from stagewise.model.evaluate import add_trees, new_scratch
 from stagewise.model.forest import Forest
 from stagewise.model.links import INVERSE_LINKS
-from stagewise.model.program import Probes, Program, compile_forest
+from stagewise.model.predictor import Predictor
 from stagewise.runtime.jit import Array
-from stagewise.runtime.team import Team, thread_count
-from stagewise.runtime.vectors import LANES
-
-# In visits of one row to one tree or probe.
-_WORK_PER_THREAD = 2**19
-_WORK_PER_CALL = 2**24  # Ctrl-C is heard between calls
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,21 +51,11 @@ class Model:
         return gains / (gains.sum() or 1)
 
     @functools.cached_property
-    def _compiled(self) -> tuple[Probes, Program]:
-        return compile_forest(self.forest, self.schema.level_counts())
+    def _predictor(self) -> Predictor:
+        return Predictor(self.forest, self.schema.level_counts())
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_compiled"}
+        return {name: value for name, value in vars(self).items() if name != "_predictor"}
 
     def _add_rounds(self, matrix: Matrix, first: int, stop: int, sums: Array, n_jobs: int | None) -> None:
-        probes, program = self._compiled
-        rows, outputs = sums.shape
-        work_per_row = (stop - first) * outputs + len(probes.number_columns)
-        with Team(
-            thread_count(n_jobs, min(rows * work_per_row // _WORK_PER_THREAD, -(-rows // LANES)))
-        ) as team:
-            scratch = new_scratch(probes, outputs, team.threads)
-            step = team.threads * LANES * max(1, _WORK_PER_CALL // (LANES * work_per_row))
-            for row in range(0, rows, step):
-                extent = (row, min(row + step, rows), first * outputs, stop * outputs)
-                add_trees(team.board, matrix, probes, program, extent, scratch, sums)
+        self._predictor.add(matrix, range(first * len(self.start), stop * len(self.start)), sums, n_jobs)

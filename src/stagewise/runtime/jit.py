@@ -11,30 +11,24 @@ import numba
 import numpy as np
 
 from stagewise.runtime.cache import attach_cache
+from stagewise.runtime.linking import register
 
 Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 Record: TypeAlias = Any  # one element of a structured array; compiled code reads its fields as attributes
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
-
 
 def kernel(function: Function) -> Function:
     """Compile a function that Python calls. It releases the GIL and is cached on disk."""
-    dispatcher = numba.njit(nogil=True, forceinline=False, **_OPTIONS)(function)
+    dispatcher = numba.njit(nogil=True, error_model="numpy", _nrt=False, no_cfunc_wrapper=True)(function)
     attach_cache(dispatcher)
     return dispatcher
 
 
 def inline(function: Function) -> Function:
     """Compile a function that only compiled code calls, into its callers."""
-    dispatcher = numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function)
-    resolve = dispatcher.get_call_template
-    # Numba would compile it again for every distinct constant that it is passed.
-    dispatcher.get_call_template = lambda types, named: resolve(
-        tuple(map(numba.types.unliteral, types)), named
-    )
-    return dispatcher
+    register(function)
+    return function
 
 
 @inline

@@ -25,6 +25,7 @@ from stagewise.runtime.intrinsics import (
     yield_processor,
 )
 from stagewise.runtime.jit import Array, inline, kernel
+from stagewise.runtime.linking import compile_for_linking, emit_call
 
 # Positions on the board. What different threads write is kept a cache line or two apart.
 _JOB, _FUNCTION, _ARGUMENTS, _DISMISSED = 0, 1, 2, 3  # the job number is odd while a job is open
@@ -151,28 +152,21 @@ def _run_job(board: Array, count: int, function: int, arguments: int) -> None:
 
 
 @operation
-def spread(typing: Any, board: Any, count: Any, task: Any, args: Any) -> Any:
+def spread(_: Any, board: Any, count: Any, task: Any, args: Any) -> Any:
     """Run `task(index, thread, *args)` for each index below `count`, and wait for all of them."""
-    argument_types = [types.unliteral(argument) for argument in args]
-    task_signature = task.get_call_type(typing, (types.int64, types.int64, *argument_types), {})
-    compiled = task.dispatcher.overloads[task_signature.args]
+    compiled = compile_for_linking(task.typing_key, (types.int64, types.int64, *map(types.unliteral, args)))
+    run_job = compile_for_linking(_run_job, (board, *[types.int64] * 3))
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        context.add_linking_libs([compiled.library])
         packed = cgutils.alloca_once_value(builder, values[3])
-
         entry = ir.Function(builder.module, _TASK, builder.module.get_unique_name("task"))
         entry.linkage = "internal"
         body = ir.IRBuilder(entry.append_basic_block())
         unpacked = cgutils.unpack_tuple(body, body.load(body.inttoptr(entry.args[0], packed.type)))
-        function = context.declare_function(builder.module, compiled.fndesc)
-        context.call_conv.call_function(
-            body, function, task_signature.return_type, task_signature.args, [*entry.args[1:], *unpacked]
-        )
+        emit_call(context, body, compiled, [*entry.args[1:], *unpacked])
         body.ret_void()
-
-        job = [values[0], values[1], builder.ptrtoint(entry, I64), builder.ptrtoint(packed, I64)]
-        context.compile_internal(builder, _run_job, types.void(board, *[types.int64] * 3), job)
+        addresses = [builder.ptrtoint(entry, I64), builder.ptrtoint(packed, I64)]
+        emit_call(context, builder, run_job, [*values[:2], *addresses])
 
     return types.void(board, types.int64, task, args), emit
 

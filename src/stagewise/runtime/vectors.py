@@ -41,16 +41,16 @@ def _load(builder: Any, address: Any, vector: Any) -> Any:
 
 @operation
 def count_below(_: Any, array: Any, start: Any, value: Any) -> Any:
-    """How many of the `GROUP` doubles from `array[start]` on are less than `value`."""
+    """How many of the `GROUP` floats from `array[start]` on are less than `value`."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         address = element_pointer(context, builder, signature, args)
-        group = _load(builder, address, ir.VectorType(ir.DoubleType(), GROUP))
+        group = _load(builder, address, ir.VectorType(args[2].type, GROUP))
         below = builder.fcmp_ordered("<", group, _repeat(builder, args[2], GROUP))
         mask = builder.zext(builder.bitcast(below, ir.IntType(GROUP)), I64)
         return call_symbol(builder, "llvm.ctpop.i64", I64, [mask])
 
-    return types.int64(array, start, types.float64), emit
+    return types.int64(array, start, array.dtype), emit
 
 
 @operation
@@ -79,12 +79,17 @@ def store_lanes(_: Any, array: Any, start: Any, lanes: Any) -> Any:
 
 
 @operation
-def relabel(_: Any, labels: Any, old: Any, new: Any, values: Any, limit: Any) -> Any:
-    """`where((labels == old) & (values > limit), new, labels)`."""
+def relabel(_: Any, labels: Any, old: Any, new: Any, values: Any, least: Any) -> Any:
+    """`where((labels == old) & (values >= least), new, labels)`, for labels below 255."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        old, new, limit = (_repeat(builder, args[position], LANES) for position in (1, 2, 4))
-        here, above = builder.icmp_unsigned("==", args[0], old), builder.icmp_unsigned(">", args[3], limit)
-        return builder.select(builder.and_(here, above), new, args[0])
+        def lanewise(name: str, *operands: Any) -> Any:
+            return call_symbol(builder, f"llvm.{name}.v{LANES}i8", _BYTES, list(operands))
+
+        old, new, least = (_repeat(builder, args[position], LANES) for position in (1, 2, 4))
+        # Lanes that are too low look for label 255. One comparison then waits on the labels, not two.
+        too_low = lanewise("umin", lanewise("usub.sat", least, args[3]), _repeat(builder, I8(1), LANES))
+        wanted = builder.or_(old, builder.sub(_BYTES(None), too_low))
+        return builder.select(builder.icmp_unsigned("==", args[0], wanted), new, args[0])
 
     return _lanes(_lanes, types.uint8, types.uint8, _lanes, types.uint8), emit

@@ -4,15 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stagewise.data.binned import Binned
+from stagewise.data.binned import TILE_COLUMNS, Binned
 from stagewise.runtime.intrinsics import prefetch
 from stagewise.runtime.jit import Array, Record, inline, kernel, span
 from stagewise.runtime.team import lock, spread, threads_of, unlock
 from stagewise.tree.nodes import NO_SLOT
-from stagewise.tree.partition import Layout
+from stagewise.tree.partition import LOOK_AHEAD, Layout
 
 STRIDE = 256 + 8  # cells from one column to the next; the extra line spreads columns over the cache's sets
-LOOK_AHEAD = 16
 _PIECES_PER_THREAD = 2
 _FEWEST_PIECE_ROWS = 512
 
@@ -26,32 +25,31 @@ class Builder(NamedTuple):
 
 
 @inline
-def _sum_tile(tile: Array, words: Array, order: Array, start: int, stop: int, sums: Array) -> None:
-    width = tile.shape[1]
-    for position in span(start, stop):
-        coming = order[position + np.uint64(LOOK_AHEAD)]
+def _sum_run(tile: Array, words: Array, order: Array, run: Array, next_start: int, sums: Array) -> None:
+    width, stop = tile.shape[1], run[1]
+    for position in span(run[0], stop):
+        ahead = position + LOOK_AHEAD
+        coming = order[np.uint64(ahead if ahead < stop else ahead - stop + next_start)]
         prefetch(tile, coming * width)
         prefetch(tile, coming * width + width - 1)
         prefetch(words, coming)
         row = order[position]
         word, bins = words[row], tile[row]
-        for group in span(0, width >> 2):
-            for column in span(4 * group, 4 * group + 4):
-                sums[np.uint64(column * STRIDE + bins[column])] += word
-        for column in span(width & -4, width):
+        for column in range(TILE_COLUMNS):  # a fixed count, so that the loop is unrolled whole
+            if column >= width:
+                break
             sums[np.uint64(column * STRIDE + bins[column])] += word
 
 
 @inline
-def _build_tile(
-    part: int, piece: Array, sums: Array, binned: Binned, layout: Layout, words: Array, columns: Array
-) -> None:
+def _build_tile(tile: Array, piece: Array, layout: Layout, words: Array, columns: Array, sums: Array) -> None:
     for place in range(len(columns)):
         for cell in span(place * STRIDE, place * STRIDE + columns[place].bins):
             sums[cell] = 0
+    node, last_shard = piece[0], piece[2] - 1
     for shard in range(piece[1], piece[2]):
-        run = layout.runs[shard, piece[0]]
-        _sum_tile(binned.by_row[part], words, layout.order, run[0], run[1], sums)
+        next_start = layout.runs[min(shard + 1, last_shard), node, 0]
+        _sum_run(tile, words, layout.order, layout.runs[shard, node], next_start, sums)
 
 
 @inline
@@ -109,7 +107,7 @@ def _build_piece(
             builder.columns[part * width : min((part + 1) * width, builder.panel_starts[0])],
             builder.sums[thread],
         )
-        _build_tile(part, piece, sums, binned, layout, words, columns)
+        _build_tile(binned.by_row[part], piece, layout, words, columns, sums)
         is_first = lock(builder.locks[part], slot) == 0
         _merge_tile(sums, columns, histograms[slot], is_first)
         unlock(builder.locks[part], slot)

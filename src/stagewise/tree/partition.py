@@ -11,9 +11,12 @@ import numpy as np
 from stagewise.data.binned import Binned
 from stagewise.runtime.bitsets import contains
 from stagewise.runtime.hashing import mix, uniform
+from stagewise.runtime.intrinsics import prefetch
 from stagewise.runtime.jit import Array, Record, inline, kernel, span
 from stagewise.runtime.team import spread
 from stagewise.tree.nodes import Tree
+
+LOOK_AHEAD = 40  # rows from a prefetch to its use; `order` has this many spare entries at its end
 
 
 class Layout(NamedTuple):
@@ -96,6 +99,7 @@ def _split_run(
     if byte >= 0 and not categorical:  # the usual case gets a loop with nothing else in it
         bins = binned.by_column[byte]
         for position in span(start, stop):
+            prefetch(bins, order[position + np.uint64(LOOK_AHEAD)])
             row = order[position]
             order[np.uint64(position - rights)] = spare[np.uint64(rights)] = row
             rights += np.uint32(bins[row] - shift) > limit

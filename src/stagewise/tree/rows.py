@@ -10,9 +10,9 @@ from stagewise.losses.base import BLOCK_ROWS, Fit, Loss
 from stagewise.runtime.jit import Array
 from stagewise.runtime.sums import EXPONENTS, order_free_sum, tally_total
 from stagewise.runtime.team import Team
-from stagewise.tree.histograms import LOOK_AHEAD, STRIDE, Builder, build_histograms
+from stagewise.tree.histograms import STRIDE, Builder, build_histograms
 from stagewise.tree.nodes import Tree, enlarged
-from stagewise.tree.partition import Layout, add_leaf_values, sample_rows, split_rows
+from stagewise.tree.partition import LOOK_AHEAD, Layout, add_leaf_values, sample_rows, split_rows
 from stagewise.tree.quantize import Derivatives, Units, needs_two_planes, quantize
 
 _SHARD_ROWS = 2**16

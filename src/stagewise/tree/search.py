@@ -132,7 +132,7 @@ def _search_block(
         return
     blocks = len(searcher.candidates)
     for position in range(len(columns) * block // blocks, len(columns) * (block + 1) // blocks):
-        column, has_gaps = columns[position], False
+        column, has_gaps, can_split = columns[position], False, False
         for member in range(len(group)):
             node = nodes[group[member]]
             for plane in range(len(histograms)):
@@ -142,7 +142,13 @@ def _search_block(
                     for bin in span(0, len(cells)):
                         cells[bin] -= siblings[bin]
                 has_gaps |= cells[0] != 0
-        if not searcher.allowed[index, position]:
+            # In a sparse table, most columns have too few of a node's rows off zero to split it.
+            at_zero = hessian_in(
+                histograms[penalties.planes - 1, node.slot, column.first_cell + column.zero_bin],
+                penalties.planes,
+            )
+            can_split |= node.hessian - at_zero >= penalties.min_hessian
+        if not (can_split and searcher.allowed[index, position]):
             continue
         levels, places = (
             order_levels(group, nodes, histograms, column, ordering)
