@@ -13,14 +13,16 @@ _MOST_ROUNDS = 10_000
 _TOLERANCE = 1e-4
 
 
-def default_recipe(rows: int) -> Recipe:
+def default_recipe(rows: int, outputs: int) -> Recipe:
     """More rows bear larger trees and, to keep the wait short, longer steps."""
     return Recipe(
-        learning_rate=0.04 if rows < 10_000 else 0.06 if rows < 100_000 else 0.1,
+        learning_rate=0.1 if rows * outputs >= 10_000 else 0.05,
         growth="leafwise",
         max_depth=None,
         max_leaves=12 if rows < 3_000 else 31 if rows < 100_000 else 63,
-        reg_lambda=3.0,
+        reg_lambda=3.0
+        if outputs == 1
+        else 1.0,  # many classes have small Hessians, which a large penalty would stall
         subsample=0.8,
         colsample_bynode=0.5,
     )
@@ -29,7 +31,7 @@ def default_recipe(rows: int) -> Recipe:
 def fit_automatic(problem: Problem, request: Request, team: Team) -> Outcome:
     task, everything, monitor = problem.task, problem.train, request.monitor
     rows = len(everything.target)
-    recipe = default_recipe(rows).obeying(request.given, task.median_weight)
+    recipe = default_recipe(rows, task.outputs).obeying(request.given, task.median_weight)
     patience = request.early_stopping_rounds or max(20, min(math.ceil(3 / recipe.learning_rate), 500))
 
     if problem.validation is not None:  # nothing more needs holding out, so nothing needs refitting

@@ -17,5 +17,5 @@ def newton_step(fitted: FittedTree, rate: float) -> None:
 def _set_newton_values(nodes: Array, penalties: Penalties, factor: float) -> None:
     for index in range(len(nodes)):
         node = nodes[index]
-        size = shrunk(float(node.gradient), penalties) / max(node.hessian + penalties.reg_lambda, 1.0)
+        size = shrunk(node.gradient, penalties) / max(node.hessian + penalties.reg_lambda, 1.0)
         node.value = -math.copysign(size * factor, node.gradient)

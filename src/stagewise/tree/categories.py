@@ -4,14 +4,20 @@ The best split of levels in two is a cut in the order of their mean gradients. R
 them, each is dropped into one of at most 255 evenly spaced places, which takes linear time.
 """
 
+import math
 from typing import NamedTuple
 
+import numpy as np
+
+from stagewise.runtime.bitsets import flip
+from stagewise.runtime.elementary import log
 from stagewise.runtime.jit import Array, Record, inline, span
 from stagewise.tree.histograms import cells_of
 from stagewise.tree.quantize import gradient_in, hessian_in
 
 SMOOTHING_ROWS = 10.0  # a level's mean is taken as if it had this many more rows at the node's mean
 _PLACES_PER_LEVEL = 16
+_TWO_LEVELS = 2 * math.log(2)
 
 
 class Ordering(NamedTuple):
@@ -71,3 +77,35 @@ def gather_places(cells: Array, ordering: Ordering, levels: int, out: Array) -> 
     out[0] = cells[0]
     for level in span(0, levels):
         out[ordering.places[level]] += cells[ordering.bins[level]]
+
+
+@inline
+def choice_costs(ordering: Ordering, levels: int, per_choice: float, out: Array) -> None:
+    """What each cut must pay for its freedom to choose the levels that go left.
+
+    Among k levels of pure noise, the best m gain about log(k choose m) times the gradients' dispersion.
+    This is Stirling's form of that, less its value for two levels, which leave no choice.
+    """
+    for place in span(0, len(out)):
+        out[place] = 0.0
+    for level in span(0, levels):
+        out[ordering.places[level]] += 1.0
+    for place in span(1, len(out)):
+        out[place] += out[place - np.uint64(1)]
+    whole = levels * log(float(levels)) - _TWO_LEVELS
+    for place in span(0, len(out)):
+        left, right = out[place], levels - out[place]
+        choices = whole - left * log(max(left, 1.0)) - right * log(max(right, 1.0))
+        out[place] = per_choice * max(0.0, choices)
+
+
+@inline
+def write_right_set(words: Array, node: Record, ordering: Ordering, levels: int, others_left: bool) -> None:
+    """The bins that go right. `others_left` is for the levels that have no rows in the node."""
+    for word in span(0, len(words)):
+        words[word] = 0 if others_left else 0xFFFFFFFF
+    if node.missing_left != others_left:
+        flip(words, 0)
+    for level in span(0, levels):
+        if (ordering.places[level] <= node.bin) != others_left:
+            flip(words, ordering.bins[level])

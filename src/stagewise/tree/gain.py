@@ -8,9 +8,8 @@ from stagewise.tree.quantize import Units
 from stagewise.tree.settings import TreeSettings
 
 _LARGEST = 1e100  # penalties are capped where their products cannot overflow
-# Sorting k levels of pure noise and cutting them in two gains about 0.64 k times the dispersion.
-# A categorical split pays this much of the dispersion for each level beyond two.
-LEVEL_COST = 0.4
+# The share of what noise would gain that a categorical split must pay; see `choice_costs`.
+LEVEL_COST = 1.15
 
 
 class Penalties(NamedTuple):
@@ -18,7 +17,7 @@ class Penalties(NamedTuple):
     reg_alpha: float
     gamma: float
     min_hessian: float
-    per_level: float
+    per_choice: float
     planes: int
 
 
@@ -41,16 +40,16 @@ def penalties_in(units: Units, settings: TreeSettings) -> Penalties:
 
 
 @inline
-def shrunk(gradient: float, penalties: Penalties) -> float:
+def shrunk(gradient: int, penalties: Penalties) -> float:
     """The size of a gradient sum after the L1 penalty."""
-    size = abs(gradient) - penalties.reg_alpha
+    size = abs(float(gradient)) - penalties.reg_alpha
     return size if size > 0 else 0.0
 
 
 @inline
 def leaf_score(node: Record, penalties: Penalties) -> float:
     """Twice the fall in the objective when the node takes its best value."""
-    return shrunk(float(node.gradient), penalties) ** 2 / max(node.hessian + penalties.reg_lambda, 1.0)
+    return shrunk(node.gradient, penalties) ** 2 / max(node.hessian + penalties.reg_lambda, 1.0)
 
 
 @inline
@@ -62,8 +61,10 @@ def least_gain(node: Record, penalties: Penalties) -> float:
 
 
 @inline
-def split_score(left_g: float, left_h: float, right_g: float, right_h: float, penalties: Penalties) -> float:
-    """The two children's leaf scores, added with one division; 0 if a child is too light."""
+def split_gain(
+    left_g: int, left_h: int, right_g: int, right_h: int, before: float, penalties: Penalties
+) -> float:
+    """The children's leaf scores, added with one division, less their parent's; 0 if a child is too light."""
     left, right = left_h + penalties.reg_lambda, right_h + penalties.reg_lambda
-    score = (shrunk(left_g, penalties) ** 2 * right + shrunk(right_g, penalties) ** 2 * left) / (left * right)
-    return score if (left_h >= penalties.min_hessian) & (right_h >= penalties.min_hessian) else 0.0
+    after = (shrunk(left_g, penalties) ** 2 * right + shrunk(right_g, penalties) ** 2 * left) / (left * right)
+    return after - before if (left_h >= penalties.min_hessian) & (right_h >= penalties.min_hessian) else 0.0

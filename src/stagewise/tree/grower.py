@@ -29,8 +29,8 @@ class Grower:
         slots = len(self._frontier.free_slots)
         self._is_symmetric = settings.growth == "symmetric"
         self._histograms = np.empty((1, slots, cells), np.int64)
-        self._searcher = new_searcher(columns, cells, 1 if self._is_symmetric else slots, team.threads)
-        self._column_counts = column_counts(len(columns), settings)
+        groups = 1 if self._is_symmetric else slots
+        self._searcher = new_searcher(columns, column_counts(len(columns), settings), groups, team.threads)
         set_words = words_for(columns["bins"][columns["categorical"]].max(initial=0))
         self._tree = Tree(np.zeros(3, NODE), np.zeros((3, set_words), np.uint32))
 
@@ -48,15 +48,7 @@ class Grower:
                 groups = self._frontier.searching[:searching].reshape(
                     (1, -1) if self._is_symmetric else (-1, 1)
                 )
-                find_splits(
-                    self._board,
-                    groups,
-                    self._tree,
-                    histograms,
-                    self._searcher,
-                    self._column_counts,
-                    penalties,
-                )
+                find_splits(self._board, groups, self._tree, histograms, self._searcher, penalties)
             first, (stop, searching) = stop, split_next(self._tree.nodes, self._frontier)
         return Tree(self._tree.nodes[:stop], self._tree.right_sets[:stop])
 

@@ -1,0 +1,137 @@
+"""The best cut of one column for a group of nodes.
+
+A column's bins lie in *places*: a number's in their own order, a category's as `order_levels` puts
+them. Place 0 holds the gaps, and a cut sends the other places up to a given one to the left.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from stagewise.runtime.intrinsics import bits_of, float_of
+from stagewise.runtime.jit import Array, Record, inline, span
+from stagewise.tree.categories import Ordering, choice_costs, gather_places, order_levels
+from stagewise.tree.gain import Penalties, leaf_score, least_gain, split_gain
+from stagewise.tree.histograms import STRIDE, cells_of
+from stagewise.tree.quantize import gradient_in, hessian_in
+
+CUT = np.dtype(
+    [
+        ("gain", np.float64),  # after its cost
+        ("cost", np.float64),
+        ("column", np.int64),
+        ("place", np.int32),
+        ("missing_left", np.bool_),
+    ],
+    align=True,
+)
+
+
+class Scanner(NamedTuple):
+    """Working space. A thread takes its own row of each array."""
+
+    sums: Array  # [plane, place]: running sums of a node's histogram
+    gains: Array  # [gaps right or left, place]
+    costs: Array  # [place]
+    ordering: Ordering
+
+
+def new_scanners(most_levels: int, threads: int) -> Scanner:
+    levels = (threads, most_levels + 64)
+    return Scanner(
+        np.empty((threads, 2, STRIDE), np.int64),
+        np.zeros((threads, 2, STRIDE)),
+        np.zeros((threads, STRIDE)),
+        Ordering(np.empty(levels, np.uint32), np.empty(levels, np.uint8), np.empty(levels)),
+    )
+
+
+@inline
+def scanner_of(scanners: Scanner, thread: int) -> Scanner:
+    bins, places, means = scanners.ordering
+    ordering = Ordering(bins[thread], places[thread], means[thread])
+    return Scanner(scanners.sums[thread], scanners.gains[thread], scanners.costs[thread], ordering)
+
+
+@inline
+def arrange(
+    group: Array, nodes: Array, histograms: Array, column: Record, ordering: Ordering
+) -> tuple[int, int]:
+    """The numbers of levels that have rows (none, for a number) and of places."""
+    if column.categorical:
+        return order_levels(group, nodes, histograms, column, ordering)
+    return 0, column.bins
+
+
+@inline
+def accumulate(
+    histograms: Array, slot: int, column: Record, levels: int, places: int, scanner: Scanner
+) -> None:
+    for plane in range(len(histograms)):
+        cells, sums = histograms[plane, slot, cells_of(column)], scanner.sums[plane, :places]
+        if column.categorical:
+            gather_places(cells, scanner.ordering, levels, sums)
+            cells = sums
+        total = 0
+        for place in span(0, places):
+            total += cells[place]
+            sums[place] = total
+
+
+@inline
+def left_sums(firsts: Array, lasts: Array, place: int, missing_left: bool, planes: int) -> tuple[int, int]:
+    """The gradient and Hessian left of a cut, from the running sums on the first and last planes."""
+    gaps_right = 0 if missing_left else 1
+    first, last = firsts[place] - gaps_right * firsts[0], lasts[place] - gaps_right * lasts[0]
+    return gradient_in(first, planes), hessian_in(last, planes)
+
+
+@inline
+def _add_gains(
+    node: Record, sums: Array, missing_left: bool, penalties: Penalties, fresh: bool, gains: Array
+) -> int:
+    """Add the node's gain at each cut to `gains`.
+
+    Returns the bits of the best total with 255 less its place in the low byte, so that one integer
+    maximum, which vectorises, finds both.
+    """
+    gradient, hessian, planes = node.gradient, node.hessian, penalties.planes
+    before, least = leaf_score(node, penalties), least_gain(node, penalties)
+    firsts, lasts, best = sums[0], sums[planes - 1], 0
+    for place in span(0, len(gains)):
+        left_g, left_h = left_sums(firsts, lasts, place, missing_left, planes)
+        gain = split_gain(left_g, left_h, gradient - left_g, hessian - left_h, before, penalties)
+        gains[place] = total = (gain if gain > least else 0.0) + (0.0 if fresh else gains[place])
+        best = max(best, (bits_of(total) | 255) - place)
+    return best
+
+
+@inline
+def improve_cut(
+    best: Record,
+    group: Array,
+    nodes: Array,
+    histograms: Array,
+    column: Record,
+    penalties: Penalties,
+    scanner: Scanner,
+) -> bool:
+    """Overwrite `best` if this column has a better cut, and say whether it did."""
+    levels, places = arrange(group, nodes, histograms, column, scanner.ordering)
+    has_cost, has_gaps, to_beat = levels > 2, False, best.gain
+    if has_cost:
+        choice_costs(scanner.ordering, levels, penalties.per_choice, scanner.costs[:places])
+        for place in span(0, places):
+            scanner.gains[0, place] = scanner.gains[1, place] = -scanner.costs[place]
+    for member in range(len(group)):
+        for plane in range(len(histograms)):
+            has_gaps |= histograms[plane, nodes[group[member]].slot, column.first_cell] != 0
+    for member in range(len(group)):
+        node, fresh = nodes[group[member]], member == 0 and not has_cost
+        accumulate(histograms, node.slot, column, levels, places, scanner)
+        for side in range(1 + has_gaps):
+            key = _add_gains(node, scanner.sums, side == 1, penalties, fresh, scanner.gains[side, :places])
+            if member == len(group) - 1 and float_of(key & ~255) > best.gain:
+                best.gain, best.place, best.missing_left = float_of(key & ~255), 255 - (key & 255), side == 1
+                best.cost = scanner.costs[best.place] if has_cost else 0.0
+    return best.gain > to_beat
