@@ -1,6 +1,7 @@
 """The stagewise loop: F_m = F_{m-1} + rate * step_m * learner_m."""
 
 import dataclasses
+import itertools
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -16,7 +17,7 @@ class Stage(NamedTuple):
 
     terms: list[Term]
     train_loss: float
-    validation_loss: float | None
+    validation_loss: float | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,8 +36,7 @@ def boost(method: Method, start: Array, train: Rows, validation: Rows | None) ->
     for rows in everyone:
         rows.reset(start)
     train.differentiate(method.loss)
-    round_number = 0
-    while True:
+    for round_number in itertools.count():
         terms = []
         for output in range(len(start)):
             fitted = method.learner.fit(round_number, output)
@@ -44,7 +44,4 @@ def boost(method: Method, start: Array, train: Rows, validation: Rows | None) ->
             for rows in everyone:
                 rows.add(fitted.tree, output)
             terms.append(method.learner.term(fitted, output))
-        yield Stage(
-            terms, train.differentiate(method.loss), validation and validation.differentiate(method.loss)
-        )
-        round_number += 1
+        yield Stage(terms, *(rows.differentiate(method.loss) for rows in everyone))

@@ -56,7 +56,7 @@ class Monitor:
     callbacks: Sequence[Callable[[Round], Any]]
     time_limit: float | None
     verbose: bool | None
-    began: float = dataclasses.field(default_factory=working_clock)
+    began: float = dataclasses.field(default_factory=lambda: working_clock())
 
     def run(self, boosters: Sequence[Booster], task: Task, phase: Phase, stopping: Stopping) -> Run:
         """Advance the boosters in step until one of the reasons to stop holds."""

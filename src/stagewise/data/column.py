@@ -159,7 +159,7 @@ def _plain_cell(cell: Any, name: str) -> str | tuple[float, float] | None:
         return cell
     if isinstance(cell, list | dict | set | np.ndarray | complex):
         raise TypeError(
-            f"Column {name} holds a {type(cell).__name__}; each argument must be a string, a number or a date."
+            f"Column {name} holds a {type(cell).__name__}; each argument must be a string, number or date."
         )
     if is_gap(cell):
         return None

@@ -18,7 +18,7 @@ class Matrix(NamedTuple):
 
 
 def _read_only(array: Array, dtype: Any) -> Array:
-    view = np.require(array, dtype, "CA").view()
+    view = np.require(array, dtype, ["C", "A"]).view()
     view.flags.writeable = False  # Numba would compile twice for writable and read-only input
     return view
 

@@ -64,8 +64,8 @@ class Schema:
         if self.names is None or table.labels is None:
             if table.width != self.width:
                 raise ValueError(
-                    f"{argument} has {table.width} features, but {owner} is expecting {self.width} features as "
-                    "input. Without names on both sides, columns are matched by position."
+                    f"{argument} has {table.width} features, but {owner} is expecting {self.width} features "
+                    "as input. Without names on both sides, columns are matched by position."
                 )
             return range(self.width)
         given = {str(label): position for position, label in enumerate(table.labels)}

@@ -15,12 +15,19 @@ from stagewise.runtime.jit import Array
 
 @dataclasses.dataclass(frozen=True)
 class Table:
-    rows: int
-    width: int
+    shape: tuple[int, ...]
     source: Callable[[int], Any]  # a column as its library holds it; asked for only when needed
     labels: Sequence[Any] | None = None
     numbers: Any = None  # the whole table, if it is an array or sparse matrix of numbers
     kept: Array | None = None
+
+    @property
+    def rows(self) -> int:
+        return self.shape[0]
+
+    @property
+    def width(self) -> int:
+        return self.shape[1]
 
     @property
     def names(self) -> list[str] | None:
@@ -35,29 +42,27 @@ class Table:
 
     def take(self, kept: Array) -> Self:
         numbers = None if self.numbers is None else self.numbers[kept]
-        return dataclasses.replace(self, rows=len(kept), numbers=numbers, kept=kept)
+        return dataclasses.replace(self, shape=(len(kept), self.width), numbers=numbers, kept=kept)
 
 
 def open_table(X: Any, argument: str = "X") -> Table:
     if scipy.sparse.issparse(X):
         table = _from_sparse(X, argument)
     elif nw.dependencies.is_pandas_dataframe(X):
-        table = Table(*X.shape, source=lambda position: X.iloc[:, position], labels=list(X.columns))
+        table = Table(X.shape, lambda position: X.iloc[:, position], labels=list(X.columns))
     elif isinstance(X, Mapping):
         table = _from_mapping(X, argument)
     elif isinstance(X, np.ndarray) and X.dtype.names:
         table = _from_mapping({name: X[name] for name in X.dtype.names}, argument)
     elif isinstance(frame := _as_frame(X), nw.DataFrame):
-        table = Table(
-            *frame.shape, source=lambda position: frame[:, position].to_arrow(), labels=frame.columns
-        )
+        table = Table(frame.shape, lambda position: frame[:, position].to_arrow(), labels=frame.columns)
     elif isinstance(frame, nw.LazyFrame):
         raise TypeError(f"{argument} is a lazy table. Collect it into memory first.")
     else:
         table = _from_array(X, argument)
     if table.width == 0:
         raise ValueError(
-            f"{argument} has no columns: 0 feature(s) (shape=({table.rows}, 0)) while a minimum of 1 is required."
+            f"{argument} has no columns: 0 feature(s) (shape={table.shape}) while a minimum of 1 is required."
         )
     for name, count in collections.Counter(table.names).items():
         if count > 1:
@@ -80,7 +85,7 @@ def _from_mapping(columns: Mapping[Any, Any], argument: str) -> Table:
             raise ValueError(
                 f"The columns of {argument} must be vectors of one length, and {label!r} is not."
             )
-    return Table(len(vectors[0]) if vectors else 0, len(vectors), vectors.__getitem__, labels=list(columns))
+    return Table((len(vectors[0]) if vectors else 0, len(vectors)), vectors.__getitem__, labels=list(columns))
 
 
 def _as_array(values: Any) -> Array:
@@ -94,9 +99,7 @@ def _from_array(X: Any, argument: str) -> Table:
     array = _as_array(X)
     _check_matrix(array, type(X), argument)
     is_plain = array.dtype.kind in "fiub" and not isinstance(array, np.ma.MaskedArray)
-    return Table(
-        *array.shape, source=lambda position: array[:, position], numbers=array if is_plain else None
-    )
+    return Table(array.shape, lambda position: array[:, position], numbers=array if is_plain else None)
 
 
 def _from_sparse(X: Any, argument: str) -> Table:
@@ -106,7 +109,7 @@ def _from_sparse(X: Any, argument: str) -> Table:
     if not matrix.has_canonical_format:
         matrix = matrix.copy()
         matrix.sum_duplicates()
-    return Table(*matrix.shape, source=lambda position: matrix[:, [position]].toarray()[:, 0], numbers=matrix)
+    return Table(matrix.shape, lambda position: matrix[:, [position]].toarray()[:, 0], numbers=matrix)
 
 
 def _check_matrix(matrix: Any, given: type, argument: str) -> None:

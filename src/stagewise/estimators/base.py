@@ -3,7 +3,7 @@
 import dataclasses
 import os
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -33,6 +33,15 @@ from stagewise.tree.settings import Growth
 from stagewise.version import __version__
 
 _VALUES_PER_THREAD = 10_000
+
+
+class Facts(NamedTuple):
+    """What a fitted estimator knows besides its model."""
+
+    history: dict[str, list[float]]
+    chosen_params: dict[str, Any]
+    has_text_names: bool  # scikit-learn shows names only if all are text
+    target_name: str | None
 
 
 class BoostEstimator(BaseEstimator):
@@ -128,25 +137,27 @@ class BoostEstimator(BaseEstimator):
                 outcome = fit_plain(problem, request, self.n_estimators, team)
 
         chosen = {"n_estimators": outcome.model.rounds, **dataclasses.asdict(outcome.recipe)}
-        has_text_names = table.labels is not None and all(isinstance(label, str) for label in table.labels)
-        return self._adopt(
-            outcome.model,
-            outcome.history,
-            chosen | {"max_bin": max_bin, "random_state": seed},
-            has_text_names,
+        target_name = getattr(y, "name", None)
+        facts = Facts(
+            history=outcome.history,
+            chosen_params=chosen | {"max_bin": max_bin, "random_state": seed},
+            has_text_names=table.labels is not None and all(isinstance(label, str) for label in table.labels),
+            target_name=target_name if isinstance(target_name, str) and target_name else None,
         )
+        return self._adopt(outcome.model, facts)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model to a file that `stagewise.load` reads. An existing file is replaced whole or not at all."""
+        """Write a file for `stagewise.load`. An existing file is replaced whole or not at all."""
         check_is_fitted(self)
         parameters = {name: _to_json(value) for name, value in self.get_params(deep=False).items()}
+        facts = Facts(
+            self.history_, self.chosen_params_, hasattr(self, "feature_names_in_"), self.target_name_
+        )
         notes = {
             "class": self._saved_name(),
             "saved_by": __version__,
             "parameters": parameters | {"callbacks": None},
-            "history": self.history_,
-            "chosen_params": self.chosen_params_,
-            "has_text_names": hasattr(self, "feature_names_in_"),
+            "facts": facts._asdict(),
         }
         write_model(path, self.model_, notes)
 
@@ -189,13 +200,12 @@ class BoostEstimator(BaseEstimator):
         )
         return Task(schema, loss, classes, scale, median_weight), Encoded(matrix, target, weights), validation
 
-    def _adopt(
-        self, model: Model, history: dict[str, list[float]], chosen: dict[str, Any], has_text_names: bool
-    ) -> Self:
-        self.model_, self.history_, self.chosen_params_ = model, history, chosen
+    def _adopt(self, model: Model, facts: Facts) -> Self:
+        self.model_, self.target_name_ = model, facts.target_name
+        self.history_, self.chosen_params_ = facts.history, facts.chosen_params
         self.n_estimators_, self.n_features_in_ = model.rounds, model.schema.width
-        vars(self).pop("feature_names_in_", None)
-        if has_text_names:
+        self.__dict__.pop("feature_names_in_", None)
+        if facts.has_text_names:
             self.feature_names_in_ = np.array(model.schema.names, object)
         if model.classes is not None:
             self.classes_ = model.classes

@@ -1,5 +1,6 @@
 import os
 
+from stagewise.estimators.base import Facts
 from stagewise.estimators.classifier import BoostClassifier
 from stagewise.estimators.regressor import BoostRegressor
 from stagewise.model.file import read_model
@@ -14,7 +15,7 @@ def load(path: str | os.PathLike[str]) -> BoostRegressor | BoostClassifier:
     try:
         kind = {"BoostRegressor": BoostRegressor, "BoostClassifier": BoostClassifier}[notes["class"]]
         estimator = kind(**notes["parameters"])
-        return estimator._adopt(model, notes["history"], notes["chosen_params"], notes["has_text_names"])
+        return estimator._adopt(model, Facts(**notes["facts"]))
     except (KeyError, TypeError) as error:
         raise ValueError(
             f"{path} is altered or corrupt: its estimator cannot be rebuilt ({error!r})."

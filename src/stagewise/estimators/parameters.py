@@ -91,7 +91,7 @@ def check_parameters(parameters: Mapping[str, Any], has_validation: bool) -> Non
 
 def given_recipe(parameters: Mapping[str, Any]) -> dict[str, Any]:
     """The recipe's fields that the caller set. For the two limits, None is a setting: no limit."""
-    given = {}
+    given: dict[str, Any] = {}
     for field in dataclasses.fields(Recipe):
         value = parameters[field.name]
         if field.name in ("max_depth", "max_leaves"):

@@ -80,7 +80,7 @@ def blockwise(evaluate_block: Callable[..., None]) -> Evaluation:
         evaluate_block(fit, start, stop, scratch[thread])
         losses, tally = scratch[thread, 0], tallies[thread]
         for row in span(start, stop):
-            tally_add(tally, np.float32(losses[np.uint64(row - start)] * weight_of(fit.weights, row)))
+            tally_add(tally, losses[np.uint64(row - start)] * weight_of(fit.weights, row))
 
     def evaluate(board: Array, fit: Fit, scratch: Array, tallies: Array) -> None:
         spread(board, -(-len(fit.target) // BLOCK_ROWS), compiled_task, (fit, scratch, tallies))

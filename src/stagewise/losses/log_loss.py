@@ -55,7 +55,7 @@ _TWO_CLASSES, _MANY_CLASSES = pointwise(logistic), blockwise(multinomial)
 
 
 class LogLoss(Loss):
-    """The negative log-likelihood of the class: one score, the log-odds, for two classes; else one per class."""
+    """The negative log-likelihood. Two classes share one score, the log-odds; more have one each."""
 
     name = "log_loss"
     metric = "log loss"

@@ -184,7 +184,7 @@ def add_trees(
     scratch: Scratch,
     out: Array,
 ) -> None:
-    """Add some trees' values to some rows of `out`. The extent is (first row, stop row, first tree, stop tree)."""
+    """Add trees' values to rows of `out`. The extent is (first row, stop row, first tree, stop tree)."""
     spread(
         board,
         -((extent[0] - extent[1]) // LANES),

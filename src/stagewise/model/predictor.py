@@ -18,7 +18,7 @@ class Predictor:
     def __init__(self, forest: Forest, level_counts: Array) -> None:
         self._probes, self._program = compile_forest(forest, level_counts)
         self._probe_count = len(self._probes.number_columns) + len(self._probes.category_columns)
-        # Walking is slow once the trees leave the cache. Taking a few at a time repays probing the rows again.
+        # Walking is slow once the trees leave the cache. Taking a few at a time repays probing again.
         affordable = _WALKED_NODES_PER_PROBE * max(32, self._probe_count)
         self._trees_at_once = max(
             1, len(forest.tree_outputs) * affordable // (self._program.walked_nodes() + 1)

@@ -67,7 +67,7 @@ class _NoCache(NullCache):
 
 
 class _DiskCache(_NoCache):
-    notice = "stagewise: compiling kernels for this machine. This happens once and takes some seconds."
+    notice = "stagewise: compiling kernels, which takes some seconds. They are cached for later runs."
 
     def __init__(self, function: Any) -> None:
         self._numba = FunctionCache._impl_class(function)

@@ -21,7 +21,7 @@ def mix(key: int, counter: int) -> int:
 @inline
 def uniform(bits: int) -> float:
     """A number in [0, 1) from the low 31 bits of a hash."""
-    return np.int32(bits & 0x7FFFFFFF) * 2.0**-31  # type: ignore[return-value]
+    return np.int32(bits & 0x7FFFFFFF) * 2.0**-31
 
 
 @kernel

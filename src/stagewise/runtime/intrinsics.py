@@ -25,7 +25,7 @@ def operation(define: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def element_pointer(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    """The address of an element of a contiguous array: the first two arguments are the array and a flat index."""
+    """The address given by the first two arguments: a contiguous array and a flat index."""
     data = context.make_array(signature.args[0])(context, builder, args[0]).data
     return builder.gep(data, [context.cast(builder, args[1], signature.args[1], types.int64)])
 

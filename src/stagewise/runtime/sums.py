@@ -14,8 +14,8 @@ _UNITS = 2.0 ** (np.maximum(np.arange(EXPONENTS), 1) - 150)
 
 @inline
 def tally_add(tally: Array, value: float) -> None:
-    """Add a float32 exactly, to the integer counter for its exponent."""
-    bits = bits_of_single(value)
+    """Round to a float32, and add that exactly to the integer counter for its exponent."""
+    bits = bits_of_single(np.float32(value))
     exponent = (bits >> 23) & 0xFF
     mantissa = (bits & 0x7FFFFF) | (0x800000 if exponent else 0)
     tally[exponent] += -mantissa if bits < 0 else mantissa

@@ -71,7 +71,7 @@ def _new_frontier(settings: TreeSettings, rows: int, cells: int) -> Frontier:
         slots = min(slots, (1 << min(max_depth - 1, 32)) + 1)
         if 8 * cells * slots > _SYMMETRIC_BYTES:
             raise ValueError(
-                f"A symmetric tree of depth {max_depth} needs {8 * cells * slots / 2**30:.0f} GB for one level's "
+                f"A symmetric tree of depth {max_depth} needs {8 * cells * slots / 2**30:.0f} GB of "
                 f"histograms, and the limit is {_SYMMETRIC_BYTES >> 30} GB. Lower max_depth or max_bin."
             )
     else:

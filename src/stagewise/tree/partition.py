@@ -4,7 +4,7 @@ The rows are cut into shards, each small enough for the cache and handled by one
 Within a shard, `order` lists the rows so that every node's are one rising run.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -95,7 +95,7 @@ def _split_run(
     # Subtracting one wraps the bin for gaps round from the lowest to the highest.
     shift = 0 if node.missing_left else 1
     byte, categorical, limit = column.byte, column.categorical, np.uint32(node.bin - shift)
-    rights = 0
+    rights: Any = 0
     if byte >= 0 and not categorical:  # the usual case gets a loop with nothing else in it
         bins = binned.by_column[byte]
         for position in span(start, stop):
@@ -107,7 +107,7 @@ def _split_run(
         for position in span(start, stop):
             row = order[position]
             order[np.uint64(position - rights)] = spare[np.uint64(rights)] = row
-            bin = np.int64(binned.by_column[byte, row]) if byte >= 0 else _bin_in_panel(binned, column, row)
+            bin = binned.by_column[byte, row] if byte >= 0 else _bin_in_panel(binned, column, row)
             rights += contains(right_set, 0, bin) if categorical else np.uint32(bin - shift) > limit
     middle = stop - rights
     _append(order, middle, stop, spare)

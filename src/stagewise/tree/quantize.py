@@ -71,9 +71,9 @@ def _sum_magnitudes(
     for row in span(of.shard_starts[shard], of.shard_starts[shard + 1]):
         weight = weight_of(of.weights, row)
         magnitude = abs(of.gradients[row] * weight) * g_scale
-        gradient += np.int32(magnitude)
-        hessian += np.int32(of.hessians[row] * weight * h_scale)
-        squares += np.int32(magnitude * magnitude * 2.0**-SHARED_BITS)
+        gradient += int(magnitude)
+        hessian += int(of.hessians[row] * weight * h_scale)
+        squares += int(magnitude * magnitude * 2.0**-SHARED_BITS)
     totals[shard, 0], totals[shard, 1], totals[shard, 2] = gradient, hessian, squares
 
 

@@ -54,7 +54,7 @@ class LocalRows:
     def __init__(self, binning: Binning, binned: Binned, target: Array, weights: Array, team: Team) -> None:
         self.count = rows = len(target)
         self.binning = binning
-        self._binned, self._target, self._weights = binned, np.require(target, None, "CAW"), weights
+        self._binned, self._target, self._weights = binned, np.require(target, None, ["C", "A", "W"]), weights
         self._total_weight = order_free_sum(weights) if len(weights) else rows
         self._fewest_planes = 2 if needs_two_planes(weights, rows) else 1
         self._board, threads = team.board, team.threads

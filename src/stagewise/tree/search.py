@@ -55,7 +55,7 @@ def _sample_group(
 
 @inline
 def _finish_column(node: Record, histograms: Array, column: Record, penalties: Penalties) -> bool:
-    """Subtract the sibling's histogram if that is still to do. Returns whether the column could split the node."""
+    """Subtract the sibling's histogram if that is due. Returns whether the column could split the node."""
     for plane in range(len(histograms) if node.subtract != NO_SLOT else 0):
         cells = histograms[plane, node.slot, cells_of(column)]
         siblings = histograms[plane, node.subtract, cells_of(column)]

@@ -1,4 +1,4 @@
-"""What shapes one tree. Penalties here are in training's own units: the median weight, and the scaled target."""
+"""What shapes one tree. Penalties here are in units of the median weight and the scaled target."""
 
 import dataclasses
 from typing import Literal

@@ -1,0 +1,100 @@
+"""CSV and Parquet files as Arrow columns. A CSV's cells stay text here; `cells` gives them types."""
+
+import collections
+import dataclasses
+import glob
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+import pyarrow.parquet
+
+from stagewise.data.schema import suggestion
+
+_PANDAS_INDEX = re.compile(r"__index_level_\d+__")
+
+
+@dataclasses.dataclass(frozen=True)
+class DataFile:
+    path: Path
+    columns: dict[str, Any]
+    rows: int
+    is_text: bool
+    remarks: list[str]  # on whatever was left out
+
+    def find(self, name: str) -> str:
+        """The name under which the file has a column. A CSV's names have lost their outer spaces."""
+        found = name if name in self.columns else name.strip()
+        if found not in self.columns:
+            listed = ", ".join(map(repr, list(self.columns)[:8])) + ", ..." * (len(self.columns) > 8)
+            hint = suggestion(name, list(self.columns)) or f" Its header has {listed}."
+            raise ValueError(f"{self.path} has no column named {name!r}.{hint}")
+        return found
+
+
+def read_file(path: Path) -> DataFile:
+    with path.open("rb") as file:
+        magic = file.read(4)
+    if not magic:
+        raise ValueError(f"{path} is empty.")
+    if magic in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
+        raise ValueError(f"{path} is a spreadsheet or an archive. Save the table as CSV or Parquet.")
+    is_text = magic != b"PAR1" and path.suffix != ".parquet"
+    names, table, remarks = _read_csv(path) if is_text else _read_parquet(path)
+    for name, count in collections.Counter(names).items():
+        if name and count > 1:
+            raise ValueError(f"{path} has {count} columns named {name!r}; column names must be unique.")
+    columns = {}
+    for position, (name, column) in enumerate(zip(names, table.columns, strict=True), start=1):
+        if name and not _PANDAS_INDEX.fullmatch(name):
+            columns[name] = column.combine_chunks()
+        elif column.null_count < len(column):
+            remarks.append(f"Left out column {position}, which has no name.")
+    return DataFile(path, columns, table.num_rows, is_text, remarks)
+
+
+def _read_parquet(path: Path) -> tuple[list[str], Any, list[str]]:
+    try:
+        table = pyarrow.parquet.ParquetFile(path).read()
+    except (pa.ArrowException, OSError) as error:
+        raise ValueError(f"{path} is not a readable Parquet file: {error}") from error
+    return table.column_names, table, []
+
+
+def _read_csv(path: Path) -> tuple[list[str], Any, list[str]]:
+    """DuckDB finds the separator and any title lines, then reads strictly, so that no row is dropped."""
+    source = glob.escape(str(path.absolute()))
+    rules = """header = false, quote = '"', escape = '"', comment = '', hive_partitioning = false"""
+    try:
+        with duckdb.connect(config={"autoinstall_known_extensions": False}) as database:
+            database.execute("SET enable_progress_bar = false; SET arrow_large_buffer_size = true")
+            sniff = f"SELECT Delimiter, SkipRows, Columns FROM sniff_csv(?, {rules}, ignore_errors = true)"
+            [(separator, skipped, found)] = database.execute(sniff, [source]).fetchall()
+            read = f"FROM read_csv(?, {rules}, auto_detect = false, delim = ?, skip = ?, columns = ?)"
+            text_columns = {column["name"]: "VARCHAR" for column in found}
+            table = database.sql(read, params=[source, separator, skipped, text_columns]).to_arrow_table()
+    except duckdb.Error as error:
+        cause = re.split(r"Possible (?:fixes|Solution)|The search space|\n\s*file =", str(error))[0]
+        raise ValueError(
+            f"{path} is not a readable UTF-8 CSV file: {cause.split(': ', 1)[-1][:400]}"
+        ) from error
+    if table.num_rows == 0:
+        raise ValueError(f"{path} is empty.")
+    names = [(column[0].as_py() or "").strip() for column in table.columns]
+    return names, table.slice(1), [f"Skipped {skipped} lines above the header."] if skipped else []
+
+
+def check_output(output: Path, *inputs: Path) -> None:
+    """Refuse, before any work, a path that cannot be written or would destroy an input."""
+    if output.is_dir():
+        raise ValueError(f"The output {output} is a folder; give a file name.")
+    if output.exists() and any(each.exists() and output.samefile(each) for each in inputs):
+        raise ValueError(
+            f"The output {output} is also an input, and would be destroyed. Choose another name."
+        )
+    folder = output.resolve().parent
+    if not output.exists() and not (folder.is_dir() and os.access(folder, os.W_OK)):
+        raise ValueError(f"Cannot write {output}: {folder} is not a folder that can be written to.")

@@ -1,0 +1,52 @@
+import numpy as np
+import scipy.sparse
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+
+import stagewise as sw
+from stagewise.data.binned import apply_binning
+from stagewise.data.binning import Binning
+from stagewise.runtime.team import Team
+
+ANY_FLOATS = st.sampled_from([np.float32, np.float64]).flatmap(
+    lambda dtype: arrays(dtype, st.integers(2, 400))
+)
+
+
+def bins_of(column, max_bin):
+    binning = Binning.learn(column[:, None], np.array([-1]), max_bin)
+    by_column = apply_binning(binning, column[:, None], Team(1)).by_column
+    return (by_column[0].astype(int), binning.edges[:-1]) if len(by_column) else (None, None)
+
+
+@given(ANY_FLOATS, st.integers(2, 255))
+def test_bins_keep_order_and_are_exact_when_they_can_be(column, max_bin):
+    bins, edges = bins_of(column, max_bin)
+    if bins is None:
+        assert len(np.unique(column)) == 1
+        return
+    present = ~np.isnan(column)
+    np.testing.assert_array_equal(bins, np.where(present, 1 + edges.searchsorted(column.astype(float)), 0))
+    distinct = len(np.unique(column[present]))
+    assert len(np.unique(bins[present])) == len(edges) + 1 <= max_bin
+    assert distinct > max_bin or len(edges) + 1 == distinct
+
+
+def test_a_common_value_gets_one_bin_and_the_rest_share_the_others():
+    column = np.random.default_rng(0).normal(size=50_000) * (np.arange(50_000) % 5 == 0)
+    counts = np.sort(np.bincount(bins_of(column, 101)[0])[1:])
+    assert (len(counts), counts[-1]) == (101, 40_000)
+    assert counts[-2] <= 105
+
+
+def test_a_rare_value_is_not_lost_to_sampling():
+    X = np.zeros((600_000, 8), np.float32)
+    X[np.arange(8) * 1001, np.arange(8)] = 1
+    for matrix in (X, scipy.sparse.csc_array(X)):
+        assert len(Binning.learn(matrix, np.full(8, -1), 255).columns) == 8
+
+
+def test_max_bin_limits_the_thresholds():
+    x = np.linspace(0, 1, 1000)[:, None]
+    assert len(np.unique(sw.BoostRegressor(n_estimators=20, max_bin=4).fit(x, x[:, 0]).predict(x))) == 4

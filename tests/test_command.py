@@ -1,0 +1,250 @@
+import gzip
+import io
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import stagewise as sw
+from stagewise.cli.main import PARAMETERS, main
+from tables import mixed, numbers
+
+QUICK = ["--n-estimators", "8"]
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+
+    def command(*words):
+        try:
+            status = main([str(word) for word in words])
+        except SystemExit as stop:
+            status = stop.code
+        return status, *capsys.readouterr()
+
+    return command
+
+
+@pytest.fixture
+def table():
+    frame, y = mixed(400)
+    rows = np.arange(400)
+    frame = frame.round(3).assign(
+        code=np.array(["007", "7", "070"])[rows % 3],
+        day=pd.Timestamp("2024-01-01") + pd.to_timedelta(rows % 50, "D"),
+        flag=rows % 2 == 0,
+    )
+    return frame.assign(spend=(y + 9 * (rows % 3) + rows % 50 / 5 + 3 * (rows % 2)).round(3))
+
+
+def predictions(run, *words):
+    status, out, _ = run("predict", *words)
+    assert status == 0
+    return pd.read_csv(io.StringIO(out), float_precision="round_trip")
+
+
+def train(run, path, *words, target="spend"):
+    status, out, err = run("train", path, "--target", target, "-o", "m.sw", *words)
+    assert status == 0, err
+    return out
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_the_command_gives_the_librarys_model(run, table, suffix):
+    shuffled = table.sample(frac=1, random_state=0)
+    getattr(shuffled, f"to_{suffix}")(f"d.{suffix}")  # with pandas' index, which must not become a feature
+    out = train(run, f"d.{suffix}")
+    for expected in (
+        "Task: regression (inferred",
+        "code (3)",
+        "date: day",
+        "constant",
+        "RMSE",
+        "Top columns",
+    ):
+        assert expected in out
+    model = sw.BoostRegressor().fit(shuffled.drop(columns="spend"), shuffled["spend"])
+    table[:1].iloc[:, ::-1].to_csv("one.csv", index=False)
+    np.testing.assert_array_equal(
+        predictions(run, "m.sw", f"d.{suffix}")["prediction"], model.predict(shuffled)
+    )
+    np.testing.assert_array_equal(predictions(run, "m.sw", "one.csv")["prediction"], model.predict(table[:1]))
+    error = np.sqrt(np.mean((model.predict(table) - table["spend"]) ** 2))
+    assert f"{error:.5g}" in run("evaluate", "m.sw", f"d.{suffix}")[1]
+
+
+def test_the_held_out_score_is_held_out(run):
+    rng = np.random.default_rng(0)
+    pd.DataFrame(rng.normal(size=(500, 5)), columns=[*"abcd", "spend"]).to_csv("d.csv", index=False)
+    out = train(run, "d.csv", "--n-estimators", 200)
+    model, constant = map(float, next(line for line in out.splitlines() if "RMSE" in line).split()[1:])
+    assert model > constant
+
+
+SAVINGS = {
+    "semicolons": (lambda t: t.to_csv(sep=";", index=False).encode(), []),
+    "tabs": (lambda t: t.to_csv(sep="\t", index=False).encode(), []),
+    "Windows": (lambda t: t.to_csv(index=False, lineterminator="\r\n").encode("utf-8-sig"), []),
+    "quoted": (lambda t: t.to_csv(index=False, quoting=1).encode(), []),
+    "NA": (lambda t: t.to_csv(index=False, na_rep="NA").encode(), []),
+    "spaces": (lambda t: t.to_csv(index=False).replace(",", ", ").encode(), []),
+    "title": (lambda t: b"Sales report\n\n" + t.to_csv(index=False).encode(), []),
+    "decimal commas": (lambda t: t.to_csv(sep=";", decimal=",", index=False).encode(), ["--decimal-comma"]),
+    "day first": (
+        lambda t: t.to_csv(index=False, date_format="%d/%m/%Y").encode(),
+        ["--date-format", "%d/%m/%Y"],
+    ),
+    "gzip": (lambda t: gzip.compress(t.to_csv(index=False).encode()), []),
+}
+
+
+@pytest.mark.parametrize("saving", SAVINGS)
+def test_files_as_people_save_them(run, table, saving):
+    write, flags = SAVINGS[saving]
+    path = Path("it's [1].csv.gz" if saving == "gzip" else "it's [1].csv")
+    path.write_bytes(write(table))
+    Path("it's 1.csv").write_text("a,b\n1,2\n")
+    if flags:
+        assert flags[0] in run("train", path, "--target", "spend", "-o", "m.sw")[2]
+    train(run, path, *QUICK, *flags)
+    expected = (
+        sw.BoostRegressor(n_estimators=8).fit(table.drop(columns="spend"), table["spend"]).predict(table)
+    )
+    np.testing.assert_array_equal(predictions(run, "m.sw", path, *flags)["prediction"], expected)
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        ["no", "yes"],
+        ["0", "1"],
+        ["true", "false"],
+        ["01", "02", "None"],
+        ["+", "-"],
+        ["a,b", 'say "hi"', "é\nx"],
+    ],
+)
+def test_labels_come_back_as_the_file_spells_them(run, labels):
+    y = np.resize(labels, 120)
+    pd.DataFrame({"x": np.arange(120) % len(labels), "y": y}).to_csv("d.csv", index=False)
+    assert "Task: classification" in train(run, "d.csv", *QUICK, target="y")
+    assert run("predict", "m.sw", "d.csv", "-o", "out.csv")[0] == 0
+    written = pd.read_csv("out.csv", dtype=str, keep_default_na=False)
+    assert written["prediction"].tolist() == y.tolist()
+    assert written.columns.tolist() == ["prediction", *(f"probability_{label}" for label in sorted(labels))]
+    assert ["accuracy", "1"] in [
+        line.split()[:2] for line in run("evaluate", "m.sw", "d.csv")[1].splitlines()
+    ]
+
+
+def test_a_label_never_becomes_a_formula(run):
+    pd.DataFrame({"x": [0, 1] * 30, "y": ["=1+1", "-3"] * 30}).to_csv("d.csv", index=False)
+    train(run, "d.csv", *QUICK, target="y")
+    assert predictions(run, "m.sw", "d.csv")["prediction"][:2].tolist() == ["'=1+1", "-3"]
+    run("predict", "m.sw", "d.csv", "-o", "out.parquet")
+    assert pd.read_parquet("out.parquet")["prediction"][0] == "=1+1"
+
+
+def test_options_reach_the_model(run, table):
+    table.assign(stars=np.arange(400) % 5, zone=np.arange(400) % 4).to_csv("d.csv", index=False)
+    words = [
+        "--task",
+        "regression",
+        "--drop",
+        "spend",
+        "--categorical",
+        "zone",
+        "--max-depth",
+        "none",
+        "--max-leaves",
+        4,
+    ]
+    assert "regression (as asked)" in train(run, "d.csv", *QUICK, *words, target="stars")
+    model = sw.load("m.sw")
+    assert model.chosen_params_.items() >= {"n_estimators": 8, "max_depth": None, "max_leaves": 4}.items()
+    assert "spend" not in model.feature_names_in_
+    assert model.model_.schema.level_counts()[-1] == 4
+    assert PARAMETERS.keys() <= model.get_params().keys()
+
+
+def test_rows_without_a_target_are_counted(run, table):
+    table.assign(spend=table["spend"].where(table.index >= 7)).to_csv("d.csv", index=False)
+    assert "Left out 7 of 400 rows" in train(run, "d.csv", *QUICK)
+    assert len(predictions(run, "m.sw", "d.csv")) == 400
+
+
+def test_models_fitted_in_python(run):
+    X, y = numbers()
+    model = sw.BoostRegressor(n_estimators=3).fit(X, y)
+    model.save("m.sw")
+    pd.DataFrame(X).to_csv("d.csv", index=False)
+    np.testing.assert_array_equal(predictions(run, "m.sw", "d.csv")["prediction"], model.predict(X))
+    pd.DataFrame(X).to_csv("d.csv", index=False, header=False)
+    assert "header" in run("predict", "m.sw", "d.csv")[2]
+    frame = pd.DataFrame(
+        {"land": ["NA", " FR", "DE"] * 20, "kind": pd.Categorical([1.0, 2.0, None, 2.0] * 15)}
+    )
+    model.fit(frame, np.arange(60) % 12).save("m.sw")
+    frame.to_csv("d.csv", index=False)
+    np.testing.assert_array_equal(predictions(run, "m.sw", "d.csv")["prediction"], model.predict(frame))
+
+
+TRAIN = ["train", "d.csv", "-o", "out", "--target"]
+MANY = "".join(f"{row}.5,{row % 2}\n" for row in range(30))
+
+
+@pytest.mark.parametrize(
+    ("words", "content", "cause"),
+    [
+        ([*TRAIN, "Y"], "x,y\n1,2\n", "Did you mean 'y'"),
+        ([*TRAIN, "y"], "", "is empty"),
+        ([*TRAIN, "y"], "x,y\n", "no rows"),
+        ([*TRAIN, "y"], "y\n1\n2\n", "no columns to learn from"),
+        ([*TRAIN, "y"], "x,y\n1,1\n2,1\n", "one value only"),
+        ([*TRAIN, "y"], "x,x,y\n1,2,3\n", "2 columns named 'x'"),
+        ([*TRAIN, "y"], f"x,y\n{MANY}1,2,3\n{MANY}", "Line: 32"),
+        ([*TRAIN, "y"], f"x,y\n{MANY}1\n{MANY}", "Line: 32"),
+        ([*TRAIN, "y"], f"x,y\n{MANY}oops,1\n", "'x' holds numbers, but data row 31 has 'oops'"),
+        ([*TRAIN, "y"], f"x,y\n{MANY}1,inf\n", "infinite"),
+        ([*TRAIN, "y"], "x,y\ncaf\udce9,1\nb,2\n", "UTF-8"),
+        ([*TRAIN, "y"], "PAR1 and then rubbish", "Parquet"),
+        ([*TRAIN, "y", "--task", "regression"], "x,y\n1,a\n2,b\n", "must be numeric"),
+        ([*TRAIN, "y", "--learning-rate", "-1"], "", "learning_rate must be"),
+        ([*TRAIN, "y", "--lerning-rate", "1"], "", "--lerning-rate"),
+        (["train", "d.csv"], "", "--target"),
+        (["train", "nowhere.csv", "--target", "y", "-o", "out"], "", "No such file"),
+        (["train", "d.csv", "--target", "y", "-o", "d.csv"], f"x,y\n{MANY}", "would be destroyed"),
+        (["train", "d.csv", "--target", "y", "-o", "no/m.sw"], f"x,y\n{MANY}", "Cannot write"),
+        (["predict", "d.csv", "d.csv", "-o", "out"], "x\n1\n", "not a stagewise model"),
+        (["predict", "m.sw", "d.csv", "-o", "out"], "z\n1\n", "no column named 'x'"),
+        (["predict", "m.sw", "d.csv", "-o", "out"], "x\n1\nten\n", "data row 2 has 'ten'"),
+        (["predict", "m.sw", "d.csv", "-o", "m.sw"], "x\n1\n", "would be destroyed"),
+        (["evaluate", "m.sw", "d.csv"], "x,y\n1,a\n", "--target"),
+        (["evaluate", "m.sw", "d.csv", "--target", "y"], "x,y\n1,c\n", "label 'c'"),
+    ],
+)
+def test_a_mistake_gives_one_line_and_destroys_nothing(run, words, content, cause):
+    sw.BoostClassifier(n_estimators=1).fit({"x": [1.0, 2.0]}, ["a", "b"]).save("m.sw")
+    Path("d.csv").write_bytes(content.encode(errors="surrogateescape"))
+    Path("out").write_text("precious")
+    before = {path: path.read_bytes() for path in Path().iterdir()}
+    status, _, err = run(*words)
+    assert status != 0
+    assert cause in err
+    assert err.startswith("stagewise: error: ") and err.count("\n") == 1
+    assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
+def test_help_imports_nothing_heavy():
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "stagewise", "train", "--help"],
+        capture_output=True,
+        text=True,
+        check=True,
+    )
+    assert "--target" in done.stdout
+    assert not any(name in done.stderr for name in ("sklearn", "numba", "numpy"))
