@@ -52,6 +52,7 @@ def must_not_run(_):
         ({"X": FRAME.assign(b=1j)}, "'b' holds a complex"),
         ({"X": FRAME.assign(b=spoil(Y.astype(object), "?"))}, r"'b' mixes numbers .* '\?'"),
         ({"X": scipy.sparse.csr_array(([1.0], [7], [0] + [1] * 100), (100, 2))}, "ind"),
+        ({"X": FRAME.assign(b=[pd.Timestamp("2024")] * 99 + [5])}, "'b' mixes dates"),
         ({"X_val": FRAME}, "y_val is None"),
         ({"y_val": Y}, "need X_val"),
         ({"X_val": FRAME.drop(columns="shop"), "y_val": Y}, "X_val is missing .*'shop'"),

@@ -44,7 +44,7 @@ def table():
 def predictions(run, *words):
     status, out, _ = run("predict", *words)
     assert status == 0
-    return pd.read_csv(io.StringIO(out), float_precision="round_trip")
+    return pd.read_csv(io.BytesIO(out.encode()), engine="pyarrow")
 
 
 def train(run, path, *words, target="spend"):
@@ -92,7 +92,7 @@ SAVINGS = {
     "quoted": (lambda t: t.to_csv(index=False, quoting=1).encode(), []),
     "NA": (lambda t: t.to_csv(index=False, na_rep="NA").encode(), []),
     "spaces": (lambda t: t.to_csv(index=False).replace(",", ", ").encode(), []),
-    "title": (lambda t: b"Sales report\n\n" + t.to_csv(index=False).encode(), []),
+    "title": (lambda t: b"Sales report\n\n" + t.to_csv(index=False).encode(), ["--skip-rows", "2"]),
     "decimal commas": (lambda t: t.to_csv(sep=";", decimal=",", index=False).encode(), ["--decimal-comma"]),
     "day first": (
         lambda t: t.to_csv(index=False, date_format="%d/%m/%Y").encode(),
@@ -171,6 +171,15 @@ def test_options_reach_the_model(run, table):
     assert PARAMETERS.keys() <= model.get_params().keys()
 
 
+def test_codes_that_look_a_little_like_numbers_stay_categories(run):
+    rows = np.arange(200)
+    codes = {"children": np.resize([*"0123456", "7+"], 200), "seat": [f"{row % 30}A" for row in rows]}
+    pd.DataFrame(codes | {"term": np.resize(["36 months", "60 months"], 200), "y": rows}).to_csv(
+        "d.csv", index=False
+    )
+    assert "category: children (8), seat (30), term (2)" in train(run, "d.csv", *QUICK, target="y")
+
+
 def test_rows_without_a_target_are_counted(run, table):
     table.assign(spend=table["spend"].where(table.index >= 7)).to_csv("d.csv", index=False)
     assert "Left out 7 of 400 rows" in train(run, "d.csv", *QUICK)
@@ -209,6 +218,8 @@ MANY = "".join(f"{row}.5,{row % 2}\n" for row in range(30))
         ([*TRAIN, "y"], f"x,y\n{MANY}1,2,3\n{MANY}", "Line: 32"),
         ([*TRAIN, "y"], f"x,y\n{MANY}1\n{MANY}", "Line: 32"),
         ([*TRAIN, "y"], f"x,y\n{MANY}oops,1\n", "'x' holds numbers, but data row 31 has 'oops'"),
+        ([*TRAIN, "y"], f"x,y\n{MANY.replace(',', ' kg,')}", "data row 1 has '0.5 kg'"),
+        ([*TRAIN, "y"], f"x,y\n{MANY}Total,15\n", "looks like a total"),
         ([*TRAIN, "y"], f"x,y\n{MANY}1,inf\n", "infinite"),
         ([*TRAIN, "y"], "x,y\ncaf\udce9,1\nb,2\n", "UTF-8"),
         ([*TRAIN, "y"], "PAR1 and then rubbish", "Parquet"),

@@ -43,6 +43,7 @@ LAYOUTS = {
     "reversed": lambda X: X[::-1].copy()[::-1],
     "read-only": read_only,
     "objects": lambda X: np.where(np.isnan(X), None, X),
+    "masked objects": lambda X: [list(row) for row in np.ma.masked_invalid(X)],
     "lists": lambda X: X.tolist(),
     "masked": lambda X: np.ma.array(np.nan_to_num(X, nan=99), mask=np.isnan(X)),
     "masked integers": lambda X: np.ma.array(np.nan_to_num(X, nan=99).astype(int), mask=np.isnan(X)),
@@ -98,6 +99,9 @@ ORDERED = {
     "days": np.datetime64("1066-10-01") + STEP.astype("m8[D]"),
     "months": np.datetime64("2020-01") + STEP.astype("m8[M]"),
     "dates": np.array([datetime.date(2024, 1, 1 + step) for step in STEP]),
+    "dates with and without times": np.array(
+        [datetime.datetime(2024, 1, 1, step) if step else datetime.date(2024, 1, 1) for step in STEP]
+    ),
     "times": np.array([datetime.time(step) for step in STEP]),
     "durations": STEP.astype("m8[s]"),
     "zoned": pd.to_datetime(STEP, unit="h", utc=True).tz_convert("Asia/Tokyo"),

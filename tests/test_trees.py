@@ -109,8 +109,8 @@ def test_running_out_of_histograms_changes_nothing(settings, monkeypatch):
 
 
 def test_a_pure_node_is_not_split_on_rounding_noise():
-    X, _ = numbers(100_000)
-    model = sw.BoostRegressor(n_estimators=3, reg_lambda=0).fit(X, 0.3 * (X[:, 0].round(1) > 0.25) + 0.1)
+    X, _ = numbers(100_000, levels=20)
+    model = sw.BoostRegressor(n_estimators=3, reg_lambda=0).fit(X, 0.3 * (X[:, 0] > 0.25) + 0.1)
     assert all(np.all(tree["column"] == 0) for tree in trees_of(model))
 
 

@@ -11,6 +11,8 @@ from stagewise.model.forest import Term
 from stagewise.runtime.jit import Array
 from stagewise.tree.rows import Rows
 
+_DIVERGED = 1e20  # training starts from a loss of about 1; float32 derivatives would soon overflow
+
 
 class Stage(NamedTuple):
     """What one round added, and the mean losses after it."""
@@ -44,4 +46,7 @@ def boost(method: Method, start: Array, train: Rows, validation: Rows | None) ->
             for rows in everyone:
                 rows.add(fitted.tree, output)
             terms.append(method.learner.term(fitted, output))
-        yield Stage(terms, *(rows.differentiate(method.loss) for rows in everyone))
+        stage = Stage(terms, *(rows.differentiate(method.loss) for rows in everyone))
+        if stage.train_loss > _DIVERGED:
+            raise ValueError("The fit diverged. Lower learning_rate, or raise reg_lambda.")
+        yield stage

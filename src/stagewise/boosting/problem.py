@@ -57,7 +57,7 @@ class Task:
         forest.nodes["value"] = self.scale.restore(forest.nodes["value"])
         if not np.isfinite(forest.nodes["value"]).all():
             raise ValueError(
-                "The fit overflowed. Lower learning_rate or raise reg_lambda, or rescale the target."
+                "The target is too large: a step overflowed. Rescale it, or lower learning_rate."
             )
         start = self.scale.restore(start + self.scale.origin)
         return Model(self.schema, start, forest, self.loss.link(self.outputs), self.classes)

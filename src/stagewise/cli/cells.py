@@ -10,7 +10,10 @@ import pyarrow.compute as pc
 _GAPS = pa.array(["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "?", "<NA>", "NaT"])
 _GAPS_AMONG_VALUES = pa.array(["None", "none", "na", "-", ".", "\\N"])  # among text, these may be levels
 _CODE = r"^0\d+$"
-_NUMBER_LIKE = r"^[-+−(]?[$€£¥]?\s?[-+−]?(\d[\d.,'\s\x{a0}\x{202f}]*|[.,]\d+)([eE][-+]?\d+)?\s?[%$€£)]?$"  # noqa: RUF001
+_SIGNED = r"^[-+\x{2212}(]?[$€£¥]?\s?-?(\d+([.,'\s\x{a0}\x{202f}]\d{3})*([.,]\d+)?|[.,]\d+)([eE][-+]?\d+)?"
+_NUMBER_LIKE = _SIGNED + r"\s?[-%$€£)]?$"
+_WITH_UNIT = _SIGNED + r"\s\pL{1,6}$|^-?\d+[.,]\d+\pL{1,3}$"
+_FEW_VALUES = 12
 _DATE_LIKE = (
     r"^(\d{1,4}[-/.]\d{1,2}[-/.]\d{2,4}|\d{1,2}[- ]\pL{3,9}\.?[- ]\d{2,4}|\pL{3,9}\.? \d{1,2},? \d{4})\b"
 )
@@ -31,12 +34,14 @@ class Spelling:
         for kind in ("number", "boolean", "date", "duration"):
             if (parsed := self._parse(text, kind)) is not None:
                 return parsed
-        # Read as categories, numbers or dates with one slip among them would silently lose their order.
-        for kind, pattern in (("date", _DATE_LIKE), ("number", _NUMBER_LIKE)):
-            if pc.mean(pc.match_substring_regex(text, pattern)).as_py() > 0.8:
-                raise ValueError(
-                    f"{self._complaint(text, kind, name)} If these are codes, pass --categorical {name!r}."
-                )
+        # Read as categories, numbers or dates with a slip among them would silently lose their order.
+        # Among a few values, such as 0, 1, 2 and "3+", that does no harm.
+        is_varied = pc.count_distinct(text).as_py() > _FEW_VALUES
+        numbers = f"{_NUMBER_LIKE}|{_WITH_UNIT}" if is_varied else _NUMBER_LIKE
+        for kind, pattern in (("date", _DATE_LIKE), ("number", numbers)):
+            if pc.mean(pc.match_substring_regex(text, pattern)).as_py() >= (0.8 if is_varied else 1):
+                remedy = f"If these are codes, pass --categorical {name!r}."
+                raise ValueError(f"{self._complaint(text, kind, name)} {remedy}")
         return text
 
     def convert(self, raw: Any, kind: str, name: str, levels: Sequence[str] = ()) -> Any:

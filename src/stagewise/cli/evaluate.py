@@ -12,7 +12,7 @@ _KIND_OF_LABELS = {"b": "boolean", "M": "date", "O": "text", "U": "text", "S": "
 
 
 def run(arguments: argparse.Namespace) -> None:
-    estimator, file = load(arguments.model), read_file(arguments.data)
+    estimator, file = load(arguments.model), read_file(arguments.data, arguments.skip_rows)
     if not (wanted := arguments.target or estimator.target_name_):
         raise ValueError("The model does not know its target's name. Pass --target COLUMN.")
     name, classes = file.find(wanted), estimator.model_.classes

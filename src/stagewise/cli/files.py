@@ -15,6 +15,7 @@ import pyarrow.parquet
 from stagewise.data.schema import suggestion
 
 _PANDAS_INDEX = re.compile(r"__index_level_\d+__")
+_TITLE_HINT = " If there are lines above the header, pass --skip-rows."
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,12 +31,15 @@ class DataFile:
         found = name if name in self.columns else name.strip()
         if found not in self.columns:
             listed = ", ".join(map(repr, list(self.columns)[:8])) + ", ..." * (len(self.columns) > 8)
-            hint = suggestion(name, list(self.columns)) or f" Its header has {listed}."
+            hint = (
+                suggestion(name, list(self.columns))
+                or f" Its header has {listed}." + _TITLE_HINT * self.is_text
+            )
             raise ValueError(f"{self.path} has no column named {name!r}.{hint}")
         return found
 
 
-def read_file(path: Path) -> DataFile:
+def read_file(path: Path, skip_rows: int) -> DataFile:
     with path.open("rb") as file:
         magic = file.read(4)
     if not magic:
@@ -43,11 +47,11 @@ def read_file(path: Path) -> DataFile:
     if magic in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
         raise ValueError(f"{path} is a spreadsheet or an archive. Save the table as CSV or Parquet.")
     is_text = magic != b"PAR1" and path.suffix != ".parquet"
-    names, table, remarks = _read_csv(path) if is_text else _read_parquet(path)
+    names, table = _read_csv(path, skip_rows) if is_text else _read_parquet(path)
     for name, count in collections.Counter(names).items():
         if name and count > 1:
             raise ValueError(f"{path} has {count} columns named {name!r}; column names must be unique.")
-    columns = {}
+    columns, remarks = {}, []
     for position, (name, column) in enumerate(zip(names, table.columns, strict=True), start=1):
         if name and not _PANDAS_INDEX.fullmatch(name):
             columns[name] = column.combine_chunks()
@@ -56,35 +60,38 @@ def read_file(path: Path) -> DataFile:
     return DataFile(path, columns, table.num_rows, is_text, remarks)
 
 
-def _read_parquet(path: Path) -> tuple[list[str], Any, list[str]]:
+def _read_parquet(path: Path) -> tuple[list[str], Any]:
     try:
         table = pyarrow.parquet.ParquetFile(path).read()
     except (pa.ArrowException, OSError) as error:
         raise ValueError(f"{path} is not a readable Parquet file: {error}") from error
-    return table.column_names, table, []
+    return table.column_names, table
 
 
-def _read_csv(path: Path) -> tuple[list[str], Any, list[str]]:
-    """DuckDB finds the separator and any title lines, then reads strictly, so that no row is dropped."""
-    source = glob.escape(str(path.absolute()))
-    rules = """header = false, quote = '"', escape = '"', comment = '', hive_partitioning = false"""
+def _read_csv(path: Path, skip_rows: int) -> tuple[list[str], Any]:
+    """DuckDB finds the separator leniently and then reads strictly, so that no row is dropped."""
+    source = {"path": glob.escape(str(path.absolute())), "skip": skip_rows}
+    rules = """$path, skip = $skip, header = false, quote = '"', escape = '"', comment = ''"""
+    sniff = f"SELECT Delimiter, Columns FROM sniff_csv({rules}, ignore_errors = true, strict_mode = false)"
+    as_found = "delim = $delim, columns = $columns, auto_detect = false, hive_partitioning = false"
+    read = f"FROM read_csv({rules}, {as_found})"
     try:
         with duckdb.connect(config={"autoinstall_known_extensions": False}) as database:
             database.execute("SET enable_progress_bar = false; SET arrow_large_buffer_size = true")
-            sniff = f"SELECT Delimiter, SkipRows, Columns FROM sniff_csv(?, {rules}, ignore_errors = true)"
-            [(separator, skipped, found)] = database.execute(sniff, [source]).fetchall()
-            read = f"FROM read_csv(?, {rules}, auto_detect = false, delim = ?, skip = ?, columns = ?)"
-            text_columns = {column["name"]: "VARCHAR" for column in found}
-            table = database.sql(read, params=[source, separator, skipped, text_columns]).to_arrow_table()
+            [(separator, found)] = database.execute(sniff, source).fetchall()
+            layout = {"delim": separator, "columns": {column["name"]: "VARCHAR" for column in found}}
+            table = database.sql(read, params=source | layout).to_arrow_table()
     except duckdb.Error as error:
         cause = re.split(r"Possible (?:fixes|Solution)|The search space|\n\s*file =", str(error))[0]
+        cause = re.sub(r"Original Line: .*|^[^:]*: ", "", cause).strip()
+        if "state machine" in cause:
+            cause = "Its line endings are mixed, or it has a stray quote"
         raise ValueError(
-            f"{path} is not a readable UTF-8 CSV file: {cause.split(': ', 1)[-1][:400]}"
+            f"{path} is not a regular UTF-8 CSV file. {cause.rstrip('.')}.{_TITLE_HINT}"
         ) from error
     if table.num_rows == 0:
         raise ValueError(f"{path} is empty.")
-    names = [(column[0].as_py() or "").strip() for column in table.columns]
-    return names, table.slice(1), [f"Skipped {skipped} lines above the header."] if skipped else []
+    return [(column[0].as_py() or "").strip() for column in table.columns], table.slice(1)
 
 
 def check_output(output: Path, *inputs: Path) -> None:

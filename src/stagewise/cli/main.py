@@ -55,6 +55,9 @@ def _build_parser() -> argparse.ArgumentParser:
         command.add_argument("model", type=Path, help="a saved model")
     for command in (train, predict, evaluate):
         command.add_argument("data", type=Path, help="a CSV or Parquet file")
+        command.add_argument(
+            "--skip-rows", type=int, default=0, metavar="N", help="lines above the CSV's header"
+        )
         command.add_argument("--decimal-comma", action="store_true", help="the CSV writes 1.5 as 1,5")
         command.add_argument(
             "--date-format", metavar="FORMAT", help="how the CSV writes dates, as %%d/%%m/%%Y"

@@ -27,7 +27,7 @@ def run(arguments: argparse.Namespace) -> None:
     output = arguments.output
     if output:
         check_output(output, arguments.data, arguments.model)
-    estimator, file = load(arguments.model), read_file(arguments.data)
+    estimator, file = load(arguments.model), read_file(arguments.data, arguments.skip_rows)
     spelling = Spelling(arguments.decimal_comma, arguments.date_format)
     features = features_for(estimator.model_.schema, file, spelling, estimator.target_name_)
     if isinstance(estimator, BoostClassifier):

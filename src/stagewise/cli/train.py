@@ -2,6 +2,7 @@
 
 import argparse
 import collections
+import re
 from typing import Any
 
 import numpy as np
@@ -36,7 +37,7 @@ def run(arguments: argparse.Namespace) -> None:
     if {"n_estimators", "early_stopping_rounds"} <= parameters.keys():
         raise ValueError("--early-stopping-rounds is for the automatic fit; leave out --n-estimators.")
     check_output(arguments.output, arguments.data)
-    file = read_file(arguments.data)
+    file = read_file(arguments.data, arguments.skip_rows)
     name, categorical = file.find(arguments.target), [file.find(each) for each in arguments.categorical]
     features, target = _typed_columns(file, name, categorical, arguments)
     print(
@@ -75,11 +76,24 @@ def _typed_columns(
     if file.is_text:
         spelling = Spelling(arguments.decimal_comma, arguments.date_format)
         for each, raw in columns.items():
+            _refuse_total_row(raw, each)
             columns[each] = as_text(raw) if each in categorical else spelling.infer(raw, each)
         if not (pa.types.is_integer(columns[name].type) or pa.types.is_floating(columns[name].type)):
             columns[name] = as_text(file.columns[name])  # labels come back as the file spells them
     target = columns.pop(name)
     return pa.table(columns), target
+
+
+def _refuse_total_row(raw: Any, name: str) -> None:
+    last = raw[-1].as_py() if len(raw) else None
+    if (
+        last
+        and re.fullmatch(r"\s*(grand )?(totals?|sum):?\s*", last, re.I)
+        and raw.index(last).as_py() == len(raw) - 1
+    ):
+        raise ValueError(
+            f"The last row looks like a total, not data: {name!r} is {last!r} only there. Remove it."
+        )
 
 
 def _settle_task(target: Array, name: str, task: str | None, is_coded: bool) -> tuple[str, Array]:

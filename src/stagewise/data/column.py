@@ -1,6 +1,7 @@
 """One column, from whichever library, as exact numbers or as coded text."""
 
 import dataclasses
+import datetime
 import decimal
 import numbers
 from typing import Any, Literal, Self
@@ -14,6 +15,11 @@ from stagewise.runtime.jit import Array
 Kind = Literal["number", "boolean", "date", "duration", "text"]
 EXACT_IN_SINGLE, EXACT_IN_DOUBLE = 2**24, 2**53
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+_DATE = datetime.date | np.datetime64
+_MIXED = (
+    "Column {} mixes {} with values such as {!r}. "
+    "Turn those into missing values, or list the column in categorical_features."
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,12 +70,17 @@ def float_type_for(integers: Array) -> type[np.floating[Any]] | None:
 
 def read_column(source: Any, name: str, as_category: bool = False) -> Column:
     """Read an Arrow array, a NumPy vector (masked or not) or a pandas series."""
-    if not isinstance(source, pa.Array | pa.ChunkedArray):
-        try:
-            source = pa.array(source, from_pandas=True)
-        except (pa.ArrowException, OverflowError, TypeError, ValueError):  # mixed or unusual Python objects
-            return _from_objects(source.tolist(), name, as_category)
-    return _from_arrow(source.combine_chunks() if isinstance(source, pa.ChunkedArray) else source, name)
+    if isinstance(source, pa.Array | pa.ChunkedArray):
+        return _from_arrow(source.combine_chunks() if isinstance(source, pa.ChunkedArray) else source, name)
+    if isinstance(source, np.ndarray) and source.dtype.kind in "mM":
+        source = source.astype(np.promote_types(source.dtype, f"{source.dtype.kind}8[s]"))  # Arrow's coarsest
+    try:
+        array = pa.array(source, from_pandas=True)
+    except (pa.ArrowException, OverflowError, TypeError, ValueError):  # mixed or unusual Python objects
+        return _from_objects(source.tolist(), name, as_category)
+    if source.dtype == object and (pa.types.is_date(array.type) or pa.types.is_timestamp(array.type)):
+        return _from_objects(source.tolist(), name, as_category)  # Arrow makes every cell like the first
+    return read_column(array, name)
 
 
 def _from_arrow(array: Any, name: str) -> Column:
@@ -134,6 +145,13 @@ def _text_column(texts: list[str], codes: Array) -> Column:
 
 
 def _from_objects(objects: list[Any], name: str, as_category: bool = False) -> Column:
+    objects = [None if is_gap(cell) else cell for cell in objects]
+    if any(isinstance(cell, _DATE) for cell in objects):
+        other = next((cell for cell in objects if not isinstance(cell, _DATE | None)), None)
+        if other is None:
+            return _from_arrow(pa.array(map(_as_datetime, objects), pa.timestamp("us")), name)
+        if not as_category:
+            raise TypeError(_MIXED.format(name, "dates", other))
     cells = [_plain_cell(cell, name) for cell in objects]
     text = next((cell for cell in cells if isinstance(cell, str)), None)
     if text is None:
@@ -141,28 +159,27 @@ def _from_objects(objects: list[Any], name: str, as_category: bool = False) -> C
         return Column("number", pairs[:, 0].copy(), pairs[:, 1].copy() if pairs[:, 1].any() else None)
     fraction = next((cell[0] for cell in cells if isinstance(cell, tuple) and not cell[0].is_integer()), None)
     if fraction is not None and not as_category:
-        raise TypeError(
-            f"Column {name} mixes numbers such as {fraction} with text such as {text!r}. "
-            "Turn the text into missing values, or list the column in categorical_features."
-        )
+        raise TypeError(_MIXED.format(name, f"numbers such as {fraction}", text))
     seen: dict[str, int] = {}
     spelt = (number_text(*cell) if isinstance(cell, tuple) else cell for cell in cells)
     codes = np.array([-1 if cell is None else seen.setdefault(cell, len(seen)) for cell in spelt])
     return _text_column(list(seen), codes)
 
 
+def _as_datetime(cell: Any) -> datetime.datetime | None:
+    return cell if isinstance(cell, datetime.datetime | None) else np.datetime64(cell, "us").item()
+
+
 def _plain_cell(cell: Any, name: str) -> str | tuple[float, float] | None:
     """Text, a number with its remainder, or None for a gap."""
     if isinstance(cell, bytes):
         return cell.decode(errors="backslashreplace")
-    if isinstance(cell, str):
+    if isinstance(cell, str | None):
         return cell
     if isinstance(cell, list | dict | set | np.ndarray | complex):
         raise TypeError(
             f"Column {name} holds a {type(cell).__name__}; each argument must be a string, number or date."
         )
-    if is_gap(cell):
-        return None
     if isinstance(cell, numbers.Real | decimal.Decimal | np.bool_):
         value = float(cell)
         is_large = EXACT_IN_DOUBLE <= abs(value) < np.inf
@@ -171,6 +188,8 @@ def _plain_cell(cell: Any, name: str) -> str | tuple[float, float] | None:
 
 
 def is_gap(cell: Any) -> bool:
-    """True for None, NaN, NaT and pandas' NA, none of which is plainly equal to itself."""
+    """True for None, and for NaN, NaT, a masked entry and pandas' NA, which are not plainly themselves."""
+    if isinstance(cell, np.ndarray):
+        return cell is np.ma.masked
     same = cell == cell
     return cell is None or not (isinstance(same, bool | np.bool_) and same)

@@ -72,7 +72,8 @@ def finite_numbers(vector: Array, argument: str) -> Array:
 def _refuse_gaps(is_bad: Array, argument: str) -> None:
     if is_bad.any():
         raise ValueError(
-            f"{argument} is missing (NaN) or infinite in {is_bad.sum()} of {len(is_bad)} rows. Drop or fill them."
+            f"{argument} is missing (NaN) or infinite in {is_bad.sum()} of {len(is_bad)} rows. "
+            "Drop or fill them."
         )
 
 

@@ -105,7 +105,7 @@ def _classes_to_json(classes: Array) -> dict[str, Any]:
     if classes.dtype.kind in "mM":
         labels = classes.astype(np.int64).tolist()
     else:
-        labels = classes.astype("U").tolist() if classes.dtype.kind == "S" else classes.tolist()
+        labels = (np.strings.decode(classes, "latin-1") if classes.dtype.kind == "S" else classes).tolist()
     for label in labels:
         if not isinstance(label, str | int | float):
             raise TypeError(
@@ -116,4 +116,5 @@ def _classes_to_json(classes: Array) -> dict[str, Any]:
 
 
 def _classes_from_json(fields: dict[str, Any]) -> Array:
-    return np.array(fields["labels"], np.dtype(fields["dtype"]))
+    dtype, labels = np.dtype(fields["dtype"]), fields["labels"]
+    return np.array(np.strings.encode(labels, "latin-1") if dtype.kind == "S" else labels, dtype)

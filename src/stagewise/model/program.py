@@ -46,7 +46,7 @@ class Program(NamedTuple):
     tree_starts: Array
     tree_outputs: Array
     swept_splits: Array  # [tree]
-    # From each tree's start: the splits to sweep; by label, the nodes where they end, and those nodes' values.
+    # From each tree's start: the splits to sweep; by label, the nodes where they end, and their values.
     sweep_tests: Array
     sweep_nodes: Array
     sweep_values: Array

@@ -1,0 +1,58 @@
+"""Test loss at each library's defaults, on real tables: RMSE, or log loss. One thread, a seeded 75/25 split."""
+
+import time
+from typing import Any
+
+import catboost
+import lightgbm
+import numpy as np
+import pandas as pd
+import xgboost
+from sklearn.metrics import log_loss, root_mean_squared_error
+from sklearn.model_selection import train_test_split
+
+import datasets
+import stagewise as sw
+
+
+def defaults(library: str, kind: str, frame: pd.DataFrame) -> tuple[Any, pd.DataFrame]:
+    """An estimator with only the settings that it needs to run, and the table as it needs it."""
+    coded = frame.select_dtypes("category").columns.tolist()
+    if library == "catboost":
+        quiet = {"verbose": 0, "allow_writing_files": False}
+        frame = frame.assign(**{name: frame[name].cat.codes for name in coded})
+        return getattr(catboost, "CatBoost" + kind)(cat_features=coded, thread_count=1, **quiet), frame
+    if library == "lightgbm":
+        return getattr(lightgbm, "LGBM" + kind)(n_jobs=1, verbose=-1), frame
+    if library == "xgboost":
+        return getattr(xgboost, "XGB" + kind)(n_jobs=1, enable_categorical=True), frame
+    return getattr(sw, "Boost" + kind)(n_jobs=1), frame
+
+
+def score(library: str, frame: pd.DataFrame, y: np.ndarray) -> dict[str, float]:
+    is_regression = y.dtype.kind == "f"
+    model, frame = defaults(library, "Regressor" if is_regression else "Classifier", frame)
+    train, test, y_train, y_test = train_test_split(
+        frame, y, random_state=0, stratify=None if is_regression else y
+    )
+    began = time.process_time()
+    model.fit(train, y_train)
+    seconds = time.process_time() - began
+    if is_regression:
+        return {"loss": root_mean_squared_error(y_test, model.predict(test)), "seconds": seconds}
+    return {"loss": log_loss(y_test, model.predict_proba(test)), "seconds": seconds}
+
+
+if __name__ == "__main__":
+    for name in ("concrete", "credit", "hpc"):  # compile each loss first
+        score("stagewise", *datasets.REAL[name]())
+    libraries = ["stagewise", "lightgbm", "xgboost", "catboost"]
+    results = {
+        (name, each): score(each, *make()) for name, make in datasets.REAL.items() for each in libraries
+    }
+    for measure, values in pd.DataFrame(results).T.items():
+        table = values.unstack()
+        ratios = table[libraries[1:]].rdiv(table["stagewise"], axis=0)
+        summary = {"median": ratios.median(), "tables below 1": (ratios < 1).sum()}
+        print(f"\nstagewise's {measure} over each peer's")
+        print(pd.concat([ratios, pd.DataFrame(summary).T]).to_string(float_format="{:.3f}".format))
