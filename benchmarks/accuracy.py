@@ -1,4 +1,4 @@
-"""Test loss at each library's defaults, on real tables: RMSE, or log loss. One thread, a seeded 75/25 split."""
+"""Test RMSE or log loss at each library's defaults, on real tables. One thread, a seeded 75/25 split."""
 
 import time
 from typing import Any

@@ -12,7 +12,7 @@ Labelled = tuple[Any, np.ndarray]
 
 
 def dense(rows: int, columns: int, classes: int) -> Labelled:
-    """Normal columns, and a noisy sum of 40 smooth, kinked and interacting terms. No classes means regression."""
+    """Normal columns, and a noisy sum of 40 curved and interacting terms. No classes means regression."""
     rng = np.random.default_rng(0)
     X = rng.standard_normal((rows, columns), dtype=np.float32)
     truth = np.zeros((max(1, classes * (classes > 2)), rows), np.float32)

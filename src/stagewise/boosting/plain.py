@@ -31,4 +31,5 @@ def fit_plain(problem: Problem, request: Request, rounds: int, team: Team) -> Ou
     recipe = Recipe().obeying(request.given, problem.task.median_weight)
     booster = new_booster(problem, problem.train, problem.validation, recipe, request.seed, team)
     run = request.monitor.run([booster], problem.task, "fit", Stopping(rounds, request.early_stopping_rounds))
+    del booster  # its scores and histograms need not outlive it while the model is put together
     return Outcome(run.model(problem.task), recipe, run.history)

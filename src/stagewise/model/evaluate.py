@@ -12,9 +12,17 @@ from stagewise.data.matrix import Matrix, value_at
 from stagewise.data.rulers import bin_column, bin_of
 from stagewise.model.program import Probes, Program
 from stagewise.runtime.bitsets import contains
-from stagewise.runtime.jit import Array, inline, kernel, span
+from stagewise.runtime.jit import Array, Record, inline, kernel, span
 from stagewise.runtime.team import spread
-from stagewise.runtime.vectors import LANES, load_lanes, relabel, store_lanes, zero_lanes
+from stagewise.runtime.vectors import (
+    LANES,
+    add_where_zero,
+    aligned_bytes,
+    lanes_of,
+    load_lanes,
+    shortfall_where,
+    store_lanes,
+)
 
 _FEWEST_ROWS_TO_SWEEP = 12
 _STEPS_PER_TURN = 2
@@ -23,7 +31,7 @@ _STEPS_PER_TURN = 2
 class Scratch(NamedTuple):
     """Room for one block, for each thread."""
 
-    bins: Array  # [number probe, row], flat
+    bins: Array  # [number probe, row], flat; then a spare row, for a set's answers
     levels: Array  # [category probe, row], flat
     labels: Array
     places: Array  # the node that each row is at, then the rows still on their way
@@ -32,7 +40,7 @@ class Scratch(NamedTuple):
 
 def new_scratch(probes: Probes, outputs: int, threads: int) -> Scratch:
     return Scratch(
-        np.empty((threads, LANES * max(1, len(probes.number_columns))), np.uint8),
+        aligned_bytes(threads, LANES * (len(probes.number_columns) + 1)),
         np.zeros((threads, LANES * len(probes.category_columns)), np.uint32),
         np.empty((threads, LANES), np.uint8),
         np.empty((threads, 2 * LANES), np.uint32),
@@ -77,25 +85,29 @@ def _probe_sparse(matrix: Matrix, first: int, rows: int, probes: Probes, bins: A
 
 
 @inline
+def _test_levels(test: Record, right_sets: Array, levels: Array, out: Array) -> None:
+    codes, start = levels[test.codes :], test.set_start
+    if test.is_small_set:
+        word = right_sets[start]
+        for row in span(0, LANES):
+            out[row] = np.uint32(word >> (codes[row] & 31)) & 1
+    else:
+        for row in span(0, LANES):
+            out[row] = contains(right_sets, start, codes[row])
+
+
+@inline
 def _sweep(tests: Array, right_sets: Array, bins: Array, levels: Array, out: Array) -> None:
     """Label each row with the node that these splits take it to."""
-    labels = zero_lanes()
+    labels, shortfall = lanes_of(0), lanes_of(1)  # a row that falls short by nothing goes right
     for index in span(0, len(tests)):
-        test = tests[index]
-        if test.set_start < 0:
-            labels = relabel(
-                labels, test.label, test.right_label, load_lanes(bins, test.codes, test.shift), test.least
-            )
-            continue
-        codes, start = levels[test.codes :], test.set_start
-        if test.is_small_set:
-            word = right_sets[start]
-            for row in span(0, LANES):
-                out[row] = np.uint32(word >> (codes[row] & 31)) & 1
-        else:
-            for row in span(0, LANES):
-                out[row] = contains(right_sets, start, codes[row])
-        labels = relabel(labels, test.label, test.right_label, load_lanes(out, 0, 0), 1)
+        test, spare = tests[index], len(bins) - LANES
+        if test.set_start >= 0:
+            _test_levels(test, right_sets, levels, bins[spare:])
+        codes = load_lanes(bins, test.codes if test.set_start < 0 else spare, test.shift)
+        shortfall = shortfall_where(labels, test.label, codes, test.least, shortfall)
+        if test.step:
+            labels, shortfall = add_where_zero(labels, test.step, shortfall), lanes_of(1)
     store_lanes(out, 0, labels)
 
 
@@ -157,15 +169,19 @@ def _score_block(
             sums[output * LANES + row] = out[first + row, output]
 
     for tree in range(first_tree, stop_tree):
-        start, stop = program.tree_starts[tree], program.tree_starts[tree + 1]
+        start, stop, table = (
+            program.tree_starts[tree],
+            program.tree_starts[tree + 1],
+            program.table_starts[tree],
+        )
         totals = sums[program.tree_outputs[tree] * LANES :][:rows]
         swept = program.swept_splits[tree] if rows >= _FEWEST_ROWS_TO_SWEEP else 0
         _sweep(program.sweep_tests[start : start + swept], program.right_sets, bins, levels, labels)
         if 2 * swept + 1 == stop - start:
-            _add_values(totals, program.sweep_values[start:], labels)
+            _add_values(totals, program.table_values[table:], labels)
         else:
             for row in span(0, rows):
-                places[row] = program.sweep_nodes[np.uint64(start + labels[row])] if swept else 0
+                places[row] = program.table_nodes[np.uint64(table + labels[row])] if swept else 0
             _walk(program.tests[start:], program.right_sets, bins, levels, rows, places)
             _add_values(totals, program.values[start:], places)
 

@@ -21,15 +21,14 @@ TEST = np.dtype(
         ("least", np.uint16),  # a row goes right if its code less `shift`, wrapping round, is at least this
         ("shift", np.uint8),
         ("is_small_set", np.bool_),
-        ("label", np.uint8),  # in a sweep, the label of the rows at this node...
-        ("right_label", np.uint8),  # ...and of those that it sends right
-        ("is_reached", np.bool_),  # by the sweep
+        ("label", np.uint8),  # in a sweep, the label of the rows at this node
+        ("step", np.uint8),  # on the last split of a batch: what rows that went right add to their labels
     ],
     align=True,
 )
 _MOST_SWEPT = 255  # labels are bytes
 # Rough cycles for a block of rows: sweeping a number, a small set and a large one; one step of a walk.
-_NUMBER_COST, _SMALL_SET_COST, _LARGE_SET_COST, _STEP_COST = 8, 50, 400, 1200
+_NUMBER_COST, _SMALL_SET_COST, _LARGE_SET_COST, _STEP_COST = 5, 50, 400, 1200
 
 
 class Probes(NamedTuple):
@@ -46,10 +45,10 @@ class Program(NamedTuple):
     tree_starts: Array
     tree_outputs: Array
     swept_splits: Array  # [tree]
-    # From each tree's start: the splits to sweep; by label, the nodes where they end, and their values.
-    sweep_tests: Array
-    sweep_nodes: Array
-    sweep_values: Array
+    sweep_tests: Array  # from each tree's start, the splits to sweep
+    table_starts: Array  # [tree]
+    table_nodes: Array  # by label, the node at which the sweep leaves a row
+    table_values: Array  # and that node's value
 
     def walked_nodes(self) -> int:
         sizes = np.diff(self.tree_starts)
@@ -62,7 +61,7 @@ def compile_forest(forest: Forest, level_counts: Array) -> tuple[Probes, Program
     is_number = is_split & ~is_set
     tests = np.zeros(len(nodes), TEST)
     own_place = np.arange(len(nodes)) - np.repeat(forest.tree_starts[:-1], sizes)
-    tests["left"], tests["least"] = np.where(is_split, nodes["left"], own_place), 256
+    tests["left"], tests["least"] = np.where(is_split, nodes["left"], own_place), np.where(is_set, 1, 256)
     tests["set_start"] = np.where(is_set, np.cumsum(set_words) - set_words, -1)
     tests["is_small_set"] = set_words == 1
 
@@ -82,10 +81,12 @@ def compile_forest(forest: Forest, level_counts: Array) -> tuple[Probes, Program
         *(array.copy() for array in borrowed),  # an unpickled forest may be read-only
         swept_splits=np.zeros(len(sizes), np.int64),
         sweep_tests=np.zeros(len(nodes), TEST),
-        sweep_nodes=np.zeros(len(nodes), np.uint32),
-        sweep_values=np.zeros(len(nodes)),
+        table_starts=np.zeros(len(sizes) + 1, np.int64),
+        table_nodes=np.zeros(256 * len(sizes), np.uint32),
+        table_values=np.zeros(256 * len(sizes)),
     )  # type: ignore[misc]
-    _plan_sweeps(program, _worth_sweeping(forest, set_words))
+    queue = np.empty(2 * _MOST_SWEPT + 1, np.int64)
+    _plan_sweeps(program, _worth_sweeping(forest, set_words), queue, np.empty(256, np.bool_))
     return Probes(number_columns, lay_out_rulers(edge_lists), category_columns, first_probe), program
 
 
@@ -110,22 +111,38 @@ def _worth_sweeping(forest: Forest, set_words: Array) -> Array:
 
 
 @kernel
-def _plan_sweeps(program: Program, is_worthwhile: Array) -> None:
-    """A left child keeps its parent's label and a right child gets a new one."""
-    tests = program.tests
+def _plan_sweeps(program: Program, is_worthwhile: Array, queue: Array, is_taken: Array) -> None:
+    """Go through each tree level by level, labelling its nodes.
+
+    A left child keeps its parent's label. The splits of a batch share one step from their labels to
+    their right children's, which takes a whole level past the labels in use for as long as bytes allow.
+    """
     for tree in range(len(program.swept_splits)):
-        start, splits = program.tree_starts[tree], 0
-        tests[start].is_reached = True
-        for node in range(start, program.tree_starts[tree + 1]):
+        start, table = program.tree_starts[tree], program.table_starts[tree]
+        tests, swept = program.tests[start:], program.sweep_tests[start:]
+        for label in range(len(is_taken)):
+            is_taken[label] = label == 0
+        queue[0] = position = splits = step = highest = level_stop = 0
+        while position <= 2 * splits:
+            if position == level_stop:
+                level_stop, lowest, level_splits = 2 * splits + 1, 255, 0
+                for waiting in range(position, level_stop):
+                    if is_worthwhile[start + queue[waiting]]:
+                        lowest = min(lowest, tests[queue[waiting]].label)
+                step = highest + 1 - lowest
+            node, position = queue[position], position + 1
             test = tests[node]
-            if test.is_reached and is_worthwhile[node] and splits < _MOST_SWEPT:
-                left, right = tests[start + test.left], tests[start + test.left + 1]
-                left.is_reached = right.is_reached = True
-                left.label = test.label
-                right.label = test.right_label = splits + 1
-                program.sweep_tests[start + splits] = test
-                splits += 1
-            elif test.is_reached:
-                program.sweep_nodes[start + test.label] = node - start
-                program.sweep_values[start + test.label] = program.values[node]
-        program.swept_splits[tree] = splits
+            if not is_worthwhile[start + node] or splits == _MOST_SWEPT:
+                program.table_nodes[table + test.label] = node
+                program.table_values[table + test.label] = program.values[start + node]
+                continue
+            if level_splits and not is_taken[(test.label + step) & 255]:
+                swept[splits - 1].step = 0
+            while is_taken[(test.label + step) & 255]:
+                step += 1
+            left, right = tests[test.left], tests[test.left + 1]
+            left.label, right.label, test.step = test.label, test.label + step, step
+            is_taken[right.label], highest = True, max(highest, right.label)
+            queue[2 * splits + 1], queue[2 * splits + 2], swept[splits] = test.left, test.left + 1, test
+            splits, level_splits = splits + 1, level_splits + 1
+        program.swept_splits[tree], program.table_starts[tree + 1] = splits, table + highest + 1

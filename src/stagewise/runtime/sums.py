@@ -8,6 +8,7 @@ from stagewise.runtime.intrinsics import bits_of_single
 from stagewise.runtime.jit import Array, inline
 
 EXPONENTS = 256
+_BLOCK = 2**14
 # What one unit of a float32's mantissa is worth at each exponent.
 _UNITS = 2.0 ** (np.maximum(np.arange(EXPONENTS), 1) - 150)
 
@@ -28,8 +29,10 @@ def tally_total(tallies: Array) -> float:
 
 def order_free_sum(values: Array) -> float:
     """The sum of an array, each term rounded to 60 bits below the largest."""
-    exponent = math.frexp(float(np.abs(values).max(initial=0)))[1]
-    scaled = np.ldexp(values, 30 - exponent, dtype=np.float64)
-    high = scaled.astype(np.int64)
-    low = ((scaled - high) * 2.0**30).astype(np.int64)
-    return math.ldexp((int(high.sum()) << 30) + int(low.sum()), exponent - 60)
+    exponent = math.frexp(max(float(values.max()), -float(values.min())))[1]
+    total = 0
+    for first in range(0, len(values), _BLOCK):  # in blocks, to keep the temporary arrays small
+        scaled = np.ldexp(values[first : first + _BLOCK], 30 - exponent, dtype=np.float64)
+        high = scaled.astype(np.int64)
+        total += (int(high.sum()) << 30) + int(((scaled - high) * 2.0**30).astype(np.int64).sum())
+    return math.ldexp(total, exponent - 60)

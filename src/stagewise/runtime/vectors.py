@@ -2,14 +2,17 @@
 
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.extending import models, register_model
 
 from stagewise.runtime.intrinsics import I8, I32, I64, call_symbol, element_pointer, operation
+from stagewise.runtime.jit import Array
 
 LANES = 256  # several registers' worth, so that consecutive operations do not wait for each other
 GROUP = 16
+_LINE = 64
 
 _BYTES = ir.VectorType(I8, LANES)
 
@@ -54,8 +57,8 @@ def count_below(_: Any, array: Any, start: Any, value: Any) -> Any:
 
 
 @operation
-def zero_lanes(_: Any) -> Any:
-    return _lanes(), lambda *_: _BYTES(None)
+def lanes_of(_: Any, value: Any) -> Any:
+    return _lanes(types.uint8), lambda _, builder, __, args: _repeat(builder, args[0], LANES)
 
 
 @operation
@@ -79,17 +82,30 @@ def store_lanes(_: Any, array: Any, start: Any, lanes: Any) -> Any:
 
 
 @operation
-def relabel(_: Any, labels: Any, old: Any, new: Any, values: Any, least: Any) -> Any:
-    """`where((labels == old) & (values >= least), new, labels)`, for labels below 255."""
+def shortfall_where(_: Any, labels: Any, label: Any, values: Any, least: Any, others: Any) -> Any:
+    """`where(labels == label, maximum(least - values, 0), others)`."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        def lanewise(name: str, *operands: Any) -> Any:
-            return call_symbol(builder, f"llvm.{name}.v{LANES}i8", _BYTES, list(operands))
+        label, least = _repeat(builder, args[1], LANES), _repeat(builder, args[3], LANES)
+        shortfall = call_symbol(builder, f"llvm.usub.sat.v{LANES}i8", _BYTES, [least, args[2]])
+        return builder.select(builder.icmp_unsigned("==", args[0], label), shortfall, args[4])
 
-        old, new, least = (_repeat(builder, args[position], LANES) for position in (1, 2, 4))
-        # Lanes that are too low look for label 255. One comparison then waits on the labels, not two.
-        too_low = lanewise("umin", lanewise("usub.sat", least, args[3]), _repeat(builder, I8(1), LANES))
-        wanted = builder.or_(old, builder.sub(_BYTES(None), too_low))
-        return builder.select(builder.icmp_unsigned("==", args[0], wanted), new, args[0])
+    return _lanes(_lanes, types.uint8, _lanes, types.uint8, _lanes), emit
 
-    return _lanes(_lanes, types.uint8, types.uint8, _lanes, types.uint8), emit
+
+@operation
+def add_where_zero(_: Any, lanes: Any, step: Any, tested: Any) -> Any:
+    """`where(tested == 0, lanes + step, lanes)`, wrapping around."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        stepped = builder.add(args[0], _repeat(builder, args[1], LANES))
+        return builder.select(builder.icmp_unsigned("==", args[2], _BYTES(None)), stepped, args[0])
+
+    return _lanes(_lanes, types.uint8, _lanes), emit
+
+
+def aligned_bytes(rows: int, width: int) -> Array:
+    """An empty array that starts on a cache line: a vector that straddles two loads half as fast."""
+    room = np.empty(rows * width + _LINE, np.uint8)
+    start = -room.ctypes.data % _LINE
+    return room[start : start + rows * width].reshape(rows, width)

@@ -4,8 +4,16 @@ import numpy as np
 
 from stagewise.runtime.bitsets import words_for
 from stagewise.runtime.team import Team
-from stagewise.tree import frontier as orders
-from stagewise.tree.frontier import COUNTS, Frontier, plant_root, split_next
+from stagewise.tree.frontier import (
+    ANY_ORDER,
+    BEST_FIRST,
+    COUNTS,
+    LEVEL_BY_LEVEL,
+    SYMMETRIC,
+    Frontier,
+    plant_root,
+    split_next,
+)
 from stagewise.tree.gain import Penalties
 from stagewise.tree.nodes import NODE, Tree, enlarged
 from stagewise.tree.quantize import Units
@@ -15,7 +23,7 @@ from stagewise.tree.search import find_splits, new_searcher
 from stagewise.tree.settings import TreeSettings
 
 _HISTOGRAM_BYTES = 2**26
-_FEWEST_SLOTS, _MOST_SLOTS = 8, 1024
+_SLOTS_PER_SPLIT, _MOST_SLOTS, _LARGEST_BATCH = 8, 1024, 16
 _SYMMETRIC_BYTES = 2**32
 
 
@@ -65,10 +73,8 @@ def _new_frontier(settings: TreeSettings, rows: int, cells: int) -> Frontier:
     full_leaves = min(rows, 1 << min(max_depth, 32))
     max_leaves = min(full_leaves, settings.max_leaves or rows)
 
-    slots = batch = max_leaves + 1
-    if settings.growth == "symmetric":
-        order = orders.SYMMETRIC
-        slots = min(slots, (1 << min(max_depth - 1, 32)) + 1)
+    if settings.growth == "symmetric":  # a whole level's histograms must be at hand
+        order, slots, batch = SYMMETRIC, min(max_leaves, 1 << min(max_depth - 1, 32)) + 1, max_leaves
         if 8 * cells * slots > _SYMMETRIC_BYTES:
             raise ValueError(
                 f"A symmetric tree of depth {max_depth} needs {8 * cells * slots / 2**30:.0f} GB of "
@@ -76,16 +82,10 @@ def _new_frontier(settings: TreeSettings, rows: int, cells: int) -> Frontier:
             )
     else:
         # If the limit on leaves cannot bind, every worthwhile split is made, and the order does not matter.
-        is_limited = max_leaves < full_leaves
-        order = (
-            (orders.BEST_FIRST if settings.growth == "leafwise" else orders.LEVEL_BY_LEVEL)
-            if is_limited
-            else orders.ANY_ORDER
-        )
-        affordable = min(max(_HISTOGRAM_BYTES // (8 * max(cells, 1)), _FEWEST_SLOTS), _MOST_SLOTS)
-        if affordable < slots:
-            slots, batch = affordable, affordable // _FEWEST_SLOTS
-        if order == orders.BEST_FIRST:
-            batch = 1
+        limited_order = BEST_FIRST if settings.growth == "leafwise" else LEVEL_BY_LEVEL
+        order = limited_order if max_leaves < full_leaves else ANY_ORDER
+        affordable = max(_HISTOGRAM_BYTES // (8 * max(cells, 1)), _SLOTS_PER_SPLIT)
+        batch = 1 if order == BEST_FIRST else min(affordable // _SLOTS_PER_SPLIT, _LARGEST_BATCH)
+        slots = min(affordable, max_leaves + 1, _MOST_SLOTS)
     waiting, searching, free_slots = (np.empty(size, np.int32) for size in (max_leaves + 1, slots, slots))
     return Frontier(np.zeros(1, COUNTS), waiting, searching, free_slots, order, max_depth, max_leaves, batch)
