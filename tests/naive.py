@@ -81,7 +81,7 @@ def boost(X, y, weights, classes, rounds, rate, rules):
 
 def walk(model, encoded):
     """A saved model's scores, one row and one node at a time, as `docs/model-format.md` describes."""
-    forest, levels = model.forest, model.schema.level_counts()
+    forest, levels = model.terms, model.schema.level_counts()
     sets, used = {}, 0
     for index, node in enumerate(forest.nodes):
         if node["left"] and levels[node["column"]] >= 0:

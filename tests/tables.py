@@ -40,7 +40,7 @@ def raw_scores(estimator, X):
 
 
 def trees_of(estimator):
-    forest = estimator.model_.forest
+    forest = estimator.model_.terms
     return np.split(forest.nodes, forest.tree_starts[1:-1])
 
 

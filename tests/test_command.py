@@ -259,3 +259,33 @@ def test_help_imports_nothing_heavy():
     )
     assert "--target" in done.stdout
     assert not any(name in done.stderr for name in ("sklearn", "numba", "numpy"))
+
+
+@pytest.mark.parametrize(
+    ("words", "model"),
+    [
+        (
+            ["gradient", "--loss", "quantile", "--alpha", 0.8],
+            sw.GradientBoostingRegressor(loss="quantile", alpha=0.8),
+        ),
+        (["gradient", "--early-stopping-rounds", 2], sw.GradientBoostingClassifier(n_iter_no_change=2)),
+        (["adaboost", "--algorithm", "gentle"], sw.AdaBoostClassifier(algorithm="gentle")),
+        (["adaboost", "--max-leaf-nodes", 5], sw.AdaBoostRegressor(max_leaf_nodes=5)),
+        (["linear"], sw.GradientBoostingClassifier(estimator=sw.learners.Linear())),
+        (["spline"], sw.GradientBoostingRegressor(estimator=sw.learners.Spline())),
+    ],
+)
+def test_every_method(run, table, words, model):
+    if hasattr(model, "predict_proba"):
+        table = table.assign(spend=np.where(table["spend"] > 20, "much", "little"))
+    table.to_csv("d.csv", index=False)
+    assert "constant" in train(run, "d.csv", *QUICK, "--method", *words)
+    expected = (
+        model.set_params(n_estimators=8).fit(table.drop(columns="spend"), table["spend"]).predict(table)
+    )
+    np.testing.assert_array_equal(predictions(run, "m.sw", "d.csv")["prediction"], expected)
+    assert run("evaluate", "m.sw", "d.csv")[0] == 0
+    assert (
+        "--gamma is not a setting"
+        in run("train", "d.csv", "--target", "spend", "-o", "m.sw", "--gamma", 1, "--method", words[0])[2]
+    )

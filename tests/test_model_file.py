@@ -73,11 +73,13 @@ def test_what_only_a_pickle_could_hold_is_left_out(tmp_path):
 
 @pytest.mark.parametrize("version", range(1, file.FORMAT_VERSION + 1))
 def test_every_format_version_still_opens(version):
-    model = sw.load(SAVED / f"format-{version}.sw")
     expected = json.loads((SAVED / f"format-{version}.json").read_text())
     frame = pd.DataFrame(expected["rows"]).astype({"day": "datetime64[s]"})
-    assert model.decision_function(frame).tolist() == expected["scores"]
-    assert model.predict(frame).tolist() == expected["labels"]
+    for name, scores in expected["scores"].items():
+        np.testing.assert_allclose(
+            raw_scores(sw.load(SAVED / f"format-{version}-{name}.sw"), frame), scores, rtol=1e-12
+        )
+    assert sw.load(SAVED / f"format-{version}-trees.sw").predict(frame).tolist() == expected["labels"]
 
 
 def test_truncation_anywhere_is_named(good):

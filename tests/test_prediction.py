@@ -4,10 +4,10 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import scipy.sparse
+from stagewise.model.terms import NODE, Forest, Term
 
 import naive
 import stagewise as sw
-from stagewise.model.forest import NODE, Forest, Term
 from tables import labels_from, mixed, numbers, raw_scores
 
 
@@ -30,7 +30,7 @@ def test_equals_a_naive_walk(settings, classes):
         frame, labels_from(y, classes) if classes else y
     )
     model, encoded = estimator.model_, estimator._encode(mixed(300, seed=1)[0])
-    thresholds = model.forest.nodes["threshold"]
+    thresholds = model.terms.nodes["threshold"]
     encoded[:100, :4] = np.random.default_rng(0).choice([*thresholds, np.inf, -np.inf, 0], (100, 4))
     for matrix in (encoded, encoded.astype(np.float32), np.ascontiguousarray(encoded)):
         expected = naive.walk(model, matrix)
@@ -45,7 +45,9 @@ def test_a_column_may_have_more_thresholds_than_a_byte_holds():
     stumps["left"][:, 0], stumps["threshold"][:, 0], stumps["value"][:, 2] = 1, x[50:650, 0], 1
     stumps["missing_left"][::2] = True
     forest = Forest.of([Term(stump, np.empty(0, np.uint32), 0) for stump in stumps])
-    model = dataclasses.replace(sw.BoostRegressor(n_estimators=1).fit(x, 0 * x[:, 0]).model_, forest=forest)
+    model = dataclasses.replace(
+        sw.BoostRegressor(n_estimators=1).fit(x, 0 * x[:, 0]).model_, terms=forest, rounds=600
+    )
     x[0] = np.nan
     expected = [300, *np.clip(np.arange(1, 700) - 50, 0, 600)]
     for matrix in (x, scipy.sparse.csr_array(x)):
@@ -55,7 +57,7 @@ def test_a_column_may_have_more_thresholds_than_a_byte_holds():
 def test_large_trees_taken_a_few_at_a_time_give_the_same_bits():
     X, y = numbers(6000)
     model = sw.BoostRegressor(n_estimators=12, max_depth=None, reg_lambda=0).fit(X, y)
-    assert model.model_._predictor._trees_at_once < 12
+    assert model.model_._adder._trees_at_once < 12
     np.testing.assert_array_equal(model.predict(X)[:200], naive.walk(model.model_, X[:200])[:, 0])
 
 

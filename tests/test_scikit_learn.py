@@ -14,7 +14,13 @@ NOT_REPEATS = {f"check_sample_weight_equivalence_on_{kind}_data": REASON for kin
 
 
 @parametrize_with_checks(
-    [kind(n_estimators=rounds) for kind in (sw.BoostRegressor, sw.BoostClassifier) for rounds in (None, 30)],
+    [kind(n_estimators=rounds) for kind in (sw.BoostRegressor, sw.BoostClassifier) for rounds in (None, 30)]
+    + [
+        sw.AdaBoostClassifier(),
+        sw.AdaBoostRegressor(),
+        sw.GradientBoostingClassifier(),
+        sw.GradientBoostingRegressor(),
+    ],
     expected_failed_checks=lambda _: NOT_REPEATS,
 )
 def test_estimator_checks(estimator, check):

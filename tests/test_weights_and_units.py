@@ -96,16 +96,15 @@ def test_two_planes_give_the_model_that_one_does(growth, monkeypatch):
 
 @pytest.mark.parametrize("count", [1, 1000, 200_000])
 @pytest.mark.parametrize("spread", [0, 3, 12])
-def test_integer_sums_cannot_overflow_and_stay_true(count, spread):
+@pytest.mark.parametrize("planes", [1, 2])
+def test_integer_sums_cannot_overflow_and_stay_true(count, spread, planes):
     rng = np.random.default_rng(0)
     gradients, hessians = rng.lognormal(0, spread, (2, count)).astype(
         np.float32
     )  # one sign is the worst case
     words = np.zeros((2, count), np.int64)
     of = quantize.Derivatives(gradients, hessians, np.empty(0, np.float32), np.array([0, count]))
-    g_scale, h_scale, planes, _ = quantize.quantize(
-        Team(1).board, of, 0, 1, words, np.empty((1, 8), np.int64)
-    )
+    g_scale, h_scale, *_ = quantize.quantize(Team(1).board, of, 0, words[:planes], np.empty((1, 8), np.int64))
     first, last = (sum(plane.tolist()) for plane in words)
     sums = divmod(first, 2**32) if planes == 1 else (first, last)
     assert max(sums) < 2 ** (31 if planes == 1 else 62)

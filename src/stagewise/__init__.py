@@ -1,4 +1,4 @@
-"""Fast, readable gradient boosting for tables."""
+"""Fast, readable boosting for tables."""
 
 import importlib
 from typing import TYPE_CHECKING, Any
@@ -6,29 +6,37 @@ from typing import TYPE_CHECKING, Any
 from stagewise.version import __version__
 
 if TYPE_CHECKING:
-    from stagewise import losses
+    from stagewise import learners, losses, plot
     from stagewise.boosting.monitor import Round
-    from stagewise.estimators.classifier import BoostClassifier
+    from stagewise.estimators.adaboost import AdaBoostClassifier, AdaBoostRegressor
+    from stagewise.estimators.gradient import GradientBoostingClassifier, GradientBoostingRegressor
     from stagewise.estimators.loading import load
-    from stagewise.estimators.regressor import BoostRegressor
+    from stagewise.estimators.newton import BoostClassifier, BoostRegressor
 
-__all__ = ["BoostClassifier", "BoostRegressor", "Round", "__version__", "load", "losses"]
-
-# Imported on first use: scikit-learn and Numba take a second, which `stagewise --help` should not.
-_HOMES = {
-    "BoostClassifier": "estimators.classifier",
-    "BoostRegressor": "estimators.regressor",
-    "Round": "boosting.monitor",
-    "load": "estimators.loading",
-}
+__all__ = [
+    "AdaBoostClassifier",
+    "AdaBoostRegressor",
+    "BoostClassifier",
+    "BoostRegressor",
+    "GradientBoostingClassifier",
+    "GradientBoostingRegressor",
+    "Round",
+    "__version__",
+    "learners",
+    "load",
+    "losses",
+    "plot",
+]
 
 
 def __getattr__(name: str) -> Any:
-    if name == "losses":
-        return importlib.import_module("stagewise.losses")
-    if name not in _HOMES:
+    """Import on first use: scikit-learn and Numba take a second, which `stagewise --help` should not."""
+    if name in ("learners", "losses", "plot"):
+        return importlib.import_module(f"stagewise.{name}")
+    if name not in __all__:
         raise AttributeError(f"module 'stagewise' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"stagewise.{_HOMES[name]}"), name)
+    home = "boosting.monitor" if name == "Round" else "estimators.loading"
+    return getattr(importlib.import_module(f"stagewise.{home}"), name)
 
 
 def __dir__() -> list[str]:

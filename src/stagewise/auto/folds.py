@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from stagewise.learners.trees import random_key
+from stagewise.learners.base import random_key
 from stagewise.runtime.hashing import row_lots
 from stagewise.runtime.jit import Array
 
@@ -10,21 +10,22 @@ _PARTS, _PARTS_IF_MANY, _MANY_ROWS = 5, 10, 100_000
 _ENOUGH_HELD_OUT = 3000
 
 
-def deal(rows: int, classes: Array | None, parts: int, key: int) -> Array:
-    """Each row's part, with every class spread evenly. The only row of its class is in none: -1."""
+def held_out_rows(rows: int, classes: Array | None, share: float, key: int, part: int = 0) -> Array:
+    """A mask of a random share of the rows, with every class spread evenly.
+
+    The parts of one key do not overlap. The only row of its class is in none.
+    """
     lots = row_lots(key, rows)
     order = np.argsort(lots, kind="stable") if classes is None else np.lexsort((lots, classes))
-    dealt = np.empty(rows, np.int64)
-    dealt[order] = np.arange(rows) % parts
-    if classes is not None:
-        dealt[np.bincount(classes)[classes] == 1] = -1
-    return dealt
+    steps = np.floor((np.arange(rows + 1) + part) * share + 1e-9)
+    held_out = np.empty(rows, bool)
+    held_out[order] = np.diff(steps) > 0
+    return held_out if classes is None else held_out & (np.bincount(classes)[classes] > 1)
 
 
 def holdouts(rows: int, classes: Array | None, seed: int) -> list[tuple[Array, Array]]:
     """(Training rows, held-out rows): one split, or on a small table several, whose losses are averaged."""
     parts = _PARTS_IF_MANY if rows >= _MANY_ROWS else _PARTS
-    dealt = deal(rows, classes, parts, random_key("holdout", seed))
-    count = min(parts, -(-_ENOUGH_HELD_OUT * parts // rows))
-    splits = [(np.flatnonzero(dealt != part), np.flatnonzero(dealt == part)) for part in range(count)]
-    return [(train, held_out) for train, held_out in splits if len(train) and len(held_out)]
+    count, key = min(parts, -(-_ENOUGH_HELD_OUT * parts // rows)), random_key("holdout", seed)
+    masks = [held_out_rows(rows, classes, 1 / parts, key, part) for part in range(count)]
+    return [(np.flatnonzero(~mask), np.flatnonzero(mask)) for mask in masks if mask.any()]

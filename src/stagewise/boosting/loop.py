@@ -3,23 +3,25 @@
 import dataclasses
 import itertools
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from stagewise.learners.trees import FittedTree, TreeLearner
+from stagewise.learners.base import Learner
 from stagewise.losses import Loss
-from stagewise.model.forest import Term
-from stagewise.runtime.jit import Array
-from stagewise.tree.rows import Rows
-
-_DIVERGED = 1e20  # training starts from a loss of about 1; float32 derivatives would soon overflow
+from stagewise.tree.rows import LocalRows
 
 
-class Stage(NamedTuple):
-    """What one round added, and the mean losses after it."""
+class Step(NamedTuple):
+    """What a step rule found. It has already scaled the learner."""
 
-    terms: list[Term]
-    train_loss: float
-    validation_loss: float | None = None
+    size: Any  # one number, or for a search in each leaf, the leaves' values; before the learning rate
+    error: float = 0.0  # AdaBoost's weighted error
+    reach: float = 0.0  # the most that it can add to AdaBoost's margins
+    is_last: bool = False
+    is_useless: bool = False
+
+
+# (the fitted learner, the round's loss, the round's number, the learning rate)
+StepRule = Callable[[Any, Loss, int, float], Step]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,26 +29,44 @@ class Method:
     """The choices that make one kind of boosting."""
 
     loss: Loss
-    learner: TreeLearner
-    step: Callable[[FittedTree, float], None]
+    learner: Learner
+    step: StepRule
     rate: float
+    fits_per_round: int  # one for each output, unless a learner serves them all
 
 
-def boost(method: Method, start: Array, train: Rows, validation: Rows | None) -> Iterator[Stage]:
-    """Add one round after another, for as long as the caller asks."""
+@dataclasses.dataclass
+class Stage:
+    """What one round added, and the mean losses after it."""
+
+    terms: list[Any]
+    steps: list[Step]
+    train_loss: float
+    validation_loss: float | None = None
+    notes: dict[str, Any] = dataclasses.field(default_factory=dict)  # left by whatever watches the loop
+
+
+def boost(method: Method, train: LocalRows, validation: LocalRows | None) -> Iterator[Stage]:
+    """Add one round after another to the rows' scores, for as long as the caller asks."""
     everyone = [train] if validation is None else [train, validation]
-    for rows in everyone:
-        rows.reset(start)
-    train.differentiate(method.loss)
-    for round_number in itertools.count():
-        terms = []
-        for output in range(len(start)):
-            fitted = method.learner.fit(round_number, output)
-            method.step(fitted, method.rate)
+    yardstick = method.loss.adapted(train.fit)  # rounds are compared at one scale, though each has its own
+    train.differentiate(yardstick)
+    for number in itertools.count():
+        if (loss := yardstick.adapted(train.fit)) is not yardstick:
+            train.differentiate(loss)
+        terms, steps = [], []
+        for output in range(method.fits_per_round):
+            fitted = method.learner.fit(number, output)
+            steps.append(method.step(fitted, loss, number, method.rate))
+            if steps[-1].is_useless and number > 0:
+                return
             for rows in everyone:
-                rows.add(fitted.tree, output)
-            terms.append(method.learner.term(fitted, output))
-        stage = Stage(terms, *(rows.differentiate(method.loss) for rows in everyone))
-        if stage.train_loss > _DIVERGED:
-            raise ValueError("The fit diverged. Lower learning_rate, or raise reg_lambda.")
+                fitted.add_to(rows)
+            terms += fitted.terms()
+        held_out = None if validation is None else validation.differentiate(yardstick)
+        stage = Stage(terms, steps, train.differentiate(yardstick), held_out)
+        if not stage.train_loss <= loss.diverges_at:
+            raise ValueError("The fit diverged. Lower learning_rate.")
         yield stage
+        if steps[-1].is_last:
+            return

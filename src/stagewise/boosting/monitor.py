@@ -9,10 +9,10 @@ from typing import Any, Literal
 
 from tqdm import tqdm
 
+from stagewise.boosting.booster import Booster
+from stagewise.boosting.loop import Stage
 from stagewise.boosting.problem import Task
-from stagewise.boosting.recipe import Booster
-from stagewise.model.forest import Term
-from stagewise.model.model import Model
+from stagewise.model.model import Model, Terms
 from stagewise.runtime.cache import working_clock
 from stagewise.runtime.jit import Array
 
@@ -41,14 +41,20 @@ class Stopping:
 
 @dataclasses.dataclass
 class Run:
-    """The first booster's terms, and the losses averaged over all the boosters."""
+    """The first booster's rounds, and the losses averaged over all the boosters."""
 
     start: Array
-    terms: list[list[Term]] = dataclasses.field(default_factory=list)
+    assemble: Callable[[list[Any]], Terms]
+    stages: list[Stage] = dataclasses.field(default_factory=list)
     history: dict[str, list[float]] = dataclasses.field(default_factory=dict)
 
     def model(self, task: Task) -> Model:
-        return task.model(self.start, [term for terms in self.terms for term in terms])
+        """The result, back in the caller's units."""
+        terms = self.assemble([term for stage in self.stages for term in stage.terms]).scaled(
+            task.scale.exponent
+        )
+        start = task.scale.restore(self.start + task.scale.origin)
+        return Model(task.schema, start, terms, len(self.stages), task.loss.link(task.outputs), task.classes)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,13 +66,13 @@ class Monitor:
 
     def run(self, boosters: Sequence[Booster], task: Task, phase: Phase, stopping: Stopping) -> Run:
         """Advance the boosters in step until one of the reasons to stop holds."""
-        run, early = Run(boosters[0].start), _EarlyStop(stopping)
+        run, early = Run(boosters[0].start, boosters[0].assemble), _EarlyStop(stopping)
         seconds = working_clock() - self.began
         bar = self._progress_bar(phase, None if phase == "search" else stopping.rounds)
+        in_step = zip(*(booster.stages for booster in boosters), strict=False)
         try:
-            for number in range(1, stopping.rounds + 1):
-                stages = [next(booster.stages) for booster in boosters]
-                run.terms.append(stages[0].terms)
+            for number, stages in zip(range(1, stopping.rounds + 1), in_step, strict=False):
+                run.stages.append(stages[0])
                 losses = {"train": [stage.train_loss for stage in stages]}
                 if held_out := [
                     stage.validation_loss for stage in stages if stage.validation_loss is not None
@@ -92,7 +98,7 @@ class Monitor:
             if bar is not None:
                 bar.close()
         if stopping.patience is not None:
-            del run.terms[early.best_round :]
+            del run.stages[early.best_round :]
         return run
 
     def _progress_bar(self, phase: Phase, total: int | None) -> Any:

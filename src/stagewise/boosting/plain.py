@@ -1,35 +1,33 @@
 """One booster, grown exactly as told."""
 
 import dataclasses
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from stagewise.boosting.monitor import Monitor, Stopping
+from stagewise.boosting.booster import Plan, new_booster
+from stagewise.boosting.monitor import Monitor, Phase, Run, Stopping
 from stagewise.boosting.problem import Problem
-from stagewise.boosting.recipe import Recipe, new_booster
-from stagewise.model.model import Model
 from stagewise.runtime.team import Team
 
 
 @dataclasses.dataclass(frozen=True)
-class Request:
-    """What the caller asked of a fit."""
+class Job:
+    """A problem, and what the caller asked of every booster that is fitted to it."""
 
-    given: Mapping[str, Any]  # the fields of a Recipe that were set
-    early_stopping_rounds: int | None
+    problem: Problem
     seed: int
+    trace: bool
     monitor: Monitor
+    team: Team
 
 
 class Outcome(NamedTuple):
-    model: Model
-    recipe: Recipe
+    run: Run
+    plan: Plan
     history: dict[str, list[float]]
 
 
-def fit_plain(problem: Problem, request: Request, rounds: int, team: Team) -> Outcome:
-    recipe = Recipe().obeying(request.given, problem.task.median_weight)
-    booster = new_booster(problem, problem.train, problem.validation, recipe, request.seed, team)
-    run = request.monitor.run([booster], problem.task, "fit", Stopping(rounds, request.early_stopping_rounds))
-    del booster  # its scores and histograms need not outlive it while the model is put together
-    return Outcome(run.model(problem.task), recipe, run.history)
+def fit_plain(job: Job, plan: Plan, stopping: Stopping, phase: Phase = "fit") -> Outcome:
+    problem = job.problem
+    booster = new_booster(problem, problem.train, problem.validation, plan, job.seed, job.team, job.trace)
+    run = job.monitor.run([booster], problem.task, phase, stopping)
+    return Outcome(run, plan, run.history)

@@ -1,28 +1,25 @@
-"""The parameters of one plain booster, in the caller's units, and the booster that they make."""
+"""Newton trees: the parameters of one plain booster, in the caller's units."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple, Self
+from collections.abc import Mapping
+from typing import Any, Self
 
 import numpy as np
 
-from stagewise.boosting.loop import Method, Stage, boost
-from stagewise.boosting.problem import Problem, Sample, Task, capped_weights
-from stagewise.boosting.steps import newton_step
+from stagewise.boosting.booster import Plan, Setting
+from stagewise.boosting.loop import Method
+from stagewise.boosting.problem import Task
+from stagewise.boosting.steps import fixed_step
 from stagewise.learners.trees import TreeLearner
-from stagewise.runtime.jit import Array
-from stagewise.runtime.team import Team
-from stagewise.tree.rows import LocalRows
 from stagewise.tree.settings import Growth, TreeSettings
 
 _DEPTH, _LEAVES = 6, 31
 
 
-@dataclasses.dataclass(frozen=True)
-class Recipe:
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Recipe(Plan):
     """The defaults are a plain booster's, for weights whose median is 1."""
 
-    learning_rate: float = 0.1
     growth: Growth = "depthwise"
     max_depth: int | None = _DEPTH
     max_leaves: int | None = None
@@ -30,7 +27,6 @@ class Recipe:
     reg_alpha: float = 0.0
     gamma: float = 0.0
     min_child_weight: float = 0.1
-    subsample: float = 1.0
     colsample_bytree: float = 1.0
     colsample_bylevel: float = 1.0
     colsample_bynode: float = 1.0
@@ -50,31 +46,15 @@ class Recipe:
             return {"growth": growth, "max_depth": None, "max_leaves": self.max_leaves or _LEAVES}
         return {"growth": growth, "max_depth": None if has_leaves else _DEPTH, "max_leaves": None}
 
-    def tree_settings(self, task: Task) -> TreeSettings:
-        fields = {field.name: getattr(self, field.name) for field in dataclasses.fields(TreeSettings)}
+    def penalties(self, task: Task) -> TreeSettings:
+        fields = {name: value for name, value in vars(self).items() if name in TreeSettings.__annotations__}
         with np.errstate(over="ignore"):  # an infinite penalty forbids what a huge one would
             for name, power in {"reg_lambda": 0, "min_child_weight": 0, "reg_alpha": 1, "gamma": 2}.items():
-                fields[name] = float(
-                    np.ldexp(fields[name] / task.median_weight, -power * task.scale.exponent)
-                )
+                relative = fields[name] / task.median_weight
+                fields[name] = float(np.ldexp(relative, -power * task.scale.exponent))
         return TreeSettings(**fields)
 
-
-class Booster(NamedTuple):
-    start: Array
-    stages: Iterator[Stage]
-
-
-def new_booster(
-    problem: Problem, train: Sample, held_out: Sample | None, recipe: Recipe, seed: int, team: Team
-) -> Booster:
-    task, binning = problem.task, problem.binning
-    rows = LocalRows(binning, *train, team)
-    validation = held_out and LocalRows(
-        binning, held_out.binned, held_out.target, capped_weights(held_out.weights), team
-    )
-    learner = TreeLearner(rows, recipe.tree_settings(task), seed, team)
-    start = rows.start(task.loss, task.outputs)
-    return Booster(
-        start, boost(Method(task.loss, learner, newton_step, recipe.learning_rate), start, rows, validation)
-    )
+    def method(self, setting: Setting) -> Method:
+        task = setting.task
+        learner = TreeLearner(setting.sampler, self.penalties(task), setting.team)
+        return Method(task.loss, learner, fixed_step, self.learning_rate, task.outputs)

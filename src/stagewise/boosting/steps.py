@@ -1,21 +1,92 @@
-"""Step rules: how far to move along a fitted learner."""
+"""Step rules for gradient boosting: how far to move along a fitted learner."""
 
-import math
+import dataclasses
 
+import numpy as np
+import scipy.optimize
+
+from stagewise.boosting.loop import Step
+from stagewise.learners.base import Fitted, RowSampler
 from stagewise.learners.trees import FittedTree
-from stagewise.runtime.jit import Array, kernel
-from stagewise.tree.gain import Penalties, shrunk
+from stagewise.losses import Loss
+from stagewise.losses.evaluation import Fit
+from stagewise.losses.robust import RobustLoss
+from stagewise.runtime.jit import Array
+
+_LONGEST_SCORE_STEP = 20.0  # on separable classes the loss falls for ever
+_ROWS_TO_TRUST = 30
 
 
-def newton_step(fitted: FittedTree, rate: float) -> None:
-    """Give each node the value `-rate * G / (H + lambda)`."""
-    units = fitted.units
-    _set_newton_values(fitted.tree.nodes, fitted.penalties, rate * units.hessian_scale / units.gradient_scale)
+def fixed_step(fitted: Fitted, loss: Loss, number: int, rate: float) -> Step:
+    """Take the learner as it is. A Newton tree's leaves are already the best second-order steps."""
+    fitted.scale(rate)
+    return Step(1.0)
 
 
-@kernel
-def _set_newton_values(nodes: Array, penalties: Penalties, factor: float) -> None:
-    for index in range(len(nodes)):
-        node = nodes[index]
-        size = shrunk(node.gradient, penalties) / max(node.hessian + penalties.reg_lambda, 1.0)
-        node.value = -math.copysign(size * factor, node.gradient)
+@dataclasses.dataclass(frozen=True)
+class LineSearch:
+    """One multiple of the whole learner: the first at which the loss stops falling."""
+
+    sampler: RowSampler
+
+    def __call__(self, fitted: Fitted, loss: Loss, number: int, rate: float) -> Step:
+        rows, direction = self.sampler.rows, fitted.values()
+        trial = Fit.at(rows.target, rows.fit.weights, rows.fit.scores.copy())
+        weighted = self.sampler.weights(number) * direction
+
+        def slope(size: float) -> float:
+            trial.scores[fitted.output] = rows.fit.scores[fitted.output] + size * direction
+            loss.differentiate(trial, rows.workspace)
+            return float((weighted * np.clip(trial.gradients[fitted.output], -1e38, 1e38)).sum())
+
+        size = 0.0
+        if slope(0.0) < 0:
+            longest = (2.0**40 if loss.power else _LONGEST_SCORE_STEP) / np.abs(direction).max()
+            size = min(1.0, longest)
+            while (is_falling := slope(size) < 0) and size < longest:
+                size = min(2 * size, longest)
+            if not is_falling:
+                size = scipy.optimize.brentq(slope, 0, size, xtol=1e-300, rtol=1e-9, disp=False)
+        fitted.scale(rate * size)
+        return Step(size)
+
+
+@dataclasses.dataclass(frozen=True)
+class LeafSearch:
+    """The best constant in each leaf of a tree; for classes, where a pure leaf has none, one Newton step."""
+
+    sampler: RowSampler
+
+    def __call__(self, fitted: FittedTree, loss: Loss, number: int, rate: float) -> Step:
+        nodes, weights = fitted.tree.nodes, self.sampler.weights(number)
+        search = _newton_steps if loss.has_newton_step else _best_constants
+        values = search(self.sampler.rows.fit, loss, fitted, weights)
+        nodes["value"] = rate * values
+        return Step(values[nodes["left"] == 0])
+
+
+def _newton_steps(fit: Fit, loss: Loss, fitted: FittedTree, weights: Array) -> Array:
+    gradients, hessians = (
+        np.bincount(fitted.leaves, weights * each[fitted.output], len(fitted.tree.nodes))
+        for each in (fit.gradients, fit.hessians)
+    )
+    steps = -gradients / np.maximum(hessians, 1e-30)
+    if loss.power:
+        return steps
+    classes = len(fit.scores)
+    return np.clip(steps * ((classes - 1) / classes or 1), -_LONGEST_SCORE_STEP, _LONGEST_SCORE_STEP)
+
+
+def _best_constants(fit: Fit, loss: Loss, fitted: FittedTree, weights: Array) -> Array:
+    values, used = np.zeros(len(fitted.tree.nodes)), np.flatnonzero(weights > 0)
+    leaves = fitted.leaves[used].astype(np.min_scalar_type(len(values)))  # small integers sort in linear time
+    ordered, stops = used[np.argsort(leaves, kind="stable")], np.cumsum(np.bincount(leaves)).tolist()
+    residuals = (fit.target - fit.scores[0])[ordered]
+    leaf_weights = fit.weights[ordered] if len(fit.weights) else fit.weights
+    for leaf, (start, stop) in enumerate(zip([0, *stops], stops, strict=False)):
+        if start < stop:
+            values[leaf] = loss.best_constant(residuals[start:stop], leaf_weights[start:stop])[0]
+            if isinstance(loss, RobustLoss) and stop - start < _ROWS_TO_TRUST:
+                # Wild rows can outvote the others in a small leaf.
+                values[leaf] = np.clip(values[leaf], -loss.parameter, loss.parameter)
+    return values

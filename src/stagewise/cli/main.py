@@ -18,7 +18,7 @@ def _limit(text: str) -> int | str | None:
 _limit.__name__ = "limit (an integer, auto or none)"  # argparse names the type in its error
 
 PARAMETERS: dict[str, tuple[Any, str]] = {
-    "n_estimators": (int, "rounds to grow; without it, the fit is automatic"),
+    "n_estimators": (int, "rounds to grow; without it, the newton method finds how many"),
     "learning_rate": (float, "the share of each tree that is added"),
     "growth": (str, "depthwise, leafwise or symmetric"),
     "max_depth": (_limit, "a tree's greatest depth, or none"),
@@ -32,8 +32,13 @@ PARAMETERS: dict[str, tuple[Any, str]] = {
     "colsample_bytree": (float, "the share of columns for each tree"),
     "colsample_bylevel": (float, "the share of those for each level"),
     "colsample_bynode": (float, "the share of those for each node"),
-    "early_stopping_rounds": (int, "the automatic fit's patience"),
+    "early_stopping_rounds": (int, "rounds to wait for a better held-out loss"),
     "time_limit": (float, "seconds for fitting"),
+    "loss": (str, "such as huber or quantile, for the gradient, linear and spline methods"),
+    "alpha": (float, "the quantile, or where Huber's loss turns linear"),
+    "algorithm": (str, "discrete, real, gentle or logit, for an AdaBoost classifier"),
+    "max_leaf_nodes": (int, "a tree's greatest number of leaves, for the gradient and adaboost methods"),
+    "min_samples_leaf": (int, "the fewest rows in a leaf, for the gradient method"),
     "n_jobs": (int, "threads"),
     "random_state": (int, "the seed"),
 }
@@ -65,6 +70,8 @@ def _build_parser() -> argparse.ArgumentParser:
 
     train.add_argument("--target", required=True, metavar="COLUMN", help="the column to predict")
     train.add_argument("-o", "--output", required=True, type=Path, metavar="MODEL", help="where to save")
+    methods = ["newton", "gradient", "adaboost", "linear", "spline"]
+    train.add_argument("--method", choices=methods, default="newton", help="the kind of boosting")
     train.add_argument("--task", choices=["classification", "regression"], help="instead of inferring it")
     for name, text in {"categorical": "treat its values as codes", "drop": "leave it out"}.items():
         train.add_argument(

@@ -14,7 +14,6 @@ import pyarrow.parquet
 from stagewise.cli.cells import Spelling
 from stagewise.cli.files import check_output, read_file
 from stagewise.cli.tables import features_for
-from stagewise.estimators.classifier import BoostClassifier
 from stagewise.estimators.loading import load
 from stagewise.runtime.files import replacing
 from stagewise.runtime.jit import Array
@@ -30,7 +29,7 @@ def run(arguments: argparse.Namespace) -> None:
     estimator, file = load(arguments.model), read_file(arguments.data, arguments.skip_rows)
     spelling = Spelling(arguments.decimal_comma, arguments.date_format)
     features = features_for(estimator.model_.schema, file, spelling, estimator.target_name_)
-    if isinstance(estimator, BoostClassifier):
+    if estimator.model_.classes is not None:
         probabilities, classes = estimator.predict_proba(features), estimator.classes_
         columns = {"prediction": classes[probabilities.argmax(axis=1)]}
         columns |= {

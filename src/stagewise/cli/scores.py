@@ -11,10 +11,13 @@ from stagewise.runtime.jit import Array
 
 def print_scores(estimator: Any, features: Any, target: Array, name: str) -> None:
     model = estimator.model_
-    constant = np.repeat(model.predictions(model.start[None, :]), len(target), axis=0)
+    constant = np.repeat(model.predictions(np.array([estimator._facts.constant])), len(target), axis=0)
     if model.classes is None:
         values = finite_numbers(target, f"The target {name!r}")
-        columns = [_regression_scores(values, each) for each in (estimator.predict(features), constant)]
+        level = estimator.alpha if getattr(estimator, "loss", None) == "quantile" else None
+        columns = [
+            _regression_scores(values, each, level) for each in (estimator.predict(features), constant)
+        ]
     else:
         codes = class_codes(target, model.classes, f"The target {name!r}")
         columns = [_class_scores(codes, each) for each in (estimator.predict_proba(features), constant)]
@@ -23,13 +26,16 @@ def print_scores(estimator: Any, features: Any, target: Array, name: str) -> Non
         print(f"  {metric:10}{score:12.5g}{columns[1][metric]:12.5g}")
 
 
-def _regression_scores(target: Array, predictions: Array) -> dict[str, float]:
+def _regression_scores(target: Array, predictions: Array, level: float | None) -> dict[str, float]:
     scale = TargetScale.of(target)  # squares of very large or small values would leave a double's range
     target, predictions = scale.apply(target), scale.apply(predictions)
     scores = {
         "RMSE": scale.restore(metrics.root_mean_squared_error(target, predictions)),
         "MAE": scale.restore(metrics.mean_absolute_error(target, predictions)),
     }
+    if level is not None:
+        scores["pinball"] = scale.restore(metrics.mean_pinball_loss(target, predictions, alpha=level))
+        scores["coverage"] = np.mean(target <= predictions)
     return scores | ({"R2": metrics.r2_score(target, predictions)} if np.ptp(target) else {})
 
 

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from sklearn.base import clone, is_classifier
 
-from stagewise.auto.folds import deal
+from stagewise.auto.folds import held_out_rows
 from stagewise.cli.cells import Spelling, as_text
 from stagewise.cli.files import DataFile, check_output, read_file
 from stagewise.cli.main import PARAMETERS
@@ -17,25 +18,24 @@ from stagewise.cli.tables import labelled_rows
 from stagewise.data.encodings import NUMBER, Categories
 from stagewise.data.schema import Schema
 from stagewise.data.targets import finite_numbers
-from stagewise.estimators.classifier import BoostClassifier
+from stagewise.estimators.loading import KINDS
 from stagewise.estimators.parameters import check_parameter
-from stagewise.estimators.regressor import BoostRegressor
-from stagewise.learners.trees import random_key
+from stagewise.learners import Linear, Spline
+from stagewise.learners.base import random_key
 from stagewise.runtime.cache import working_clock
 from stagewise.runtime.jit import Array
 
 _MOST_INTEGER_CLASSES = 10
 _MOST_LISTED = 12
-_PARTS = 5  # one is held out for the score
+_HELD_OUT_SHARE = 0.2
+_COMPONENTWISE = {"linear": Linear, "spline": Spline}
 _TIME_SHARE_FOR_SCORE = 0.3
 
 
 def run(arguments: argparse.Namespace) -> None:
     parameters = {name: getattr(arguments, name) for name in PARAMETERS if name in arguments}
     for name, value in parameters.items():
-        check_parameter(name, value)
-    if {"n_estimators", "early_stopping_rounds"} <= parameters.keys():
-        raise ValueError("--early-stopping-rounds is for the automatic fit; leave out --n-estimators.")
+        check_parameter(name, value, may_be_none=True)
     check_output(arguments.output, arguments.data)
     file = read_file(arguments.data, arguments.skip_rows)
     name, categorical = file.find(arguments.target), [file.find(each) for each in arguments.categorical]
@@ -47,23 +47,41 @@ def run(arguments: argparse.Namespace) -> None:
     task, target = _settle_task(target, name, arguments.task, name in categorical)
 
     time_limit = parameters.pop("time_limit", None)
-    kind = BoostClassifier if task == "classification" else BoostRegressor
-    estimator = kind(
-        categorical_features=[each for each in categorical if each in features.column_names] or None
+    estimator = _new_estimator(arguments.method, task, parameters).set_params(
+        categorical_features=[each for each in categorical if each in features.column_names] or None,
+        time_limit=time_limit and time_limit * (1 - _TIME_SHARE_FOR_SCORE),
     )
-    estimator.set_params(**parameters, time_limit=time_limit and time_limit * (1 - _TIME_SHARE_FOR_SCORE))
     began = working_clock()
     estimator.fit(features, target)
     seconds, estimator.target_name_ = working_clock() - began, name
     _print_columns(estimator.model_.schema)
-    print(f"Fitted {estimator.n_estimators_:,} rounds on all {len(target):,} rows in {seconds:.1f} s.")
+    print(f"Fitted {estimator.n_estimators_:,} rounds to {len(target):,} rows in {seconds:.1f} s.")
 
-    twin = kind(**estimator.get_params() | estimator.chosen_params_)
-    twin.set_params(early_stopping_rounds=None, time_limit=time_limit and time_limit * _TIME_SHARE_FOR_SCORE)
+    settled = {"early_stopping_rounds": None} if "early_stopping_rounds" in parameters else {}
+    twin = clone(estimator).set_params(**estimator.chosen_params_, **settled)
+    twin.set_params(time_limit=time_limit and time_limit * _TIME_SHARE_FOR_SCORE)
     _print_held_out_scores(twin, features, target, name)
     _print_top_columns(features.column_names, estimator.feature_importances_)
     estimator.save(arguments.output)
     print(f"Saved {arguments.output}.")
+
+
+def _new_estimator(method: str, task: str, parameters: dict[str, Any]) -> Any:
+    learner = _COMPONENTWISE.get(method)
+    kind = KINDS["gradient" if learner else method][task == "classification"]
+    estimator = kind(estimator=learner()) if learner else kind()
+    if unknown := [name for name in parameters if name not in estimator.get_params()]:
+        raise ValueError(
+            f"--{unknown[0].replace('_', '-')} is not a setting of --method {method} for {task}."
+        )
+    holds_out = "validation_fraction" in estimator.get_params() or (
+        method == "newton" and "n_estimators" not in parameters
+    )
+    if "early_stopping_rounds" in parameters and not holds_out:
+        raise ValueError(
+            "--early-stopping-rounds needs held-out rows, which adaboost and --n-estimators do without."
+        )
+    return estimator.set_params(**parameters)
 
 
 def _typed_columns(
@@ -144,8 +162,8 @@ def _print_columns(schema: Schema) -> None:
 
 
 def _print_held_out_scores(twin: Any, features: Any, target: Array, name: str) -> None:
-    classes = np.unique(target, return_inverse=True)[1] if isinstance(twin, BoostClassifier) else None
-    held_out = deal(len(target), classes, _PARTS, random_key("score", twin.random_state)) == _PARTS - 1
+    classes = np.unique(target, return_inverse=True)[1] if is_classifier(twin) else None
+    held_out = held_out_rows(len(target), classes, _HELD_OUT_SHARE, random_key("score", twin.random_state))
     if not held_out.any():
         print("There are too few rows to hold any out for a score.")
         return

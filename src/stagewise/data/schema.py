@@ -52,6 +52,15 @@ class Schema:
             encoded[position] = encoding.encode(column, table.describe(sources[position]))
         return _assemble(table, encoded)
 
+    def position_of(self, column: str | int) -> int:
+        """From a name, or else a position."""
+        names = self.names or []
+        if str(column) in names:
+            return names.index(str(column))
+        if column not in range(self.width):
+            raise ValueError(f"{column!r} is not a column of the model.{suggestion(str(column), names)}")
+        return int(column)
+
     def level_counts(self) -> Array:
         """The number of levels of each column, or -1 where it is not categorical."""
         counts = np.full(self.width, -1)

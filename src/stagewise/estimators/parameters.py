@@ -1,14 +1,14 @@
 """What each parameter may be."""
 
-import dataclasses
 import math
 import numbers
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, get_args
 
 import numpy as np
 
-from stagewise.boosting.recipe import Recipe
+from stagewise.learners import Linear, Spline
+from stagewise.losses import Loss
 from stagewise.tree.settings import Growth
 
 MOST_BINS = 255  # for values; gaps have one more
@@ -26,7 +26,7 @@ def _is_list(value: Any) -> bool:
     return isinstance(value, Iterable) and hasattr(value, "__len__") and not isinstance(value, str | Mapping)
 
 
-def _is_auto(value: Any) -> bool:
+def is_auto(value: Any) -> bool:
     return isinstance(value, str) and value == "auto"
 
 
@@ -35,17 +35,25 @@ _COUNT: _Rule = ("an integer of at least 1", lambda value: _is_integer(value) an
 _POSITIVE: _Rule = ("a number above 0", lambda value: _is_number(value) and value > 0)
 _PENALTY: _Rule = ("a number of at least 0", lambda value: _is_number(value) and value >= 0)
 _SHARE: _Rule = ("a number above 0 and at most 1", lambda value: _is_number(value) and 0 < value <= 1)
+_INSIDE: _Rule = ("a number above 0 and below 1", lambda value: _is_number(value) and 0 < value < 1)
+_COUNT_OR_SHARE: _Rule = (
+    "an integer of at least 1, or a share up to 1.0",
+    lambda value: _COUNT[1](value) or _SHARE[1](value),
+)
+
+
+def _one_of(*choices: str) -> _Rule:
+    return ", ".join(map(repr, choices)), lambda value: isinstance(value, str) and value in choices
+
+
 _RULES: dict[str, _Rule] = {
     "n_estimators": _COUNT,
     "learning_rate": _POSITIVE,
-    "growth": (
-        ", ".join(map(repr, get_args(Growth))),
-        lambda value: isinstance(value, str) and value in get_args(Growth),
-    ),
-    "max_depth": ("an integer of at least 1, 'auto'", lambda value: _is_auto(value) or _COUNT[1](value)),
+    "growth": _one_of(*get_args(Growth)),
+    "max_depth": ("an integer of at least 1, 'auto'", lambda value: is_auto(value) or _COUNT[1](value)),
     "max_leaves": (
         "an integer of at least 2, 'auto'",
-        lambda value: _is_auto(value) or (_is_integer(value) and value >= 2),
+        lambda value: is_auto(value) or (_is_integer(value) and value >= 2),
     ),
     "max_bin": ("an integer from 2 to 256", lambda value: _is_integer(value) and 2 <= value <= MOST_BINS + 1),
     **dict.fromkeys(["reg_lambda", "reg_alpha", "gamma", "min_child_weight"], _PENALTY),
@@ -62,44 +70,65 @@ _RULES: dict[str, _Rule] = {
             or isinstance(value, np.random.RandomState | np.random.Generator)
         ),
     ),
-    "verbose": ("True, False", lambda value: isinstance(value, numbers.Integral | np.bool_)),
+    **dict.fromkeys(
+        ["verbose", "trace"], ("True, False", lambda value: isinstance(value, numbers.Integral | np.bool_))
+    ),
+    "max_leaf_nodes": ("an integer of at least 2", lambda value: _is_integer(value) and value >= 2),
+    **dict.fromkeys(["min_samples_split", "min_samples_leaf"], _COUNT_OR_SHARE),
+    "max_features": (
+        f"'sqrt', 'log2', {_COUNT_OR_SHARE[0]}",
+        lambda value: value in ("sqrt", "log2") if isinstance(value, str) else _COUNT_OR_SHARE[1](value),
+    ),
+    **dict.fromkeys(["alpha", "validation_fraction"], _INSIDE),
+    "n_iter_no_change": _COUNT,
+    "tol": _PENALTY,
+    "line_search": _one_of("auto", "leaf", "learner", "none"),
+    "algorithm": _one_of("discrete", "real", "gentle", "logit", "SAMME", "SAMME.R"),
 }
+_LEARNERS = {kind.__name__: kind for kind in (Linear, Spline)}
 
 
-def check_parameter(name: str, value: Any) -> None:
-    expected, holds = _RULES[name]
-    if value is not None and not holds(value):
-        raise ValueError(f"{name} must be {expected} or None, not {value!r}.")
+def check_parameter(name: str, value: Any, may_be_none: bool = False) -> None:
+    """`loss` and `estimator` have no rule here, since what they may be depends on the estimator."""
+    if name in _RULES and not (may_be_none if value is None else _RULES[name][1](value)):
+        raise ValueError(f"{name} must be {_RULES[name][0]}{' or None' * may_be_none}, not {value!r}.")
 
 
-def check_parameters(parameters: Mapping[str, Any], has_validation: bool) -> None:
-    for name in _RULES:
-        check_parameter(name, parameters[name])
-    if parameters["early_stopping_rounds"] and parameters["n_estimators"] and not has_validation:
-        raise ValueError(
-            "early_stopping_rounds needs rows to validate on: pass X_val and y_val to fit, "
-            "or leave n_estimators as None to have some held out."
-        )
-    given = given_recipe(parameters)
-    if (
-        given.get("growth") == "symmetric"
-        and given.get("max_depth", 1) is None
-        and not given.get("max_leaves")
-    ):
-        raise ValueError("growth='symmetric' needs a limit: set max_depth or max_leaves.")
+def choose_loss(loss: Any, kinds: Sequence[type[Loss]], owner: str, alpha: float = 0.9) -> Loss:
+    for kind in kinds:
+        if type(loss) is kind:
+            return loss
+        if isinstance(loss, str) and loss == kind.name:
+            return kind(alpha) if hasattr(kind, "alpha") else kind()  # type: ignore[call-arg]
+    raise ValueError(
+        f"loss must be {', '.join(repr(kind.name) for kind in kinds)} for {owner}, not {loss!r}."
+    )
 
 
-def given_recipe(parameters: Mapping[str, Any]) -> dict[str, Any]:
-    """The recipe's fields that the caller set. For the two limits, None is a setting: no limit."""
-    given: dict[str, Any] = {}
-    for field in dataclasses.fields(Recipe):
-        value = parameters[field.name]
-        if field.name in ("max_depth", "max_leaves"):
-            if not _is_auto(value):
-                given[field.name] = None if value is None else int(value)
-        elif value is not None:
-            given[field.name] = str(value) if field.name == "growth" else float(value)
-    return given
+def parameters_to_json(parameters: Mapping[str, Any]) -> dict[str, Any]:
+    """The parameters as the model file keeps them: None for what only a pickle could hold."""
+    fields = {name: _to_json(value) for name, value in parameters.items()} | {"callbacks": None}
+    alpha = getattr(parameters.get("loss"), "alpha", None)
+    return fields if alpha is None else fields | {"alpha": float(alpha)}
+
+
+def parameters_from_json(fields: dict[str, Any]) -> dict[str, Any]:
+    if learner := fields.get("estimator"):
+        return fields | {"estimator": _LEARNERS[learner["class"]](**learner["parameters"])}
+    return fields
+
+
+def _to_json(value: Any) -> Any:
+    if isinstance(value, Loss):
+        return value.name
+    if isinstance(value, Linear | Spline):
+        parameters = {name: _to_json(each) for name, each in value.get_params().items()}
+        return {"class": "Linear" if isinstance(value, Linear) else "Spline", "parameters": parameters}
+    if isinstance(value, np.generic):
+        return value.item()
+    if isinstance(value, str | int | float):
+        return value
+    return [_to_json(item) for item in value] if _is_list(value) and not hasattr(value, "fit") else None
 
 
 def seed_from(random_state: Any) -> int:

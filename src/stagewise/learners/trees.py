@@ -1,61 +1,98 @@
-"""The tree learner: a regularised second-order tree, fitted to one output's derivatives."""
+"""The tree learner: a second-order tree, or a least-squares one, fitted to one output's derivatives."""
 
-import hashlib
-from typing import NamedTuple
+import dataclasses
+import functools
+import math
 
 import numpy as np
 
+from stagewise.data.binning import Binning
+from stagewise.learners.base import RowSampler, random_key
 from stagewise.model import forest
-from stagewise.model.forest import Term
+from stagewise.model.forest import Forest, Term
 from stagewise.runtime.bitsets import words_for
 from stagewise.runtime.jit import Array, kernel
 from stagewise.runtime.team import Team
-from stagewise.tree.gain import Penalties, penalties_in
+from stagewise.tree.gain import Penalties, penalties_in, shrunk
 from stagewise.tree.grower import Grower
 from stagewise.tree.nodes import Tree
 from stagewise.tree.quantize import Units
-from stagewise.tree.rows import Rows
+from stagewise.tree.rows import LocalRows
 from stagewise.tree.settings import TreeSettings
 
 _NO_SETS = np.empty(0, np.uint32)
 
 
-class FittedTree(NamedTuple):
+@dataclasses.dataclass
+class FittedTree:
     tree: Tree
     units: Units
-    penalties: Penalties
+    output: int
+    rows: LocalRows
 
+    @functools.cached_property
+    def leaves(self) -> Array:
+        """Each training row's leaf."""
+        return self.rows.leaves(self.tree)
 
-def random_key(*purpose: object) -> int:
-    return int.from_bytes(hashlib.blake2b(repr(purpose).encode(), digest_size=7).digest())
+    def values(self) -> Array:
+        return self.tree.nodes["value"].take(self.leaves)
+
+    def scale(self, factor: float) -> None:
+        self.tree.nodes["value"] *= factor
+
+    def add_to(self, rows: LocalRows) -> None:
+        if rows is self.rows and "leaves" in vars(self):
+            rows.fit.scores[self.output] += self.values()
+        else:
+            rows.add(self.tree, self.output)
+
+    def terms(self) -> list[Term]:
+        return [tree_term(self.tree, self.units, self.rows.binning, self.output)]
 
 
 class TreeLearner:
-    def __init__(self, rows: Rows, settings: TreeSettings, seed: int, team: Team) -> None:
-        self._rows, self._settings, self._seed = rows, settings, seed
-        self._grower = Grower(rows, settings, team)
+    """With `least_squares`, every Hessian is taken as 1, so a leaf holds its mean pseudo-residual."""
+
+    assemble = Forest.of
+
+    def __init__(
+        self, sampler: RowSampler, settings: TreeSettings, team: Team, least_squares: bool = False
+    ) -> None:
+        self._sampler, self._settings = sampler, settings
+        self._grower = Grower(sampler.rows, settings, team)
+        self._ones = np.ones(sampler.rows.count, np.float32) if least_squares else None
 
     def fit(self, round_number: int, output: int) -> FittedTree:
+        sampler, rows = self._sampler, self._sampler.rows
         # Rounding ignores the seed, so that without sampling the seed changes nothing.
-        sample_key, rounding_key = (
-            random_key("rows", self._seed, round_number),
-            random_key(round_number, output),
-        )
-        units = self._rows.plant(output, self._settings.subsample, sample_key, rounding_key)
+        keys = sampler.key(round_number), random_key(round_number, output)
+        units = rows.plant(output, sampler.share, *keys, hessians=self._ones, weights=sampler.reweighted)
         penalties = penalties_in(units, self._settings)
-        tree = self._grower.grow(units, penalties, random_key("columns", self._seed, round_number, output))
-        return FittedTree(tree, units, penalties)
+        tree = self._grower.grow(units, penalties, random_key("columns", sampler.seed, round_number, output))
+        _set_values(tree.nodes, penalties, units.hessian_scale / units.gradient_scale)
+        return FittedTree(tree, units, output, rows)
 
-    def term(self, fitted: FittedTree, output: int) -> Term:
-        """The tree in the model's terms: the caller's columns, and thresholds in place of bins."""
-        (nodes, right_sets), units, binning = fitted.tree, fitted.units, self._rows.binning
-        finished = np.zeros(len(nodes), forest.NODE)
-        _translate(nodes, binning.columns, binning.edges, units.gradient_scale, units.hessian_scale, finished)
-        if not right_sets.size:
-            return Term(finished, _NO_SETS, output)
-        columns = binning.columns[nodes["column"]]
-        words = np.where(columns["categorical"] & (nodes["left"] > 0), words_for(columns["bins"]), 0)
-        return Term(finished, right_sets[np.arange(right_sets.shape[1]) < words[:, None]], output)
+
+@kernel
+def _set_values(nodes: Array, penalties: Penalties, unit: float) -> None:
+    """Newton's step, -G / (H + lambda)."""
+    for index in range(len(nodes)):
+        node = nodes[index]
+        size = shrunk(node.gradient, penalties) / max(node.hessian + penalties.reg_lambda, 1.0)
+        node.value = -math.copysign(size * unit, node.gradient)
+
+
+def tree_term(tree: Tree, units: Units, binning: Binning, output: int) -> Term:
+    """The tree in the model's terms: the caller's columns, and thresholds in place of bins."""
+    nodes, right_sets = tree
+    finished = np.zeros(len(nodes), forest.NODE)
+    _translate(nodes, binning.columns, binning.edges, units.gradient_scale, units.hessian_scale, finished)
+    if not right_sets.size:
+        return Term(finished, _NO_SETS, output)
+    columns = binning.columns[nodes["column"]]
+    words = np.where(columns["categorical"] & (nodes["left"] > 0), words_for(columns["bins"]), 0)
+    return Term(finished, right_sets[np.arange(right_sets.shape[1]) < words[:, None]], output)
 
 
 @kernel
@@ -67,10 +104,6 @@ def _translate(
         finished.value, finished.weight = node.value, node.hessian / h_scale
         if node.left:
             column = columns[node.column]
-            finished.left, finished.column, finished.missing_left = (
-                node.left,
-                column.source,
-                node.missing_left,
-            )
-            finished.gain = node.gain / g_scale * h_scale / g_scale
+            finished.left, finished.missing_left = node.left, node.missing_left
+            finished.column, finished.gain = column.source, node.gain / g_scale * h_scale / g_scale
             finished.threshold = 0.0 if column.categorical else edges[column.first_edge + node.bin - 1]

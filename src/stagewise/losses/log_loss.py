@@ -1,6 +1,10 @@
+import dataclasses
+
 import numpy as np
 
-from stagewise.losses.base import Evaluation, Fit, Loss, blockwise, pointwise, weighted_mean
+from stagewise.losses.averages import weighted_mean
+from stagewise.losses.base import Loss
+from stagewise.losses.evaluation import Evaluation, Fit, blockwise, pointwise
 from stagewise.runtime.elementary import exp, log
 from stagewise.runtime.jit import Array, inline, span
 
@@ -8,7 +12,7 @@ _RAREST = 1e-30  # keeps the score of a class finite when a fold has none of its
 
 
 @inline
-def logistic(y: float, score: float) -> tuple[float, float, float]:
+def logistic(y: float, score: float, _: float) -> tuple[float, float, float]:
     margin = score if y else -score  # positive when the row is on the right side
     odds = exp(-abs(margin))
     likelier = 1 / (1 + odds)
@@ -21,7 +25,7 @@ def logistic(y: float, score: float) -> tuple[float, float, float]:
 
 
 @inline
-def multinomial(fit: Fit, start: int, stop: int, scratch: Array) -> None:
+def multinomial(fit: Fit, _: float, start: int, stop: int, scratch: Array) -> None:
     """Each inner loop runs along the rows, so that it vectorises."""
     target, losses, highest, totals = fit.target[start:stop], scratch[0], scratch[1], scratch[2]
     rows, classes = len(target), len(fit.scores)
@@ -54,6 +58,7 @@ def multinomial(fit: Fit, start: int, stop: int, scratch: Array) -> None:
 _TWO_CLASSES, _MANY_CLASSES = pointwise(logistic), blockwise(multinomial)
 
 
+@dataclasses.dataclass(frozen=True)
 class LogLoss(Loss):
     """The negative log-likelihood. Two classes share one score, the log-odds; more have one each."""
 
@@ -63,7 +68,7 @@ class LogLoss(Loss):
     def link(self, outputs: int) -> str:
         return "logistic" if outputs == 1 else "softmax"
 
-    def best_constant(self, target: Array, weights: Array, outputs: int) -> Array:
+    def best_constant(self, target: Array, weights: Array, outputs: int = 1) -> Array:
         shares = [weighted_mean(target == label, weights) for label in range(max(2, outputs))]
         scores = np.log(np.maximum(shares, _RAREST))
         return scores[1:] - scores[0] if outputs == 1 else scores

@@ -1,14 +1,15 @@
-import math
+import dataclasses
 
 import numpy as np
 
-from stagewise.data.targets import TargetScale
-from stagewise.losses.base import Evaluation, Loss, pointwise, weighted_mean
+from stagewise.losses.averages import weighted_mean
+from stagewise.losses.base import Loss
+from stagewise.losses.evaluation import Evaluation, pointwise
 from stagewise.runtime.jit import Array, inline
 
 
 @inline
-def squared_error(y: float, score: float) -> tuple[float, float, float]:
+def squared_error(y: float, score: float, _: float) -> tuple[float, float, float]:
     error = score - y
     return error * error / 2, error, 1.0
 
@@ -16,20 +17,16 @@ def squared_error(y: float, score: float) -> tuple[float, float, float]:
 _EVALUATION = pointwise(squared_error)
 
 
+@dataclasses.dataclass(frozen=True)
 class SquaredError(Loss):
     """Half the squared error. It is least at the mean."""
 
     name = "squared_error"
     metric = "RMSE"
+    power = 2
 
-    def link(self, outputs: int) -> str:
-        return "identity"
-
-    def best_constant(self, target: Array, weights: Array, outputs: int) -> Array:
+    def best_constant(self, target: Array, weights: Array, outputs: int = 1) -> Array:
         return np.array([weighted_mean(target, weights)])
 
     def evaluation(self, outputs: int) -> Evaluation:
         return _EVALUATION
-
-    def report(self, mean_loss: float, scale: TargetScale) -> float:
-        return float(scale.restore(math.sqrt(2 * mean_loss)))

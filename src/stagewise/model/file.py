@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 
 from stagewise.data.schema import Schema
+from stagewise.model.curves import Curves
+from stagewise.model.foreign import Foreign
 from stagewise.model.forest import NODE, Forest
 from stagewise.model.links import INVERSE_LINKS
 from stagewise.model.model import Model
@@ -21,23 +23,36 @@ FORMAT_VERSION = 1
 _MAGIC = b"\x89STGWS\r\n"
 # Magic, version, length of the body, its SHA-256; then a CRC-32 of those. Every version begins so.
 _ENVELOPE, _CRC = struct.Struct("<8sIQ32s"), struct.Struct("<I")
-_ARRAY_TYPES = {"start": "<f8", "tree_starts": "<i8", "tree_outputs": "<i8", "right_sets": "<u4"} | {
-    name: NODE[name].str for name in NODE.names or ()
-}
+_ARRAY_TYPES = {
+    "start": "<f8",
+    "median_weights": "<f8",
+    "tree_starts": "<i8",
+    "tree_outputs": "<i8",
+    "right_sets": "<u4",
+} | {name: NODE[name].str for name in NODE.names or ()}
 
 
 def write_model(path: str | os.PathLike[str], model: Model, notes: dict[str, Any]) -> None:
     """Save a model, with whatever JSON its estimator wants back."""
-    forest = model.forest
-    arrays = {"start": model.start, **vars(forest), **{name: forest.nodes[name] for name in NODE.names or ()}}
+    terms, arrays = model.terms, {"start": model.start}
+    if isinstance(terms, Foreign):
+        raise TypeError(
+            f"This model holds {type(terms[0]).__name__} estimators, which the model file cannot, because it "
+            "has no pickle inside. Save it with joblib.dump, and open it with joblib.load."
+        )
+    if isinstance(terms, Forest):
+        arrays |= vars(terms) | {name: terms.nodes[name] for name in NODE.names or ()}
+    if model.median_weights is not None:
+        arrays["median_weights"] = model.median_weights
     header = {
         "schema": model.schema.to_json(),
         "link": model.link,
         "classes": None if model.classes is None else _classes_to_json(model.classes),
-        "lengths": {name: len(arrays[name]) for name in _ARRAY_TYPES},
+        "curves": terms.to_json() if isinstance(terms, Curves) else None,
+        "lengths": {name: len(arrays.get(name, ())) for name in _ARRAY_TYPES},
         "estimator": notes,
     }
-    parts = [arrays[name].astype(dtype).tobytes() for name, dtype in _ARRAY_TYPES.items()]
+    parts = [arrays[name].astype(dtype).tobytes() for name, dtype in _ARRAY_TYPES.items() if name in arrays]
     body = zlib.compress(b"".join([json.dumps(header).encode(), b"\n", *parts]), level=1)
     with replacing(path) as file:
         file.write(seal(body))
@@ -88,17 +103,25 @@ def _parse(body: bytes) -> tuple[Model, dict[str, Any]]:
     for name, dtype in _ARRAY_TYPES.items():
         arrays[name] = np.frombuffer(body, dtype, header["lengths"][name], offset).copy()
         offset += arrays[name].nbytes
-    nodes = np.zeros(len(arrays["left"]), NODE)
-    for name in NODE.names or ():
-        nodes[name] = arrays[name]
-    forest = Forest(nodes, arrays["right_sets"], arrays["tree_starts"], arrays["tree_outputs"])
-    schema, start = Schema.from_json(header["schema"]), arrays["start"]
-    forest.check(schema.level_counts(), len(start))
+    schema, start, weights = Schema.from_json(header["schema"]), arrays["start"], arrays["median_weights"]
     classes = None if header["classes"] is None else _classes_from_json(header["classes"])
     outputs = len(classes) if classes is not None and len(classes) > 2 else 1
-    if header["link"] not in INVERSE_LINKS or len(start) != outputs or len(forest.tree_outputs) % outputs:
-        raise ValueError("its link or classes do not match its trees")
-    return Model(schema, start, forest, header["link"], classes), header["estimator"]
+    terms: Forest | Curves
+    if header["curves"]:
+        terms = Curves.from_json(header["curves"], schema.level_counts(), outputs)
+    else:
+        nodes = np.zeros(len(arrays["left"]), NODE)
+        for name in NODE.names or ():
+            nodes[name] = arrays[name]
+        terms = Forest(nodes, arrays["right_sets"], arrays["tree_starts"], arrays["tree_outputs"])
+        terms.check(schema.level_counts(), outputs)
+    rounds, leftover = divmod(len(terms), outputs)
+    if header["link"] not in INVERSE_LINKS or len(start) != outputs or leftover or not rounds:
+        raise ValueError("its link or classes do not match its terms")
+    if len(weights) not in (0, len(terms) * (outputs == 1)):
+        raise ValueError("its weights do not match its terms")
+    model = Model(schema, start, terms, rounds, header["link"], classes, weights if len(weights) else None)
+    return model, header["estimator"]
 
 
 def _classes_to_json(classes: Array) -> dict[str, Any]:

@@ -48,6 +48,26 @@ class Forest:
             np.array([term.output for term in terms], np.int64),
         )
 
+    def __len__(self) -> int:
+        return len(self.tree_outputs)
+
+    def __getitem__(self, index: int) -> Array:
+        """One tree's nodes."""
+        return self.nodes[self.tree_starts[index] : self.tree_starts[index + 1]]
+
+    def scaled(self, exponent: int) -> Self:
+        nodes = self.nodes.view(np.uint8).copy().view(NODE)
+        with np.errstate(over="ignore"):
+            nodes["value"] = np.ldexp(nodes["value"], exponent)
+        if not np.isfinite(nodes["value"]).all():
+            raise ValueError(
+                "The target is too large: a step overflowed. Rescale it, or lower learning_rate."
+            )
+        return dataclasses.replace(self, nodes=nodes)
+
+    def gains(self, width: int) -> Array:
+        return np.bincount(self.nodes["column"], self.nodes["gain"], width)
+
     def set_words(self, level_counts: Array) -> Array:
         """How many words of `right_sets` belong to each node."""
         return np.where(self.nodes["left"] > 0, words_for(level_counts[self.nodes["column"]] + 1), 0)

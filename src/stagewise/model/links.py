@@ -23,5 +23,6 @@ def _softmax(scores: Array) -> Array:
 INVERSE_LINKS: dict[str, Callable[[Array], Array]] = {
     "identity": lambda scores: scores[:, 0],
     "logistic": _logistic,
+    "half_logistic": lambda scores: _logistic(2 * scores),
     "softmax": _softmax,
 }

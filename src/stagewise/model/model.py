@@ -1,4 +1,4 @@
-"""A fitted model: a start value plus a sum of trees, over a schema."""
+"""A fitted model: a start value plus a sum of terms, over a schema."""
 
 import dataclasses
 import functools
@@ -7,55 +7,70 @@ from typing import Any
 
 import numpy as np
 
-from stagewise.data.matrix import Matrix, view_matrix
 from stagewise.data.schema import Schema
+from stagewise.model.curves import Curves
+from stagewise.model.foreign import Foreign
 from stagewise.model.forest import Forest
 from stagewise.model.links import INVERSE_LINKS
 from stagewise.model.predictor import Predictor
+from stagewise.model.votes import weighted_median
 from stagewise.runtime.jit import Array
+
+Terms = Forest | Curves | Foreign
 
 
 @dataclasses.dataclass(frozen=True)
 class Model:
     schema: Schema
     start: Array  # for each output
-    forest: Forest
+    terms: Terms
+    rounds: int
     link: str
     classes: Array | None = None
-
-    @property
-    def rounds(self) -> int:
-        return len(self.forest.tree_outputs) // len(self.start)
+    median_weights: Array | None = None  # AdaBoost.R2 takes a weighted median of its terms, not their sum
 
     def scores(self, encoded: Any, n_jobs: int | None) -> Array:
         """[row, output], for a table encoded by the schema."""
-        sums = np.zeros((encoded.shape[0], len(self.start)))
-        self._add_rounds(view_matrix(encoded), 0, self.rounds, sums, n_jobs)
-        sums += self.start  # last, so that a large start value does not swallow small terms
-        return sums
+        return next(self._scores_after([self.rounds], encoded, n_jobs))
 
     def staged_scores(self, encoded: Any, n_jobs: int | None) -> Iterator[Array]:
-        matrix, sums = view_matrix(encoded), np.zeros((encoded.shape[0], len(self.start)))
-        for done in range(self.rounds):
-            self._add_rounds(matrix, done, done + 1, sums, n_jobs)
-            yield sums + self.start
+        return self._scores_after(list(range(1, self.rounds + 1)), encoded, n_jobs)
 
     def predictions(self, scores: Array) -> Array:
         """The target's value, or each class's probability."""
         predictions = INVERSE_LINKS[self.link](scores)
-        return predictions if self.classes is None else predictions[:, : len(self.classes)]
+        if self.classes is not None and len(self.classes) == 1:
+            return np.ones((len(scores), 1))
+        return predictions
 
     def importances(self) -> Array:
-        """Each column's share of the gain of all splits."""
-        gains = np.bincount(self.forest.nodes["column"], self.forest.nodes["gain"], self.schema.width)
+        """Each column's share of the gain of all terms."""
+        gains = self.terms.gains(self.schema.width)
         return gains / (gains.sum() or 1)
 
     @functools.cached_property
-    def _predictor(self) -> Predictor:
-        return Predictor(self.forest, self.schema.level_counts())
+    def _adder(self) -> Predictor | Curves | Foreign:
+        return (
+            Predictor(self.terms, self.schema.level_counts())
+            if isinstance(self.terms, Forest)
+            else self.terms
+        )
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_predictor"}
+        return {name: value for name, value in vars(self).items() if name != "_adder"}
 
-    def _add_rounds(self, matrix: Matrix, first: int, stop: int, sums: Array, n_jobs: int | None) -> None:
-        self._predictor.add(matrix, range(first * len(self.start), stop * len(self.start)), sums, n_jobs)
+    def _scores_after(self, stops: list[int], encoded: Any, n_jobs: int | None) -> Iterator[Array]:
+        """The start value is added last, so that a large one does not swallow small terms."""
+        adder, rows, per_round = self._adder, encoded.shape[0], len(self.terms) // self.rounds
+        prepared = adder.prepare(encoded)
+        if self.median_weights is None:
+            sums = np.zeros((rows, len(self.start)))
+            for first, stop in zip([0, *stops], stops, strict=False):
+                adder.add(prepared, range(first * per_round, stop * per_round), sums, n_jobs)
+                yield sums + self.start
+            return
+        each = np.zeros((self.rounds, rows, 1))
+        for term in range(self.rounds):
+            adder.add(prepared, range(term, term + 1), each[term], n_jobs)
+        for stop in stops:
+            yield weighted_median(each[:stop, :, 0].T, self.median_weights[:stop]) + self.start

@@ -1,6 +1,8 @@
 """Sharing out a prediction between threads and kernel calls. One predictor serves many threads at once."""
 
-from stagewise.data.matrix import Matrix
+from typing import Any
+
+from stagewise.data.matrix import Matrix, view_matrix
 from stagewise.model.evaluate import add_trees, new_scratch
 from stagewise.model.forest import Forest
 from stagewise.model.program import compile_forest
@@ -23,6 +25,9 @@ class Predictor:
         self._trees_at_once = max(
             1, len(forest.tree_outputs) * affordable // (self._program.walked_nodes() + 1)
         )
+
+    def prepare(self, encoded: Any) -> Matrix:
+        return view_matrix(encoded)
 
     def add(self, matrix: Matrix, trees: range, sums: Array, n_jobs: int | None) -> None:
         """Add the trees' values, in order, to `sums`: [row, output]."""

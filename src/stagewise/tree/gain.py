@@ -19,9 +19,11 @@ class Penalties(NamedTuple):
     min_hessian: float
     per_choice: float
     planes: int
+    min_split_rows: int
+    by_error: bool  # gain is in weighted error, for labels of -1 and +1
 
 
-def penalties_in(units: Units, settings: TreeSettings) -> Penalties:
+def penalties_in(units: Units, settings: TreeSettings, by_error: bool = False) -> Penalties:
     g_scale, h_scale, weight = (
         units.gradient_scale,
         units.hessian_scale,
@@ -36,6 +38,8 @@ def penalties_in(units: Units, settings: TreeSettings) -> Penalties:
         max(1.0, min_hessian),
         LEVEL_COST * units.dispersion,
         units.planes,
+        settings.min_split_rows,
+        by_error,
     )
 
 
@@ -47,17 +51,17 @@ def shrunk(gradient: int, penalties: Penalties) -> float:
 
 
 @inline
-def leaf_score(node: Record, penalties: Penalties) -> float:
+def leaf_score(gradient: int, node: Record, penalties: Penalties) -> float:
     """Twice the fall in the objective when the node takes its best value."""
-    return shrunk(node.gradient, penalties) ** 2 / max(node.hessian + penalties.reg_lambda, 1.0)
+    return shrunk(gradient, penalties) ** 2 / max(node.hessian + penalties.reg_lambda, 1.0)
 
 
 @inline
-def least_gain(node: Record, penalties: Penalties) -> float:
+def least_gain(gradient: int, node: Record, penalties: Penalties) -> float:
     """What a split must gain: `gamma`, as XGBoost reads it, and more than rounding alone could."""
     hessian = max(node.hessian, 1.0)
-    rounding = 16 * (1 + (node.gradient / hessian) ** 2) * node.rows / hessian
-    return max(penalties.gamma, rounding + 1e-14 * leaf_score(node, penalties))
+    rounding = 16 * (1 + (gradient / hessian) ** 2) * node.rows / hessian
+    return max(penalties.gamma, rounding + 1e-14 * leaf_score(gradient, node, penalties))
 
 
 @inline
@@ -66,5 +70,10 @@ def split_gain(
 ) -> float:
     """The children's leaf scores, added with one division, less their parent's; 0 if a child is too light."""
     left, right = left_h + penalties.reg_lambda, right_h + penalties.reg_lambda
-    after = (shrunk(left_g, penalties) ** 2 * right + shrunk(right_g, penalties) ** 2 * left) / (left * right)
+    left_size, right_size = shrunk(left_g, penalties), shrunk(right_g, penalties)
+    # The weight that the children's majorities get right, less what they get wrong, is the sum of the sizes.
+    above = (
+        (left_size + right_size) ** 2 if penalties.by_error else left_size**2 * right + right_size**2 * left
+    )
+    after = above / (left + right if penalties.by_error else left * right)
     return after - before if (left_h >= penalties.min_hessian) & (right_h >= penalties.min_hessian) else 0.0

@@ -30,10 +30,10 @@ _SYMMETRIC_BYTES = 2**32
 class Grower:
     """Grows one tree after another on the same rows, reusing its memory."""
 
-    def __init__(self, rows: Rows, settings: TreeSettings, team: Team) -> None:
-        self._rows, self._board = rows, team.board
+    def __init__(self, rows: Rows, settings: TreeSettings, team: Team, outputs: int = 1) -> None:
+        self._rows, self._board, self._outputs = rows, team.board, outputs
         columns, cells = rows.binning.columns, rows.binning.cells
-        self._frontier = _new_frontier(settings, rows.count, cells)
+        self._frontier = _new_frontier(settings, rows.count, cells * outputs)
         slots = len(self._frontier.free_slots)
         self._is_symmetric = settings.growth == "symmetric"
         self._histograms = np.empty((1, slots, cells), np.int64)
@@ -44,9 +44,10 @@ class Grower:
 
     def grow(self, units: Units, penalties: Penalties, key: int) -> Tree:
         """Grow a tree on the rows just planted. The result is valid until the next one is grown."""
-        if len(self._histograms) < units.planes:
-            self._histograms = np.empty((units.planes, *self._histograms.shape[1:]), np.int64)
-        histograms = self._histograms[: units.planes]
+        planes = units.planes * self._outputs
+        if len(self._histograms) < planes:
+            self._histograms = np.empty((planes, *self._histograms.shape[1:]), np.int64)
+        histograms = self._histograms[:planes]
         plant_root(self._tree.nodes, self._frontier, key, units.gradient, units.hessian)
         first, stop, searching = 0, 1, 1
         while first < stop:

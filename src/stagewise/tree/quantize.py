@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stagewise.losses.base import weight_of
+from stagewise.losses.evaluation import weight_of
 from stagewise.runtime.hashing import mix, uniform
 from stagewise.runtime.intrinsics import bits_of, float_of
 from stagewise.runtime.jit import Array, inline, kernel, span
@@ -113,9 +113,9 @@ def _total(totals: Array, field: int) -> int:
 
 @kernel
 def quantize(
-    board: Array, of: Derivatives, key: int, planes: int, words: Array, totals: Array
-) -> tuple[float, float, int, float]:
-    """Fill `words`. Returns the two scales, the planes used and the dispersion."""
+    board: Array, of: Derivatives, key: int, words: Array, totals: Array
+) -> tuple[float, float, float, bool]:
+    """Fill one or two planes. Returns the two scales, the dispersion, and whether most rows are flattened."""
     shards, rows = len(totals), len(of.gradients)
     spread(board, shards, _find_largest, (of, totals))
     largest_g = largest_h = 0
@@ -133,19 +133,12 @@ def quantize(
 
     # With bits to spare, plain rounding keeps equal rows equal. Without, dithering keeps sums unbiased.
     dither = 1.0 if rows > _MOST_ROWS_UNDITHERED else 0.0
-    while True:
-        bits = SHARED_BITS if planes == 1 else WIDE_BITS
-        g_scale, h_scale = _scale_under(bits, g_bound), _scale_under(bits, h_bound)
-        coarse, substantial = min(256.0, g_bound * g_scale / rows / 64), h_bound * h_scale / rows / 4
-        spread(
-            board,
-            shards,
-            _round,
-            (of, _Rounding(g_scale, h_scale, planes, key, dither, coarse, substantial), words, totals),
-        )
-        if planes == 2 or 2 * _total(totals, 0) <= rows:
-            return g_scale, h_scale, planes, squares * g_scale * g_scale / (h_bound * h_scale)
-        planes += 1
+    bits = SHARED_BITS if len(words) == 1 else WIDE_BITS
+    g_scale, h_scale = _scale_under(bits, g_bound), _scale_under(bits, h_bound)
+    coarse, substantial = min(256.0, g_bound * g_scale / rows / 64), h_bound * h_scale / rows / 4
+    how = _Rounding(g_scale, h_scale, len(words), key, dither, coarse, substantial)
+    spread(board, shards, _round, (of, how, words, totals))
+    return g_scale, h_scale, squares * g_scale * g_scale / (h_bound * h_scale), 2 * _total(totals, 0) > rows
 
 
 @inline

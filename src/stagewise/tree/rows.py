@@ -1,14 +1,15 @@
 """`Rows` owns everything that is as long as the data. The grower and the loop see only sums."""
 
-from typing import Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from stagewise.data.binned import TILE_COLUMNS, Binned
 from stagewise.data.binning import Binning
-from stagewise.losses.base import BLOCK_ROWS, Fit, Loss
+from stagewise.losses import Loss
+from stagewise.losses.evaluation import Fit, Workspace
 from stagewise.runtime.jit import Array
-from stagewise.runtime.sums import EXPONENTS, order_free_sum, tally_total
+from stagewise.runtime.sums import order_free_sum
 from stagewise.runtime.team import Team
 from stagewise.tree.histograms import STRIDE, Builder, build_histograms
 from stagewise.tree.nodes import Tree, enlarged
@@ -20,23 +21,25 @@ _FEWEST_SHARD_ROWS = 2**9
 _MOST_SHARDS_PER_THREAD = 32
 
 
+class Sample(NamedTuple):
+    """Some rows: their bins, scaled targets or class codes, and relative weights."""
+
+    binned: Binned
+    target: Array
+    weights: Array
+    encoded: Any = None  # the unbinned table, dense or CSC, if a learner needs it
+
+    def take(self, rows: Array) -> "Sample":
+        weights = self.weights[rows] if len(self.weights) else self.weights
+        encoded = None if self.encoded is None else self.encoded[rows]
+        return Sample(self.binned.take(rows), self.target[rows], weights, encoded)
+
+
 class Rows(Protocol):
-    """A set of rows with their bins, targets and scores, wherever they are kept."""
+    """What the grower needs of a set of rows, wherever they are kept."""
 
     count: int
     binning: Binning
-
-    def start(self, loss: Loss, outputs: int) -> Array:
-        """The best constant scores for these rows."""
-
-    def reset(self, scores: Array) -> None:
-        """Give every row these scores."""
-
-    def differentiate(self, loss: Loss) -> float:
-        """Keep the loss's derivatives at the current scores, and return its weighted mean."""
-
-    def plant(self, output: int, share: float, sample_key: int, rounding_key: int) -> Units:
-        """Put a share of the rows in the root of a new tree, with one output's derivatives as integers."""
 
     def descend(self, tree: Tree, first: int, stop: int, histograms: Array) -> None:
         """Move rows into the new nodes `first` to `stop`, count them, and fill those nodes' slots.
@@ -44,18 +47,26 @@ class Rows(Protocol):
         Of two siblings it may swap which is built and which is left to subtraction.
         """
 
-    def add(self, tree: Tree, output: int) -> None:
-        """Add a finished tree to the scores of all the rows, whether or not it was grown on them."""
-
 
 class LocalRows:
-    """Rows in this process's memory, shared between threads."""
+    """Rows in this process's memory, shared between threads.
 
-    def __init__(self, binning: Binning, binned: Binned, target: Array, weights: Array, team: Team) -> None:
-        self.count = rows = len(target)
-        self.binning = binning
-        self._binned, self._target, self._weights = binned, np.require(target, None, ["C", "A", "W"]), weights
-        self._total_weight = order_free_sum(weights) if len(weights) else rows
+    Newton trees use only `differentiate`, `plant`, `descend` and `add`, which take and return sums and
+    trees. The other learners and step rules read the rows themselves, from `fit`.
+    """
+
+    def __init__(self, binning: Binning, sample: Sample, start: Array, team: Team) -> None:
+        self.count = rows = len(sample.target)
+        self.binning, self._binned, self.encoded, weights = (
+            binning,
+            sample.binned,
+            sample.encoded,
+            sample.weights,
+        )
+        self.target = np.require(sample.target, None, ["C", "A", "W"])
+        self.fit = Fit.at(self.target, weights, np.repeat(start[:, None], rows, axis=1))
+        self.total_weight = order_free_sum(weights) if len(weights) else rows
+        self.workspace = Workspace.of(team)
         self._fewest_planes = 2 if needs_two_planes(weights, rows) else 1
         self._board, threads = team.board, team.threads
 
@@ -76,39 +87,47 @@ class LocalRows:
         )
         self._words = np.empty((0, rows), np.int64)
         self._totals = np.empty((shards, 8), np.int64)
-        self._scratch = np.empty((threads, 3, BLOCK_ROWS))
-        self._tallies = np.empty((threads, EXPONENTS), np.int64)
         self._planted = self._partial = False
-
-    def start(self, loss: Loss, outputs: int) -> Array:
-        return loss.best_constant(self._target, self._weights, outputs)
-
-    def reset(self, scores: Array) -> None:
-        gradients, hessians = np.empty((2, len(scores), self.count), np.float32)
-        self._fit = Fit(
-            self._target, self._weights, np.repeat(scores[:, None], self.count, 1), gradients, hessians
-        )
+        self._reserve(1)
 
     def differentiate(self, loss: Loss) -> float:
-        self._tallies.fill(0)
-        loss.evaluation(len(self._fit.scores))(self._board, self._fit, self._scratch, self._tallies)
-        return tally_total(self._tallies) / self._total_weight
+        """Keep the loss's derivatives at the current scores, and return its weighted mean."""
+        return loss.differentiate(self.fit, self.workspace) / self.total_weight
 
-    def plant(self, output: int, share: float, sample_key: int, rounding_key: int) -> Units:
-        if not len(self._words):
-            self._words = np.empty((2, self.count), np.int64)  # the second plane takes memory only if used
-        self._reserve(1)
-        fit, board, totals = self._fit, self._board, self._totals
-        derivatives = Derivatives(
-            fit.gradients[output], fit.hessians[output], fit.weights, self._layout.shard_starts
-        )
-        *scales, planes, dispersion = quantize(
-            board, derivatives, rounding_key, self._fewest_planes, self._words, totals
-        )
-        first, last = sample_rows(board, self._layout, share, sample_key, self._words[:planes], totals)
+    def plant(
+        self,
+        output: int,
+        share: float,
+        sample_key: int,
+        rounding_key: int,
+        hessians: Array | None = None,
+        weights: Array | None = None,
+    ) -> Units:
+        """Put a share of the rows in the root of a new tree, with one output's derivatives as integers."""
+        fit, board, totals = self.fit, self._board, self._totals
+        hessians = fit.hessians[output] if hessians is None else hessians
+        weights = fit.weights if weights is None else weights
+        derivatives = Derivatives(fit.gradients[output], hessians, weights, self._layout.shard_starts)
+        planes = self._fewest_planes
+        while True:
+            if len(self._words) < planes:
+                self._words = np.empty((planes, self.count), np.int64)
+            words = self._words[:planes]
+            g_scale, h_scale, dispersion, is_too_coarse = quantize(
+                board, derivatives, rounding_key, words, totals
+            )
+            if planes == 2 or not is_too_coarse:
+                break
+            planes = 2
+        first, last = sample_rows(board, self._layout, share, sample_key, words, totals)
         sums = divmod(first, 2**32) if planes == 1 else (first, last)
         self._planted, self._partial = True, share < 1
-        return Units(scales[0], scales[1], planes, sums[0], sums[1], dispersion)
+        return Units(g_scale, h_scale, planes, sums[0], sums[1], dispersion)
+
+    def plant_words(self, words: Array) -> tuple[int, int]:
+        """Plant every row with the given words, [output, row]. Returns the first output's two sums."""
+        self._words, self._planted, self._partial = words, True, False
+        return divmod(sample_rows(self._board, self._layout, 1.0, 0, words[:1], self._totals)[0], 2**32)
 
     def descend(self, tree: Tree, first: int, stop: int, histograms: Array) -> None:
         self._reserve(len(tree.nodes))
@@ -126,8 +145,20 @@ class LocalRows:
         )
 
     def add(self, tree: Tree, output: int) -> None:
+        """Add a finished tree to the scores of all the rows, whether or not it was grown on them."""
+        self._add(tree, self.fit.scores[output])
+
+    def leaves(self, tree: Tree) -> Array:
+        """Each row's leaf."""
+        values, found = tree.nodes["value"].copy(), np.zeros(self.count)
+        tree.nodes["value"] = np.arange(len(values))
+        self._add(tree, found)
+        tree.nodes["value"] = values
+        return found.astype(np.intp)
+
+    def _add(self, tree: Tree, scores: Array) -> None:
         self._reserve(len(tree.nodes))
-        board, layout, scores = self._board, self._layout, self._fit.scores[output]
+        board, layout = self._board, self._layout
         if self._planted:
             add_leaf_values(board, tree.nodes, layout, scores)
         else:

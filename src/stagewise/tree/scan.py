@@ -95,9 +95,10 @@ def _add_gains(
     Returns the bits of the best total with 255 less its place in the low byte, so that one integer
     maximum, which vectorises, finds both.
     """
-    gradient, hessian, planes = node.gradient, node.hessian, penalties.planes
-    before, least = leaf_score(node, penalties), least_gain(node, penalties)
+    hessian, planes = node.hessian, penalties.planes
     firsts, lasts, best = sums[0], sums[planes - 1], 0
+    gradient = gradient_in(firsts[len(gains) - 1], planes)
+    before, least = leaf_score(gradient, node, penalties), least_gain(gradient, node, penalties)
     for place in span(0, len(gains)):
         left_g, left_h = left_sums(firsts, lasts, place, missing_left, planes)
         gain = split_gain(left_g, left_h, gradient - left_g, hessian - left_h, before, penalties)
@@ -117,7 +118,7 @@ def improve_cut(
     scanner: Scanner,
 ) -> bool:
     """Overwrite `best` if this column has a better cut, and say whether it did."""
-    levels, places = arrange(group, nodes, histograms, column, scanner.ordering)
+    levels, places = arrange(group, nodes, histograms[: penalties.planes], column, scanner.ordering)
     has_cost, has_gaps, to_beat = levels > 2, False, best.gain
     if has_cost:
         choice_costs(scanner.ordering, levels, penalties.per_choice, scanner.costs[:places])
@@ -127,11 +128,17 @@ def improve_cut(
         for plane in range(len(histograms)):
             has_gaps |= histograms[plane, nodes[group[member]].slot, column.first_cell] != 0
     for member in range(len(group)):
-        node, fresh = nodes[group[member]], member == 0 and not has_cost
-        accumulate(histograms, node.slot, column, levels, places, scanner)
-        for side in range(1 + has_gaps):
-            key = _add_gains(node, scanner.sums, side == 1, penalties, fresh, scanner.gains[side, :places])
-            if member == len(group) - 1 and float_of(key & ~255) > best.gain:
-                best.gain, best.place, best.missing_left = float_of(key & ~255), 255 - (key & 255), side == 1
-                best.cost = scanner.costs[best.place] if has_cost else 0.0
+        for plane in range(0, len(histograms), penalties.planes):
+            node, fresh = nodes[group[member]], member == plane == 0 and not has_cost
+            is_last = member == len(group) - 1 and plane + penalties.planes == len(histograms)
+            accumulate(
+                histograms[plane : plane + penalties.planes], node.slot, column, levels, places, scanner
+            )
+            for side in range(1 + has_gaps):
+                key = _add_gains(
+                    node, scanner.sums, side == 1, penalties, fresh, scanner.gains[side, :places]
+                )
+                if is_last and float_of(key & ~255) > best.gain:
+                    best.gain, best.place = float_of(key & ~255), 255 - (key & 255)
+                    best.missing_left, best.cost = side == 1, scanner.costs[best.place] if has_cost else 0.0
     return best.gain > to_beat

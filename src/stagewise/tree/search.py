@@ -1,7 +1,8 @@
 """Finding the best split from histograms.
 
 The search takes *groups* of nodes that must share one split: a single node, or in a symmetric tree
-a whole level. A split's worth to a group is the sum of its gains at the nodes where it is allowed.
+a whole level. A split's worth to a group is the sum of its gains at the nodes where it is allowed,
+and over the outputs, if the histograms hold several.
 """
 
 from typing import NamedTuple
@@ -80,7 +81,10 @@ def _search_block(
     group, best, columns = groups[index], searcher.cuts[block, index], searcher.columns
     scanner = scanner_of(searcher.scanners, thread)
     best.gain = 0.0
-    if len(group) == 1 and nodes[group[0]].hessian < 2 * penalties.min_hessian:
+    first = nodes[group[0]]
+    if len(group) == 1 and (
+        first.hessian < 2 * penalties.min_hessian or first.rows < penalties.min_split_rows
+    ):
         return
     for position in range(len(columns) * block // blocks, len(columns) * (block + 1) // blocks):
         column, could_split = columns[position], False
@@ -113,6 +117,7 @@ def _settle_group(
         return
 
     column, scanner = searcher.columns[best.column], scanner_of(searcher.scanners, thread)
+    is_alone, histograms = len(group) == 1, histograms[: penalties.planes]
     levels, places = arrange(group, nodes, histograms, column, scanner.ordering)
     firsts, lasts = scanner.sums[0], scanner.sums[penalties.planes - 1]
     has_gaps, has_values_right, excess_left = False, False, 0
@@ -121,8 +126,12 @@ def _settle_group(
         accumulate(histograms, node.slot, column, levels, places, scanner)
         left_g, left_h = left_sums(firsts, lasts, best.place, best.missing_left, penalties.planes)
         right_g, right_h = node.gradient - left_g, node.hessian - left_h
-        gain = split_gain(left_g, left_h, right_g, right_h, leaf_score(node, penalties), penalties)
-        if gain > least_gain(node, penalties):
+        gain = split_gain(
+            left_g, left_h, right_g, right_h, leaf_score(node.gradient, node, penalties), penalties
+        )
+        if is_alone:  # its gain may be over several outputs
+            node.gain = best.gain
+        elif gain > least_gain(node.gradient, node, penalties):
             node.gain = gain * (best.gain / (best.gain + best.cost))
         node.left_gradient, node.left_hessian = left_g, left_h
         has_gaps |= (firsts[0] | lasts[0]) != 0

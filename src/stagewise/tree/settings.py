@@ -11,11 +11,11 @@ class TreeSettings:
     growth: Growth
     max_depth: int | None
     max_leaves: int | None
-    reg_lambda: float
-    reg_alpha: float
-    gamma: float
-    min_child_weight: float
-    subsample: float
-    colsample_bytree: float
-    colsample_bylevel: float
-    colsample_bynode: float
+    reg_lambda: float = 0.0
+    reg_alpha: float = 0.0
+    gamma: float = 0.0
+    min_child_weight: float = 0.0
+    colsample_bytree: float = 1.0
+    colsample_bylevel: float = 1.0
+    colsample_bynode: float = 1.0
+    min_split_rows: int = 2

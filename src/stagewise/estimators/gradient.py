@@ -1,0 +1,183 @@
+"""Friedman's gradient boosting."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+
+from stagewise.auto.folds import held_out_rows
+from stagewise.boosting.classic import Friedman
+from stagewise.boosting.monitor import Round, Stopping
+from stagewise.boosting.plain import Job, Outcome, fit_plain
+from stagewise.boosting.problem import Problem, Task
+from stagewise.data.targets import TargetScale
+from stagewise.estimators.classic import Classic
+from stagewise.estimators.components import Components
+from stagewise.estimators.parameters import choose_loss
+from stagewise.estimators.targets import Classifier, Regressor
+from stagewise.learners.base import random_key
+from stagewise.losses import AbsoluteError, Exponential, Huber, LogLoss, Loss, Quantile, SquaredError, Tukey
+from stagewise.runtime.jit import Array
+
+
+class GradientBoosting(Components, Classic):
+    """Each round fits a learner to the pseudo-residuals by least squares, then searches for the best step.
+
+    The learner is a tree, or `estimator`: any scikit-learn regressor, `sw.learners.Linear()` or
+    `sw.learners.Spline()`. The arguments that scikit-learn's class has mean the same here.
+    `docs/classic-methods.md` describes each.
+    """
+
+    _LOSSES: ClassVar[tuple[type[Loss], ...]]  # the first is the default
+
+    def __init__(
+        self,
+        *,
+        loss: str | Loss | None = None,
+        learning_rate: float = 0.1,
+        n_estimators: int = 100,
+        subsample: float = 1.0,
+        max_depth: int | None = 3,
+        max_leaf_nodes: int | None = None,
+        min_samples_split: float = 2,
+        min_samples_leaf: float = 1,
+        max_features: float | str | None = None,
+        alpha: float = 0.9,
+        estimator: Any = None,
+        line_search: str = "auto",
+        n_iter_no_change: int | None = None,
+        validation_fraction: float = 0.1,
+        tol: float = 1e-4,
+        max_bin: int | None = None,
+        categorical_features: Sequence[str | int] | None = None,
+        early_stopping_rounds: int | None = None,
+        time_limit: float | None = None,
+        callbacks: Sequence[Callable[[Round], bool | None]] | None = None,
+        n_jobs: int | None = None,
+        random_state: Any = 0,
+        verbose: bool | None = None,
+        trace: bool = False,
+    ) -> None:
+        self.loss = loss
+        self.learning_rate = learning_rate
+        self.n_estimators = n_estimators
+        self.subsample = subsample
+        self.max_depth = max_depth
+        self.max_leaf_nodes = max_leaf_nodes
+        self.min_samples_split = min_samples_split
+        self.min_samples_leaf = min_samples_leaf
+        self.max_features = max_features
+        self.alpha = alpha
+        self.estimator = estimator
+        self.line_search = line_search
+        self.n_iter_no_change = n_iter_no_change
+        self.validation_fraction = validation_fraction
+        self.tol = tol
+        self.max_bin = max_bin
+        self.categorical_features = categorical_features
+        self.early_stopping_rounds = early_stopping_rounds
+        self.time_limit = time_limit
+        self.callbacks = callbacks
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.verbose = verbose
+        self.trace = trace
+
+    @property
+    def oob_improvement_(self) -> Array:
+        """How far each round lowered the loss of the rows it left out, on the scale of `train_score_`."""
+        return self._reported("oob_improvement", "oob_improvement_ needs a fit with subsample below 1.")
+
+    @property
+    def train_score_(self) -> Array:
+        """Each round's mean training loss. As in scikit-learn, squared and binary log loss are doubled."""
+        return self._reported("train_score")
+
+    def _loss(self) -> Loss:
+        loss = self._LOSSES[0].name if self.loss is None else self.loss
+        return choose_loss(loss, self._LOSSES, type(self).__name__, self.alpha)
+
+    def _check_parameters(self, has_validation: bool) -> None:
+        super()._check_parameters(has_validation)
+        self._check_estimator("regressor")
+        if self.line_search == "leaf" and self.estimator is not None:
+            raise ValueError("line_search='leaf' needs the built-in trees; leave estimator as None.")
+        if len({self.n_iter_no_change, self.early_stopping_rounds} - {None}) > 1:
+            raise ValueError("n_iter_no_change and early_stopping_rounds mean the same; set only one.")
+
+    def _boost(self, job: Job) -> Outcome:
+        patience = self.n_iter_no_change or self.early_stopping_rounds
+        if patience and job.problem.validation is None:
+            job = dataclasses.replace(job, problem=self._split(job.problem, job.seed))
+        rows, columns = len(job.problem.train.target), job.problem.task.schema.width
+        by_name = {"sqrt": int(math.sqrt(columns)), "log2": int(math.log2(columns)), None: columns}
+        features = by_name.get(self.max_features) or _count(self.max_features or 1, columns)  # type: ignore[arg-type]
+        leaf_rows = _count(self.min_samples_leaf, rows)
+        trees = dataclasses.replace(
+            self._trees(),
+            min_child_weight=float(leaf_rows if leaf_rows > 1 else 0),
+            min_split_rows=_count(self.min_samples_split, rows),
+            colsample_bynode=min(1.0, features / columns),
+        )
+        plan = Friedman(
+            learning_rate=float(self.learning_rate),
+            subsample=float(self.subsample),
+            estimator=self.estimator,
+            trees=trees,
+            line_search=self.line_search,
+        )
+        return fit_plain(job, plan, Stopping(self.n_estimators, patience, self.tol))
+
+    def _split(self, problem: Problem, seed: int) -> Problem:
+        everything, key = problem.train, random_key("holdout", seed)
+        classes = None if problem.task.classes is None else everything.target
+        held_out = held_out_rows(len(everything.target), classes, self.validation_fraction, key)
+        if not held_out.any():
+            raise ValueError("validation_fraction leaves no rows to validate on. Raise it, or pass X_val.")
+        train, validation = (everything.take(np.flatnonzero(mask)) for mask in (~held_out, held_out))
+        return dataclasses.replace(problem, train=train, validation=validation)
+
+    def _by_round(self, outcome: Outcome, task: Task) -> dict[str, list[float]]:
+        stages = outcome.run.stages
+        losses = {"train_score": [stage.train_loss for stage in stages]}
+        if self.subsample < 1:
+            losses["oob_improvement"] = [stage.notes["oob_improvement"] for stage in stages]
+        factor = 2 if isinstance(task.loss, SquaredError | LogLoss) and task.outputs == 1 else 1
+        return {
+            name: task.loss.in_units(factor * np.array(each), task.scale).tolist()
+            for name, each in losses.items()
+        }
+
+
+def _count(setting: Any, total: int) -> int:
+    """A whole number as it is, and a float as a share of the total."""
+    return (
+        math.ceil(setting * total)
+        if isinstance(setting, float | np.floating)
+        else 1
+        if isinstance(setting, str)
+        else int(setting)
+    )
+
+
+class GradientBoostingRegressor(Regressor, GradientBoosting):
+    __doc__ = GradientBoosting.__doc__
+
+    _LOSSES = SquaredError, AbsoluteError, Huber, Quantile, Tukey
+
+
+class GradientBoostingClassifier(Classifier, GradientBoosting):
+    __doc__ = GradientBoosting.__doc__
+
+    _LOSSES = LogLoss, Exponential
+
+    def _learn_target(self, target: Array) -> tuple[Array, TargetScale]:
+        classes, scale = super()._learn_target(target)
+        if isinstance(self._loss(), Exponential) and len(classes) > 2:
+            raise ValueError(
+                f"loss='exponential' is for two classes, and y has {len(classes)}. "
+                "Use 'log_loss', or AdaBoostClassifier."
+            )
+        return classes, scale

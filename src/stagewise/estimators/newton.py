@@ -1,0 +1,127 @@
+"""Newton trees: the everyday choice."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+
+from stagewise.auto.fit import fit_automatic
+from stagewise.boosting.monitor import Round, Stopping
+from stagewise.boosting.plain import Job, Outcome, fit_plain
+from stagewise.boosting.recipe import Recipe
+from stagewise.estimators.base import Estimator
+from stagewise.estimators.parameters import choose_loss, is_auto
+from stagewise.estimators.targets import Classifier, Regressor
+from stagewise.losses import LogLoss, Loss, SquaredError
+from stagewise.tree.settings import Growth
+
+
+class Boost(Estimator):
+    """Gradient boosting with regularised second-order trees.
+
+    With `n_estimators=None` the fit is automatic: it holds out rows, finds the number of rounds, and
+    refits on all rows. With a number it grows that many rounds. Whatever is set is obeyed; what is left
+    as None or "auto" is chosen, and shown in `chosen_params_`. `docs/parameters.md` describes each.
+    """
+
+    _LOSS: ClassVar[type[Loss]]
+
+    def __init__(
+        self,
+        *,
+        n_estimators: int | None = None,
+        learning_rate: float | None = None,
+        loss: str | Loss | None = None,
+        growth: Growth | None = None,
+        max_depth: int | Literal["auto"] | None = "auto",
+        max_leaves: int | Literal["auto"] | None = "auto",
+        max_bin: int | None = None,
+        reg_lambda: float | None = None,
+        reg_alpha: float | None = None,
+        gamma: float | None = None,
+        min_child_weight: float | None = None,
+        subsample: float | None = None,
+        colsample_bytree: float | None = None,
+        colsample_bylevel: float | None = None,
+        colsample_bynode: float | None = None,
+        categorical_features: Sequence[str | int] | None = None,
+        early_stopping_rounds: int | None = None,
+        time_limit: float | None = None,
+        callbacks: Sequence[Callable[[Round], bool | None]] | None = None,
+        n_jobs: int | None = None,
+        random_state: int | np.random.RandomState | np.random.Generator | None = 0,
+        verbose: bool | None = None,
+        trace: bool = False,
+    ) -> None:
+        self.n_estimators = n_estimators
+        self.learning_rate = learning_rate
+        self.loss = loss
+        self.growth = growth
+        self.max_depth = max_depth
+        self.max_leaves = max_leaves
+        self.max_bin = max_bin
+        self.reg_lambda = reg_lambda
+        self.reg_alpha = reg_alpha
+        self.gamma = gamma
+        self.min_child_weight = min_child_weight
+        self.subsample = subsample
+        self.colsample_bytree = colsample_bytree
+        self.colsample_bylevel = colsample_bylevel
+        self.colsample_bynode = colsample_bynode
+        self.categorical_features = categorical_features
+        self.early_stopping_rounds = early_stopping_rounds
+        self.time_limit = time_limit
+        self.callbacks = callbacks
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.verbose = verbose
+        self.trace = trace
+
+    def _loss(self) -> Loss:
+        return choose_loss(
+            self._LOSS.name if self.loss is None else self.loss, [self._LOSS], type(self).__name__
+        )
+
+    def _check_parameters(self, has_validation: bool) -> None:
+        super()._check_parameters(has_validation)
+        if self.early_stopping_rounds and self.n_estimators and not has_validation:
+            raise ValueError(
+                "early_stopping_rounds needs rows to validate on: pass X_val and y_val to fit, "
+                "or leave n_estimators as None to have some held out."
+            )
+        if self.growth == "symmetric" and self.max_depth is None and not self._given().get("max_leaves"):
+            raise ValueError("growth='symmetric' needs a limit: set max_depth or max_leaves.")
+
+    def _given(self) -> dict[str, Any]:
+        """The recipe's fields that the caller set. For the two limits, None is a setting: no limit."""
+        given: dict[str, Any] = {}
+        for name in (field.name for field in dataclasses.fields(Recipe)):
+            value = getattr(self, name)
+            if name in ("max_depth", "max_leaves"):
+                if not is_auto(value):
+                    given[name] = None if value is None else int(value)
+            elif value is not None:
+                given[name] = str(value) if name == "growth" else float(value)
+        return given
+
+    def _boost(self, job: Job) -> Outcome:
+        if self.n_estimators is None:
+            return fit_automatic(job, self._given(), self.early_stopping_rounds)
+        recipe = Recipe().obeying(self._given(), job.problem.task.median_weight)
+        return fit_plain(job, recipe, Stopping(self.n_estimators, self.early_stopping_rounds))
+
+    def _chosen(self, outcome: Outcome) -> dict[str, Any]:
+        return dataclasses.asdict(outcome.plan)
+
+
+class BoostRegressor(Regressor, Boost):
+    __doc__ = f"Predicts a number, under squared error.\n\n    {Boost.__doc__}"
+
+    _LOSS = SquaredError
+
+
+class BoostClassifier(Classifier, Boost):
+    __doc__ = f"Predicts one of two or more classes, under log loss.\n\n    {Boost.__doc__}"
+
+    _LOSS = LogLoss

@@ -1,0 +1,175 @@
+"""Learners that fit every column on its own by penalised least squares, and keep the best."""
+
+import dataclasses
+import functools
+import numbers
+from typing import Any
+
+import numpy as np
+import scipy.optimize
+import scipy.sparse
+from sklearn.base import BaseEstimator
+
+from stagewise.data.design import column_of
+from stagewise.learners.base import RowSampler
+from stagewise.model.curves import Basis, Curves, CurveTerm
+from stagewise.runtime.jit import Array
+from stagewise.tree.rows import LocalRows
+
+
+class Componentwise(BaseEstimator):
+    df: float
+
+    def check(self) -> None:
+        if not (isinstance(self.df, numbers.Real) and self.df > 1):
+            raise ValueError(f"df must be a number above 1, not {self.df!r}.")
+
+    def knots_for(self, distinct: Array) -> Array:
+        """A column's knots, from its distinct values. Two knots make a straight line."""
+        return distinct[[0, -1]]
+
+
+class Linear(Componentwise):
+    """A straight line in one column each round, as in GLMBoost.
+
+    A categorical column gets a mean for each level, shrunk to at most `df` degrees of freedom so
+    that a column is not chosen merely for having many levels.
+    """
+
+    def __init__(self, df: float = 4.0) -> None:
+        self.df = df
+
+
+class Spline(Componentwise):
+    """A penalised cubic B-spline in one column each round, as in GAMBoost.
+
+    It has up to `knots` inner knots, at quantiles, and a penalty on its coefficients' second differences
+    that leaves `df` degrees of freedom. Categories are treated as by `Linear`.
+    """
+
+    def __init__(self, knots: int = 20, df: float = 4.0) -> None:
+        self.knots = knots
+        self.df = df
+
+    def check(self) -> None:
+        super().check()
+        if not (isinstance(self.knots, numbers.Integral) and 1 <= self.knots <= 200):
+            raise ValueError(f"knots must be an integer from 1 to 200, not {self.knots!r}.")
+
+    def knots_for(self, distinct: Array) -> Array:
+        return np.unique(np.quantile(distinct, np.linspace(0, 1, self.knots + 2), method="nearest"))
+
+
+@dataclasses.dataclass
+class FittedCurve:
+    term: CurveTerm
+    learner: "ComponentwiseLearner"
+
+    @property
+    def output(self) -> int:
+        return self.term.output
+
+    def values(self, rows: LocalRows | None = None) -> Array:
+        functions = self.learner.functions(rows or self.learner.rows, self.term.basis)
+        return self.term.coefficients[0] + functions @ self.term.coefficients[1:]
+
+    def scale(self, factor: float) -> None:
+        self.term = self.term._replace(coefficients=self.term.coefficients * factor)
+
+    def add_to(self, rows: LocalRows) -> None:
+        rows.fit.scores[self.output] += self.values(rows)
+
+    def terms(self) -> list[CurveTerm]:
+        return [self.term]
+
+
+class ComponentwiseLearner:
+    def __init__(self, kind: Componentwise, sampler: RowSampler, level_counts: Array) -> None:
+        self.rows, self._sampler, self._df = sampler.rows, sampler, kind.df
+        varying = self.rows.binning.columns["source"].tolist() or [0]
+        bases = [_basis_for(kind, self.rows.encoded, column, level_counts[column]) for column in varying]
+        self._bases, self.assemble = bases, functools.partial(Curves, bases)
+        self.functions = functools.cache(
+            lambda rows, index: bases[index].evaluate(column_of(rows.encoded, bases[index].column)).tocsc()
+        )
+        self._all = scipy.sparse.hstack(
+            [self.functions(self.rows, index) for index in range(len(bases))]
+        ).T.tocsr()
+        self._starts = np.cumsum([0, *(basis.size for basis in bases)])
+        self._penalties: dict[int, Any] = {}
+        self._weights = np.empty(0)
+
+    def fit(self, round_number: int, output: int) -> FittedCurve:
+        weights = self._sampler.weights(round_number)
+        if not np.array_equal(weights := weights / weights.sum(), self._weights):
+            self._prepare(weights)
+        residuals = -self.rows.fit.gradients[output].astype(np.float64)
+        mean = (weights * residuals).sum()
+        products = self._all @ (weights * (residuals - mean))
+        coefficients = self._solver @ products
+        falls = np.add.reduceat(coefficients * (2 * products - self._gram @ coefficients), self._starts[:-1])
+        best = int(falls.argmax())
+        part = slice(self._starts[best], self._starts[best + 1])
+        intercept = mean - self._means[part] @ coefficients[part]
+        return FittedCurve(
+            CurveTerm(best, output, np.append(intercept, coefficients[part]), max(falls[best], 0.0)), self
+        )
+
+    def _prepare(self, weights: Array) -> None:
+        """Each column's normal equations, with its functions centred so that the intercept drops out."""
+        self._weights, self._means, grams, solvers = weights, self._all @ weights, [], []
+        for index, basis in enumerate(self._bases):
+            functions, means = (
+                self.functions(self.rows, index),
+                self._means[self._starts[index] :][: basis.size],
+            )
+            if basis.kind == "levels":  # the equations are diagonal, however many levels there are
+                ridge = self._penalties.setdefault(index, _ridge_for(means, self._df + 1))
+                grams.append(scipy.sparse.diags_array(means))
+                solvers.append(scipy.sparse.diags_array((means > 0) / np.maximum(means + ridge, 1e-300)))
+                continue
+            gram = (functions.T @ functions.multiply(weights[:, None])).toarray() - np.outer(means, means)
+            if index not in self._penalties:
+                self._penalties[index] = _roughness_for(gram, self._df) if basis.kind == "spline" else 0.0
+            grams.append(gram)
+            solvers.append(_inverse(gram + self._penalties[index]))
+        self._gram, self._solver = (scipy.sparse.block_diag(blocks, "csr") for blocks in (grams, solvers))
+
+
+def _basis_for(kind: Componentwise, encoded: Any, column: int, levels: int) -> Basis:
+    if levels >= 0:
+        return Basis("levels", column, [0, int(levels) - 1])
+    values = column_of(encoded, column)
+    finite = values[np.isfinite(values)] if np.isfinite(values).any() else np.zeros(1)
+    knots = kind.knots_for(np.unique(finite))
+    # The median is 0 in a sparse column, whose zeros then cost nothing.
+    origin = float(np.quantile(finite, 0.5, method="lower"))
+    return Basis("spline" if len(knots) > 2 else "line", column, knots.tolist(), origin)
+
+
+def _inverse(matrix: Array) -> Array:
+    """The pseudo-inverse, with each function on its own scale so that a small one is not taken for zero."""
+    sizes = np.sqrt(np.maximum(matrix.diagonal(), 0))
+    scales = np.outer(*[np.divide(1, sizes, out=np.zeros_like(sizes), where=sizes > 1e-15)] * 2)
+    return np.linalg.pinv(matrix * scales, rcond=1e-11, hermitian=True) * scales
+
+
+def _strength_for(freedom: Any, df: float) -> float:
+    """The penalty at which `freedom(penalty)`, a falling function, is `df`; or the nearest within bounds."""
+    low, high = -25.0, 10.0
+    if freedom(np.exp(low)) <= df or freedom(np.exp(high)) >= df:
+        return np.exp(low if freedom(np.exp(low)) <= df else high)
+    return np.exp(scipy.optimize.brentq(lambda power: freedom(np.exp(power)) - df, low, high, xtol=1e-6))
+
+
+def _ridge_for(shares: Array, df: float) -> float:
+    return _strength_for(lambda ridge: (shares / (shares + ridge)).sum(), df)
+
+
+def _roughness_for(gram: Array, df: float) -> Array:
+    """The penalty on second differences that leaves `df` degrees of freedom, the intercept's included."""
+    differences = np.diff(np.eye(len(gram))[:-1], 2, axis=0)
+    roughness, splines = differences.T @ differences, np.s_[:-1, :-1]
+    return roughness * _strength_for(
+        lambda strength: 1 + np.trace(_inverse((gram + strength * roughness)[splines]) @ gram[splines]), df
+    )

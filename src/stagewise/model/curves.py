@@ -1,0 +1,122 @@
+"""Componentwise terms: each is an intercept and a function of one column."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple, Self
+
+import numpy as np
+import scipy.sparse
+from scipy.interpolate import BSpline
+
+from stagewise.data.design import column_of
+from stagewise.runtime.jit import Array
+
+DEGREE = 3
+
+
+@dataclasses.dataclass(frozen=True)
+class Basis:
+    """Functions of one column. All are zero at `origin`, and the last one marks a gap."""
+
+    kind: Literal["line", "spline", "levels"]
+    column: int
+    knots: Sequence[float]  # rising, from the least finite training value to the greatest
+    origin: float = 0.0
+
+    @property
+    def size(self) -> int:
+        return (
+            1
+            + {"line": 1, "spline": len(self.knots) + DEGREE - 1, "levels": int(self.knots[-1]) + 1}[
+                self.kind
+            ]
+        )
+
+    @property
+    def unit(self) -> float:
+        """How far the column moves while a line's function rises by 1."""
+        return (self.knots[-1] / 2 - self.knots[0] / 2) or 1.0
+
+    def evaluate(self, values: Array) -> Any:
+        """A sparse [row, function] matrix."""
+        gaps, low, high = np.isnan(values), self.knots[0], self.knots[-1]
+        if self.kind == "levels":
+            places = np.where(gaps, self.size - 1, values).astype(np.int32)
+            return scipy.sparse.csr_array(
+                (np.ones(len(values)), places, np.arange(len(values) + 1)), (len(values), self.size)
+            )
+        values = np.nan_to_num(values, nan=self.origin, neginf=low, posinf=high)
+        if self.kind == "line":
+            return scipy.sparse.csr_array(
+                np.column_stack([values / self.unit - self.origin / self.unit, gaps])
+            )
+        knots = np.pad(self.knots, DEGREE, mode="edge") / self.unit
+        splines = BSpline.design_matrix(
+            np.clip(np.append(values, self.origin), low, high) / self.unit, knots, DEGREE
+        )
+        moved = splines[:-1] - splines[np.full(len(values), len(values))]
+        return scipy.sparse.hstack([moved, scipy.sparse.csr_array(gaps[:, None].astype(float))], format="csr")
+
+
+class CurveTerm(NamedTuple):
+    basis: int
+    output: int
+    coefficients: Array  # the intercept, then one for each function
+    gain: float
+
+
+@dataclasses.dataclass(frozen=True)
+class Curves:
+    bases: Sequence[Basis]
+    terms: Sequence[CurveTerm]
+
+    def __len__(self) -> int:
+        return len(self.terms)
+
+    def __getitem__(self, index: int) -> CurveTerm:
+        return self.terms[index]
+
+    def scaled(self, exponent: int) -> Self:
+        terms = [term._replace(coefficients=np.ldexp(term.coefficients, exponent)) for term in self.terms]
+        return dataclasses.replace(self, terms=terms)
+
+    def gains(self, width: int) -> Array:
+        columns = [self.bases[term.basis].column for term in self.terms]
+        return np.bincount(columns, [term.gain for term in self.terms], width)
+
+    def totals(self, terms: range) -> dict[tuple[int, int], Array]:
+        """The summed coefficients of some terms, by (basis, output)."""
+        totals: dict[tuple[int, int], Array] = {}
+        for term in self.terms[terms.start : terms.stop]:
+            totals[term.basis, term.output] = totals.get((term.basis, term.output), 0) + term.coefficients
+        return totals
+
+    def prepare(self, encoded: Any) -> Any:
+        return encoded.tocsc() if scipy.sparse.issparse(encoded) else encoded
+
+    def add(self, encoded: Any, terms: range, sums: Array, n_jobs: int | None) -> None:
+        for (index, output), coefficients in self.totals(terms).items() if len(sums) else ():
+            basis = self.bases[index]
+            sums[:, output] += (
+                coefficients[0] + basis.evaluate(column_of(encoded, basis.column)) @ coefficients[1:]
+            )
+
+    def to_json(self) -> dict[str, Any]:
+        terms = [term._replace(coefficients=term.coefficients.tolist())._asdict() for term in self.terms]
+        return {"bases": [dataclasses.asdict(basis) for basis in self.bases], "terms": terms}
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any], level_counts: Array, outputs: int) -> Self:
+        bases = [Basis(**basis) for basis in fields["bases"]]
+        terms = [
+            CurveTerm(**term | {"coefficients": np.array(term["coefficients"], float)})
+            for term in fields["terms"]
+        ]
+        for term in terms:
+            basis, levels = bases[term.basis], level_counts[bases[term.basis].column]
+            is_sound = (
+                basis.size > levels if basis.kind == "levels" and levels >= 0 else basis.kind != "levels"
+            )
+            if not (is_sound and 0 <= term.output < outputs and term.coefficients.shape == (basis.size + 1,)):
+                raise ValueError("its curves do not match its header")
+        return cls(bases, terms)

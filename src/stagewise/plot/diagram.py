@@ -1,0 +1,79 @@
+"""One tree, as boxes and lines."""
+
+from typing import Any
+
+import numpy as np
+
+from stagewise.data.encodings import NUMBER, Categories, Ordered
+from stagewise.model.forest import Forest
+from stagewise.plot.canvas import column_names, one_axes, plain
+
+_MOST_LEVELS = 3
+
+
+def tree(model: Any, index: int = 0, *, max_depth: int = 3, ax: Any = None) -> Any:
+    """The tree at `index`, down to `max_depth`. Leaves show what they add to the score."""
+    names, forest = column_names(model), model.model_.terms
+    if not isinstance(forest, Forest):
+        raise ValueError("This model's learners are not stagewise's trees.")
+    if index not in range(len(forest)):
+        raise ValueError(f"index must be from 0 to {len(forest) - 1}, not {index!r}.")
+    nodes, first, ends = forest[index], forest.tree_starts[index], 0
+    set_stops = np.cumsum(forest.set_words(model.model_.schema.level_counts()))
+    factor = model._SCORE_FACTOR if len(model.model_.start) == 1 else 1
+    places: dict[int, tuple[float, int]] = {}
+
+    def place(node: int, depth: int) -> float:
+        nonlocal ends
+        if nodes["left"][node] and depth < max_depth:
+            x = (place(nodes["left"][node], depth + 1) + place(nodes["left"][node] + 1, depth + 1)) / 2
+        else:
+            x, ends = ends, ends + 1
+        places[int(node)] = x, -depth
+        return x
+
+    place(0, 0)
+    deepest = -min(y for _, y in places.values())
+    ax = one_axes(ax, (max(4, 1.3 * ends), 1 + 1.1 * deepest))
+    for node, (x, y) in places.items():
+        left = int(nodes["left"][node])
+        if left and left in places:
+            words = forest.right_sets[
+                set_stops[first + node - 1] if first + node else 0 : set_stops[first + node]
+            ]
+            encoding = model.model_.schema.encodings.get(nodes["column"][node], NUMBER)
+            text = _question(names[nodes["column"][node]], nodes[node], encoding, words)
+            for child, answer in ((left, "yes"), (left + 1, "no")):
+                child_x, child_y = places[child]
+                ax.plot([x, child_x], [y, child_y], color="0.6", linewidth=1)
+                answer += ", gap" * bool(nodes["missing_left"][node] == (child == left))
+                ax.text((x + child_x) / 2, y - 0.5, answer, **_style("white", "none", 7))
+        else:
+            text = "…" if left else f"{nodes['value'][node] * factor:+.3g}"
+        ax.text(x, y, text, **_style("#e6eef7" if left else "#fdebd7", "0.5", 8))
+    ax.set(xlim=(-0.6, ends - 0.4), ylim=(-deepest - 0.3, 0.3))
+    ax.set_axis_off()
+    return ax
+
+
+def _style(fill: str, edge: str, size: int) -> dict[str, Any]:
+    box = {"boxstyle": "round", "facecolor": fill, "edgecolor": edge}
+    return {"ha": "center", "va": "center", "fontsize": size, "bbox": box}
+
+
+def _question(name: str, node: Any, encoding: Any, words: Any) -> str:
+    if isinstance(encoding, Categories):
+        goes_right = np.unpackbits(words.view(np.uint8), bitorder="little")[1:]
+        left = [
+            plain(level, 12) for level, right in zip(encoding.levels, goes_right, strict=False) if not right
+        ]
+        return f"{name} in\n{', '.join(left[:_MOST_LEVELS])}" + f" +{len(left) - _MOST_LEVELS}" * (
+            len(left) > _MOST_LEVELS
+        )
+    threshold = node["threshold"]
+    if threshold == np.inf:
+        return f"{name}\nis present"
+    if isinstance(encoding, Ordered) and encoding.steps:
+        threshold = encoding.steps[min(int(threshold), len(encoding.steps) - 1)][0]
+    shown = np.datetime64(int(threshold), "s") if encoding.kind == "date" else f"{threshold:.4g}"
+    return f"{name}\n≤ {shown}"

@@ -1,0 +1,131 @@
+"""Round by round, from a model fitted with `trace=True`."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from stagewise.data.design import column_of
+from stagewise.data.targets import class_codes, finite_numbers, read_vector
+from stagewise.plot.canvas import column_names, grid, output_of, plain
+from stagewise.runtime.jit import Array
+
+_DOTS = {"s": 7, "color": "0.6", "linewidths": 0}
+_MESH = 200
+
+
+def rounds(
+    model: Any,
+    X: Any,
+    y: Any,
+    *,
+    rounds: Sequence[int] | None = None,
+    column: str | int = 0,
+    label: Any = None,
+    axes: Any = None,
+) -> Array:
+    """One row for each round: what the learner was fitted to, what it added, and the fit afterwards.
+
+    `X` and `y` are the training data, and the horizontal axis is `column`. Rounds count from 1. With three
+    or more classes, `label` says whose score to show.
+    """
+    encoded, target, chosen = _training_data(model, X, y, rounds, default=[1, 2, 3])
+    position, output = model.model_.schema.position_of(column), output_of(model, label)
+    x = column_of(encoded, position)
+    order = np.argsort(x)
+    # With other columns at work, the fit is not a function of this one.
+    style = {"linestyle": "-"} if encoded.shape[1] == 1 else {"linestyle": "", "marker": ".", "markersize": 3}
+    is_classifier = model.model_.classes is not None
+    if is_classifier:
+        target = np.where(target == (output if len(model.model_.start) > 1 else 1), 1, -1)
+
+    def shown(values: Array) -> Array:
+        return values if values.ndim == 1 else values[:, output]
+
+    axes = grid(axes, len(chosen), 3, sharex=True, sharey="col")
+    for number, (given, added, fit) in zip(chosen, axes, strict=True):
+        snapshot = model.trace_[number - 1]
+        dots = _DOTS | {"s": _DOTS["s"] * np.minimum(snapshot.weights * len(x), 30)}
+        has_residuals = snapshot.residuals is not None
+        given.scatter(x, shown(snapshot.residuals) if has_residuals else target, **dots)
+        given.set_title(f"{number}: {'pseudo-residuals' if has_residuals else 'weighted targets'}")
+        added.axhline(0, color="0.8", linewidth=1)
+        added.plot(x[order], shown(snapshot.change)[order], color="C1", **style)
+        added.set_title(f"{number}: the new learner, as added")
+        fit.scatter(x, target, **_DOTS)
+        fit.plot(x[order], shown(snapshot.scores)[order], color="C0", **style)
+        fit.set_title(f"{number}: {'the score' if is_classifier else 'the fit'}")
+    for ax in axes[-1]:
+        ax.set_xlabel(column_names(model)[position])
+    return axes
+
+
+def point_weights(
+    model: Any, X: Any, y: Any, *, rounds: Sequence[int] | None = None, axes: Any = None
+) -> Array:
+    """For a classifier on two columns: a round's weights as dot sizes, over the boundary after it."""
+    if (
+        len(column_names(model)) != 2
+        or model.model_.classes is None
+        or (model.model_.schema.level_counts() >= 0).any()
+    ):
+        raise ValueError("point_weights needs a classifier that was fitted to two numeric columns.")
+    encoded, codes, chosen = _training_data(model, X, y, rounds, default=[1, 2, 3, model.n_estimators_])
+    points = [column_of(encoded, position) for position in (0, 1)]
+    spans = [(each[np.isfinite(each)].min(), each[np.isfinite(each)].max()) for each in points]
+    mesh = np.meshgrid(
+        *(np.linspace(low - 0.1 * (high - low), high + 0.1 * (high - low), _MESH) for low, high in spans)
+    )
+    stages = model.model_.staged_scores(np.column_stack([each.ravel() for each in mesh]), model.n_jobs)
+    regions = {
+        number: model.model_.predictions(scores).argmax(axis=1).reshape(_MESH, _MESH)
+        for number, scores in enumerate(itertools.islice(stages, max(chosen)), start=1)
+        if number in chosen
+    }
+    colours = [f"C{code % 10}" for code in range(len(model.classes_))]
+    axes = grid(axes, 1, len(chosen), (3, 3.1), sharex=True, sharey=True)[0]
+    for number, ax in zip(chosen, axes, strict=True):
+        ax.contourf(
+            *mesh, regions[number], levels=np.arange(len(colours) + 1) - 0.5, colors=colours, alpha=0.15
+        )
+        areas = model.trace_[number - 1].weights * min(1200, 60 * len(codes)) * max(1, len(codes) / 150)
+        for code, name in enumerate(model.classes_):
+            own = codes == code
+            ax.scatter(
+                points[0][own],
+                points[1][own],
+                2 + areas[own],
+                colours[code],
+                label=plain(name),
+                linewidths=0,
+                alpha=0.8,
+            )
+        ax.set(title=f"round {number}", xlabel=column_names(model)[0])
+    axes[0].set_ylabel(column_names(model)[1])
+    for handle in axes[-1].legend(loc="upper left", bbox_to_anchor=(1, 1)).legend_handles:
+        handle.set_sizes([30])
+    return axes
+
+
+def _training_data(
+    model: Any, X: Any, y: Any, chosen: Sequence[int] | None, default: list[int]
+) -> tuple[Any, Array, list[int]]:
+    encoded = model._encode(X)
+    if not getattr(model, "trace_", None):
+        raise ValueError(
+            "This plot needs a model fitted with trace=True. A saved model does not keep its trace."
+        )
+    if encoded.shape[0] != len(model.trace_[0].weights):
+        raise ValueError(
+            f"X has {encoded.shape[0]} rows, but the trace has {len(model.trace_[0].weights)}. "
+            "Pass the rows that were trained on, without any of weight zero or held out."
+        )
+    last = len(model.trace_)
+    chosen = sorted({min(number, last) for number in default}) if chosen is None else list(chosen)
+    if not chosen or not all(1 <= number <= last for number in chosen):
+        raise ValueError(f"rounds must be from 1 to {last}, not {chosen}.")
+    vector, classes = read_vector(y, "y", encoded.shape[0]), model.model_.classes
+    target = finite_numbers(vector, "y") if classes is None else class_codes(vector, classes, "y")
+    return encoded.tocsc() if scipy.sparse.issparse(encoded) else encoded, target, chosen

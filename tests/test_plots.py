@@ -1,0 +1,91 @@
+import io
+
+import matplotlib
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import pytest
+
+import stagewise as sw
+from tables import labels_from, mixed, numbers
+
+matplotlib.use("Agg")
+FRAME, Y = mixed(400)
+FRAME = FRAME.rename(columns={"a": r"$\oops$", "b": "_b"})
+
+
+@pytest.fixture(autouse=True)
+def every_figure_draws():
+    yield
+    for number in plt.get_fignums():
+        plt.figure(number).savefig(io.BytesIO(), dpi=30)
+    plt.close("all")
+
+
+def test_learning_curves_and_importances():
+    model = sw.BoostRegressor(n_estimators=9).fit(FRAME, Y, X_val=FRAME[:50], y_val=Y[:50])
+    ax = sw.plot.learning_curves(model)
+    assert {line.get_label(): line.get_ydata().tolist() for line in ax.lines} == model.history_
+    given = plt.subplots()[1]
+    assert sw.plot.importances(model, most=3, ax=given) is given
+    assert [bar.get_width() for bar in given.patches] == sorted(model.feature_importances_)[-3:]
+
+
+def test_losses():
+    residual, margin = sw.plot.losses()
+    x, y = residual.lines[0].get_data()
+    np.testing.assert_allclose(y, x**2 / 2, rtol=1e-6)
+    np.testing.assert_allclose(margin.lines[1].get_ydata(), np.log2(1 + np.exp(-2 * x)), rtol=1e-6)
+
+
+@pytest.mark.parametrize("kind", [sw.GradientBoostingRegressor, sw.BoostRegressor, sw.AdaBoostRegressor])
+def test_rounds(kind):
+    X, y = numbers(100, 1)
+    model = kind(n_estimators=4, trace=True).fit(X, y)
+    axes = sw.plot.rounds(model, X, y, rounds=[1, 4])
+    assert axes.shape == (2, 3)
+    np.testing.assert_allclose(axes[1, 2].lines[0].get_ydata(), model.predict(np.sort(X, axis=0)))
+
+
+def test_rounds_of_one_class_among_many():
+    y = labels_from(Y, 3)
+    model = sw.GradientBoostingClassifier(n_estimators=2, trace=True).fit(FRAME, y)
+    dots = sw.plot.rounds(model, FRAME, y, column="c", label=2)[0, 0].collections[0].get_offsets()
+    assert set(dots[:, 1].compressed().round(1)) == {-0.3, 0.7}
+    with pytest.raises(ValueError, match="label must be"):
+        sw.plot.rounds(model, FRAME, y)
+
+
+def test_point_weights():
+    X, y = numbers(60, 2)
+    y = labels_from(y, 3)
+    model = sw.AdaBoostClassifier(n_estimators=6, trace=True).fit(X, y)
+    axes = sw.plot.point_weights(model, X, y)
+    sizes = axes[-1].collections[-1].get_sizes()
+    assert np.corrcoef(sizes, model.trace_[5].weights[y == 2])[0, 1] == pytest.approx(1)
+    with pytest.raises(ValueError, match="trace=True"):
+        sw.plot.point_weights(model.set_params(trace=False).fit(X, y), X, y)
+
+
+def test_tree_asks_the_models_questions():
+    rows = np.arange(400)
+    frame = pd.DataFrame(
+        {"shop": np.array(list("abcd"))[rows % 4], "day": np.datetime64("2024-01-01") + rows // 200 * 2}
+    )
+    y = 8 * (rows % 4 == 2) + rows // 200
+    model = sw.BoostRegressor(n_estimators=2, max_depth=2, learning_rate=0.5, reg_lambda=0).fit(frame, y)
+    texts = {text.get_text() for text in sw.plot.tree(model, 1).texts}
+    assert {"shop in\nc", "day\n≤ 2024-01-02T00:00:00", "+1.62", "-0.625"} <= texts
+
+
+@pytest.mark.parametrize("learner", [sw.learners.Linear(), sw.learners.Spline()])
+def test_curves_and_paths(learner):
+    frame = FRAME.drop(columns=["shop", "street"]) if isinstance(learner, sw.learners.Linear) else FRAME
+    model = sw.GradientBoostingRegressor(estimator=learner).fit(frame, Y)
+    assert sw.plot.curves(model).size >= 2
+    np.testing.assert_array_equal(
+        sw.plot.curves(model, ["_b"])[0, 0].lines[1].get_ydata(), model.curve("_b")[1][:-1]
+    )
+    first = model.selected_[0]
+    expected = model.coef_[first] if hasattr(model, "coef_") else np.sum(model.selected_ == first)
+    assert sw.plot.paths(model).lines[0].get_ydata()[-1] == expected
