@@ -5,8 +5,9 @@ from scipy.special import expit
 from sklearn import ensemble
 from sklearn.datasets import load_digits, make_hastie_10_2
 from sklearn.dummy import DummyClassifier
-from sklearn.linear_model import LinearRegression, LogisticRegression
-from sklearn.neighbors import KNeighborsClassifier
+from sklearn.linear_model import LinearRegression
+from sklearn.naive_bayes import GaussianNB
+from sklearn.pipeline import make_pipeline
 from sklearn.svm import LinearSVC
 from sklearn.tree import DecisionTreeClassifier
 
@@ -123,9 +124,7 @@ def test_esl_example_10_2(algorithm):
 
 
 @pytest.mark.parametrize("classes", [2, 4])
-@pytest.mark.parametrize(
-    "estimator", [DecisionTreeClassifier(max_depth=2, max_features=2), LogisticRegression(C=100)]
-)
+@pytest.mark.parametrize("estimator", [DecisionTreeClassifier(max_depth=2, max_features=2), GaussianNB()])
 def test_votes_equal_scikit_learns(estimator, classes):
     X, y = numbers()
     y = np.array(list("abcd"))[labels_from(y + np.random.default_rng(0).normal(size=600), classes)]
@@ -153,12 +152,10 @@ def test_samme_trees_split_as_gini_trees_do():
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
 @pytest.mark.parametrize("classes", [2, 3])
 def test_a_classifier_without_weights_is_given_resamples(algorithm, classes):
-    X, y = numbers(500, 2)
-    y = labels_from(y, classes)
-    model = sw.AdaBoostClassifier(
-        KNeighborsClassifier(60), n_estimators=10, algorithm=algorithm, learning_rate=0.5
-    ).fit(X, y)
-    assert model.score(X, y) > KNeighborsClassifier(60).fit(X, y).score(X, y)
+    X, _ = numbers(500, 2)
+    y, stump = labels_from(X.sum(axis=1), classes), make_pipeline(DecisionTreeClassifier(max_depth=1))
+    model = sw.AdaBoostClassifier(stump, n_estimators=40, algorithm=algorithm, learning_rate=0.5).fit(X, y)
+    assert model.score(X, y) > stump.fit(X, y).score(X, y) + 0.15
 
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
@@ -195,7 +192,7 @@ def test_r2_follows_druckers_algorithm(loss):
     X, y = numbers()
     y = 100 + 50 * y
     model = sw.AdaBoostRegressor(n_estimators=6, loss=loss, trace=True).fit(X, y)
-    weights, each = np.full(600, 1 / 600), np.array([snapshot.scores for snapshot in model.trace_])
+    weights, each = np.full(600, 1 / 600), np.array([snapshot.change for snapshot in model.trace_])
     for number, predictions in enumerate(each):
         np.testing.assert_allclose(model.trace_[number].weights, weights)
         errors = np.abs(predictions - y) / np.abs(predictions - y).max()

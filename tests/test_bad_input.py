@@ -53,6 +53,11 @@ def must_not_run(_):
         ({"X": FRAME.assign(b=spoil(Y.astype(object), "?"))}, r"'b' mixes numbers .* '\?'"),
         ({"X": scipy.sparse.csr_array(([1.0], [7], [0] + [1] * 100), (100, 2))}, "ind"),
         ({"X": FRAME.assign(b=[pd.Timestamp("2024")] * 99 + [5])}, "'b' mixes dates"),
+        ({"X": FRAME.assign(b=spoil(Y.astype(str), "unknown"))}, "'b' mixes numbers .* 'unknown'"),
+        (
+            {"X": FRAME.assign(b=spoil(np.arange(100).astype("M8[D]").astype(str), "soon"))},
+            "'b' mixes dates .* 'soon'",
+        ),
         ({"X_val": FRAME}, "y_val is None"),
         ({"y_val": Y}, "need X_val"),
         ({"X_val": FRAME.drop(columns="shop"), "y_val": Y}, "X_val is missing .*'shop'"),
@@ -113,7 +118,7 @@ def test_parameters(settings):
     ("X", "cause"),
     [
         (FRAME.rename(columns={"shop": "Shop"}), "missing columns .*'shop'.* Did you mean 'Shop'"),
-        (FRAME.assign(a="1.5"), "'a' held numbers"),
+        (FRAME.assign(a="high"), "'a' held numbers"),
         (FRAME.assign(a=pd.Timestamp("2024")), "'a' held numbers"),
         (FRAME.assign(shop=3), "'shop' held text"),
         (FRAME.assign(street=7), "'street' held text such as '007'"),

@@ -111,3 +111,18 @@ def test_categorical_features_by_name_position_or_mask(declared):
     )
     assert model.score(frame, frame["b"] % 2) == 1
     assert len(trees_of(model)[0]) == 3
+
+
+@pytest.mark.parametrize(
+    ("values", "as_given"),
+    [
+        ([False, True], str),
+        ([0.1, 0.2], np.float32),
+        ([0.1, 0.2], str),
+        (pd.date_range("2024", periods=2), str),
+    ],
+)
+def test_coded_values_match_in_another_type(values, as_given):
+    frame, y = pd.DataFrame({"c": np.resize(values, 40)}), np.arange(40) % 2
+    model = sw.BoostClassifier(n_estimators=5, categorical_features=["c"]).fit(frame, y)
+    assert model.score(frame.astype(as_given), y.astype(object)) == 1

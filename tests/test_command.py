@@ -10,6 +10,7 @@ import pytest
 
 import stagewise as sw
 from stagewise.cli.main import PARAMETERS, main
+from stagewise.estimators.loading import KINDS
 from tables import mixed, numbers
 
 QUICK = ["--n-estimators", "8"]
@@ -168,7 +169,9 @@ def test_options_reach_the_model(run, table):
     assert model.chosen_params_.items() >= {"n_estimators": 8, "max_depth": None, "max_leaves": 4}.items()
     assert "spend" not in model.feature_names_in_
     assert model.model_.schema.level_counts()[-1] == 4
-    assert PARAMETERS.keys() <= model.get_params().keys()
+    assert PARAMETERS.keys() <= {
+        name for pair in KINDS.values() for kind in pair for name in kind().get_params()
+    }
 
 
 def test_codes_that_look_a_little_like_numbers_stay_categories(run):
@@ -178,6 +181,13 @@ def test_codes_that_look_a_little_like_numbers_stay_categories(run):
         "d.csv", index=False
     )
     assert "category: children (8), seat (30), term (2)" in train(run, "d.csv", *QUICK, target="y")
+
+
+def test_na_can_be_kept_as_a_class(run):
+    Path("d.csv").write_text("x,y\n" + "0,NA\n1,EU\n" * 20)
+    train(run, "d.csv", *QUICK, "--categorical", "y", target="y")
+    assert sw.load("m.sw").classes_.tolist() == ["EU", "NA"]
+    assert "on 40 rows" in run("evaluate", "m.sw", "d.csv")[1]
 
 
 def test_rows_without_a_target_are_counted(run, table):
@@ -219,6 +229,7 @@ MANY = "".join(f"{row}.5,{row % 2}\n" for row in range(30))
         ([*TRAIN, "y"], f"x,y\n{MANY}1\n{MANY}", "Line: 32"),
         ([*TRAIN, "y"], f"x,y\n{MANY}oops,1\n", "'x' holds numbers, but data row 31 has 'oops'"),
         ([*TRAIN, "y"], f"x,y\n{MANY.replace(',', ' kg,')}", "data row 1 has '0.5 kg'"),
+        ([*TRAIN, "y"], "x,y\n1990-01,1\n1990-02,2\n", "--date-format"),
         ([*TRAIN, "y"], f"x,y\n{MANY}Total,15\n", "looks like a total"),
         ([*TRAIN, "y"], f"x,y\n{MANY}1,inf\n", "infinite"),
         ([*TRAIN, "y"], "x,y\ncaf\udce9,1\nb,2\n", "UTF-8"),

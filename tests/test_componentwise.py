@@ -42,7 +42,9 @@ def test_linear_log_loss_tends_to_logistic_regression(classes):
     y = labels_from(y + np.random.default_rng(0).normal(0, 3, 600), classes)
     model = sw.GradientBoostingClassifier(estimator=Linear(), n_estimators=150, learning_rate=0.5).fit(X, y)
     np.testing.assert_allclose(
-        model.predict_proba(X), LogisticRegression(C=np.inf, tol=1e-8).fit(X, y).predict_proba(X), atol=0.002
+        model.predict_proba(X),
+        LogisticRegression(tol=1e-8).fit(X, y, np.full(600, 1e6)).predict_proba(X),
+        atol=0.002,
     )
     np.testing.assert_allclose(model.decision_function(X), model.intercept_ + X @ model.coef_.T, atol=1e-9)
 

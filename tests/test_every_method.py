@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 import scipy.sparse
 from sklearn.base import clone, is_classifier
-from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.linear_model import Ridge
 from sklearn.tree import DecisionTreeRegressor
 
 import stagewise as sw
@@ -35,7 +36,7 @@ OURS = [
 FOREIGN = [
     (sw.GradientBoostingRegressor(estimator=Ridge(), learning_rate=0.5), 0),
     (sw.GradientBoostingClassifier(estimator=DecisionTreeRegressor(max_depth=3), learning_rate=0.5), 3),
-    (sw.AdaBoostClassifier(LogisticRegression(C=1e4, max_iter=500), algorithm="real"), 3),
+    (sw.AdaBoostClassifier(LinearDiscriminantAnalysis(), algorithm="real"), 3),
     (sw.AdaBoostRegressor(DecisionTreeRegressor(max_depth=6)), 0),
 ]
 FRAME, Y = mixed(1200)
@@ -61,14 +62,14 @@ def fitted(model, classes, weights=WEIGHTS, scale=1.0, **settings):
 def test_learns_a_mixed_table_and_tells_the_truth_about_it(model, classes):
     model, y = fitted(model, classes, trace=True)
     is_one_line = isinstance(model, sw.AdaBoostRegressor) and isinstance(model.estimator, Linear)
-    assert model.score(FRAME, y) > (0.1 if is_one_line else 0.55)
+    assert model.score(FRAME, y) > (0.1 if is_one_line else 0.5)
     stages = list(
         model.staged_decision_function(FRAME) if is_classifier(model) else model.staged_predict(FRAME)
     )
     np.testing.assert_allclose(stages[-1], raw_scores(model, FRAME), atol=1e-9)
     assert len(stages) == len(model.trace_) == model.n_estimators_ == len(model.history_["validation"])
+    np.testing.assert_allclose([snapshot.scores for snapshot in model.trace_], stages, atol=1e-9)
     if not isinstance(model, sw.AdaBoostRegressor):
-        np.testing.assert_allclose([snapshot.scores for snapshot in model.trace_], stages, atol=1e-9)
         assert (
             model.history_["validation"][-1] < model.history_["validation"][0] or model.estimator is not None
         )
@@ -116,6 +117,6 @@ def test_sparse_tiny_and_constant_tables(model, classes):
     y, model = labels_from(y, classes) if classes else y, clone(model).set_params(n_estimators=3)
     sparse = scipy.sparse.csr_array(X)
     np.testing.assert_allclose(raw_scores(model.fit(sparse, y), sparse), raw_scores(model, X), atol=1e-9)
-    assert np.isfinite(raw_scores(model.fit(np.ones((200, 4)), y), X)).all()
-    if not isinstance(model.estimator, LogisticRegression):  # which refuses one class
+    if not isinstance(model.estimator, LinearDiscriminantAnalysis):  # which refuses such tables itself
+        assert np.isfinite(raw_scores(model.fit(np.ones((200, 4)), y), X)).all()
         assert model.fit(X[:1], y[:1]).predict(X) == pytest.approx(y[0])

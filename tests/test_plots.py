@@ -40,7 +40,8 @@ def test_losses():
 
 @pytest.mark.parametrize("kind", [sw.GradientBoostingRegressor, sw.BoostRegressor, sw.AdaBoostRegressor])
 def test_rounds(kind):
-    X, y = numbers(100, 1)
+    X, y = numbers(100)
+    X = X[:, :1]
     model = kind(n_estimators=4, trace=True).fit(X, y)
     axes = sw.plot.rounds(model, X, y, rounds=[1, 4])
     assert axes.shape == (2, 3)
@@ -61,8 +62,8 @@ def test_point_weights():
     y = labels_from(y, 3)
     model = sw.AdaBoostClassifier(n_estimators=6, trace=True).fit(X, y)
     axes = sw.plot.point_weights(model, X, y)
-    sizes = axes[-1].collections[-1].get_sizes()
-    assert np.corrcoef(sizes, model.trace_[5].weights[y == 2])[0, 1] == pytest.approx(1)
+    sizes = np.concatenate([dots.get_sizes() for dots in axes[-1].collections[-3:]])
+    assert np.corrcoef(sizes, model.trace_[5].weights[np.argsort(y, kind="stable")])[0, 1] == pytest.approx(1)
     with pytest.raises(ValueError, match="trace=True"):
         sw.plot.point_weights(model.set_params(trace=False).fit(X, y), X, y)
 

@@ -64,6 +64,7 @@ LAYOUTS = {
         pa.table(list(p.T), names=list("abcd")) for p in np.split(X, 3)
     ),
     "arrow batch": lambda X: pa.record_batch(list(X.T), names=list("abcd")),
+    "list of dicts": lambda X: pd.DataFrame(X).to_dict("records"),
     "dict": lambda X: dict(zip("abcd", X.T, strict=True)),
     "records": lambda X: np.rec.fromarrays(X.T),
 }
@@ -102,6 +103,8 @@ ORDERED = {
     "dates with and without times": np.array(
         [datetime.datetime(2024, 1, 1, step) if step else datetime.date(2024, 1, 1) for step in STEP]
     ),
+    "dates as text": (np.datetime64("2024-01-01") + STEP).astype(str),
+    "numbers as text": np.where(np.arange(200) == 0, "?", (STEP * 1.5).astype(str)),
     "times": np.array([datetime.time(step) for step in STEP]),
     "durations": STEP.astype("m8[s]"),
     "zoned": pd.to_datetime(STEP, unit="h", utc=True).tz_convert("Asia/Tokyo"),

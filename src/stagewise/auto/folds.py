@@ -28,4 +28,4 @@ def holdouts(rows: int, classes: Array | None, seed: int) -> list[tuple[Array, A
     parts = _PARTS_IF_MANY if rows >= _MANY_ROWS else _PARTS
     count, key = min(parts, -(-_ENOUGH_HELD_OUT * parts // rows)), random_key("holdout", seed)
     masks = [held_out_rows(rows, classes, 1 / parts, key, part) for part in range(count)]
-    return [(np.flatnonzero(~mask), np.flatnonzero(mask)) for mask in masks if mask.any()]
+    return [(np.flatnonzero(~mask), np.flatnonzero(mask)) for mask in masks if mask.any() and not mask.all()]

@@ -13,6 +13,7 @@ from stagewise.boosting.problem import Task
 from stagewise.learners.base import RowSampler
 from stagewise.losses.evaluation import Fit
 from stagewise.losses.exponential import VoteLoss
+from stagewise.model.votes import weighted_median
 from stagewise.runtime.jit import Array
 from stagewise.tree.rows import LocalRows
 from stagewise.tree.settings import TreeSettings
@@ -28,7 +29,7 @@ class Snapshot:
     weights: Array  # that the learner was fitted under, adding up to 1
     residuals: Array | None  # the pseudo-residuals that it was fitted to; None if it was fitted to the target
     learner: Any  # what the round added to the model: one term, or a list with one for each class
-    change: Array  # what it added to each training row's score
+    change: Array  # what it added to each training row's score; for AdaBoost.R2, what it predicts
     step: Any  # alpha, the line search's multiple, or the leaves' values; before the learning rate
     scores: Array  # after the round
     loss: float  # as in `history_`
@@ -39,6 +40,7 @@ def traced(
     stages: Iterator[Stage], method: Method, sampler: RowSampler, task: Task, penalised: TreeSettings | None
 ) -> Iterator[Stage]:
     rows, scale, power, penalty = sampler.rows, task.scale, method.loss.power, 0.0
+    learners, alphas = [], []
     # A step multiplies a learner that is in the gradient's units, to give a change in the target's.
     gradient_exponent = scale.exponent * max(0, power - 1)
     for number in itertools.count():
@@ -46,8 +48,12 @@ def traced(
         weights, residuals = _fitted_to(method, sampler, number, gradient_exponent)
         if (stage := next(stages, None)) is None:
             return
-        if isinstance(method.learner, Reweighting):
+        scores = rows.fit.scores
+        if isinstance(method.learner, Reweighting):  # the rows hold the latest learner, not the median so far
             before[:] = -scale.origin
+            learners.append(scores[0].copy())
+            alphas.append(stage.steps[0].size)
+            scores = weighted_median(np.transpose(learners), np.array(alphas)).T
         sizes = [
             np.ldexp(step.size, scale.exponent - gradient_exponent * (np.ndim(step.size) == 0))
             for step in stage.steps
@@ -63,7 +69,7 @@ def traced(
             _one_or_all([method.learner.assemble([term]).scaled(scale.exponent)[0] for term in stage.terms]),
             _by_row(scale.restore(rows.fit.scores - before)) * task.score_factor,
             _one_or_all(sizes),
-            _by_row(scale.restore(rows.fit.scores + scale.origin)) * task.score_factor,
+            _by_row(scale.restore(scores + scale.origin)) * task.score_factor,
             method.loss.report(stage.train_loss, scale),
             objective,
         )

@@ -7,15 +7,17 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-_GAPS = pa.array(["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "?", "<NA>", "NaT"])
-_GAPS_AMONG_VALUES = pa.array(["None", "none", "na", "-", ".", "\\N"])  # among text, these may be levels
+from stagewise.data.text import as_text, as_values, parse
+
 _CODE = r"^0\d+$"
 _SIGNED = r"^[-+\x{2212}(]?[$€£¥]?\s?-?(\d+([.,'\s\x{a0}\x{202f}]\d{3})*([.,]\d+)?|[.,]\d+)([eE][-+]?\d+)?"
 _NUMBER_LIKE = _SIGNED + r"\s?[-%$€£)]?$"
 _WITH_UNIT = _SIGNED + r"\s\pL{1,6}$|^-?\d+[.,]\d+\pL{1,3}$"
 _FEW_VALUES = 12
+_MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)\pL*\.?"
 _DATE_LIKE = (
-    r"^(\d{1,4}[-/.]\d{1,2}[-/.]\d{2,4}|\d{1,2}[- ]\pL{3,9}\.?[- ]\d{2,4}|\pL{3,9}\.? \d{1,2},? \d{4})\b"
+    r"^(\d{1,4}[-/.]\d{1,2}[-/.]\d{2,4}|(19|20)\d\d[-/](0[1-9]|1[0-2])$"
+    rf"|\d{{1,2}}[- ]{_MONTH}[- ]\d{{2,4}}|{_MONTH} \d{{1,2}},? \d{{4}})"
 )
 
 
@@ -58,27 +60,19 @@ class Spelling:
 
     def _parse(self, text: Any, kind: str) -> Any:
         """The cells as one kind, or None if any is not of it."""
-        text = _without(text, _GAPS_AMONG_VALUES)
-        if kind == "boolean":
-            return _first_cast(pc.utf8_lower(text), pa.bool_())
-        if kind == "number":
-            if self.decimal_comma:  # a point is then not a decimal point
-                text = pc.replace_substring(pc.replace_substring(text, ".", "!"), ",", ".")
-            if pc.any(pc.starts_with(text, "0x", ignore_case=True)).as_py():
-                return None
-            return _first_cast(text, pa.int64(), pa.uint64(), pa.float64())
+        text = as_values(text)
+        if kind == "number" and self.decimal_comma:  # a point is then not a decimal point
+            text = pc.replace_substring(pc.replace_substring(text, ".", "!"), ",", ".")
         if kind == "duration":
             since_midnight = pc.replace_substring_regex(text, r"^(\d\d:\d\d)", r"1970-01-01 \1")
-            times = _first_cast(since_midnight, pa.timestamp("us"))
+            times = parse(since_midnight, "date")
             is_time = times is not None and pc.all(pc.not_equal(since_midnight, text), min_count=0).as_py()
-            return times.view(pa.duration("us")) if is_time else None
-        if self.date_format:
+            return times.view(pa.duration(times.type.unit)) if is_time else None
+        if kind == "date" and self.date_format:
             dates = pc.strptime(text, self.date_format, "s", error_is_null=True)
             if dates.null_count == text.null_count:
                 return dates
-        return _first_cast(
-            text, *(pa.timestamp(unit, zone) for unit in ("us", "ns") for zone in (None, "UTC"))
-        )
+        return parse(text, kind)
 
     def _complaint(self, text: Any, kind: str, name: str) -> str:
         low, high = 0, len(text)  # the first cell that spoils the column, by bisection
@@ -86,26 +80,11 @@ class Spelling:
             middle = (low + high) // 2
             low, high = (low, middle) if self._parse(text[:middle], kind) is None else (middle, high)
         remedy = {
-            "number": " Write numbers as 1234.5, or pass --decimal-comma for 1234,5.",
+            "number": " With --decimal-comma, write numbers as 1234,5."
+            if self.decimal_comma
+            else " Write numbers as 1234.5, or pass --decimal-comma for 1234,5.",
+            "duration": " Write it as 13:45:00, or use Parquet.",
             "date": " Write dates as 2024-12-31, or pass --date-format, such as %d/%m/%Y.",
         }
         fault = f"Column {name!r} holds {kind}s, but data row {low + 1} has {text[low].as_py()!r}."
         return fault + remedy.get(kind, "")
-
-
-def as_text(raw: Any) -> Any:
-    return _without(pc.utf8_trim_whitespace(raw), _GAPS)
-
-
-def _without(text: Any, gaps: Any) -> Any:
-    return pc.if_else(pc.is_in(text, gaps), None, text)
-
-
-def _first_cast(text: Any, *types: Any) -> Any:
-    for of in types:
-        try:
-            text[:64].cast(of)  # failing is slow on a whole column
-            return text.cast(of)
-        except pa.ArrowInvalid:
-            continue
-    return None

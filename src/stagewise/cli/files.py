@@ -40,10 +40,14 @@ class DataFile:
 
 
 def read_file(path: Path, skip_rows: int) -> DataFile:
+    if path.is_fifo():
+        raise ValueError(f"{path} is a pipe, which cannot be read twice. Save the table as a file.")
     with path.open("rb") as file:
         magic = file.read(4)
     if not magic:
         raise ValueError(f"{path} is empty.")
+    if magic[:2] in (b"\xff\xfe", b"\xfe\xff"):
+        raise ValueError(f"{path} is UTF-16, not UTF-8. Save it as UTF-8 CSV.")
     if magic in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
         raise ValueError(f"{path} is a spreadsheet or an archive. Save the table as CSV or Parquet.")
     is_text = magic != b"PAR1" and path.suffix != ".parquet"
@@ -84,6 +88,8 @@ def _read_csv(path: Path, skip_rows: int) -> tuple[list[str], Any]:
     except duckdb.Error as error:
         cause = re.split(r"Possible (?:fixes|Solution)|The search space|\n\s*file =", str(error))[0]
         cause = re.sub(r"Original Line: .*|^[^:]*: ", "", cause).strip()
+        if "unicode" in cause.lower():
+            raise ValueError(f"{path} is not UTF-8. Save it as UTF-8 CSV.") from error
         if "state machine" in cause:
             cause = "Its line endings are mixed, or it has a stray quote"
         raise ValueError(

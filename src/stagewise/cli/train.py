@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from sklearn.base import clone, is_classifier
 
 from stagewise.auto.folds import held_out_rows
-from stagewise.cli.cells import Spelling, as_text
+from stagewise.cli.cells import Spelling
 from stagewise.cli.files import DataFile, check_output, read_file
 from stagewise.cli.main import PARAMETERS
 from stagewise.cli.scores import print_scores
@@ -18,6 +19,7 @@ from stagewise.cli.tables import labelled_rows
 from stagewise.data.encodings import NUMBER, Categories
 from stagewise.data.schema import Schema
 from stagewise.data.targets import finite_numbers
+from stagewise.data.text import as_text
 from stagewise.estimators.loading import KINDS
 from stagewise.estimators.parameters import check_parameter
 from stagewise.learners import Linear, Spline
@@ -95,11 +97,18 @@ def _typed_columns(
         spelling = Spelling(arguments.decimal_comma, arguments.date_format)
         for each, raw in columns.items():
             _refuse_total_row(raw, each)
-            columns[each] = as_text(raw) if each in categorical else spelling.infer(raw, each)
-        if not (pa.types.is_integer(columns[name].type) or pa.types.is_floating(columns[name].type)):
+            columns[each] = _as_codes(raw) if each in categorical else spelling.infer(raw, each)
+        is_number = pa.types.is_integer(columns[name].type) or pa.types.is_floating(columns[name].type)
+        if not is_number and name not in categorical:
             columns[name] = as_text(file.columns[name])  # labels come back as the file spells them
     target = columns.pop(name)
     return pa.table(columns), target
+
+
+def _as_codes(raw: Any) -> Any:
+    """Only a blank is a gap, since NA may be a code."""
+    codes = pc.utf8_trim_whitespace(raw)
+    return pc.if_else(pc.equal(codes, ""), None, codes)
 
 
 def _refuse_total_row(raw: Any, name: str) -> None:

@@ -10,13 +10,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from stagewise.data.text import as_values, parse
 from stagewise.runtime.jit import Array
 
 Kind = Literal["number", "boolean", "date", "duration", "text"]
 EXACT_IN_SINGLE, EXACT_IN_DOUBLE = 2**24, 2**53
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _DATE = datetime.date | np.datetime64
-_MIXED = (
+MIXED = (
     "Column {} mixes {} with values such as {!r}. "
     "Turn those into missing values, or list the column in categorical_features."
 )
@@ -28,7 +29,7 @@ class Column:
     values: Array  # floats with NaN for a gap: numbers, seconds, or positions in `texts`
     remainders: Array | None = None  # what a double cannot hold of each value
     texts: list[str] = dataclasses.field(default_factory=list)
-    categorical: bool = False
+    categorical: bool = False  # by its library's own type
 
     def is_empty(self) -> bool:
         return bool(np.isnan(self.values).all())
@@ -46,6 +47,18 @@ class Column:
         remainders = None if self.remainders is None else np.append(self.remainders, 0.0)[positions]
         return dataclasses.replace(self, values=values, remainders=remainders)
 
+    def parsed(self, kind: Kind) -> "Column | None":
+        """A text column as the numbers, booleans or dates that it spells, if every cell does."""
+        levels, codes = self.levels()
+        used = np.bincount(codes + 1, minlength=len(levels) + 1)[1:] > 0
+        if not all(levels[code].isascii() for code in np.flatnonzero(used)):
+            return None
+        spelt = pa.array(
+            [level if is_used else None for level, is_used in zip(levels, used, strict=True)], pa.string()
+        )
+        values = parse(as_values(spelt), kind)
+        return None if values is None else _from_arrow(values, "").take(codes)
+
     def levels(self) -> tuple[list[str], Array]:
         """The distinct values as text, and each row's position among them (-1 for a gap)."""
         if self.kind == "text":
@@ -59,7 +72,12 @@ class Column:
 
 def number_text(value: float, remainder: float = 0.0) -> str:
     """One spelling for each number, so that 3 and 3.0 are the same category."""
-    return str(int(value) + int(remainder)) if value.is_integer() else repr(value)
+    if value.is_integer():
+        return str(int(value) + int(remainder))
+    # A float32 is spelt as briefly as its own precision allows, so 0.1 is 0.1 at either width.
+    return repr(
+        float(str(np.float32(value))) if abs(value) < 1e38 and float(np.float32(value)) == value else value
+    )
 
 
 def float_type_for(integers: Array) -> type[np.floating[Any]] | None:
@@ -141,7 +159,7 @@ def _from_sum(kind: Kind, large: Array, small: Array) -> Column:
 
 def _text_column(texts: list[str], codes: Array) -> Column:
     positions = np.arange(len(texts), dtype=np.float32 if len(texts) <= EXACT_IN_SINGLE else np.float64)
-    return Column("text", positions, texts=texts, categorical=True).take(codes)
+    return Column("text", positions, texts=texts).take(codes)
 
 
 def _from_objects(objects: list[Any], name: str, as_category: bool = False) -> Column:
@@ -151,7 +169,7 @@ def _from_objects(objects: list[Any], name: str, as_category: bool = False) -> C
         if other is None:
             return _from_arrow(pa.array(map(_as_datetime, objects), pa.timestamp("us")), name)
         if not as_category:
-            raise TypeError(_MIXED.format(name, "dates", other))
+            raise TypeError(MIXED.format(name, "dates", other))
     cells = [_plain_cell(cell, name) for cell in objects]
     text = next((cell for cell in cells if isinstance(cell, str)), None)
     if text is None:
@@ -159,7 +177,7 @@ def _from_objects(objects: list[Any], name: str, as_category: bool = False) -> C
         return Column("number", pairs[:, 0].copy(), pairs[:, 1].copy() if pairs[:, 1].any() else None)
     fraction = next((cell[0] for cell in cells if isinstance(cell, tuple) and not cell[0].is_integer()), None)
     if fraction is not None and not as_category:
-        raise TypeError(_MIXED.format(name, f"numbers such as {fraction}", text))
+        raise TypeError(MIXED.format(name, f"numbers such as {fraction}", text))
     seen: dict[str, int] = {}
     spelt = (number_text(*cell) if isinstance(cell, tuple) else cell for cell in cells)
     codes = np.array([-1 if cell is None else seen.setdefault(cell, len(seen)) for cell in spelt])

@@ -2,14 +2,18 @@
 
 import dataclasses
 import functools
+import re
 from typing import Any
 
 import numpy as np
 
-from stagewise.data.column import Column, Kind, number_text
+from stagewise.data.column import MIXED, Column, Kind, number_text
 from stagewise.runtime.jit import Array
 
 _MOST_STEPS = 4096
+_FEW_LEVELS, _GLANCE = 12, 200
+_ISO_DATE = re.compile(r"\s*\d{4}-\d\d-\d\d([T ][\d:.+Z-]*)?\s*")
+_FRACTION = re.compile(r"\s*[-+]?\d*\.\d+([eE][-+]?\d+)?\s*")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -21,6 +25,8 @@ class Ordered:
     steps: tuple[tuple[float, float], ...] = ()
 
     def encode(self, column: Column, name: str) -> Array:
+        if column.kind == "text":
+            column = column.parsed(self.kind) or column
         both_numeric = {self.kind, column.kind} == {"number", "boolean"}
         if column.kind != self.kind and not both_numeric and not column.is_empty():
             example = f" such as {column.texts[0]!r}" if column.texts else ""
@@ -48,6 +54,8 @@ class Categories:
     def encode(self, column: Column, name: str) -> Array:
         if self.source == "text" and column.kind != "text" and not column.is_empty():
             self._refuse_unless_numbers_match(column, name)
+        if self.source != "text" and column.kind == "text":
+            column = column.parsed(self.source) or column
         texts, codes = column.levels()
         positions = [self._positions.get(text, np.nan) for text in texts]
         return np.array([*positions, np.nan], np.float32)[codes]
@@ -81,10 +89,37 @@ def _as_number_text(text: str) -> str:
     return str(int(text)) if text.removeprefix("-").isdecimal() else number_text(float(text.lstrip("+-")))
 
 
-def learn_encoding(column: Column, as_category: bool) -> Encoding:
+def _as_ordered(column: Column, name: str) -> Column | None:
+    """Text that is really dates or measurements, whose order would be lost among categories.
+
+    Text that spells whole numbers, or only a few fractions, is more often codes.
+    """
+    texts, codes = column.levels()
+    counts = np.bincount(codes + 1, minlength=len(texts) + 1)[1:]
+    used = [texts[code] for code in np.flatnonzero(counts)]
+    if any(map(_ISO_DATE.match, used[:_GLANCE])) and (dates := column.parsed("date")):
+        return dates
+    if len(used) <= max(_FEW_LEVELS, counts.sum() // 20):
+        return None
+    glance = used[:: max(1, len(used) // _GLANCE)]
+    for kind, pattern in (("numbers", _FRACTION), ("dates", _ISO_DATE)):
+        if sum(bool(pattern.fullmatch(text)) for text in glance) > 0.4 * len(glance):
+            if numbers := column.parsed("number"):
+                return numbers
+            strays = [text for text in used if not (pattern.fullmatch(text) or text.isdecimal())]
+            if len(strays) < 0.05 * len(used):
+                stray = max(strays or used, key=len)  # the longest is unlikely to be a spelling of a gap
+                raise TypeError(MIXED.format(name, kind, stray))
+    return None
+
+
+def learn_encoding(column: Column, as_category: bool, name: str) -> Encoding:
     if column.is_empty():
         return Empty()
-    if column.categorical or as_category:
+    as_category = as_category or column.categorical
+    if column.kind == "text" and not as_category:
+        column = _as_ordered(column, name) or column
+    if column.kind == "text" or as_category:
         texts, codes = column.levels()
         counts = np.bincount(codes + 1, minlength=len(texts) + 1)[1:]
         # A level seen once can only be memorised. As missing, it teaches what to do with unseen levels.

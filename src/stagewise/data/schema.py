@@ -36,7 +36,7 @@ class Schema:
         encodings, encoded = {}, {}
         for position in sorted(unusual):
             column = table.column(position, position in declared)
-            encoding = learn_encoding(column, position in declared)
+            encoding = learn_encoding(column, position in declared, table.describe(position))
             encoded[position] = encoding.encode(column, table.describe(position))
             if encoding != NUMBER:
                 encodings[position] = encoding

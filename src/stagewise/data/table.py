@@ -52,6 +52,9 @@ def open_table(X: Any, argument: str = "X") -> Table:
         table = Table(X.shape, lambda position: X.iloc[:, position], labels=list(X.columns))
     elif isinstance(X, Mapping):
         table = _from_mapping(X, argument)
+    elif isinstance(X, list) and X and all(isinstance(row, Mapping) for row in X):
+        names = dict.fromkeys(name for row in X for name in row)
+        table = _from_mapping({name: [row.get(name) for row in X] for name in names}, argument)
     elif isinstance(X, np.ndarray) and X.dtype.names:
         table = _from_mapping({name: X[name] for name in X.dtype.names}, argument)
     elif isinstance(frame := _as_frame(X), nw.DataFrame):

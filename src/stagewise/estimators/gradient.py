@@ -134,8 +134,8 @@ class GradientBoosting(Components, Classic):
         everything, key = problem.train, random_key("holdout", seed)
         classes = None if problem.task.classes is None else everything.target
         held_out = held_out_rows(len(everything.target), classes, self.validation_fraction, key)
-        if not held_out.any():
-            raise ValueError("validation_fraction leaves no rows to validate on. Raise it, or pass X_val.")
+        if held_out.all() or not held_out.any():
+            raise ValueError("validation_fraction cannot split so few rows. Change it, or pass X_val.")
         train, validation = (everything.take(np.flatnonzero(mask)) for mask in (~held_out, held_out))
         return dataclasses.replace(problem, train=train, validation=validation)
 

@@ -3,9 +3,17 @@
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
 
-from stagewise.data.targets import TargetScale, class_codes, finite_numbers, learn_classes
+from stagewise.data.targets import (
+    TargetScale,
+    class_codes,
+    finite_numbers,
+    learn_classes,
+    read_vector,
+    read_weights,
+)
 from stagewise.estimators.base import Estimator
 from stagewise.runtime.jit import Array
 
@@ -34,6 +42,15 @@ class Classifier(ClassifierMixin, Estimator):
         """One column for each of `classes_`."""
         scores = self._scores(X)
         return self.model_.predictions(scores)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of rows predicted rightly. scikit-learn's own refuses some labels that `fit` takes."""
+        predictions = self.predict(X)
+        labels = read_vector(y, "y", len(predictions))
+        if np.issubdtype(labels.dtype, np.number) != np.issubdtype(predictions.dtype, np.number):
+            class_codes(labels, self.classes_, "y")  # says so if they are of another kind
+        weights = read_weights(sample_weight, "sample_weight", len(labels))
+        return float(np.average(predictions == labels, weights=weights))
 
     def decision_function(self, X: Any) -> Array:
         """The score of the second of two classes, or a score for each of more."""

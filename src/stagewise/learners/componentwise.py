@@ -12,7 +12,7 @@ from sklearn.base import BaseEstimator
 
 from stagewise.data.design import column_of
 from stagewise.learners.base import RowSampler
-from stagewise.model.curves import Basis, Curves, CurveTerm
+from stagewise.model.curves import DEGREE, Basis, Curves, CurveTerm
 from stagewise.runtime.jit import Array
 from stagewise.tree.rows import LocalRows
 
@@ -108,7 +108,9 @@ class ComponentwiseLearner:
         products = self._all @ (weights * (residuals - mean))
         coefficients = self._solver @ products
         falls = np.add.reduceat(coefficients * (2 * products - self._gram @ coefficients), self._starts[:-1])
-        best = int(falls.argmax())
+        # A fit with more freedom gains more from noise alone, which must not win it the round.
+        noise = (weights * (residuals - mean) ** 2).sum() * (weights**2).sum()
+        best = int((falls - noise * self._freedom).argmax())
         part = slice(self._starts[best], self._starts[best + 1])
         intercept = mean - self._means[part] @ coefficients[part]
         return FittedCurve(
@@ -124,16 +126,20 @@ class ComponentwiseLearner:
                 self._means[self._starts[index] :][: basis.size],
             )
             if basis.kind == "levels":  # the equations are diagonal, however many levels there are
-                ridge = self._penalties.setdefault(index, _ridge_for(means, self._df + 1))
+                if index not in self._penalties:
+                    self._penalties[index] = _ridge_for(means, self._df + 1)
+                ridge = self._penalties[index]
                 grams.append(scipy.sparse.diags_array(means))
                 solvers.append(scipy.sparse.diags_array((means > 0) / np.maximum(means + ridge, 1e-300)))
                 continue
             gram = (functions.T @ functions.multiply(weights[:, None])).toarray() - np.outer(means, means)
             if index not in self._penalties:
                 self._penalties[index] = _roughness_for(gram, self._df) if basis.kind == "spline" else 0.0
-            grams.append(gram)
-            solvers.append(_inverse(gram + self._penalties[index]))
+            grams.append(scipy.sparse.coo_array(gram))
+            solvers.append(scipy.sparse.coo_array(_inverse(gram + self._penalties[index])))
         self._gram, self._solver = (scipy.sparse.block_diag(blocks, "csr") for blocks in (grams, solvers))
+        smoother = self._solver @ self._gram
+        self._freedom = np.add.reduceat((2 * smoother - smoother @ smoother).diagonal(), self._starts[:-1])
 
 
 def _basis_for(kind: Componentwise, encoded: Any, column: int, levels: int) -> Basis:
@@ -168,7 +174,11 @@ def _ridge_for(shares: Array, df: float) -> float:
 
 def _roughness_for(gram: Array, df: float) -> Array:
     """The penalty on second differences that leaves `df` degrees of freedom, the intercept's included."""
-    differences = np.diff(np.eye(len(gram))[:-1], 2, axis=0)
+    # With the knots counted 0, 1, 2, ..., the coefficients sit one apart, except next to the ends.
+    spacing = (
+        np.convolve(np.pad(np.ones(len(gram) - 1 - DEGREE), DEGREE - 1), np.ones(DEGREE), "valid") / DEGREE
+    )
+    differences = np.diff(np.diff(np.eye(len(gram))[:-1], axis=0) / spacing[:, None], axis=0)
     roughness, splines = differences.T @ differences, np.s_[:-1, :-1]
     return roughness * _strength_for(
         lambda strength: 1 + np.trace(_inverse((gram + strength * roughness)[splines]) @ gram[splines]), df

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import scipy.sparse
 from sklearn.base import clone
 from sklearn.utils import get_tags
 from sklearn.utils.validation import has_fit_parameter
@@ -50,7 +51,9 @@ class _ForeignLearner:
     def __init__(self, estimator: Any, sampler: RowSampler, level_counts: Array) -> None:
         self._estimator, self._sampler, self._rows = estimator, sampler, sampler.rows
         takes = get_tags(estimator).input_tags
-        design = Design.learn(self._rows.encoded, level_counts, takes.allow_nan, takes.sparse)
+        is_sparse = takes.sparse and scipy.sparse.issparse(self._rows.encoded)
+        # Estimators that take both NaN and sparse matrices seldom take the two together.
+        design = Design.learn(self._rows.encoded, level_counts, takes.allow_nan and not is_sparse, is_sparse)
         self.assemble = functools.partial(Foreign, design)
         self._design_of = functools.cache(lambda rows: design.apply(rows.encoded))
         self._random = np.random.RandomState(sampler.seed % 2**32)
