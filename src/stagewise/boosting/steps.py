@@ -8,10 +8,11 @@ import scipy.optimize
 from stagewise.boosting.loop import Step
 from stagewise.learners.base import Fitted, RowSampler
 from stagewise.learners.trees import FittedTree
-from stagewise.losses import Loss
+from stagewise.losses import Loss, SquaredError
 from stagewise.losses.evaluation import Fit
 from stagewise.losses.robust import RobustLoss
 from stagewise.runtime.jit import Array
+from stagewise.tree.groups import rows_by_group, sum_by_group
 
 _LONGEST_SCORE_STEP = 20.0  # on separable classes the loss falls for ever
 _ROWS_TO_TRUST = 30
@@ -66,27 +67,26 @@ class LeafSearch:
 
 
 def _newton_steps(fit: Fit, loss: Loss, fitted: FittedTree, weights: Array) -> Array:
+    if isinstance(loss, SquaredError):  # a least-squares tree's leaves are already there
+        return fitted.tree.nodes["value"].copy()
     gradients, hessians = (
-        np.bincount(fitted.leaves, weights * each[fitted.output], len(fitted.tree.nodes))
+        sum_by_group(fitted.leaves, len(fitted.tree.nodes), weights, each[fitted.output])
         for each in (fit.gradients, fit.hessians)
     )
     steps = -gradients / np.maximum(hessians, 1e-30)
-    if loss.power:
-        return steps
     classes = len(fit.scores)
     return np.clip(steps * ((classes - 1) / classes or 1), -_LONGEST_SCORE_STEP, _LONGEST_SCORE_STEP)
 
 
 def _best_constants(fit: Fit, loss: Loss, fitted: FittedTree, weights: Array) -> Array:
-    values, used = np.zeros(len(fitted.tree.nodes)), np.flatnonzero(weights > 0)
-    leaves = fitted.leaves[used].astype(np.min_scalar_type(len(values)))  # small integers sort in linear time
-    ordered, stops = used[np.argsort(leaves, kind="stable")], np.cumsum(np.bincount(leaves)).tolist()
-    residuals = (fit.target - fit.scores[0])[ordered]
+    values = np.zeros(len(fitted.tree.nodes))
+    ordered, stops = rows_by_group(fitted.leaves, len(values), weights)
+    residuals = (fit.target - fit.scores[0]).take(ordered)
     leaf_weights = fit.weights[ordered] if len(fit.weights) else fit.weights
     for leaf, (start, stop) in enumerate(zip([0, *stops], stops, strict=False)):
         if start < stop:
             values[leaf] = loss.best_constant(residuals[start:stop], leaf_weights[start:stop])[0]
             if isinstance(loss, RobustLoss) and stop - start < _ROWS_TO_TRUST:
                 # Wild rows can outvote the others in a small leaf.
-                values[leaf] = np.clip(values[leaf], -loss.parameter, loss.parameter)
+                values[leaf] = max(-loss.parameter, min(values[leaf], loss.parameter))
     return values

@@ -48,7 +48,8 @@ def labelled_rows(features: Any, target: Any, name: str) -> tuple[Any, Any]:
         raise ValueError(f"There are no rows with a value in the target column {name!r}.")
     if present.false_count:
         print(
-            f"Left out {present.false_count:,} of {len(target):,} rows, whose {name!r} is blank or spelt as a gap, such as NA."
+            f"Left out {present.false_count:,} of {len(target):,} rows, "
+            f"whose {name!r} is blank or spelt as a gap, such as NA."
         )
         features, target = features.filter(present), target.filter(present)
     return features, np.asarray(target)

@@ -99,7 +99,7 @@ def _as_ordered(column: Column, name: str) -> Column | None:
     used = [texts[code] for code in np.flatnonzero(counts)]
     if any(map(_ISO_DATE.match, used[:_GLANCE])) and (dates := column.parsed("date")):
         return dates
-    if len(used) <= max(_FEW_LEVELS, counts.sum() // 20):
+    if len(used) <= max(_FEW_LEVELS, int(counts.sum()) // 20):
         return None
     glance = used[:: max(1, len(used) // _GLANCE)]
     for kind, pattern in (("numbers", _FRACTION), ("dates", _ISO_DATE)):

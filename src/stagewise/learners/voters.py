@@ -11,6 +11,7 @@ from stagewise.model.votes import vote
 from stagewise.runtime.jit import Array
 from stagewise.runtime.team import Team
 from stagewise.tree.gain import penalties_in
+from stagewise.tree.groups import sum_by_group
 from stagewise.tree.grower import Grower
 from stagewise.tree.nodes import Tree
 from stagewise.tree.quantize import SHARED_BITS, Units
@@ -32,7 +33,8 @@ class VotingTree:
 
     def add_to(self, rows: LocalRows) -> None:
         leaves = self.leaves if rows is self.rows else rows.leaves(self.tree)
-        np.add(rows.fit.scores, self.votes.T.take(leaves, axis=1), out=rows.fit.scores)
+        for scores, votes in zip(rows.fit.scores, self.votes.T, strict=True):
+            scores += votes.take(leaves, mode="clip")
 
     def terms(self) -> list[Term]:
         """The same splits for each output."""
@@ -66,6 +68,7 @@ class TreeVoter:
             and classes <= 2
             and 2 in (settings.max_leaves, 1 + (settings.max_depth or 0))
         )
+        self._takes_turns = classes > 2 and rows.binning.columns["categorical"].any()
         self._labels = rows.target.astype(np.int64)
         # A row's word is its weight times this: its label in the high half, and 1 in the low.
         labels = 2 * self._labels[None] - 1 if classes <= 2 else self._labels == np.arange(classes)[:, None]
@@ -76,13 +79,13 @@ class TreeVoter:
         weights = VoteLoss().row_weights(rows.fit)[0]
         scale = 2.0**SHARED_BITS
         # Categories are ordered by the first plane's class, so the classes take turns at being first.
-        patterns = np.roll(self._patterns, round_number, axis=0) if classes > 2 else self._patterns
+        patterns = np.roll(self._patterns, round_number, axis=0) if self._takes_turns else self._patterns
         sums = rows.plant_words(patterns * (weights * scale + 0.5).astype(np.int64))
         units = Units(scale, scale, 1, *sums, scale * float(np.square(weights).sum()))
         tree = self._grower.grow(units, penalties_in(units, self._settings, self._by_error), 0)
 
         leaves, nodes = rows.leaves(tree), len(tree.nodes)
-        totals = np.bincount(leaves * classes + self._labels, weights, nodes * classes).reshape(
+        totals = sum_by_group(leaves * classes + self._labels, nodes * classes, weights).reshape(
             nodes, classes
         )
         error = float(np.sort(totals, axis=1)[:, :-1].sum())

@@ -4,10 +4,11 @@ import math
 import numpy as np
 
 from stagewise.losses.base import Loss
-from stagewise.losses.evaluation import Evaluation, Fit, Workspace, pointwise
+from stagewise.losses.evaluation import Evaluation, Fit, Workspace, pointwise, weight_of
 from stagewise.losses.log_loss import LogLoss
 from stagewise.runtime.elementary import exp
-from stagewise.runtime.jit import Array, inline
+from stagewise.runtime.intrinsics import bits_of, float_of
+from stagewise.runtime.jit import Array, inline, kernel, span
 
 
 @inline
@@ -36,6 +37,30 @@ class Exponential(Loss):
         return _EVALUATION
 
 
+@kernel
+def _exponentiate(fit: Fit, out: Array) -> float:
+    """Each row's weight times exp(-margin - highest). Returns `highest`, which keeps the largest near 1."""
+    target, scores, rows, classes = fit.target, fit.scores, len(out), len(fit.scores)
+    for row in span(0, rows):
+        out[row] = scores[0, row] * (0.5 - target[row]) if classes == 1 else -scores[target[row], row]
+    for label in range(classes if classes > 1 else 0):
+        for row in span(0, rows):
+            out[row] += scores[label, row] * (1 / classes)
+    key = -(2**63)
+    for row in span(0, rows):
+        key = max(key, _ordered(bits_of(out[row])))
+    highest = float_of(_ordered(key))
+    for row in span(0, rows):
+        out[row] = exp(out[row] - highest) * weight_of(fit.weights, row)
+    return highest
+
+
+@inline
+def _ordered(bits: int) -> int:
+    """Between a float's bits and an integer in the same order, whose maximum vectorises."""
+    return bits ^ ((bits >> 63) & (2**63 - 1))
+
+
 @dataclasses.dataclass(frozen=True)
 class VoteLoss(LogLoss):
     """AdaBoost's exponential loss for any number of classes, on scores that read as log loss's do.
@@ -50,16 +75,11 @@ class VoteLoss(LogLoss):
 
     def row_weights(self, fit: Fit) -> tuple[Array, float]:
         """Each row's share of the weighted loss, and the logarithm of the total."""
-        if len(fit.scores) == 1:
-            exponents = fit.scores[0] * (0.5 - fit.target)
-        else:
-            exponents = fit.scores.mean(axis=0) - fit.scores[fit.target, np.arange(len(fit.target))]
-        highest = exponents.max()
-        shares = np.exp(np.maximum(exponents - highest, -700.0))
-        if len(fit.weights):
-            shares *= fit.weights
+        shares = np.empty(len(fit.target))
+        highest = _exponentiate(fit, shares)
         total = shares.sum()
-        return shares / total, highest + math.log(total)
+        shares *= 1 / total
+        return shares, highest + math.log(total)
 
     def differentiate(self, fit: Fit, space: Workspace) -> float:
         return math.exp(min(self.row_weights(fit)[1], 700.0))

@@ -80,7 +80,6 @@ def _sum_magnitudes(
 class _Rounding(NamedTuple):
     gradient_scale: float
     hessian_scale: float
-    planes: int
     key: int
     dither: float
     coarse: float  # a gradient of fewer units than this is flattened...
@@ -88,19 +87,28 @@ class _Rounding(NamedTuple):
 
 
 @inline
+def _scaled(row: int, of: Derivatives, how: _Rounding) -> tuple[float, float]:
+    weight = weight_of(of.weights, row)
+    return of.gradients[row] * weight * how.gradient_scale, of.hessians[row] * weight * how.hessian_scale
+
+
+@inline
+def _rounded(value: float, noise: int, how: _Rounding) -> int:
+    return int(np.floor(value + (0.5 + how.dither * (uniform(noise) - 0.5))))
+
+
+@inline
 def _round(shard: int, _: int, of: Derivatives, how: _Rounding, words: Array, totals: Array) -> None:
-    flattened = 0
+    flattened, first, last = 0, words[0], words[-1]
+    shift, is_shared = (32, 1) if len(words) == 1 else (0, 0)
     for row in span(of.shard_starts[shard], of.shard_starts[shard + 1]):
-        weight, noise = weight_of(of.weights, row), mix(how.key, row)
-        g, h = of.gradients[row] * weight * how.gradient_scale, of.hessians[row] * weight * how.hessian_scale
-        gradient = np.int64(np.floor(g + (0.5 + how.dither * (uniform(noise) - 0.5))))
-        hessian = np.int64(h + (0.5 + how.dither * (uniform(noise >> 32) - 0.5)))
-        if how.planes == 1:
-            words[0, row] = (gradient << 32) + hessian
-        else:
-            words[0, row], words[1, row] = gradient, hessian
+        (g, h), noise = _scaled(row, of, how), mix(how.key, row)
+        first[row] = (_rounded(g, noise, how) << shift) + (_rounded(h, noise >> 32, how) if is_shared else 0)
         flattened += (g != 0) & (abs(g) < how.coarse) & (h >= how.substantial)
     totals[shard, 0] = flattened
+    if not is_shared:
+        for row in span(of.shard_starts[shard], of.shard_starts[shard + 1]):
+            last[row] = _rounded(_scaled(row, of, how)[1], mix(how.key, row) >> 32, how)
 
 
 @inline
@@ -136,7 +144,7 @@ def quantize(
     bits = SHARED_BITS if len(words) == 1 else WIDE_BITS
     g_scale, h_scale = _scale_under(bits, g_bound), _scale_under(bits, h_bound)
     coarse, substantial = min(256.0, g_bound * g_scale / rows / 64), h_bound * h_scale / rows / 4
-    how = _Rounding(g_scale, h_scale, len(words), key, dither, coarse, substantial)
+    how = _Rounding(g_scale, h_scale, key, dither, coarse, substantial)
     spread(board, shards, _round, (of, how, words, totals))
     return g_scale, h_scale, squares * g_scale * g_scale / (h_bound * h_scale), 2 * _total(totals, 0) > rows
 
