@@ -47,7 +47,8 @@ def ten_points() -> None:
         model.trace_, model.estimator_errors_, errors_by_round(model, X, y), strict=True
     ):
         print(
-            f"ten points: error {error:.3f}, alpha {snapshot.step:.3f}, loss {snapshot.loss:.3f}, wrong {10 * wrong:.0f}"
+            f"ten points: error {error:.3f}, alpha {snapshot.step:.3f},",
+            f"loss {snapshot.loss:.3f}, wrong {10 * wrong:.0f}",
         )
     save("ten-points", sw.plot.point_weights(model, X, y))
     save("losses", sw.plot.losses())
@@ -69,11 +70,13 @@ def four_adaboosts() -> None:
             ax.plot(range(1, 401), errors, label=algorithm)
             ax.set(title=title, xlabel="round", ylim=(0, 0.5))
             print(
-                f"example 10.2, {title}, {algorithm}: first {errors[0]:.1%}, best {min(errors):.1%}, last {errors[-1]:.1%}"
+                f"example 10.2, {title}, {algorithm}:",
+                f"first {errors[0]:.1%}, best {min(errors):.1%}, last {errors[-1]:.1%}",
             )
         if algorithm == "real":
             print(
-                f"the flipped rows' share of the last weights: {model.trace_[-1].weights[flipped != y[:2000]].sum():.0%}"
+                "the flipped rows' share of the last weights:",
+                f"{model.trace_[-1].weights[flipped != y[:2000]].sum():.0%}",
             )
     clean.set_ylabel("test error")
     clean.legend()
@@ -98,7 +101,8 @@ def cosine_walk() -> None:
         x, y
     )
     print(
-        f"cosine: {np.mean(signs > 0):.0%} positive; the quartile settles {np.mean(settled.predict(x) - np.cos(x[:, 0])):.3f} above"
+        f"cosine: {np.mean(signs > 0):.0%} positive;",
+        f"the quartile settles {np.mean(settled.predict(x) - np.cos(x[:, 0])):.3f} above",
     )
 
 
@@ -117,7 +121,8 @@ def penalties() -> None:
         ax.plot(grid, model.predict(grid))
         ax.set_title(title)
         print(
-            f"{title}: {np.sum(model.trace_[0].learner['left'] == 0)} leaves, objective {model.trace_[0].objective:.1f}"
+            f"{title}: {np.sum(model.trace_[0].learner['left'] == 0)} leaves,",
+            f"objective {model.trace_[0].objective:.1f}",
         )
     save("penalties", axes)
     save("tree", sw.plot.tree(model))
@@ -154,7 +159,8 @@ def extreme_quantiles() -> None:
         x, y = cosine(rows)
         model = sw.GradientBoostingRegressor(loss="quantile", alpha=0.99, n_estimators=1000).fit(x, y)
         print(
-            f"the 0.99 quantile from {rows} rows covers {np.mean(y_new <= model.predict(x_new)):.1%} of new ones"
+            f"the 0.99 quantile from {rows} rows",
+            f"covers {np.mean(y_new <= model.predict(x_new)):.1%} of new ones",
         )
         ax.scatter(x, y, 5 if rows < 1000 else 0.5, "0.7")
         ax.plot(grid, model.predict(grid), label="fitted")

@@ -24,7 +24,7 @@ from stagewise.runtime.vectors import (
     store_lanes,
 )
 
-_FEWEST_ROWS_TO_SWEEP = 12
+_FEWEST_ROWS_TO_SWEEP = 16
 _STEPS_PER_TURN = 2
 
 

@@ -28,7 +28,7 @@ TEST = np.dtype(
 )
 _MOST_SWEPT = 255  # labels are bytes
 # Rough cycles for a block of rows: sweeping a number, a small set and a large one; one step of a walk.
-_NUMBER_COST, _SMALL_SET_COST, _LARGE_SET_COST, _STEP_COST = 5, 50, 400, 1200
+_NUMBER_COST, _SMALL_SET_COST, _LARGE_SET_COST, _STEP_COST = 8, 100, 800, 2400
 
 
 class Probes(NamedTuple):

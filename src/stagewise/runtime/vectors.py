@@ -10,7 +10,7 @@ from numba.extending import models, register_model
 from stagewise.runtime.intrinsics import I8, I32, I64, call_symbol, element_pointer, operation
 from stagewise.runtime.jit import Array
 
-LANES = 256  # several registers' worth, so that consecutive operations do not wait for each other
+LANES = 512  # several registers' worth, so that consecutive operations do not wait for each other
 GROUP = 16
 _LINE = 64
 
