@@ -4,10 +4,10 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import scipy.sparse
-from stagewise.model.terms import NODE, Forest, Term
 
 import naive
 import stagewise as sw
+from stagewise.model.forest import NODE, Forest, Term
 from tables import labels_from, mixed, numbers, raw_scores
 
 
