@@ -236,6 +236,8 @@ MANY = "".join(f"{row}.5,{row % 2}\n" for row in range(30))
         ([*TRAIN, "y"], "PAR1 and then rubbish", "Parquet"),
         ([*TRAIN, "y", "--task", "regression"], "x,y\n1,a\n2,b\n", "must be numeric"),
         ([*TRAIN, "y", "--learning-rate", "-1"], "", "learning_rate must be"),
+        ([*TRAIN, "y", "--loss", "huber"], f"x,y\n{MANY}", "try --method gradient"),
+        ([*TRAIN, "y", "--method", "gradient", "--alpha", "0.1"], f"x,y\n{MANY}", "--loss quantile"),
         ([*TRAIN, "y", "--lerning-rate", "1"], "", "--lerning-rate"),
         (["train", "d.csv"], "", "--target"),
         (["train", "nowhere.csv", "--target", "y", "-o", "out"], "", "No such file"),

@@ -67,7 +67,13 @@ def test_learns_a_mixed_table_and_tells_the_truth_about_it(model, classes):
         model.staged_decision_function(FRAME) if is_classifier(model) else model.staged_predict(FRAME)
     )
     np.testing.assert_allclose(stages[-1], raw_scores(model, FRAME), atol=1e-9)
-    assert len(stages) == len(model.trace_) == model.n_estimators_ == len(model.history_["validation"])
+    assert (
+        len(stages)
+        == len(model.trace_)
+        == len(model.estimators_)
+        == model.n_estimators_
+        == len(model.history_["validation"])
+    )
     np.testing.assert_allclose([snapshot.scores for snapshot in model.trace_], stages, atol=1e-9)
     if not isinstance(model, sw.AdaBoostRegressor):
         assert (

@@ -122,10 +122,12 @@ def test_a_mostly_constant_target_is_still_learnt(loss):
     assert sw.GradientBoostingRegressor(loss=loss).fit(X, y).score(X, y) > 0.99
 
 
-def test_tukey_is_not_blind_to_a_minority_that_the_columns_explain():
-    X, _ = numbers(2000, levels=40)
-    y = 10.0 * (X[:, 0] > 0.5) + np.random.default_rng(0).normal(0, 0.1, 2000)
-    assert sw.GradientBoostingRegressor(loss="tukey").fit(X, y).score(X, y) > 0.95
+@pytest.mark.parametrize("seed", range(4))
+def test_tukey_is_not_blind_to_a_minority_that_the_columns_explain(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.integers(0, 20, (400, 3))
+    y = 100.0 * (X[:, 0] > 15) + rng.normal(size=400)
+    assert sw.GradientBoostingRegressor(loss="tukey").fit(X, y).score(X, y) > 0.995
 
 
 def test_out_of_bag_improvement_is_that_of_the_rows_left_out():

@@ -90,3 +90,12 @@ def test_curves_and_paths(learner):
     first = model.selected_[0]
     expected = model.coef_[first] if hasattr(model, "coef_") else np.sum(model.selected_ == first)
     assert sw.plot.paths(model).lines[0].get_ydata()[-1] == expected
+
+
+def test_rounds_labels_categories_and_dates():
+    frame = FRAME.assign(day=(np.datetime64("2024-01-01") + np.arange(400)).astype("M8[s]"))
+    frame.loc[3, "day"] = None
+    model = sw.BoostRegressor(n_estimators=2, trace=True).fit(frame, Y)
+    ticks = sw.plot.rounds(model, frame, Y, column="shop", rounds=2)[0, 0].get_xticklabels()
+    assert [tick.get_text() for tick in ticks] == list("uvwxyz")
+    assert sw.plot.rounds(model, frame, Y, column="day")[0, 2].lines[0].get_xdata()[0] == frame["day"][0]

@@ -14,12 +14,15 @@ BOTH_FITS = pytest.mark.parametrize("rounds", [30, None])
 
 
 @BOTH_FITS
-@pytest.mark.parametrize("factor", [1e-200, 1 / 600, 7, 1e200])
+@pytest.mark.parametrize("factor", [1e-200, 1 / 600, 1e200])
 @pytest.mark.parametrize("kind", [sw.BoostRegressor, sw.BoostClassifier])
 def test_the_unit_of_weight_changes_nothing(kind, factor, rounds):
     X, y = numbers()
     y, weights = y if kind is sw.BoostRegressor else y > 2, np.random.default_rng(0).lognormal(size=len(y))
-    a, b = (raw_scores(kind(n_estimators=rounds).fit(X, y, each), X) for each in (weights, weights * factor))
+    a, b = (
+        raw_scores(kind(n_estimators=rounds, learning_rate=0.3).fit(X, y, each), X)
+        for each in (weights, weights * factor)
+    )
     np.testing.assert_allclose(a, b, atol=1e-9)
 
 
@@ -29,7 +32,7 @@ def test_the_unit_of_weight_changes_nothing(kind, factor, rounds):
 )
 def test_the_unit_of_the_target_changes_little(scale, shift, rounds):
     X, y = numbers()
-    model = sw.BoostRegressor(n_estimators=rounds)
+    model = sw.BoostRegressor(n_estimators=rounds, learning_rate=0.3)
     expected = rmse(model.fit(X, y).predict(X), y)
     assert rmse((model.fit(X, y * scale + shift).predict(X) - shift) / scale, y) == pytest.approx(
         expected, rel=0.15

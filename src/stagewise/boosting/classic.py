@@ -12,7 +12,8 @@ from stagewise.learners.componentwise import Componentwise, ComponentwiseLearner
 from stagewise.learners.foreign import ClassifierVoter, RegressorLearner, SignLearner
 from stagewise.learners.trees import TreeLearner
 from stagewise.learners.voters import TreeVoter
-from stagewise.losses import SquaredError
+from stagewise.losses import SquaredError, Tukey
+from stagewise.losses.robust import TukeyForSplits
 from stagewise.tree.settings import TreeSettings
 
 _LIGHTEST_LOGIT_LEAF = 1e-3
@@ -50,8 +51,9 @@ class Friedman(_Classic):
             "learner": LineSearch(setting.sampler),
             "none": fixed_step,
         }
+        loss = TukeyForSplits() if isinstance(task.loss, Tukey) and search == "leaf" else task.loss
         return Method(
-            task.loss, self._least_squares_learner(setting), steps[search], self.learning_rate, task.outputs
+            loss, self._least_squares_learner(setting), steps[search], self.learning_rate, task.outputs
         )
 
 

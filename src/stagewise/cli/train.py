@@ -76,6 +76,10 @@ def _new_estimator(method: str, task: str, parameters: dict[str, Any]) -> Any:
         raise ValueError(
             f"--{unknown[0].replace('_', '-')} is not a setting of --method {method} for {task}."
         )
+    if method == "newton" and parameters.get("loss") not in (None, "squared_error", "log_loss"):
+        raise ValueError(f"--method newton has no loss {parameters['loss']!r}; try --method gradient.")
+    if "alpha" in parameters and parameters.get("loss") not in ("quantile", "huber"):
+        raise ValueError("--alpha needs --loss quantile or --loss huber.")
     holds_out = "validation_fraction" in estimator.get_params() or (
         method == "newton" and "n_estimators" not in parameters
     )

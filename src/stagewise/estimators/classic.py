@@ -20,9 +20,11 @@ class Classic(Estimator):
 
     @property
     def estimators_(self) -> list[Any]:
-        """The fitted terms, in order: `estimator`'s copies, or each of our trees as an array of nodes."""
+        """Each round's fitted `estimator`, or tree as an array of nodes; a list, if each class has one."""
         check_is_fitted(self)
-        return [self.model_.terms[index] for index in range(len(self.model_.terms))]
+        terms = [self.model_.terms[index] for index in range(len(self.model_.terms))]
+        size = len(terms) // self.n_estimators_
+        return terms if size == 1 else [terms[first : first + size] for first in range(0, len(terms), size)]
 
     def _check_estimator(self, kind: str) -> None:
         estimator, is_kind = self.estimator, is_regressor if kind == "regressor" else is_classifier

@@ -35,6 +35,13 @@ def biweight(y: float, score: float, reach: float) -> tuple[float, float, float]
     return reach * reach / 6 * used * (1 + room + room * room), error * room * room, room * room
 
 
+@inline
+def held_biweight(y: float, score: float, reach: float) -> tuple[float, float, float]:
+    value, _, curvature = biweight(y, score, reach)
+    peak = reach * 5**-0.5
+    return value, biweight(0.0, max(-peak, min(score - y, peak)), reach)[1], curvature
+
+
 def _search(formula: Formula) -> Callable[[Array, Array, float, float], float]:
     def search(target: Array, weights: Array, reach: float, constant: float) -> float:
         for _ in range(_MOST_STEPS):
@@ -116,3 +123,14 @@ class Tukey(RobustLoss):
 
     def _reach_rule(self) -> tuple[float, float]:
         return 0.5, 4.685 * 1.4826
+
+
+@dataclasses.dataclass(frozen=True)
+class TukeyForSplits(Tukey):
+    """The same loss, but with its gradient held at its peak for larger residuals.
+
+    Under the true gradient, a distant group of rows is invisible to a tree even if one split would
+    explain it. Under this one it gets a leaf, whose value the true loss then decides.
+    """
+
+    _kernels = pointwise(held_biweight), Tukey._kernels[1]

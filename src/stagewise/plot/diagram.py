@@ -52,6 +52,8 @@ def tree(model: Any, index: int = 0, *, max_depth: int = 3, ax: Any = None) -> A
             text = "…" if left else f"{nodes['value'][node] * factor:+.3g}"
         ax.text(x, y, text, **_style("#e6eef7" if left else "#fdebd7", "0.5", 8))
     ax.set(xlim=(-0.6, ends - 0.4), ylim=(-deepest - 0.3, 0.3))
+    if (outputs := len(model.model_.start)) > 1:
+        ax.set_title(f"round {index // outputs + 1}: the score of {plain(model.classes_[index % outputs])}")
     ax.set_axis_off()
     return ax
 

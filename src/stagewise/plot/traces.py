@@ -8,12 +8,13 @@ import numpy as np
 import scipy.sparse
 
 from stagewise.data.design import column_of
+from stagewise.data.encodings import NUMBER, Categories
 from stagewise.data.targets import class_codes, finite_numbers, read_vector
 from stagewise.plot.canvas import column_names, grid, output_of, plain
 from stagewise.runtime.jit import Array
 
 _DOTS = {"s": 7, "color": "0.6", "linewidths": 0}
-_MESH = 200
+_MESH, _MOST_TICKS = 200, 15
 
 
 def rounds(
@@ -34,7 +35,9 @@ def rounds(
     encoded, target, chosen = _training_data(model, X, y, rounds, default=[1, 2, 3])
     position, output = model.model_.schema.position_of(column), output_of(model, label)
     x = column_of(encoded, position)
-    order = np.argsort(x)
+    order, encoding = np.argsort(x), model.model_.schema.encodings.get(position, NUMBER)
+    if encoding.kind == "date":
+        x = np.where(np.isnan(x), np.datetime64("NaT", "s"), np.nan_to_num(x).astype("M8[s]"))
     # With other columns at work, the fit is not a function of this one.
     style = {"linestyle": "-"} if encoded.shape[1] == 1 else {"linestyle": "", "marker": ".", "markersize": 3}
     is_classifier = model.model_.classes is not None
@@ -59,6 +62,9 @@ def rounds(
         fit.set_title(f"{number}: {'the score' if is_classifier else 'the fit'}")
     for ax in axes[-1]:
         ax.set_xlabel(column_names(model)[position])
+        if isinstance(encoding, Categories) and len(encoding.levels) <= _MOST_TICKS:
+            ax.set_xticks(range(len(encoding.levels)), [plain(level, 12) for level in encoding.levels])
+        ax.tick_params(axis="x", labelrotation=0 if encoding == NUMBER else 45)
     return axes
 
 
@@ -120,10 +126,12 @@ def _training_data(
     if encoded.shape[0] != len(model.trace_[0].weights):
         raise ValueError(
             f"X has {encoded.shape[0]} rows, but the trace has {len(model.trace_[0].weights)}. "
-            "Pass the rows that were trained on, without any of weight zero or held out."
+            "Pass the rows trained on, in order and without those of weight zero; to stop early, use X_val."
         )
     last = len(model.trace_)
-    chosen = sorted({min(number, last) for number in default}) if chosen is None else list(chosen)
+    chosen = (
+        sorted({min(number, last) for number in default}) if chosen is None else np.ravel(chosen).tolist()
+    )
     if not chosen or not all(1 <= number <= last for number in chosen):
         raise ValueError(f"rounds must be from 1 to {last}, not {chosen}.")
     vector, classes = read_vector(y, "y", encoded.shape[0]), model.model_.classes
