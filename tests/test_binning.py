@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 import scipy.sparse
 from hypothesis import given
 from hypothesis import strategies as st
@@ -10,7 +11,7 @@ from stagewise.data.binning import Binning
 from stagewise.runtime.team import Team
 
 ANY_FLOATS = st.sampled_from([np.float32, np.float64]).flatmap(
-    lambda dtype: arrays(dtype, st.integers(2, 400))
+    lambda dtype: arrays(dtype, st.integers(2, 400), fill=st.nothing())
 )
 
 
@@ -50,3 +51,12 @@ def test_a_rare_value_is_not_lost_to_sampling():
 def test_max_bin_limits_the_thresholds():
     x = np.linspace(0, 1, 1000)[:, None]
     assert len(np.unique(sw.BoostRegressor(n_estimators=20, max_bin=4).fit(x, x[:, 0]).predict(x))) == 4
+
+
+@pytest.mark.parametrize("far", [np.inf, 9999])
+def test_a_few_far_values_get_bins_of_their_own(far):
+    column = np.random.default_rng(0).normal(size=20_000)
+    column[:3], column[3:8] = -far, far
+    counts = np.bincount(bins_of(column, 255)[0])[1:]
+    assert (len(counts), counts[0], counts[-1]) == (255, 3, 5)
+    assert counts.max() < 82

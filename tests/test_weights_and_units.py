@@ -139,6 +139,7 @@ def test_constant_data(rounds):
 LABELS = [
     np.array(["low", "mid", "high"]),
     np.array(["low", "mid", "high"], object),
+    np.array(["low", "mid", "high"], np.dtypes.StringDType()),
     np.array([b"a", b"b", b"\xff"]),
     np.array([-1, 4, 2**62 + 1]),
     np.array([2**64 - 1, 2**64 - 2, 0], np.uint64),
@@ -155,7 +156,7 @@ def test_labels_come_back_as_given(labels, tmp_path):
     sw.BoostClassifier(n_estimators=10).fit(X, y).save(tmp_path / "m")
     predictions = sw.load(tmp_path / "m").predict(X)
     np.testing.assert_array_equal(predictions, y)
-    assert predictions.dtype == y.dtype
+    assert predictions.dtype == (object if y.dtype.kind == "T" else y.dtype)
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ from stagewise.runtime.hashing import row_lots
 from stagewise.runtime.jit import Array, inline, kernel
 
 _SAMPLE_ROWS = 2**17
+_FEWEST_BINS_TO_SPARE = 32
 _SAMPLE_KEY = 0x5A3
 _LARGEST = sys.float_info.max
 
@@ -62,6 +63,19 @@ def _between(low: float, high: float) -> float:
     return middle if low <= middle < high else low
 
 
+@inline
+def _ordinary_levels(levels: Array, distinct: int) -> tuple[int, int]:
+    """The range of levels that are not far out. Rare sentinels and infinities get end bins of their own."""
+    first, stop, tail = 0, distinct, distinct // 100 + 1
+    wide_gap = levels[distinct - 1 - tail] / 2 - levels[tail] / 2
+    for level in range(tail):
+        if levels[level + 1] - levels[level] > wide_gap:
+            first = level + 1
+        if levels[distinct - 1 - level] - levels[distinct - 2 - level] > wide_gap:
+            stop = distinct - 1 - level
+    return first, stop
+
+
 @kernel
 def _cut(ordered: Array, zeros: int, max_bin: int, levels: Array, counts: Array) -> tuple[int, int]:
     """Write the edges over the start of `levels`. Returns their number and the number of distinct values."""
@@ -77,15 +91,23 @@ def _cut(ordered: Array, zeros: int, max_bin: int, levels: Array, counts: Array)
         counts[distinct - 1] += count
         rows += count
 
-    # A value that fills a bin gets one to itself, and the others share the remaining bins equally.
-    full = rows / max_bin if distinct > max_bin else 0.0
-    bins_left, rows_left = max_bin, rows
+    first, stop = (
+        _ordinary_levels(levels, distinct) if distinct > max_bin >= _FEWEST_BINS_TO_SPARE else (0, distinct)
+    )
+    edges, bins = 0, max_bin - (first > 0) - (stop < distinct)
     for level in range(distinct):
+        rows -= counts[level] * (not first <= level < stop)
+    if first > 0:
+        levels[0], edges = _between(levels[first - 1], levels[first]), 1
+
+    # A value that fills a bin gets one to itself, and the others share the remaining bins equally.
+    full = rows / bins if stop - first > bins else 0.0
+    bins_left, rows_left, filled = bins, rows, 0
+    for level in range(first, stop):
         if counts[level] >= full:
             bins_left, rows_left = bins_left - 1, rows_left - counts[level]
-    edges, filled = 0, 0
-    for level in range(distinct - 1):
-        if counts[level] < full:
+    for level in range(first, min(stop, distinct - 1)):
+        if counts[level] < full and level < stop - 1:
             filled += counts[level]
             if bins_left <= 1 or (filled * bins_left < rows_left and counts[level + 1] < full):
                 continue

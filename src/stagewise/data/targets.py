@@ -51,6 +51,8 @@ def _to_numpy(values: Any) -> Array:
         is_coded = pa.types.is_dictionary(values.type)
         return (values.cast(values.type.value_type) if is_coded else values).to_numpy(zero_copy_only=False)
     vector = np.asarray(values)
+    if vector.dtype.kind == "T":
+        return vector.astype(object)
     # NumPy turns a list of text and NaN, or of text and numbers, all into text.
     if vector.dtype.kind == "U" and isinstance(values, list | tuple) and set(map(type, values)) != {str}:
         return np.asarray(values, object)
