@@ -6,7 +6,7 @@ from stagewise.runtime.jit import Array, kernel, span
 
 
 @kernel
-def _add_by_group(groups: Array, weights: Array, values: Array, out: Array) -> None:
+def _sum_by_group(groups: Array, weights: Array, values: Array, out: Array) -> None:
     for row in span(0, len(groups)):
         # Neighbouring rows go to different copies, so that they need not wait for each other.
         out[row & np.uint64(3), np.uint64(groups[row])] += weights[row] * (
@@ -20,8 +20,17 @@ _ONES = np.empty(0, np.float32)
 def sum_by_group(groups: Array, count: int, weights: Array, values: Array = _ONES) -> Array:
     """`np.bincount(groups, weights * values, count)`, several times faster."""
     sums = np.zeros((4, count))
-    _add_by_group(groups, weights, values, sums)
+    _sum_by_group(groups, weights, values, sums)
     return sums.sum(axis=0)
+
+
+@kernel
+def add_by_group(scores: Array, groups: Array, values: Array) -> None:
+    """`scores += values[:, groups]`."""
+    for output in range(len(scores)):
+        own_scores, own_values = scores[output], values[output]
+        for row in span(0, len(groups)):
+            own_scores[row] += own_values[np.uint64(groups[row])]
 
 
 @kernel

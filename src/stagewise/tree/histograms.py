@@ -14,13 +14,15 @@ from stagewise.tree.partition import LOOK_AHEAD, Layout
 STRIDE = 256 + 8  # cells from one column to the next; the extra line spreads columns over the cache's sets
 _PIECES_PER_THREAD = 2
 _FEWEST_PIECE_ROWS = 512
+# A node's rows in some shards. A panel is too large to copy, so one piece takes all of the node's for that.
+PIECE = np.dtype([(name, np.int64) for name in ("node", "first_shard", "stop_shard", "stop_panel_shard")])
 
 
 class Builder(NamedTuple):
     columns: Array  # in stored order
     panel_starts: Array
     sums: Array  # [thread]: one tile's histogram
-    pieces: Array  # [piece]: a node, and a range of shards
+    pieces: Array
     locks: Array  # [tile, slot]
 
 
@@ -42,12 +44,14 @@ def _sum_run(tile: Array, words: Array, order: Array, run: Array, next_start: in
 
 
 @inline
-def _build_tile(tile: Array, piece: Array, layout: Layout, words: Array, columns: Array, sums: Array) -> None:
+def _build_tile(
+    tile: Array, piece: Record, layout: Layout, words: Array, columns: Array, sums: Array
+) -> None:
     for place in range(len(columns)):
         for cell in span(place * STRIDE, place * STRIDE + columns[place].bins):
             sums[cell] = 0
-    node, last_shard = piece[0], piece[2] - 1
-    for shard in range(piece[1], piece[2]):
+    node, last_shard = piece.node, piece.stop_shard - 1
+    for shard in range(piece.first_shard, piece.stop_shard):
         next_start = layout.runs[min(shard + 1, last_shard), node, 0]
         _sum_run(tile, words, layout.order, layout.runs[shard, node], next_start, sums)
 
@@ -62,12 +66,18 @@ def _merge_tile(sums: Array, columns: Array, histogram: Array, is_first: bool) -
 
 @inline
 def _build_panel(
-    starts: Array, entries: Array, node: int, layout: Layout, words: Array, columns: Array, histogram: Array
+    starts: Array,
+    entries: Array,
+    piece: Record,
+    layout: Layout,
+    words: Array,
+    columns: Array,
+    histogram: Array,
 ) -> None:
     for cell in span(columns[0].first_cell, columns[-1].first_cell + columns[-1].bins):
         histogram[cell] = 0
-    total, order = 0, layout.order
-    for shard in range(len(layout.runs)):
+    total, order, node = 0, layout.order, piece.node
+    for shard in range(piece.first_shard, piece.stop_panel_shard):
         for position in span(layout.runs[shard, node, 0], layout.runs[shard, node, 1]):
             prefetch(starts, order[position + np.uint64(LOOK_AHEAD)])
             prefetch(entries, starts[order[position + np.uint64(LOOK_AHEAD // 2)]])
@@ -101,7 +111,7 @@ def _build_piece(
     histograms: Array,
 ) -> None:
     part, piece = task // piece_count, builder.pieces[task % piece_count]
-    slot, tiles, width = nodes[piece[0]].slot, len(binned.by_row), binned.by_row.shape[2]
+    slot, tiles, width = nodes[piece.node].slot, len(binned.by_row), binned.by_row.shape[2]
     if part < tiles:
         columns, sums = (
             builder.columns[part * width : min((part + 1) * width, builder.panel_starts[0])],
@@ -111,12 +121,41 @@ def _build_piece(
         is_first = lock(builder.locks[part], slot) == 0
         _merge_tile(sums, columns, histograms[slot], is_first)
         unlock(builder.locks[part], slot)
-    elif piece[1] == 0:  # a panel is too large to copy, so one task takes all of a node's shards
+    elif piece.stop_panel_shard:
         panel = part - tiles
         columns = builder.columns[builder.panel_starts[panel] : builder.panel_starts[panel + 1]]
         _build_panel(
-            binned.entry_starts[panel], binned.entries, piece[0], layout, words, columns, histograms[slot]
+            binned.entry_starts[panel], binned.entries, piece, layout, words, columns, histograms[slot]
         )
+
+
+@inline
+def _count_rows(first: int, stop: int, nodes: Array, runs: Array) -> int:
+    """Count each node's rows, leaving the larger sibling to subtraction. Returns the rows to build."""
+    for index in range(first, stop):
+        node = nodes[index]
+        node.rows = 0
+        for shard in range(len(runs)):
+            node.rows += runs[shard, index, 1] - runs[shard, index, 0]
+        if node.subtract != NO_SLOT and node.rows < nodes[index - 1].rows:
+            sibling = nodes[index - 1]
+            node.slot, sibling.slot = sibling.slot, node.slot
+            node.subtract, sibling.subtract = NO_SLOT, node.slot
+    rows = 0
+    for index in range(first, stop):
+        rows += nodes[index].rows * is_built(nodes[index])
+    return rows
+
+
+@inline
+def _cut_node(node: int, wanted: int, first_shard: int, shards: int, pieces: Array) -> int:
+    cuts = max(1, min(wanted, shards))
+    for cut in range(cuts):
+        piece = pieces[cut]
+        piece.node, piece.stop_panel_shard = node, 0 if cut else first_shard + shards
+        piece.first_shard = first_shard + shards * cut // cuts
+        piece.stop_shard = first_shard + shards * (cut + 1) // cuts
+    return cuts
 
 
 @kernel
@@ -131,50 +170,25 @@ def build_histograms(
     words: Array,
     histograms: Array,
 ) -> None:
-    """Count the rows of nodes `first` to `stop`, and build the histograms that subtraction will not give."""
-    shards, tiles, wanted_rows = len(layout.runs), len(binned.by_row), 0
-    for index in range(first, stop):
-        node = nodes[index]
-        node.rows = 0
-        for shard in range(shards):
-            node.rows += layout.runs[shard, index, 1] - layout.runs[shard, index, 0]
-        if node.subtract != NO_SLOT and node.rows < nodes[index - 1].rows:  # build the smaller sibling
-            sibling = nodes[index - 1]
-            node.slot, sibling.slot = sibling.slot, node.slot
-            node.subtract, sibling.subtract = NO_SLOT, node.slot
-    for index in range(first, stop):
-        wanted_rows += nodes[index].rows * _is_built(nodes[index])
+    """Count the rows of nodes `first` to `stop`, and build the histograms that subtraction will not give.
 
-    # Cut large nodes by rows until every thread has work.
-    helpers = threads_of(board) - 1
-    piece_rows = max(
-        _FEWEST_PIECE_ROWS,
-        wanted_rows * tiles // (1 + (_PIECES_PER_THREAD * (helpers + 1) - 1) * (helpers > 0)),
-    )
-    for plane in range(len(words)):
-        count = 0
+    Each plane sums its own words; or if there are words for only one, each sums its own shard.
+    """
+    tiles, threads, is_by_shard = len(binned.by_row), threads_of(board), len(words) < len(histograms)
+    work = _count_rows(first, stop, nodes, layout.runs) * tiles
+    piece_rows = max(_FEWEST_PIECE_ROWS, work // (_PIECES_PER_THREAD * threads if threads > 1 else 1))
+    for plane in range(len(histograms)):
+        count, first_shard, shards = (0, plane, 1) if is_by_shard else (0, 0, len(layout.runs))
         for index in range(first, stop):
-            if _is_built(nodes[index]):
-                cuts = (
-                    min(shards, max(1, (2 * nodes[index].rows + piece_rows) // (2 * piece_rows)))
-                    if tiles
-                    else 1
-                )
-                for cut in range(cuts):
-                    piece = builder.pieces[count + cut]
-                    piece[0], piece[1], piece[2] = index, shards * cut // cuts, shards * (cut + 1) // cuts
-                count += cuts
+            if is_built(nodes[index]):  # large nodes are cut by rows until every thread has work
+                wanted = (nodes[index].rows + piece_rows // 2) // piece_rows if tiles else 1
+                count += _cut_node(index, wanted, first_shard, shards, builder.pieces[count:])
                 for tile in range(tiles):
                     builder.locks[tile, nodes[index].slot] = 0
-        tasks = count * (tiles + len(binned.entry_starts))
-        spread(
-            board,
-            tasks,
-            _build_piece,
-            (count, nodes, builder, binned, layout, words[plane], histograms[plane]),
-        )
+        args = (count, nodes, builder, binned, layout, words[0 if is_by_shard else plane], histograms[plane])
+        spread(board, count * (tiles + len(binned.entry_starts)), _build_piece, args)
 
 
 @inline
-def _is_built(node: Record) -> bool:
+def is_built(node: Record) -> bool:
     return node.slot != NO_SLOT and node.subtract == NO_SLOT

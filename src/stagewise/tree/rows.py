@@ -11,7 +11,7 @@ from stagewise.losses.evaluation import Fit, Workspace
 from stagewise.runtime.jit import Array
 from stagewise.runtime.sums import order_free_sum
 from stagewise.runtime.team import Team
-from stagewise.tree.histograms import STRIDE, Builder, build_histograms
+from stagewise.tree.histograms import PIECE, STRIDE, Builder, build_histograms
 from stagewise.tree.nodes import Tree, enlarged
 from stagewise.tree.partition import LOOK_AHEAD, Layout, add_leaf_values, sample_rows, split_rows
 from stagewise.tree.quantize import Derivatives, Units, needs_two_planes, quantize
@@ -55,14 +55,12 @@ class LocalRows:
     trees. The other learners and step rules read the rows themselves, from `fit`.
     """
 
-    def __init__(self, binning: Binning, sample: Sample, start: Array, team: Team) -> None:
+    def __init__(
+        self, binning: Binning, sample: Sample, start: Array, team: Team, shard_starts: Array | None = None
+    ) -> None:
         self.count = rows = len(sample.target)
-        self.binning, self._binned, self.encoded, weights = (
-            binning,
-            sample.binned,
-            sample.encoded,
-            sample.weights,
-        )
+        self.binning, self.sample, self.encoded = binning, sample, sample.encoded
+        self._binned, weights = sample.binned, sample.weights
         self.target = np.require(sample.target, None, ["C", "A", "W"])
         self.fit = Fit.at(self.target, weights, np.repeat(start[:, None], rows, axis=1))
         self.total_weight = order_free_sum(weights) if len(weights) else rows
@@ -70,19 +68,22 @@ class LocalRows:
         self._fewest_planes = 2 if needs_two_planes(weights, rows) else 1
         self._board, threads = team.board, team.threads
 
-        per_thread = min(-(-rows // (_SHARD_ROWS * threads)), _MOST_SHARDS_PER_THREAD)
-        shards = max(1, min(threads * per_thread, rows // _FEWEST_SHARD_ROWS))
+        if shard_starts is None:
+            per_thread = min(-(-rows // (_SHARD_ROWS * threads)), _MOST_SHARDS_PER_THREAD)
+            shards = max(1, min(threads * per_thread, rows // _FEWEST_SHARD_ROWS))
+            shard_starts = np.arange(shards + 1) * rows // shards
+        shards = len(shard_starts) - 1
         self._layout = Layout(
-            shard_starts=np.arange(shards + 1) * rows // shards,
-            order=np.arange(rows + LOOK_AHEAD, dtype=np.uint32) % np.uint32(rows),
+            shard_starts=shard_starts,
+            order=np.zeros(rows + LOOK_AHEAD, np.uint32),
             runs=np.zeros((shards, 0, 2), np.int64),
-            spare=np.empty((threads, rows // shards + 32), np.uint32),
+            spare=np.empty((threads, np.diff(shard_starts).max() + 32), np.uint32),
         )
         self._builder = Builder(
             columns=binning.columns[binning.stored],
             panel_starts=binning.panel_starts,
             sums=np.empty((threads, TILE_COLUMNS * STRIDE), np.int64),
-            pieces=np.empty((0, 3), np.int64),
+            pieces=np.empty(0, PIECE),
             locks=np.empty((0, 0), np.int64),
         )
         self._words = np.empty((0, rows), np.int64)
@@ -124,17 +125,12 @@ class LocalRows:
         self._planted, self._partial = True, share < 1
         return Units(g_scale, h_scale, planes, sums[0], sums[1], dispersion)
 
-    def plant_words(self, words: Array) -> tuple[int, int]:
-        """Plant every row with the given words, [output, row]. Returns the first output's two sums."""
-        self._words, self._planted, self._partial = words, True, False
-        return divmod(sample_rows(self._board, self._layout, 1.0, 0, words[:1], self._totals)[0], 2**32)
-
     def descend(self, tree: Tree, first: int, stop: int, histograms: Array) -> None:
         self._reserve(len(tree.nodes))
         planes, slots, _ = histograms.shape
         if self._builder.locks.shape[1] < slots:
             self._builder = self._builder._replace(
-                pieces=np.empty((slots * len(self._totals), 3), np.int64),
+                pieces=np.empty(slots * len(self._totals), PIECE),
                 locks=np.empty((len(self._binned.by_row), slots), np.int64),
             )
         board, binned, layout = self._board, self._binned, self._layout
