@@ -26,6 +26,7 @@ from stagewise.runtime.vectors import (
 
 _FEWEST_ROWS_TO_SWEEP = 16
 _STEPS_PER_TURN = 2
+_ROWS_PER_PROBING = 64  # so few that their cache lines last from one column to the next
 
 
 class Scratch(NamedTuple):
@@ -55,9 +56,10 @@ def _level_code(value: float) -> int:
 
 @inline
 def _probe_dense(matrix: Matrix, first: int, rows: int, probes: Probes, bins: Array, levels: Array) -> None:
-    for probe in range(len(probes.number_columns)):
-        out = bins[probe * LANES : probe * LANES + rows]
-        bin_column(matrix, probes.number_columns[probe], first, probes.rulers, probe, out)
+    for part in range(0, rows, _ROWS_PER_PROBING):
+        for probe in range(len(probes.number_columns)):
+            out = bins[probe * LANES + part : probe * LANES + min(rows, part + _ROWS_PER_PROBING)]
+            bin_column(matrix, probes.number_columns[probe], first + part, probes.rulers, probe, out)
     for probe in range(len(probes.category_columns)):
         for row in range(rows):
             position = (first + row) * matrix.row_step + probes.category_columns[probe] * matrix.column_step
