@@ -1,4 +1,6 @@
 import numpy as np
+import pytest
+from sklearn import ensemble
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -40,3 +42,12 @@ def test_names_are_forgotten_on_refitting_to_an_array():
     model = sw.BoostRegressor(n_estimators=2).fit(frame, y)
     assert model.feature_names_in_.tolist() == frame.columns.tolist()
     assert not hasattr(model.fit(*numbers()), "feature_names_in_")
+
+
+@pytest.mark.parametrize("method", ["AdaBoost", "GradientBoosting"])
+@pytest.mark.parametrize("task", ["Regressor", "Classifier"])
+def test_the_defaults_are_scikit_learns(method, task):
+    ours, theirs = (getattr(home, method + task)().get_params() for home in (sw, ensemble))
+    shared = (ours.keys() & theirs.keys()) - {"random_state", "verbose", "algorithm"}
+    assert len(shared) >= 3
+    assert {name: ours[name] for name in shared} == {name: theirs[name] for name in shared}

@@ -15,7 +15,6 @@ from stagewise.losses.evaluation import Fit
 from stagewise.losses.exponential import VoteLoss
 from stagewise.model.votes import weighted_median
 from stagewise.runtime.jit import Array
-from stagewise.tree.rows import LocalRows
 from stagewise.tree.settings import TreeSettings
 
 
@@ -105,7 +104,7 @@ def _one_or_all(items: list[Any]) -> Any:
 
 def with_out_of_bag(stages: Iterator[Stage], method: Method, sampler: RowSampler) -> Iterator[Stage]:
     """Note how far each round lowered the mean loss of the rows that it was not fitted to."""
-    rows: LocalRows = sampler.rows
+    rows = sampler.rows
     for number in itertools.count():
         weights = (rows.fit.every_weight() * (sampler.weights(number) == 0)).astype(np.float32)
         left_out, loss = Fit.at(rows.target, weights, rows.fit.scores), method.loss.adapted(rows.fit)

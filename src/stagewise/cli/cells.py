@@ -14,6 +14,7 @@ _SIGNED = r"^[-+\x{2212}(]?[$€£¥]?\s?-?(\d+([.,'\s\x{a0}\x{202f}]\d{3})*([.,
 _NUMBER_LIKE = _SIGNED + r"\s?[-%$€£)]?$"
 _WITH_UNIT = _SIGNED + r"\s\pL{1,6}$|^-?\d+[.,]\d+\pL{1,3}$"
 _FEW_VALUES = 12
+_INTERCHANGEABLE = {"number": ("number", "boolean"), "boolean": ("boolean", "number")}
 _MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)\pL*\.?"
 _DATE_LIKE = (
     r"^(\d{1,4}[-/.]\d{1,2}[-/.]\d{2,4}|(19|20)\d\d[-/](0[1-9]|1[0-2])$"
@@ -51,9 +52,7 @@ class Spelling:
         if kind == "text":
             return pc.if_else(pc.is_in(raw, pa.array(levels, raw.type)), raw, as_text(raw))
         text = as_text(raw)
-        for each in (
-            (kind, "boolean") if kind == "number" else (kind, "number") if kind == "boolean" else (kind,)
-        ):
+        for each in _INTERCHANGEABLE.get(kind, (kind,)):
             if (parsed := self._parse(text, each)) is not None:
                 return parsed
         raise ValueError(self._complaint(text, kind, name))

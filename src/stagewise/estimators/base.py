@@ -76,7 +76,9 @@ class Estimator(BaseEstimator):
             keep_table = getattr(self, "estimator", None) is not None
             problem = Problem.prepare(*self._encode_inputs(inputs, held_out), max_bin, team, keep_table)
             task, outcome = problem.task, self._boost(Job(problem, seed, self.trace, monitor, team))
-        constant = task.loss.best_constant(problem.train.target, problem.train.weights, task.outputs)
+        constant = outcome.run.start
+        if outcome.plan.starts_at_zero:
+            constant = task.loss.best_constant(problem.train.target, problem.train.weights, task.outputs)
         del problem  # the bins need not outlive the boosting
 
         model, target_name = self._finish(outcome, task), getattr(y, "name", None)

@@ -1,7 +1,9 @@
 """Friedman's gradient boosting."""
 
 import dataclasses
+import functools
 import math
+import numbers
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
@@ -30,12 +32,12 @@ class GradientBoosting(Components, Classic):
     `docs/classic-methods.md` describes each.
     """
 
-    _LOSSES: ClassVar[tuple[type[Loss], ...]]  # the first is the default
+    _LOSSES: ClassVar[tuple[type[Loss], ...]]
 
     def __init__(
         self,
         *,
-        loss: str | Loss | None = None,
+        loss: str | Loss,
         learning_rate: float = 0.1,
         n_estimators: int = 100,
         subsample: float = 1.0,
@@ -96,8 +98,7 @@ class GradientBoosting(Components, Classic):
         return self._reported("train_score")
 
     def _loss(self) -> Loss:
-        loss = self._LOSSES[0].name if self.loss is None else self.loss
-        return choose_loss(loss, self._LOSSES, type(self).__name__, self.alpha)
+        return choose_loss(self.loss, self._LOSSES, type(self).__name__, self.alpha)
 
     def _check_parameters(self, has_validation: bool) -> None:
         super()._check_parameters(has_validation)
@@ -112,14 +113,12 @@ class GradientBoosting(Components, Classic):
         if patience and job.problem.validation is None:
             job = dataclasses.replace(job, problem=self._split(job.problem, job.seed))
         rows, columns = len(job.problem.train.target), job.problem.task.schema.width
-        by_name = {"sqrt": int(math.sqrt(columns)), "log2": int(math.log2(columns)), None: columns}
-        features = by_name.get(self.max_features) or _count(self.max_features or 1, columns)  # type: ignore[arg-type]
-        leaf_rows = _count(self.min_samples_leaf, rows)
+        leaf_rows = _row_count(self.min_samples_leaf, rows)
         trees = dataclasses.replace(
             self._trees(),
             min_child_weight=float(leaf_rows if leaf_rows > 1 else 0),
-            min_split_rows=_count(self.min_samples_split, rows),
-            colsample_bynode=min(1.0, features / columns),
+            min_split_rows=_row_count(self.min_samples_split, rows),
+            colsample_bynode=_column_share(self.max_features, columns),
         )
         plan = Friedman(
             learning_rate=float(self.learning_rate),
@@ -151,27 +150,33 @@ class GradientBoosting(Components, Classic):
         }
 
 
-def _count(setting: Any, total: int) -> int:
-    """A whole number as it is, and a float as a share of the total."""
-    return (
-        math.ceil(setting * total)
-        if isinstance(setting, float | np.floating)
-        else 1
-        if isinstance(setting, str)
-        else int(setting)
-    )
+def _row_count(setting: float, rows: int) -> int:
+    """A whole number as it is, and a float as a share of the rows."""
+    return int(setting) if isinstance(setting, numbers.Integral) else math.ceil(setting * rows)
+
+
+def _column_share(setting: Any, columns: int) -> float:
+    if setting is None:
+        return 1.0
+    if isinstance(setting, str):
+        count = math.sqrt(columns) if setting == "sqrt" else math.log2(columns)
+    else:
+        count = int(setting) if isinstance(setting, numbers.Integral) else setting * columns
+    return min(1.0, max(1, int(count)) / columns)
 
 
 class GradientBoostingRegressor(Regressor, GradientBoosting):
     __doc__ = GradientBoosting.__doc__
 
     _LOSSES = SquaredError, AbsoluteError, Huber, Quantile, Tukey
+    __init__ = functools.partialmethod(GradientBoosting.__init__, loss="squared_error")
 
 
 class GradientBoostingClassifier(Classifier, GradientBoosting):
     __doc__ = GradientBoosting.__doc__
 
     _LOSSES = LogLoss, Exponential
+    __init__ = functools.partialmethod(GradientBoosting.__init__, loss="log_loss")
 
     def _learn_target(self, target: Array) -> tuple[Array, TargetScale]:
         classes, scale = super()._learn_target(target)
