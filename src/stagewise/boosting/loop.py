@@ -49,10 +49,10 @@ class Stage:
 def boost(method: Method, train: LocalRows, validation: LocalRows | None) -> Iterator[Stage]:
     """Add one round after another to the rows' scores, for as long as the caller asks."""
     everyone = [train] if validation is None else [train, validation]
-    yardstick = method.loss.adapted(train.fit)  # rounds are compared at one scale, though each has its own
-    train.differentiate(yardstick)
+    measure = method.loss.adapted(train.fit)  # rounds are compared at one scale, though each has its own
+    train.differentiate(measure)
     for number in itertools.count():
-        if (loss := yardstick.adapted(train.fit)) is not yardstick:
+        if (loss := measure.adapted(train.fit)) is not measure:
             train.differentiate(loss)
         terms, steps = [], []
         for output in range(method.fits_per_round):
@@ -63,8 +63,8 @@ def boost(method: Method, train: LocalRows, validation: LocalRows | None) -> Ite
             for rows in everyone:
                 fitted.add_to(rows)
             terms += fitted.terms()
-        held_out = None if validation is None else validation.differentiate(yardstick)
-        stage = Stage(terms, steps, train.differentiate(yardstick), held_out)
+        held_out = None if validation is None else validation.differentiate(measure)
+        stage = Stage(terms, steps, train.differentiate(measure), held_out)
         if not stage.train_loss <= loss.diverges_at:
             raise ValueError("The fit diverged. Lower learning_rate.")
         yield stage
