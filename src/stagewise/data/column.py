@@ -50,7 +50,7 @@ class Column:
     def parsed(self, kind: Kind) -> "Column | None":
         """A text column as the numbers, booleans or dates that it spells, if every cell does."""
         levels, codes = self.levels()
-        used = np.bincount(codes + 1, minlength=len(levels) + 1)[1:] > 0
+        used = rows_per_level(levels, codes) > 0
         if not all(levels[code].isascii() for code in np.flatnonzero(used)):
             return None
         spelt = pa.array(
@@ -68,6 +68,11 @@ class Column:
         codes = np.full(len(values), -1)
         distinct, codes[present] = np.unique(values[present], return_inverse=True)
         return [number_text(value.real, value.imag) for value in distinct.tolist()], codes
+
+
+def rows_per_level(levels: list[str], codes: Array) -> Array:
+    """From the result of `Column.levels`. Gaps are not counted."""
+    return np.bincount(codes + 1, minlength=len(levels) + 1)[1:]
 
 
 def number_text(value: float, remainder: float = 0.0) -> str:

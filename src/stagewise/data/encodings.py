@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from stagewise.data.column import MIXED, Column, Kind, number_text
+from stagewise.data.column import MIXED, Column, Kind, number_text, rows_per_level
 from stagewise.runtime.jit import Array
 
 _MOST_STEPS = 4096
@@ -95,7 +95,7 @@ def _as_ordered(column: Column, name: str) -> Column | None:
     Text that spells whole numbers, or only a few fractions, is more often codes.
     """
     texts, codes = column.levels()
-    counts = np.bincount(codes + 1, minlength=len(texts) + 1)[1:]
+    counts = rows_per_level(texts, codes)
     used = [texts[code] for code in np.flatnonzero(counts)]
     if any(map(_ISO_DATE.match, used[:_GLANCE])) and (dates := column.parsed("date")):
         return dates
@@ -121,7 +121,7 @@ def learn_encoding(column: Column, as_category: bool, name: str) -> Encoding:
         column = _as_ordered(column, name) or column
     if column.kind == "text" or as_category:
         texts, codes = column.levels()
-        counts = np.bincount(codes + 1, minlength=len(texts) + 1)[1:]
+        counts = rows_per_level(texts, codes)
         # A level seen once can only be memorised. As missing, it teaches what to do with unseen levels.
         return Categories(tuple(sorted(texts[code] for code in np.flatnonzero(counts > 1))), column.kind)
     if column.remainders is not None:
