@@ -13,7 +13,6 @@ from stagewise.learners.base import RowSampler
 from stagewise.model.model import Terms
 from stagewise.runtime.jit import Array
 from stagewise.runtime.team import Team
-from stagewise.tree.rows import LocalRows
 from stagewise.tree.settings import TreeSettings
 
 
@@ -22,7 +21,7 @@ class Setting(NamedTuple):
 
     task: Task
     sampler: RowSampler
-    validation: LocalRows | None
+    validation: Any  # of the same kind as the sampler's rows, or None
     team: Team
 
 
@@ -65,9 +64,9 @@ def new_booster(
         if plan.starts_at_zero
         else task.loss.best_constant(train.target, train.weights, task.outputs)
     )
-    rows = LocalRows(binning, train, start, team)
-    validation = held_out and LocalRows(
-        binning, held_out._replace(weights=capped_weights(held_out.weights)), start, team
+    rows = problem.home.rows(binning, train, start)
+    validation = held_out and problem.home.rows(
+        binning, held_out._replace(weights=capped_weights(held_out.weights)), start
     )
     sampler = RowSampler(rows, plan.subsample, seed)
     method = plan.method(Setting(task, sampler, validation, team))

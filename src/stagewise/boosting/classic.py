@@ -27,7 +27,7 @@ class _Classic(Plan):
     def _least_squares_learner(self, setting: Setting) -> Learner:
         task, sampler = setting.task, setting.sampler
         if self.estimator is None:
-            return TreeLearner(sampler, self.trees, setting.team, least_squares=True)
+            return TreeLearner(sampler, self.trees, least_squares=True)
         if isinstance(self.estimator, Componentwise):
             return ComponentwiseLearner(self.estimator, sampler, task.schema.level_counts())
         units = task.scale.exponent * max(0, task.loss.power - 1), task.median_weight
@@ -70,7 +70,7 @@ class AdaBoost(_Classic):
         if self.algorithm == "logit":
             if self.estimator is None:
                 trees = dataclasses.replace(self.trees, min_child_weight=_LIGHTEST_LOGIT_LEAF)
-                learner = TreeLearner(sampler, trees, setting.team)
+                learner = TreeLearner(sampler, trees)
             else:
                 learner = SignLearner(self.estimator, sampler, task.schema.level_counts())
             return Method(task.loss, learner, LogitStep(rows), self.learning_rate, task.outputs)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from stagewise.learners.base import Learner
 from stagewise.losses import Loss
-from stagewise.tree.rows import LocalRows
+from stagewise.tree.rows import Rows
 
 
 class Step(NamedTuple):
@@ -46,13 +46,18 @@ class Stage:
     notes: dict[str, Any] = dataclasses.field(default_factory=dict)  # left by whatever watches the loop
 
 
-def boost(method: Method, train: LocalRows, validation: LocalRows | None) -> Iterator[Stage]:
+def adapted(loss: Loss, rows: Rows) -> Loss:
+    """The loss at the scale of the rows' current residuals, if it has a scale."""
+    return loss.adapted(rows.glimpse()) if loss.adapts else loss
+
+
+def boost(method: Method, train: Rows, validation: Rows | None) -> Iterator[Stage]:
     """Add one round after another to the rows' scores, for as long as the caller asks."""
     everyone = [train] if validation is None else [train, validation]
-    measure = method.loss.adapted(train.fit)  # rounds are compared at one scale, though each has its own
+    measure = adapted(method.loss, train)  # rounds are compared at one scale, though each has its own
     train.differentiate(measure)
     for number in itertools.count():
-        if (loss := measure.adapted(train.fit)) is not measure:
+        if (loss := adapted(measure, train)) is not measure:
             train.differentiate(loss)
         terms, steps = [], []
         for output in range(method.fits_per_round):

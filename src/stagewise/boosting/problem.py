@@ -6,14 +6,13 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import scipy.sparse
 
-from stagewise.data.binned import apply_binning
 from stagewise.data.binning import Binning
 from stagewise.data.schema import Schema
 from stagewise.data.targets import TargetScale
 from stagewise.losses import Loss
 from stagewise.runtime.jit import Array
-from stagewise.runtime.team import Team
-from stagewise.tree.rows import Sample
+from stagewise.tree.home import Home
+from stagewise.tree.sample import Sample
 
 _LARGEST_SHARE, _FEWEST_DECIDING_ROWS = 0.05, 5
 
@@ -43,6 +42,7 @@ class Task:
 @dataclasses.dataclass(frozen=True)
 class Problem:
     task: Task
+    home: Home
     binning: Binning
     train: Sample
     validation: Sample | None
@@ -54,12 +54,12 @@ class Problem:
         train: Encoded,
         validation: Encoded | None,
         max_bin: int,
-        team: Team,
+        home: Home,
         keep_table: bool,
     ) -> Self:
         def sample(rows: Encoded, matrix: Any) -> Sample:
             return Sample(
-                apply_binning(binning, matrix, team),
+                home.bin(binning, matrix),
                 rows.target,
                 rows.weights,
                 matrix if keep_table else None,
@@ -68,7 +68,7 @@ class Problem:
         matrix = _by_column(train.matrix)
         binning = Binning.learn(matrix, task.schema.level_counts(), max_bin)
         held_out = validation and sample(validation, _by_column(validation.matrix))
-        return cls(task, binning, sample(train, matrix), held_out)
+        return cls(task, home, binning, sample(train, matrix), held_out)
 
 
 def _by_column(matrix: Any) -> Any:

@@ -56,5 +56,5 @@ class Recipe(Plan):
 
     def method(self, setting: Setting) -> Method:
         task = setting.task
-        learner = TreeLearner(setting.sampler, self.penalties(task), setting.team)
+        learner = TreeLearner(setting.sampler, self.penalties(task))
         return Method(task.loss, learner, fixed_step, self.learning_rate, task.outputs)

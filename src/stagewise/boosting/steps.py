@@ -13,6 +13,7 @@ from stagewise.losses.evaluation import Fit
 from stagewise.losses.robust import RobustLoss
 from stagewise.runtime.jit import Array
 from stagewise.tree.groups import rows_by_group, sum_by_group
+from stagewise.tree.nodes import level_order
 
 _LONGEST_SCORE_STEP = 20.0  # on separable classes the loss falls for ever
 _ROWS_TO_TRUST = 30
@@ -32,7 +33,7 @@ class LineSearch:
 
     def __call__(self, fitted: Fitted, loss: Loss, number: int, rate: float) -> Step:
         rows, direction = self.sampler.rows, fitted.values()
-        trial = Fit.at(rows.target, rows.fit.weights, rows.fit.scores.copy())
+        trial = rows.fit.moved_to(rows.fit.scores.copy())
         weighted = self.sampler.weights(number) * direction
 
         def slope(size: float) -> float:
@@ -63,7 +64,8 @@ class LeafSearch:
         search = _newton_steps if loss.has_newton_step else _best_constants
         values = search(self.sampler.rows.fit, loss, fitted, weights)
         nodes["value"] = rate * values
-        return Step(values[nodes["left"] == 0])
+        order = level_order(nodes)
+        return Step(values[order[nodes["left"][order] == 0]])
 
 
 def _newton_steps(fit: Fit, loss: Loss, fitted: FittedTree, weights: Array) -> Array:
@@ -88,5 +90,6 @@ def _best_constants(fit: Fit, loss: Loss, fitted: FittedTree, weights: Array) ->
             values[leaf] = loss.best_constant(residuals[start:stop], leaf_weights[start:stop])[0]
             if isinstance(loss, RobustLoss) and stop - start < _ROWS_TO_TRUST:
                 # Wild rows can outvote the others in a small leaf.
-                values[leaf] = max(-loss.parameter, min(values[leaf], loss.parameter))
+                reach = loss.parameters(0)[1]
+                values[leaf] = max(-reach, min(values[leaf], reach))
     return values

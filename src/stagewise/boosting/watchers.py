@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 
 from stagewise.boosting.adaboost import Reweighting
-from stagewise.boosting.loop import Method, Stage
+from stagewise.boosting.loop import Method, Stage, adapted
 from stagewise.boosting.problem import Task
 from stagewise.learners.base import RowSampler
-from stagewise.losses.evaluation import Fit
 from stagewise.losses.exponential import VoteLoss
 from stagewise.model.votes import weighted_median
 from stagewise.runtime.jit import Array
@@ -81,8 +80,8 @@ def _fitted_to(method: Method, sampler: RowSampler, number: int, exponent: int) 
         return method.learner.weights, None
     if isinstance(method.loss, VoteLoss):
         return method.loss.row_weights(fit)[0], None
-    copy = Fit.at(fit.target, fit.weights, fit.scores)
-    method.loss.adapted(fit).differentiate(copy, sampler.rows.workspace)
+    copy = fit.moved_to(fit.scores)
+    adapted(method.loss, sampler.rows).differentiate(copy, sampler.rows.workspace)
     return sampler.weights(number), _by_row(np.ldexp(-copy.gradients.astype(np.float64), exponent))
 
 
@@ -107,7 +106,10 @@ def with_out_of_bag(stages: Iterator[Stage], method: Method, sampler: RowSampler
     rows = sampler.rows
     for number in itertools.count():
         weights = (rows.fit.every_weight() * (sampler.weights(number) == 0)).astype(np.float32)
-        left_out, loss = Fit.at(rows.target, weights, rows.fit.scores), method.loss.adapted(rows.fit)
+        left_out, loss = (
+            rows.fit.moved_to(rows.fit.scores)._replace(weights=weights),
+            adapted(method.loss, rows),
+        )
         before = loss.differentiate(left_out, rows.workspace)
         if (stage := next(stages, None)) is None:
             return

@@ -7,6 +7,7 @@ import scipy.sparse
 
 from stagewise.data.binning import Binning
 from stagewise.data.matrix import Matrix, view_matrix
+from stagewise.data.resident import to_host
 from stagewise.data.rulers import Rulers, bin_column, lay_out_rulers
 from stagewise.runtime.jit import Array, inline, kernel, span
 from stagewise.runtime.team import Team, spread
@@ -23,13 +24,17 @@ class Binned(NamedTuple):
     entries: Array  # histogram cells, rising within a row
 
     def take(self, rows: Array) -> "Binned":
-        starts, lengths = self.entry_starts[:, rows], np.diff(self.entry_starts)[:, rows]
-        new_starts = np.zeros((len(starts), len(rows) + 1), np.int64)
-        new_starts[:, 1:] = lengths
-        new_starts = np.cumsum(new_starts).reshape(new_starts.shape)
-        positions = np.repeat((starts - new_starts[:, :-1]).ravel(), lengths.ravel())
-        entries = self.entries[positions + np.arange(len(positions))]
-        return Binned(self.by_column.take(rows, axis=1), self.by_row.take(rows, axis=1), new_starts, entries)
+        panels = take_entries(self.entry_starts, self.entries, rows)
+        return Binned(self.by_column.take(rows, axis=1), self.by_row.take(rows, axis=1), *panels)
+
+
+def take_entries(entry_starts: Array, entries: Array, rows: Array) -> tuple[Array, Array]:
+    starts, lengths = entry_starts[:, rows], np.diff(entry_starts)[:, rows]
+    new_starts = np.zeros((len(starts), len(rows) + 1), np.int64)
+    new_starts[:, 1:] = lengths
+    new_starts = np.cumsum(new_starts).reshape(new_starts.shape)
+    positions = np.repeat((starts - new_starts[:, :-1]).ravel(), lengths.ravel())
+    return new_starts, entries[positions + np.arange(len(positions))]
 
 
 def apply_binning(binning: Binning, encoded: Any, team: Team) -> Binned:
@@ -37,7 +42,7 @@ def apply_binning(binning: Binning, encoded: Any, team: Team) -> Binned:
     rows, width = encoded.shape[0], binning.panel_starts[0]
     tiles = -(-width // TILE_COLUMNS)
     by_row = np.zeros((tiles, rows, -(-width // max(tiles, 1))), np.uint8)
-    binned = Binned(np.empty((width, rows), np.uint8), by_row, *_bin_panels(binning, encoded))
+    binned = Binned(np.empty((width, rows), np.uint8), by_row, *bin_panels(binning, encoded))
     _fill_bytes(binning, encoded, binned, team)
     return binned
 
@@ -77,12 +82,12 @@ def _bin_chunk(
     )
 
 
-def _bin_panels(binning: Binning, encoded: Any) -> tuple[Array, Array]:
+def bin_panels(binning: Binning, encoded: Any) -> tuple[Array, Array]:
     entry_starts = np.empty((len(binning.panel_starts) - 1, encoded.shape[0] + 1), np.int64)
     entries, total = [np.empty(0, np.uint32)], 0
     for panel in range(len(entry_starts)):
         columns = binning.panel_columns(panel)
-        values = scipy.sparse.csc_array(encoded[:, columns["source"]])
+        values = scipy.sparse.csc_array(to_host(encoded[:, columns["source"]]))
         bins = np.empty(values.nnz, np.uint32)
         bounds = values.indptr.tolist()
         for edges, start, stop in zip(binning.edges_of(columns), bounds, bounds[1:], strict=False):

@@ -87,7 +87,7 @@ def number_text(value: float, remainder: float = 0.0) -> str:
 
 def float_type_for(integers: Array) -> type[np.floating[Any]] | None:
     """The smallest float that holds all of these integers exactly, if one does."""
-    largest = max(int(integers.max(initial=0)), -int(integers.min(initial=0)))
+    largest = max(int(integers.max()), -int(integers.min())) if integers.size else 0
     return np.float32 if largest <= EXACT_IN_SINGLE else np.float64 if largest <= EXACT_IN_DOUBLE else None
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
+from stagewise.data.resident import to_host
 from stagewise.runtime.hashing import row_lots
 from stagewise.runtime.jit import Array, inline, kernel
 
@@ -36,9 +37,9 @@ def choose_edges(encoded: Any, level_counts: Array, max_bin: int) -> list[Array 
 
 def _reader(encoded: Any, mask: Array | None) -> Callable[[int], tuple[Array, int]]:
     """A function that gives a column's stored values and the number of zeros that are not stored."""
-    chosen = encoded if mask is None else encoded[np.flatnonzero(mask)]
+    chosen = encoded if mask is None else to_host(encoded[np.flatnonzero(mask)])
     if not scipy.sparse.issparse(chosen):
-        return lambda column: (chosen[:, column], 0)
+        return lambda column: (to_host(chosen[:, column]), 0)
     starts = chosen.indptr.tolist()
 
     def read(column: int) -> tuple[Array, int]:

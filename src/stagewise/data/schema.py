@@ -18,6 +18,7 @@ from stagewise.data.encodings import (
     encoding_to_json,
     learn_encoding,
 )
+from stagewise.data.resident import beside
 from stagewise.data.table import Table
 from stagewise.runtime.jit import Array
 
@@ -154,7 +155,7 @@ def _assemble(table: Table, encoded: dict[int, Array]) -> Any:
         return matrix
     replacements = np.stack(list(encoded.values())).T
     if not scipy.sparse.issparse(matrix):
-        matrix[:, list(encoded)] = replacements
+        matrix[:, list(encoded)] = beside(matrix, replacements)
         return matrix
     order = np.arange(table.width)
     order[list(encoded)] = table.width + np.arange(len(encoded))

@@ -10,6 +10,7 @@ import numpy as np
 import scipy.sparse
 
 from stagewise.data.column import Column, read_column
+from stagewise.data.resident import is_on_gpu, to_host
 from stagewise.runtime.jit import Array
 
 
@@ -48,6 +49,11 @@ class Table:
 def open_table(X: Any, argument: str = "X") -> Table:
     if scipy.sparse.issparse(X):
         table = _from_sparse(X, argument)
+    elif is_on_gpu(X):
+        _check_matrix(X, type(X), argument)
+        table = Table(X.shape, lambda position: to_host(X[:, position]), numbers=X)
+    elif hasattr(X, "__cuda_array_interface__"):
+        raise TypeError(f"{argument} is on a GPU but is not a CuPy array. Pass cupy.asarray({argument}).")
     elif nw.dependencies.is_pandas_dataframe(X):
         table = Table(X.shape, lambda position: X.iloc[:, position], labels=list(X.columns))
     elif isinstance(X, Mapping):

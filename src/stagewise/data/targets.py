@@ -12,6 +12,7 @@ import scipy.sparse
 from sklearn.exceptions import DataConversionWarning
 
 from stagewise.data.column import is_gap, read_column
+from stagewise.data.resident import to_host
 from stagewise.runtime.jit import Array
 
 _HEAVIEST_WEIGHT = 1e15  # times the median; beyond it the other rows vanish from any sum
@@ -24,7 +25,7 @@ def read_vector(values: Any, argument: str, rows: int) -> Array:
         raise ValueError(f"Fitting requires {argument} to be passed, but the target {argument} is None.")
     if scipy.sparse.issparse(values):
         raise TypeError(f"{argument} is sparse; pass it as a dense vector.")
-    vector = _to_numpy(values)
+    vector = _to_numpy(to_host(values))
     if vector.ndim == 2 and vector.shape[1] == 1:
         message = f"A column-vector {argument} was passed when a 1d array was expected. It is read as one."
         warnings.warn(message, DataConversionWarning, stacklevel=4)

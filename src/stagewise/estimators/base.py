@@ -11,6 +11,8 @@ from sklearn.utils.validation import check_is_fitted
 from stagewise.boosting.monitor import Monitor
 from stagewise.boosting.plain import Job, Outcome
 from stagewise.boosting.problem import Encoded, Problem, Task
+from stagewise.cuda.access import gpu_adder
+from stagewise.data.resident import is_on_gpu, to_host
 from stagewise.data.schema import Schema
 from stagewise.data.table import open_table
 from stagewise.data.targets import TargetScale, relative_weights
@@ -21,6 +23,7 @@ from stagewise.model.file import write_model
 from stagewise.model.model import Model
 from stagewise.runtime.jit import Array
 from stagewise.runtime.team import Team, thread_count
+from stagewise.tree.home import Home, LocalHome
 from stagewise.version import __version__
 
 _MAY_BE_NONE = {"max_depth", "max_leaves", "random_state"}
@@ -68,13 +71,17 @@ class Estimator(BaseEstimator):
         monitor = Monitor(
             self.callbacks or (), self.time_limit, None if self.verbose is None else self.verbose > 0
         )
+        gpu = self._gpu()
+        if gpu is None:
+            X, X_val = to_host(X), to_host(X_val)
         inputs, held_out = read_inputs(X, y, sample_weight), read_validation(X_val, y_val, sample_weight_val)
         table, seed = inputs.table, seed_from(self.random_state)
         max_bin = min(int(self.max_bin or MOST_BINS), MOST_BINS)
 
         with Team(thread_count(self.n_jobs, table.rows * table.width // self._VALUES_PER_THREAD)) as team:
             keep_table = getattr(self, "estimator", None) is not None
-            problem = Problem.prepare(*self._encode_inputs(inputs, held_out), max_bin, team, keep_table)
+            home = gpu or LocalHome(team)
+            problem = Problem.prepare(*self._encode_inputs(inputs, held_out), max_bin, home, keep_table)
             task, outcome = problem.task, self._boost(Job(problem, seed, self.trace, monitor, team))
         constant = outcome.run.start
         if outcome.plan.starts_at_zero:
@@ -138,6 +145,9 @@ class Estimator(BaseEstimator):
             check_parameter(name, getattr(self, name), may_be_none=default is None or name in _MAY_BE_NONE)
         self._loss()
 
+    def _gpu(self) -> Home | None:
+        return None
+
     def _finish(self, outcome: Outcome, task: Task) -> Model:
         return outcome.run.model(task)
 
@@ -199,8 +209,11 @@ class Estimator(BaseEstimator):
 
     def _scores(self, X: Any) -> Array:
         encoded = self._encode(X)
-        return self.model_.scores(encoded, self.n_jobs)
+        if is_on_gpu(encoded) and (add_terms := gpu_adder(self.model_)):
+            add_terms(encoded, sums := np.zeros((len(encoded), len(self.model_.start))))
+            return sums + self.model_.start
+        return self.model_.scores(to_host(encoded), self.n_jobs)
 
     def _staged_scores(self, X: Any) -> Iterator[Array]:
         encoded = self._encode(X)
-        return self.model_.staged_scores(encoded, self.n_jobs)
+        return self.model_.staged_scores(to_host(encoded), self.n_jobs)

@@ -10,10 +10,12 @@ from stagewise.auto.fit import fit_automatic
 from stagewise.boosting.monitor import Round, Stopping
 from stagewise.boosting.plain import Job, Outcome, fit_plain
 from stagewise.boosting.recipe import Recipe
+from stagewise.cuda.access import gpu_home
 from stagewise.estimators.base import Estimator
 from stagewise.estimators.parameters import choose_loss, is_auto
 from stagewise.estimators.targets import Classifier, Regressor
 from stagewise.losses import LogLoss, Loss, SquaredError
+from stagewise.tree.home import Home
 from stagewise.tree.settings import Growth
 
 
@@ -50,6 +52,7 @@ class Boost(Estimator):
         time_limit: float | None = None,
         callbacks: Sequence[Callable[[Round], bool | None]] | None = None,
         n_jobs: int | None = None,
+        device: Literal["cpu", "cuda"] = "cpu",
         random_state: int | np.random.RandomState | np.random.Generator | None = 0,
         verbose: bool | None = None,
         trace: bool = False,
@@ -74,6 +77,7 @@ class Boost(Estimator):
         self.time_limit = time_limit
         self.callbacks = callbacks
         self.n_jobs = n_jobs
+        self.device = device
         self.random_state = random_state
         self.verbose = verbose
         self.trace = trace
@@ -92,6 +96,13 @@ class Boost(Estimator):
             )
         if self.growth == "symmetric" and self.max_depth is None and not self._given().get("max_leaves"):
             raise ValueError("growth='symmetric' needs a limit: set max_depth or max_leaves.")
+
+    def _gpu(self) -> Home | None:
+        if self.device == "cpu":
+            return None
+        if self.trace:
+            raise ValueError("trace=True reads every row in every round, so it needs device='cpu'.")
+        return gpu_home()
 
     def _given(self) -> dict[str, Any]:
         """The recipe's fields that the caller set. For the two limits, None is a setting: no limit."""

@@ -82,6 +82,7 @@ _RULES: dict[str, _Rule] = {
     **dict.fromkeys(["alpha", "validation_fraction"], _INSIDE),
     "n_iter_no_change": _COUNT,
     "tol": _PENALTY,
+    "device": _one_of("cpu", "cuda"),
     "line_search": _one_of("auto", "leaf", "learner", "none"),
     "algorithm": _one_of("discrete", "real", "gentle", "logit", "SAMME", "SAMME.R"),
 }

@@ -40,9 +40,9 @@ def random_key(*purpose: object) -> int:
 
 
 class RowSampler:
-    """Which rows each round is fitted to."""
+    """Which rows each round is fitted to. Newton trees take any `Rows`, and other learners `LocalRows`."""
 
-    def __init__(self, rows: LocalRows, share: float, seed: int) -> None:
+    def __init__(self, rows: Any, share: float, seed: int) -> None:
         self.rows, self.share, self.seed = rows, share, seed
         self.reweighted: Array | None = None  # AdaBoost.R2's weights, in place of the rows' own
 

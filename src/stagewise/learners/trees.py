@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import math
 
 import numpy as np
 
@@ -12,10 +11,9 @@ from stagewise.model import forest
 from stagewise.model.forest import Forest, Term
 from stagewise.runtime.bitsets import words_for
 from stagewise.runtime.jit import Array, kernel
-from stagewise.runtime.team import Team
-from stagewise.tree.gain import Penalties, penalties_in, shrunk
-from stagewise.tree.grower import Grower
-from stagewise.tree.nodes import Tree
+from stagewise.tree.gain import Penalties, leaf_value, penalties_in
+from stagewise.tree.grower import grow
+from stagewise.tree.nodes import Tree, level_order
 from stagewise.tree.quantize import Units
 from stagewise.tree.rows import LocalRows
 from stagewise.tree.settings import TreeSettings
@@ -56,54 +54,54 @@ class TreeLearner:
 
     assemble = Forest.of
 
-    def __init__(
-        self, sampler: RowSampler, settings: TreeSettings, team: Team, least_squares: bool = False
-    ) -> None:
+    def __init__(self, sampler: RowSampler, settings: TreeSettings, least_squares: bool = False) -> None:
         self._sampler, self._settings = sampler, settings
-        self._grower = Grower(sampler.rows, settings, team)
+        self._bench = sampler.rows.bench(settings)
         self._ones = np.ones(sampler.rows.count, np.float32) if least_squares else None
 
     def fit(self, round_number: int, output: int) -> FittedTree:
         sampler, rows = self._sampler, self._sampler.rows
         # Rounding ignores the seed, so that without sampling the seed changes nothing.
         keys = sampler.key(round_number), random_key(round_number, output)
-        units = rows.plant(output, sampler.share, *keys, hessians=self._ones, weights=sampler.reweighted)
+        overrides = () if self._ones is None else (self._ones, sampler.reweighted)
+        units = rows.plant(output, sampler.share, *keys, *overrides)
         penalties = penalties_in(units, self._settings)
-        tree = self._grower.grow(units, penalties, random_key("columns", sampler.seed, round_number, output))
+        tree = grow(self._bench, units, penalties, random_key("columns", sampler.seed, round_number, output))
         _set_values(tree.nodes, penalties, units.hessian_scale / units.gradient_scale)
         return FittedTree(tree, units, output, rows)
 
 
 @kernel
 def _set_values(nodes: Array, penalties: Penalties, unit: float) -> None:
-    """Newton's step, -G / (H + lambda)."""
     for index in range(len(nodes)):
         node = nodes[index]
-        size = shrunk(node.gradient, penalties) / max(node.hessian + penalties.reg_lambda, 1.0)
-        node.value = -math.copysign(size * unit, node.gradient)
+        node.value = leaf_value(node.gradient, node.hessian, node, penalties) * unit
 
 
 def tree_term(tree: Tree, units: Units, binning: Binning, output: int) -> Term:
     """The tree in the model's terms: the caller's columns, and thresholds in place of bins."""
     nodes, right_sets = tree
-    finished = np.zeros(len(nodes), forest.NODE)
-    _translate(nodes, binning.columns, binning.edges, units.gradient_scale, units.hessian_scale, finished)
+    order, finished = level_order(nodes), np.zeros(len(nodes), forest.NODE)
+    _translate(
+        nodes, order, binning.columns, binning.edges, units.gradient_scale, units.hessian_scale, finished
+    )
     if not right_sets.size:
         return Term(finished, _NO_SETS, output)
-    columns = binning.columns[nodes["column"]]
-    words = np.where(columns["categorical"] & (nodes["left"] > 0), words_for(columns["bins"]), 0)
-    return Term(finished, right_sets[np.arange(right_sets.shape[1]) < words[:, None]], output)
+    columns = binning.columns[nodes["column"][order]]
+    words = np.where(columns["categorical"] & (finished["left"] > 0), words_for(columns["bins"]), 0)
+    return Term(finished, right_sets[order][np.arange(right_sets.shape[1]) < words[:, None]], output)
 
 
 @kernel
 def _translate(
-    nodes: Array, columns: Array, edges: Array, g_scale: float, h_scale: float, out: Array
+    nodes: Array, order: Array, columns: Array, edges: Array, g_scale: float, h_scale: float, out: Array
 ) -> None:
+    next_left = 1
     for index in range(len(nodes)):
-        node, finished = nodes[index], out[index]
+        node, finished = nodes[order[index]], out[index]
         finished.value, finished.weight = node.value, node.hessian / h_scale
         if node.left:
             column = columns[node.column]
-            finished.left, finished.missing_left = node.left, node.missing_left
+            finished.left, finished.missing_left, next_left = next_left, node.missing_left, next_left + 2
             finished.column, finished.gain = column.source, node.gain / g_scale * h_scale / g_scale
             finished.threshold = 0.0 if column.categorical else edges[column.first_edge + node.bin - 1]

@@ -13,7 +13,7 @@ from stagewise.runtime.team import Team
 from stagewise.tree.class_rows import ClassRows
 from stagewise.tree.gain import penalties_in
 from stagewise.tree.groups import add_by_group, sum_by_group
-from stagewise.tree.grower import Grower
+from stagewise.tree.grower import grow
 from stagewise.tree.nodes import Tree
 from stagewise.tree.quantize import Units
 from stagewise.tree.rows import LocalRows
@@ -59,7 +59,7 @@ class TreeVoter:
         self._rows, self._classes = rows, max(2, classes)
         self._algorithm, self._settings = algorithm, settings
         self._class_rows = ClassRows(rows, self._classes, team)
-        self._grower = Grower(self._class_rows, settings, team, self._classes)
+        self._bench = self._class_rows.bench(settings, self._classes)
         is_stump = settings.max_depth == 1 or settings.max_leaves == 2
         self._by_error = algorithm == "discrete" and classes <= 2 and is_stump
 
@@ -67,7 +67,7 @@ class TreeVoter:
         rows, classes = self._rows, self._classes
         weights = VoteLoss().row_weights(rows.fit)[0]
         units = self._class_rows.plant_weights(weights, lead=round_number % classes)
-        tree = self._grower.grow(units, penalties_in(units, self._settings, self._by_error), 0)
+        tree = grow(self._bench, units, penalties_in(units, self._settings, self._by_error), 0)
 
         leaves = self._class_rows.leaves(tree)
         totals = sum_by_group(leaves * classes + rows.target, len(tree.nodes) * classes, weights)

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from stagewise.data.targets import TargetScale
-from stagewise.losses.evaluation import Evaluation, Fit, Workspace
+from stagewise.losses.evaluation import Evaluation, Fit, Setting, Workspace
 from stagewise.runtime.jit import Array
 from stagewise.runtime.sums import tally_total
 
@@ -19,6 +19,7 @@ class Loss(abc.ABC):
     metric: ClassVar[str]  # what `report` gives
     power: ClassVar[int] = 0  # the loss is in the target's units to this power
     has_newton_step: ClassVar[bool] = True  # if not, a leaf's best value is its residuals' best constant
+    adapts: ClassVar[bool] = False  # whether `adapted` gives another loss
     # Training starts from a loss of about 1, and float32 derivatives would overflow soon after this.
     diverges_at: ClassVar[float] = 1e20
 
@@ -29,10 +30,14 @@ class Loss(abc.ABC):
     def evaluation(self, outputs: int) -> Evaluation:
         raise NotImplementedError
 
-    @property
-    def parameter(self) -> float:
-        """The third argument of its formula."""
-        return 0.0
+    def parameters(self, output: int) -> tuple[float, float]:
+        """The last two arguments of its formula: one that shapes it, and one that adapts to the residuals."""
+        return 0.0, 0.0
+
+    def passes(self, outputs: int) -> list[Setting]:
+        """What to run its evaluation with: once for each output, or once for all."""
+        count = 1 if self.evaluation(outputs).is_joint else outputs
+        return [Setting(output, *self.parameters(output)) for output in range(count)]
 
     def link(self, outputs: int) -> str:
         """The name of the function that turns scores into predictions."""
@@ -43,10 +48,12 @@ class Loss(abc.ABC):
         return self
 
     def differentiate(self, fit: Fit, space: Workspace) -> float:
-        """Store the derivatives in `fit`, and return the weighted sum of the loss."""
+        """Store the derivatives in `fit`, and return the weighted loss, summed over the rows."""
         space.tallies.fill(0)
-        self.evaluation(len(fit.scores))(fit, self.parameter, space)
-        return tally_total(space.tallies)
+        evaluation, passes = self.evaluation(len(fit.scores)), self.passes(len(fit.scores))
+        for setting in passes:
+            evaluation.run(fit, setting, space)
+        return tally_total(space.tallies) / len(passes)
 
     def in_units(self, loss: Any, scale: TargetScale) -> Any:
         with np.errstate(over="ignore"):

@@ -5,29 +5,41 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from stagewise.runtime.block import across
 from stagewise.runtime.jit import Array, Function, inline, kernel, span
-from stagewise.runtime.sums import EXPONENTS, tally_add
+from stagewise.runtime.sums import EXPONENTS, tally_entry
 from stagewise.runtime.team import Team, spread
 
-_BLOCK_ROWS = 512
+BLOCK_ROWS = 512
+_UNGROUPED = np.empty(0, np.int64)
 
 
 class Fit(NamedTuple):
     """The current fit to a set of rows. Scores and derivatives are [output, row], and unweighted."""
 
-    target: Array
+    target: Array  # if each output has its own, they follow one another
     weights: Array  # float32; empty if the rows have equal weights
     scores: Array
     gradients: Array
     hessians: Array
+    order: Array = _UNGROUPED  # for a loss that compares rows: the rows by query, or by time
+    stops: Array = _UNGROUPED  # where each query, or each set of tied times, stops in `order`
 
     @classmethod
     def at(cls, target: Array, weights: Array, scores: Array) -> Self:
         """With room for the derivatives."""
         return cls(target, weights, scores, *np.empty((2, *scores.shape), np.float32))
 
+    def moved_to(self, scores: Array) -> "Fit":
+        """The same rows at other scores, with derivatives of their own."""
+        return self.at(self.target, self.weights, scores)._replace(order=self.order, stops=self.stops)
+
     def every_weight(self) -> Array:
-        return self.weights.astype(np.float64) if len(self.weights) else np.ones(len(self.target))
+        return self.weights.astype(np.float64) if len(self.weights) else np.ones(self.scores.shape[1])
+
+    def residuals(self) -> Array:
+        """[output, row]."""
+        return self.target.reshape(-1, self.scores.shape[1]) - self.scores
 
 
 class Workspace(NamedTuple):
@@ -38,49 +50,66 @@ class Workspace(NamedTuple):
     @classmethod
     def of(cls, team: Team) -> Self:
         tallies = np.empty((team.threads, EXPONENTS), np.int64)
-        return cls(team.board, np.empty((team.threads, 3, _BLOCK_ROWS)), tallies)
+        return cls(team.board, np.empty((team.threads, 3, BLOCK_ROWS)), tallies)
 
 
-# Stores the derivatives and tallies the weighted loss. The number is the loss's one parameter.
-Evaluation = Callable[[Fit, float, Workspace], None]
-Formula = Callable[[float, float, float], tuple[float, float, float]]
+class Setting(NamedTuple):
+    """One pass over the rows: the output that it is for, and the formula's last two arguments."""
+
+    output: int
+    shape: float
+    reach: float
+
+
+class Evaluation(NamedTuple):
+    on_block: Callable[[Fit, Setting, int, int, Array], None]
+    run: Callable[[Fit, Setting, Workspace], None]  # stores the derivatives and tallies the weighted loss
+    is_joint: bool  # one pass serves all the outputs
+
+
+Formula = Callable[[float, float, float, float], tuple[float, float, float]]
 
 
 @inline
 def weight_of(weights: Array, row: int) -> float:
-    return np.float64(weights[row]) if len(weights) else 1.0
+    return np.float64(weights[row]) if len(weights) else np.float64(1.0)
 
 
-def blockwise(evaluate_block: Callable[..., None]) -> Evaluation:
-    """The evaluation of a loss, from `evaluate_block(fit, parameter, start, stop, scratch)`.
+def blockwise(evaluate_block: Callable[..., None], is_joint: bool) -> Evaluation:
+    """The evaluation of a loss, from `evaluate_block(fit, setting, start, stop, scratch)`.
 
     That stores the derivatives of the rows from `start` to `stop`, and leaves their losses in `scratch[0]`.
     """
 
-    def task(block: int, thread: int, fit: Fit, parameter: float, space: Workspace) -> None:
-        start, stop = block * _BLOCK_ROWS, min((block + 1) * _BLOCK_ROWS, len(fit.target))
-        evaluate_block(fit, parameter, start, stop, space.scratch[thread])
+    def task(block: int, thread: int, fit: Fit, setting: Setting, space: Workspace) -> None:
+        start, stop = block * BLOCK_ROWS, min((block + 1) * BLOCK_ROWS, fit.scores.shape[1])
+        evaluate_block(fit, setting, start, stop, space.scratch[thread])
         losses, tally = space.scratch[thread, 0], space.tallies[thread]
         for row in span(start, stop):
-            tally_add(tally, losses[np.uint64(row - start)] * weight_of(fit.weights, row))
+            exponent, amount = tally_entry(losses[np.uint64(row - start)] * weight_of(fit.weights, row))
+            tally[exponent] += amount
 
-    def evaluate(fit: Fit, parameter: float, space: Workspace) -> None:
-        spread(space.board, -(-len(fit.target) // _BLOCK_ROWS), compiled_task, (fit, parameter, space))
+    def evaluate(fit: Fit, setting: Setting, space: Workspace) -> None:
+        spread(space.board, -(-fit.scores.shape[1] // BLOCK_ROWS), compiled_task, (fit, setting, space))
 
     compiled_task = inline(named_after(evaluate_block, task))
-    return kernel(named_after(evaluate_block, evaluate))
+    return Evaluation(evaluate_block, kernel(named_after(evaluate_block, evaluate)), is_joint)
 
 
 def pointwise(formula: Formula) -> Evaluation:
-    """For a loss with one output, from `formula(y, score, parameter) -> (value, gradient, hessian)`."""
+    """For outputs that stand alone, from `formula(y, score, shape, reach) -> (value, gradient, hessian)`."""
 
-    def evaluate_block(fit: Fit, parameter: float, start: int, stop: int, scratch: Array) -> None:
-        target, scores = fit.target[start:stop], fit.scores[0, start:stop]
-        losses, gradients, hessians = scratch[0], fit.gradients[0, start:stop], fit.hessians[0, start:stop]
-        for row in span(0, len(target)):
-            losses[row], gradients[row], hessians[row] = formula(target[row], scores[row], parameter)
+    def evaluate_block(fit: Fit, setting: Setting, start: int, stop: int, scratch: Array) -> None:
+        output, shape, reach = setting
+        rows = fit.scores.shape[1]
+        first = output * rows if len(fit.target) > rows else 0
+        target, scores = fit.target[first + start : first + stop], fit.scores[output, start:stop]
+        gradients, hessians = fit.gradients[output, start:stop], fit.hessians[output, start:stop]
+        losses = scratch[0]
+        for row in across(0, len(target)):
+            losses[row], gradients[row], hessians[row] = formula(target[row], scores[row], shape, reach)
 
-    return blockwise(inline(named_after(formula, evaluate_block)))
+    return blockwise(inline(named_after(formula, evaluate_block)), is_joint=False)
 
 
 def named_after(parent: Callable[..., object], function: Function) -> Function:

@@ -12,7 +12,7 @@ from stagewise.runtime.jit import Array, inline, kernel, span
 
 
 @inline
-def exponential(y: float, score: float, _: float) -> tuple[float, float, float]:
+def exponential(y: float, score: float, shape: float, reach: float) -> tuple[float, float, float]:
     value = exp(-score if y else score)
     return value, -value if y else value, value
 

@@ -4,15 +4,16 @@ import numpy as np
 
 from stagewise.losses.averages import weighted_mean
 from stagewise.losses.base import Loss
-from stagewise.losses.evaluation import Evaluation, Fit, blockwise, pointwise
+from stagewise.losses.evaluation import Evaluation, Fit, Setting, blockwise, pointwise
+from stagewise.runtime.block import across
 from stagewise.runtime.elementary import exp, log
-from stagewise.runtime.jit import Array, inline, span
+from stagewise.runtime.jit import Array, inline
 
 _RAREST = 1e-30  # keeps the score of a class finite when a fold has none of its rows
 
 
 @inline
-def logistic(y: float, score: float, _: float) -> tuple[float, float, float]:
+def logistic(y: float, score: float, shape: float, reach: float) -> tuple[float, float, float]:
     margin = score if y else -score  # positive when the row is on the right side
     odds = exp(-abs(margin))
     likelier = 1 / (1 + odds)
@@ -25,29 +26,29 @@ def logistic(y: float, score: float, _: float) -> tuple[float, float, float]:
 
 
 @inline
-def multinomial(fit: Fit, _: float, start: int, stop: int, scratch: Array) -> None:
+def multinomial(fit: Fit, setting: Setting, start: int, stop: int, scratch: Array) -> None:
     """Each inner loop runs along the rows, so that it vectorises."""
     target, losses, highest, totals = fit.target[start:stop], scratch[0], scratch[1], scratch[2]
     rows, classes = len(target), len(fit.scores)
-    for row in span(0, rows):
+    for row in across(0, rows):
         highest[row], totals[row] = -np.inf, 0.0
     for label in range(classes):
         scores = fit.scores[label, start:stop]
-        for row in span(0, rows):
+        for row in across(0, rows):
             highest[row] = scores[row] if scores[row] > highest[row] else highest[row]
     for label in range(classes):
         scores, odds = fit.scores[label, start:stop], fit.gradients[label, start:stop]
-        for row in span(0, rows):
+        for row in across(0, rows):
             odds[row] = exp(scores[row] - highest[row])
             totals[row] += odds[row]
-    for row in span(0, rows):
-        losses[row] = highest[row] - fit.scores[target[row], start + row]
-    for row in span(0, rows):
+    for row in across(0, rows):
+        losses[row] = highest[row] - fit.scores[target[row], np.uint64(start + row)]
+    for row in across(0, rows):
         losses[row] += log(totals[row])
         totals[row] = 1 / totals[row]
     for label in range(classes):
         gradients, hessians = fit.gradients[label, start:stop], fit.hessians[label, start:stop]
-        for row in span(0, rows):
+        for row in across(0, rows):
             probability = gradients[row] * totals[row]
             gradients[row], hessians[row] = (
                 probability - (target[row] == label),
@@ -55,7 +56,7 @@ def multinomial(fit: Fit, _: float, start: int, stop: int, scratch: Array) -> No
             )
 
 
-_TWO_CLASSES, _MANY_CLASSES = pointwise(logistic), blockwise(multinomial)
+_TWO_CLASSES, _MANY_CLASSES = pointwise(logistic), blockwise(multinomial, is_joint=True)
 
 
 @dataclasses.dataclass(frozen=True)

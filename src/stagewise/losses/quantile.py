@@ -9,13 +9,13 @@ from stagewise.runtime.jit import Array, inline
 
 
 @inline
-def pinball(y: float, score: float, level: float) -> tuple[float, float, float]:
+def pinball(y: float, score: float, level: float, reach: float) -> tuple[float, float, float]:
     slope = level if y > score else level - 1
     return slope * (y - score), -slope, 0.0
 
 
 @inline
-def absolute_error(y: float, score: float, _: float) -> tuple[float, float, float]:
+def absolute_error(y: float, score: float, shape: float, reach: float) -> tuple[float, float, float]:
     return abs(y - score), 1.0 * (score > y) - 1.0 * (score < y), 0.0
 
 
@@ -41,9 +41,8 @@ class Quantile(Loss):
     def __post_init__(self) -> None:
         check_level(self.alpha)
 
-    @property
-    def parameter(self) -> float:
-        return float(self.alpha)
+    def parameters(self, output: int) -> tuple[float, float]:
+        return float(self.alpha), 0.0
 
     def best_constant(self, target: Array, weights: Array, outputs: int = 1) -> Array:
         return np.array([weighted_quantile(target, weights, self.alpha)])

@@ -17,10 +17,11 @@ from stagewise.losses.quantile import check_level
 from stagewise.runtime.jit import Array, inline, kernel, span
 
 _MOST_STEPS, _CLOSE_ENOUGH = 100, 1e-5
+_PEAK = 5**-0.5  # the share of the reach at which the biweight's gradient is greatest
 
 
 @inline
-def huber(y: float, score: float, reach: float) -> tuple[float, float, float]:
+def huber(y: float, score: float, shape: float, reach: float) -> tuple[float, float, float]:
     error = score - y
     if abs(error) <= reach:
         return error * error / 2, error, 1.0
@@ -28,18 +29,18 @@ def huber(y: float, score: float, reach: float) -> tuple[float, float, float]:
 
 
 @inline
-def biweight(y: float, score: float, reach: float) -> tuple[float, float, float]:
+def biweight(y: float, score: float, shape: float, reach: float) -> tuple[float, float, float]:
     error = score - y
-    used = min(1.0, (error / reach) ** 2)
+    used = min(1.0, (error / reach) * (error / reach))
     room = 1 - used
     return reach * reach / 6 * used * (1 + room + room * room), error * room * room, room * room
 
 
 @inline
-def held_biweight(y: float, score: float, reach: float) -> tuple[float, float, float]:
-    value, _, curvature = biweight(y, score, reach)
-    peak = reach * 5**-0.5
-    return value, biweight(0.0, max(-peak, min(score - y, peak)), reach)[1], curvature
+def held_biweight(y: float, score: float, shape: float, reach: float) -> tuple[float, float, float]:
+    value, _, curvature = biweight(y, score, shape, reach)
+    peak = reach * _PEAK
+    return value, biweight(0.0, max(-peak, min(score - y, peak)), shape, reach)[1], curvature
 
 
 def _search(formula: Formula) -> Callable[[Array, Array, float, float], float]:
@@ -47,7 +48,7 @@ def _search(formula: Formula) -> Callable[[Array, Array, float, float], float]:
         for _ in range(_MOST_STEPS):
             slope = curvature = 0.0
             for row in span(0, len(target)):
-                derivatives, weight = formula(target[row], constant, reach), weight_of(weights, row)
+                derivatives, weight = formula(target[row], constant, 0.0, reach), weight_of(weights, row)
                 slope, curvature = slope + weight * derivatives[1], curvature + weight * derivatives[2]
             step = slope / curvature if curvature > 0 else 0.0
             constant -= step
@@ -64,6 +65,7 @@ class RobustLoss(Loss):
 
     power = 2
     has_newton_step = False
+    adapts = True
     _kernels: ClassVar[tuple[Evaluation, Callable[[Array, Array, float, float], float]]]
 
     def _reach_rule(self) -> tuple[float, float]:
@@ -79,10 +81,9 @@ class RobustLoss(Loss):
             typical = weighted_quantile(sizes[wrong], weights[wrong] if len(weights) else weights, level)
         return factor * max(typical, 1e-150)
 
-    @property
-    def parameter(self) -> float:
+    def parameters(self, output: int) -> tuple[float, float]:
         assert self.reach is not None
-        return self.reach
+        return 0.0, self.reach
 
     def adapted(self, fit: Fit) -> Self:
         return dataclasses.replace(self, reach=self._reach_for(fit.target - fit.scores[0], fit.weights))

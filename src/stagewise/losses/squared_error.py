@@ -9,7 +9,7 @@ from stagewise.runtime.jit import Array, inline
 
 
 @inline
-def squared_error(y: float, score: float, _: float) -> tuple[float, float, float]:
+def squared_error(y: float, score: float, shape: float, reach: float) -> tuple[float, float, float]:
     error = score - y
     return error * error / 2, error, 1.0
 

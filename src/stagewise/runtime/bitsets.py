@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from stagewise.runtime.block import toggle_at
 from stagewise.runtime.jit import Array, inline
 
 
@@ -19,4 +20,4 @@ def contains(words: Array, start: int, member: int) -> int:
 
 @inline
 def flip(words: Array, member: int) -> None:
-    words[member >> 5] ^= 1 << (member & 31)
+    toggle_at(words, member >> 5, 1 << (member & 31))

@@ -11,6 +11,7 @@ import hashlib
 import logging
 import pickle
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -30,10 +31,22 @@ def working_clock() -> float:
 
 
 def attach_cache(dispatcher: Any) -> None:
+    dispatcher._cache = _cache_for(dispatcher.py_func)
+
+
+def cached_code(function: Any, key: str, compile_code: Callable[[], bytes]) -> bytes:
+    """Code that Numba's dispatcher does not manage, kept beside the kernels' and stamped like them."""
+    cache = _cache_for(function)
+    if (code := cache.read(key)) is None:
+        cache.write(key, code := compile_code())
+    return code
+
+
+def _cache_for(function: Any) -> "_NoCache":
     try:
-        dispatcher._cache = _DiskCache(dispatcher.py_func)
+        return _DiskCache(function)
     except RuntimeError:  # Numba found no folder that it may write to
-        dispatcher._cache = _NoCache()
+        return _NoCache()
 
 
 @functools.cache
@@ -57,13 +70,20 @@ class _NoCache(NullCache):
         "set NUMBA_CACHE_DIR to keep them."
     )
 
-    def load_overload(self, signature: Any, context: Any) -> Any:
+    def read(self, key: str) -> bytes | None:
         _announce(self.notice)
         self._started = time.perf_counter()
+        return None
 
-    def save_overload(self, signature: Any, compiled: Any) -> None:
+    def write(self, key: str, code: bytes | None) -> None:
         global _compile_seconds
         _compile_seconds += time.perf_counter() - self._started
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        return self.read("")
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        self.write("", None)
 
 
 class _DiskCache(_NoCache):
@@ -72,26 +92,32 @@ class _DiskCache(_NoCache):
     def __init__(self, function: Any) -> None:
         self._numba = FunctionCache._impl_class(function)
 
-    def _path(self, signature: Any, codegen: Any) -> Path:
-        key = hashlib.sha256(repr((signature, codegen.magic_tuple())).encode()).hexdigest()[:16]
-        return Path(self._numba.locator.get_cache_path(), f"{self._numba.filename_base}.{key}.nbc")
+    def _path(self, key: str) -> Path:
+        digest = hashlib.sha256(key.encode()).hexdigest()[:16]
+        return Path(self._numba.locator.get_cache_path(), f"{self._numba.filename_base}.{digest}.nbc")
+
+    def read(self, key: str) -> bytes | None:
+        with contextlib.suppress(OSError):
+            stored = self._path(key).read_bytes()
+            if stored[:32] == _seal(stored[32:]):
+                return stored[32:]
+        return super().read(key)
+
+    def write(self, key: str, code: bytes | None) -> None:
+        super().write(key, code)
+        if code is not None:
+            # A full disk should cost the next start its compilation, not this one its fit.
+            with contextlib.suppress(OSError), replacing(self._path(key)) as file:
+                file.write(_seal(code) + code)
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         context.refresh()
-        with contextlib.suppress(OSError):
-            stored = self._path(signature, context.codegen()).read_bytes()
-            seal, code = stored[:32], stored[32:]
-            if seal == _seal(code):
-                return self._numba.rebuild(context, pickle.loads(code))
-        return super().load_overload(signature, context)
+        code = self.read(repr((signature, context.codegen().magic_tuple())))
+        return code and self._numba.rebuild(context, pickle.loads(code))
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
-        super().save_overload(signature, compiled)
-        if self._numba.check_cachable(compiled):
-            code = dumps(self._numba.reduce(compiled))
-            # A full disk should cost the next start its compilation, not this one its fit.
-            with contextlib.suppress(OSError), replacing(self._path(signature, compiled.codegen)) as file:
-                file.write(_seal(code) + code)
+        code = dumps(self._numba.reduce(compiled)) if self._numba.check_cachable(compiled) else None
+        self.write(repr((signature, compiled.codegen.magic_tuple())), code)
 
 
 def _seal(code: bytes) -> bytes:

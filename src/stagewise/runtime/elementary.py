@@ -23,7 +23,7 @@ def exp(x: float) -> float:
     r2 = r * r
     even = 1 + r2 * (1 / 2 + r2 * (1 / 24 + r2 * (1 / 720 + r2 * (1 / 40320 + r2 * (1 / 3628800)))))
     odd = 1 + r2 * (1 / 6 + r2 * (1 / 120 + r2 * (1 / 5040 + r2 * (1 / 362880))))
-    return (even + r * odd) * float_of((bits_of(rounded) + 1023) << 52)
+    return (even + r * odd) * float_of(((bits_of(rounded) + 1023) & 0x7FF) << 52)
 
 
 @inline

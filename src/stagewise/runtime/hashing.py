@@ -7,6 +7,7 @@ from stagewise.runtime.jit import Array, inline, kernel
 _GOLDEN, _FIRST, _SECOND = (
     np.uint64(c) for c in (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB)
 )
+_UNIT = 2.0**-31
 
 
 @inline
@@ -21,7 +22,7 @@ def mix(key: int, counter: int) -> int:
 @inline
 def uniform(bits: int) -> float:
     """A number in [0, 1) from the low 31 bits of a hash."""
-    return np.int32(bits & 0x7FFFFFFF) * 2.0**-31
+    return np.int32(bits & 0x7FFFFFFF) * _UNIT
 
 
 @kernel

@@ -16,6 +16,7 @@ from stagewise.runtime.linking import register
 Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 Record: TypeAlias = Any  # one element of a structured array; compiled code reads its fields as attributes
 Function = TypeVar("Function", bound=Callable[..., Any])
+INLINE_FUNCTIONS: set[Callable[..., Any]] = set()
 
 
 def kernel(function: Function) -> Function:
@@ -28,6 +29,7 @@ def kernel(function: Function) -> Function:
 def inline(function: Function) -> Function:
     """Compile a function that only compiled code calls, into its callers."""
     register(function)
+    INLINE_FUNCTIONS.add(function)
     return function
 
 

@@ -14,12 +14,12 @@ _UNITS = 2.0 ** (np.maximum(np.arange(EXPONENTS), 1) - 150)
 
 
 @inline
-def tally_add(tally: Array, value: float) -> None:
-    """Round to a float32, and add that exactly to the integer counter for its exponent."""
+def tally_entry(value: float) -> tuple[int, int]:
+    """Round to a float32. Returns its exponent, and what to add to the integer counter for that exponent."""
     bits = bits_of_single(np.float32(value))
     exponent = (bits >> 23) & 0xFF
     mantissa = (bits & 0x7FFFFF) | (0x800000 if exponent else 0)
-    tally[exponent] += -mantissa if bits < 0 else mantissa
+    return exponent, -mantissa if bits < 0 else mantissa
 
 
 def tally_total(tallies: Array) -> float:

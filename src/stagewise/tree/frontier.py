@@ -8,12 +8,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from stagewise.runtime.block import across
 from stagewise.runtime.hashing import mix
 from stagewise.runtime.jit import Array, Record, inline, kernel
 from stagewise.tree.nodes import NO_SLOT
+from stagewise.tree.settings import TreeSettings
 
 BEST_FIRST, LEVEL_BY_LEVEL, ANY_ORDER, SYMMETRIC = range(4)
-COUNTS = np.dtype([(name, np.int64) for name in ("nodes", "waiting", "searching", "free")])
+COUNTS = np.dtype([(name, np.int64) for name in ("first_new", "nodes", "waiting", "searching", "free")])
+_MOST_SLOTS, _SYMMETRIC_BYTES = 1024, 2**32
 
 
 class Frontier(NamedTuple):
@@ -27,20 +30,59 @@ class Frontier(NamedTuple):
     batch: int  # the most leaves to split at once
 
 
+class Budget(NamedTuple):
+    histogram_bytes: int
+    slots_per_split: int  # the rest are for leaves that wait
+    largest_batch: int
+
+
+def new_frontier(settings: TreeSettings, rows: int, cells: int, budget: Budget) -> Frontier:
+    max_depth = min(settings.max_depth or rows, rows)
+    if settings.growth == "symmetric" and settings.max_leaves:
+        max_depth = min(max_depth, settings.max_leaves.bit_length() - 1)
+    full_leaves = min(rows, 1 << min(max_depth, 32))
+    max_leaves = min(full_leaves, settings.max_leaves or rows)
+
+    if settings.growth == "symmetric":  # a whole level's histograms must be at hand
+        order, slots, batch = SYMMETRIC, min(max_leaves, 1 << min(max_depth - 1, 32)) + 1, max_leaves
+        if 8 * cells * slots > _SYMMETRIC_BYTES:
+            raise ValueError(
+                f"A symmetric tree of depth {max_depth} needs {8 * cells * slots / 2**30:.0f} GB of "
+                f"histograms, and the limit is {_SYMMETRIC_BYTES >> 30} GB. Lower max_depth or max_bin."
+            )
+    else:
+        # If the limit on leaves cannot bind, every worthwhile split is made, and the order does not matter.
+        limited_order = BEST_FIRST if settings.growth == "leafwise" else LEVEL_BY_LEVEL
+        order = limited_order if max_leaves < full_leaves else ANY_ORDER
+        affordable = max(budget.histogram_bytes // (8 * max(cells, 1)), budget.slots_per_split)
+        batch = 1 if order == BEST_FIRST else min(affordable // budget.slots_per_split, budget.largest_batch)
+        slots = min(affordable, max_leaves + 1, _MOST_SLOTS)
+    waiting, searching, free_slots = (np.empty(size, np.int32) for size in (max_leaves + 1, slots, slots))
+    return Frontier(np.zeros(1, COUNTS), waiting, searching, free_slots, order, max_depth, max_leaves, batch)
+
+
 @inline
 def _reset(node: Record, parent: int, depth: int, key: int, gradient: int, hessian: int) -> None:
     node.parent, node.depth, node.key, node.gradient, node.hessian = parent, depth, key, gradient, hessian
     node.left, node.gain, node.slot, node.subtract = 0, 0.0, NO_SLOT, NO_SLOT
 
 
+@inline
+def _bound(child: Record, parent: Record, direction: int) -> None:
+    """Under a split on a monotone column, all of one child's leaves stay above the pivot and the other's below."""
+    child.lower = parent.pivot if direction > 0 else parent.lower
+    child.upper = parent.pivot if direction < 0 else parent.upper
+
+
 @kernel
 def plant_root(nodes: Array, frontier: Frontier, key: int, gradient: int, hessian: int) -> None:
     counts, slots = frontier.counts[0], len(frontier.free_slots)
     _reset(nodes[0], 0, 0, key, gradient, hessian)
-    for position in range(slots):
+    for position in across(0, slots):
         frontier.free_slots[position] = slots - 1 - position
     nodes[0].slot = frontier.searching[0] = 0
-    counts.nodes, counts.waiting, counts.searching, counts.free = 1, 0, 1, slots - 1
+    nodes[0].lower, nodes[0].upper = -np.inf, np.inf
+    counts.first_new, counts.nodes, counts.waiting, counts.searching, counts.free = 0, 1, 0, 1, slots - 1
 
 
 @inline
@@ -111,7 +153,7 @@ def split_next(nodes: Array, frontier: Frontier) -> tuple[int, int]:
     """Give the next batch of leaves their children. Returns the numbers of nodes, and of leaves to search."""
     counts = frontier.counts[0]
     _file_searched(nodes, frontier)
-    first = counts.nodes
+    first = counts.first_new = counts.nodes
     while counts.waiting and counts.nodes < min(first + 2 * frontier.batch, 2 * frontier.max_leaves - 1):
         index = frontier.waiting[counts.waiting - 1]
         node = nodes[index]
@@ -123,7 +165,10 @@ def split_next(nodes: Array, frontier: Frontier) -> tuple[int, int]:
             gradient = node.gradient - node.left_gradient if side else node.left_gradient
             hessian = node.hessian - node.left_hessian if side else node.left_hessian
             _reset(nodes[node.left + side], index, node.depth + 1, mix(node.key, side), gradient, hessian)
+            _bound(nodes[node.left + side], node, node.sign * (2 * side - 1))
         if node.depth + 1 < frontier.max_depth and counts.nodes < 2 * frontier.max_leaves - 1:
             _lend_slots(node, nodes, frontier)
         _release_slot(node, counts, frontier.free_slots)
+    if counts.nodes == first:  # the tree is finished
+        counts.searching = 0
     return counts.nodes, counts.searching

@@ -21,6 +21,7 @@ class Penalties(NamedTuple):
     planes: int
     min_split_rows: int
     by_error: bool  # gain is in weighted error, for labels of -1 and +1
+    is_bounded: bool  # monotone constraints bound the leaves' values
 
 
 def penalties_in(units: Units, settings: TreeSettings, by_error: bool = False) -> Penalties:
@@ -40,6 +41,7 @@ def penalties_in(units: Units, settings: TreeSettings, by_error: bool = False) -
         units.planes,
         settings.min_split_rows,
         by_error,
+        bool(settings.constraints.signs),
     )
 
 
@@ -51,17 +53,41 @@ def shrunk(gradient: int, penalties: Penalties) -> float:
 
 
 @inline
+def _square(value: float) -> float:
+    return value * value
+
+
+@inline
+def leaf_value(gradient: int, hessian: int, bounds: Record, penalties: Penalties) -> float:
+    """Newton's step, -G / (H + lambda), within a node's bounds."""
+    size = shrunk(gradient, penalties) / max(hessian + penalties.reg_lambda, 1.0)
+    value = -size if gradient >= 0 else size
+    value = value if value > bounds.lower else bounds.lower
+    return value if value < bounds.upper else bounds.upper
+
+
+@inline
+def _score_at(value: float, gradient: int, hessian: int, penalties: Penalties) -> float:
+    curvature = hessian + penalties.reg_lambda
+    return -value * (2.0 * gradient + curvature * value) - 2 * min(penalties.reg_alpha, _LARGEST) * abs(value)
+
+
+@inline
 def leaf_score(gradient: int, node: Record, penalties: Penalties) -> float:
     """Twice the fall in the objective when the node takes its best value."""
-    return shrunk(gradient, penalties) ** 2 / max(node.hessian + penalties.reg_lambda, 1.0)
+    if penalties.is_bounded:
+        return _score_at(
+            leaf_value(gradient, node.hessian, node, penalties), gradient, node.hessian, penalties
+        )
+    return _square(shrunk(gradient, penalties)) / max(node.hessian + penalties.reg_lambda, 1.0)
 
 
 @inline
 def least_gain(gradient: int, node: Record, penalties: Penalties) -> float:
     """What a split must gain: `gamma`, as XGBoost reads it, and more than rounding alone could."""
-    hessian = max(node.hessian, 1.0)
-    rounding = 16 * (1 + (gradient / hessian) ** 2) * node.rows / hessian
-    return max(penalties.gamma, rounding + 1e-14 * leaf_score(gradient, node, penalties))
+    hessian = max(float(node.hessian), 1.0)
+    rounding = 16 * (1 + _square(gradient / hessian)) * node.rows / hessian
+    return max(penalties.gamma, rounding + 1e-14 * abs(leaf_score(gradient, node, penalties)))
 
 
 @inline
@@ -73,7 +99,21 @@ def split_gain(
     left_size, right_size = shrunk(left_g, penalties), shrunk(right_g, penalties)
     # The weight that the children's majorities get right, less what they get wrong, is the sum of the sizes.
     above = (
-        (left_size + right_size) ** 2 if penalties.by_error else left_size**2 * right + right_size**2 * left
+        _square(left_size + right_size)
+        if penalties.by_error
+        else _square(left_size) * right + _square(right_size) * left
     )
     after = above / (left + right if penalties.by_error else left * right)
     return after - before if (left_h >= penalties.min_hessian) & (right_h >= penalties.min_hessian) else 0.0
+
+
+@inline
+def bounded_gain(
+    left_g: int, left_h: int, node: Record, sign: int, before: float, penalties: Penalties
+) -> float:
+    """The gain when the children stay in their parent's bounds; 0 if they are against the column's sign."""
+    right_g, right_h = node.gradient - left_g, node.hessian - left_h
+    left, right = leaf_value(left_g, left_h, node, penalties), leaf_value(right_g, right_h, node, penalties)
+    after = _score_at(left, left_g, left_h, penalties) + _score_at(right, right_g, right_h, penalties)
+    is_allowed = (min(left_h, right_h) >= penalties.min_hessian) & (sign * (right - left) >= 0)
+    return after - before if is_allowed & (left != right) else 0.0

@@ -130,6 +130,14 @@ def _build_piece(
 
 
 @inline
+def build_the_smaller(left: Record, right: Record) -> None:
+    """The right child comes with its parent's histogram, to subtract from. Give that to the larger."""
+    if right.rows < left.rows:
+        right.slot, left.slot = left.slot, right.slot
+        right.subtract, left.subtract = NO_SLOT, right.slot
+
+
+@inline
 def _count_rows(first: int, stop: int, nodes: Array, runs: Array) -> int:
     """Count each node's rows, leaving the larger sibling to subtraction. Returns the rows to build."""
     for index in range(first, stop):
@@ -137,10 +145,8 @@ def _count_rows(first: int, stop: int, nodes: Array, runs: Array) -> int:
         node.rows = 0
         for shard in range(len(runs)):
             node.rows += runs[shard, index, 1] - runs[shard, index, 0]
-        if node.subtract != NO_SLOT and node.rows < nodes[index - 1].rows:
-            sibling = nodes[index - 1]
-            node.slot, sibling.slot = sibling.slot, node.slot
-            node.subtract, sibling.subtract = NO_SLOT, node.slot
+        if node.subtract != NO_SLOT:
+            build_the_smaller(nodes[index - 1], node)
     rows = 0
     for index in range(first, stop):
         rows += nodes[index].rows * is_built(nodes[index])

@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stagewise.runtime.jit import Array
+from stagewise.runtime.bitsets import words_for
+from stagewise.runtime.jit import Array, kernel
 
 NODE = np.dtype(
     [
@@ -16,6 +17,9 @@ NODE = np.dtype(
         ("gain", np.float64),  # of its best split; 0 if none is worth making
         ("left_gradient", np.int64),
         ("left_hessian", np.int64),
+        ("lower", np.float64),  # monotone constraints bound its value, a ratio of the integer units
+        ("upper", np.float64),
+        ("pivot", np.float64),  # the bound between its children, if its split is on a monotone column
         ("column", np.int32),
         ("bin", np.int32),  # bins from 1 to this one go left
         ("parent", np.int32),
@@ -24,6 +28,7 @@ NODE = np.dtype(
         ("slot", np.int32),  # where its histogram is, or NO_SLOT
         ("subtract", np.int32),  # a slot to take from its own, which still holds its parent's; or NO_SLOT
         ("missing_left", np.bool_),
+        ("sign", np.int8),  # of its split column's constraint
     ],
     align=True,
 )
@@ -33,6 +38,27 @@ NO_SLOT = -1
 class Tree(NamedTuple):
     nodes: Array
     right_sets: Array  # [node, word]: at a categorical split, the bins that go right
+
+
+def new_tree(columns: Array, room: int) -> Tree:
+    set_words = words_for(columns["bins"][columns["categorical"]].max(initial=0))
+    return Tree(np.zeros(room, NODE), np.zeros((room, set_words), np.uint32))
+
+
+def level_order(nodes: Array) -> Array:
+    """The nodes level by level and left to right, whatever batches they were made in."""
+    order = np.zeros(len(nodes), np.int64)
+    _list_by_level(nodes, order)
+    return order
+
+
+@kernel
+def _list_by_level(nodes: Array, order: Array) -> None:
+    listed = 1
+    for position in range(len(order)):
+        left = nodes[order[position]].left
+        if left:
+            order[listed], order[listed + 1], listed = left, left + 1, listed + 2
 
 
 def enlarged(array: Array, size: int, axis: int = 0) -> Array:

@@ -85,6 +85,14 @@ def _bin_in_panel(binned: Binned, column: Record, row: int) -> int:
 
 
 @inline
+def goes_right(row: int, node: Record, right_set: Array, column: Record, binned: Binned) -> bool:
+    bin = binned.by_column[column.byte, row] if column.byte >= 0 else _bin_in_panel(binned, column, row)
+    if column.categorical:
+        return contains(right_set, 0, bin) != 0
+    return (bin > node.bin) | ((bin == 0) & (not node.missing_left))
+
+
+@inline
 def _split_run(
     shard: int, thread: int, parent: int, tree: Tree, columns: Array, binned: Binned, layout: Layout
 ) -> None:
@@ -94,9 +102,9 @@ def _split_run(
     start, stop = runs[parent, 0], runs[parent, 1]
     # Subtracting one wraps the bin for gaps round from the lowest to the highest.
     shift = 0 if node.missing_left else 1
-    byte, categorical, limit = column.byte, column.categorical, np.uint32(node.bin - shift)
+    byte, limit = column.byte, np.uint32(node.bin - shift)
     rights: Any = 0
-    if byte >= 0 and not categorical:  # the usual case gets a loop with nothing else in it
+    if byte >= 0 and not column.categorical:  # the usual case gets a loop with nothing else in it
         bins = binned.by_column[byte]
         for position in span(start, stop):
             prefetch(bins, order[position + np.uint64(LOOK_AHEAD)])
@@ -107,8 +115,7 @@ def _split_run(
         for position in span(start, stop):
             row = order[position]
             order[np.uint64(position - rights)] = spare[np.uint64(rights)] = row
-            bin = binned.by_column[byte, row] if byte >= 0 else _bin_in_panel(binned, column, row)
-            rights += contains(right_set, 0, bin) if categorical else np.uint32(bin - shift) > limit
+            rights += goes_right(row, node, right_set, column, binned)
     middle = stop - rights
     _append(order, middle, stop, spare)
     runs[node.left, 0], runs[node.left, 1] = start, middle

@@ -1,58 +1,63 @@
 """`Rows` owns everything that is as long as the data. The grower and the loop see only sums."""
 
-from typing import Any, NamedTuple, Protocol
+import functools
+from typing import Protocol
 
 import numpy as np
 
-from stagewise.data.binned import TILE_COLUMNS, Binned
+from stagewise.data.binned import TILE_COLUMNS
 from stagewise.data.binning import Binning
 from stagewise.losses import Loss
 from stagewise.losses.evaluation import Fit, Workspace
 from stagewise.runtime.jit import Array
 from stagewise.runtime.sums import order_free_sum
 from stagewise.runtime.team import Team
+from stagewise.tree.bench import LocalBench
+from stagewise.tree.grower import Bench
 from stagewise.tree.histograms import PIECE, STRIDE, Builder, build_histograms
 from stagewise.tree.nodes import Tree, enlarged
 from stagewise.tree.partition import LOOK_AHEAD, Layout, add_leaf_values, sample_rows, split_rows
-from stagewise.tree.quantize import Derivatives, Units, needs_two_planes, quantize
+from stagewise.tree.quantize import FIELDS, Derivatives, Units, needs_two_planes, quantize
+from stagewise.tree.sample import GLIMPSE_ROWS, Sample
+from stagewise.tree.settings import TreeSettings
 
 _SHARD_ROWS = 2**16
 _FEWEST_SHARD_ROWS = 2**9
 _MOST_SHARDS_PER_THREAD = 32
 
 
-class Sample(NamedTuple):
-    """Some rows: their bins, scaled targets or class codes, and relative weights."""
-
-    binned: Binned
-    target: Array
-    weights: Array
-    encoded: Any = None  # the unbinned table, dense or CSC, if a learner needs it
-
-    def take(self, rows: Array) -> "Sample":
-        weights = self.weights[rows] if len(self.weights) else self.weights
-        encoded = None if self.encoded is None else self.encoded[rows]
-        return Sample(self.binned.take(rows), self.target[rows], weights, encoded)
-
-
 class Rows(Protocol):
-    """What the grower needs of a set of rows, wherever they are kept."""
+    """What Newton trees need of a set of rows, wherever they are kept."""
 
+    sample: Sample
     count: int
     binning: Binning
+    total_weight: float
 
-    def descend(self, tree: Tree, first: int, stop: int, histograms: Array) -> None:
-        """Move rows into the new nodes `first` to `stop`, count them, and fill those nodes' slots.
+    def differentiate(self, loss: Loss) -> float:
+        """Keep the loss's derivatives at the current scores, and return its weighted mean."""
 
-        Of two siblings it may swap which is built and which is left to subtraction.
-        """
+    def plant(self, output: int, share: float, sample_key: int, rounding_key: int) -> Units:
+        """Put a share of the rows in the root of a new tree, with one output's derivatives as integers."""
+
+    def bench(self, settings: TreeSettings) -> Bench: ...
+
+    def add(self, tree: Tree, output: int) -> None:
+        """Add a finished tree to the scores of all the rows, whether or not it was grown on them."""
+
+    def glimpse(self) -> Fit:
+        """The fit to the rows of `Sample.glimpsed`, in this process's memory."""
+
+    def scores(self) -> Array:
+        """A copy, [output, row]."""
+
+    def restore(self, scores: Array) -> None: ...
 
 
 class LocalRows:
     """Rows in this process's memory, shared between threads.
 
-    Newton trees use only `differentiate`, `plant`, `descend` and `add`, which take and return sums and
-    trees. The other learners and step rules read the rows themselves, from `fit`.
+    Beyond what `Rows` offers, the classic learners and step rules read the rows themselves, from `fit`.
     """
 
     def __init__(
@@ -61,8 +66,8 @@ class LocalRows:
         self.count = rows = len(sample.target)
         self.binning, self.sample, self.encoded = binning, sample, sample.encoded
         self._binned, weights = sample.binned, sample.weights
-        self.target = np.require(sample.target, None, ["C", "A", "W"])
-        self.fit = Fit.at(self.target, weights, np.repeat(start[:, None], rows, axis=1))
+        self.fit, self._team = sample.fit_at(start), team
+        self.target = self.fit.target
         self.total_weight = order_free_sum(weights) if len(weights) else rows
         self.workspace = Workspace.of(team)
         self._fewest_planes = 2 if needs_two_planes(weights, rows) else 1
@@ -87,13 +92,31 @@ class LocalRows:
             locks=np.empty((0, 0), np.int64),
         )
         self._words = np.empty((0, rows), np.int64)
-        self._totals = np.empty((shards, 8), np.int64)
+        self._totals = np.empty((shards, FIELDS), np.int64)
         self._planted = self._partial = False
         self._reserve(1)
 
     def differentiate(self, loss: Loss) -> float:
-        """Keep the loss's derivatives at the current scores, and return its weighted mean."""
         return loss.differentiate(self.fit, self.workspace) / self.total_weight
+
+    def bench(self, settings: TreeSettings, outputs: int = 1) -> Bench:
+        return LocalBench(self.descend, self.count, self.binning, settings, self._team, outputs)
+
+    def glimpse(self) -> Fit:
+        if self.count <= GLIMPSE_ROWS:
+            return self.fit
+        rows, fit = self._glimpsed
+        return fit._replace(scores=self.fit.scores.take(rows, axis=1))
+
+    @functools.cached_property
+    def _glimpsed(self) -> tuple[Array, Fit]:
+        return self.sample.glimpsed()
+
+    def scores(self) -> Array:
+        return self.fit.scores.copy()
+
+    def restore(self, scores: Array) -> None:
+        self.fit.scores[:] = scores
 
     def plant(
         self,
@@ -104,7 +127,6 @@ class LocalRows:
         hessians: Array | None = None,
         weights: Array | None = None,
     ) -> Units:
-        """Put a share of the rows in the root of a new tree, with one output's derivatives as integers."""
         fit, board, totals = self.fit, self._board, self._totals
         hessians = fit.hessians[output] if hessians is None else hessians
         weights = fit.weights if weights is None else weights
@@ -114,16 +136,13 @@ class LocalRows:
             if len(self._words) < planes:
                 self._words = np.empty((planes, self.count), np.int64)
             words = self._words[:planes]
-            g_scale, h_scale, dispersion, is_too_coarse = quantize(
-                board, derivatives, rounding_key, words, totals
-            )
+            *scales, is_too_coarse = quantize(board, derivatives, rounding_key, words, totals)
             if planes == 2 or not is_too_coarse:
                 break
             planes = 2
         first, last = sample_rows(board, self._layout, share, sample_key, words, totals)
-        sums = divmod(first, 2**32) if planes == 1 else (first, last)
         self._planted, self._partial = True, share < 1
-        return Units(g_scale, h_scale, planes, sums[0], sums[1], dispersion)
+        return Units.of(scales, planes, first, last)
 
     def descend(self, tree: Tree, first: int, stop: int, histograms: Array) -> None:
         self._reserve(len(tree.nodes))

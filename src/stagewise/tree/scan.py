@@ -8,10 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from stagewise.runtime.block import across, greatest, meet, running_sums
 from stagewise.runtime.intrinsics import bits_of, float_of
-from stagewise.runtime.jit import Array, Record, inline, span
+from stagewise.runtime.jit import Array, Record, inline
 from stagewise.tree.categories import Ordering, choice_costs, gather_places, order_levels
-from stagewise.tree.gain import Penalties, leaf_score, least_gain, split_gain
+from stagewise.tree.gain import Penalties, bounded_gain, leaf_score, least_gain, split_gain
 from stagewise.tree.histograms import STRIDE, cells_of
 from stagewise.tree.quantize import gradient_in, hessian_in
 
@@ -28,7 +29,7 @@ CUT = np.dtype(
 
 
 class Scanner(NamedTuple):
-    """Working space. A thread takes its own row of each array."""
+    """Working space. A CPU thread, or a GPU block, takes its own row of each array."""
 
     sums: Array  # [plane, place]: running sums of a node's histogram
     gains: Array  # [gaps right or left, place]
@@ -36,12 +37,13 @@ class Scanner(NamedTuple):
     ordering: Ordering
 
 
-def new_scanners(most_levels: int, threads: int) -> Scanner:
-    levels = (threads, most_levels + 64)
+def new_scanners(columns: Array, threads: int) -> Scanner:
+    levels = (threads, columns["bins"][columns["categorical"]].max(initial=0) + 64)
+    places = max(STRIDE, columns["bins"][~columns["categorical"]].max(initial=0))
     return Scanner(
-        np.empty((threads, 2, STRIDE), np.int64),
-        np.zeros((threads, 2, STRIDE)),
-        np.zeros((threads, STRIDE)),
+        np.empty((threads, 2, places), np.int64),
+        np.zeros((threads, 2, places)),
+        np.zeros((threads, places)),
         Ordering(np.empty(levels, np.uint32), np.empty(levels, np.uint8), np.empty(levels)),
     )
 
@@ -67,15 +69,13 @@ def arrange(
 def accumulate(
     histograms: Array, slot: int, column: Record, levels: int, places: int, scanner: Scanner
 ) -> None:
+    meet()
     for plane in range(len(histograms)):
         cells, sums = histograms[plane, slot, cells_of(column)], scanner.sums[plane, :places]
         if column.categorical:
             gather_places(cells, scanner.ordering, levels, sums)
             cells = sums
-        total = 0
-        for place in span(0, places):
-            total += cells[place]
-            sums[place] = total
+        running_sums(cells, sums)
 
 
 @inline
@@ -88,41 +88,48 @@ def left_sums(firsts: Array, lasts: Array, place: int, missing_left: bool, plane
 
 @inline
 def _add_gains(
-    node: Record, sums: Array, missing_left: bool, penalties: Penalties, fresh: bool, gains: Array
-) -> int:
-    """Add the node's gain at each cut to `gains`.
+    node: Record, sums: Array, missing_left: bool, sign: int, penalties: Penalties, fresh: bool, gains: Array
+) -> tuple[float, int]:
+    """Add the node's gain at each cut to `gains`. Returns the best total and its place.
 
-    Returns the bits of the best total with 255 less its place in the low byte, so that one integer
-    maximum, which vectorises, finds both.
+    The place takes over the total's last bits, so that one integer maximum, which vectorises, finds both.
     """
-    hessian, planes = node.hessian, penalties.planes
+    hessian, planes, last_bits = node.hessian, penalties.planes, 0xFF if len(gains) <= 256 else 0xFFFF
     firsts, lasts, best = sums[0], sums[planes - 1], 0
     gradient = gradient_in(firsts[len(gains) - 1], planes)
     before, least = leaf_score(gradient, node, penalties), least_gain(gradient, node, penalties)
-    for place in span(0, len(gains)):
-        left_g, left_h = left_sums(firsts, lasts, place, missing_left, planes)
-        gain = split_gain(left_g, left_h, gradient - left_g, hessian - left_h, before, penalties)
-        gains[place] = total = (gain if gain > least else 0.0) + (0.0 if fresh else gains[place])
-        best = max(best, (bits_of(total) | 255) - place)
-    return best
+    if penalties.is_bounded:
+        for place in across(0, len(gains)):
+            left_g, left_h = left_sums(firsts, lasts, place, missing_left, planes)
+            gain = bounded_gain(left_g, left_h, node, sign, before, penalties)
+            gains[place] = total = (gain if gain > least else 0.0) + (0.0 if fresh else gains[place])
+            best = max(best, (bits_of(total) | last_bits) - place)
+    else:
+        for place in across(0, len(gains)):
+            left_g, left_h = left_sums(firsts, lasts, place, missing_left, planes)
+            gain = split_gain(left_g, left_h, gradient - left_g, hessian - left_h, before, penalties)
+            gains[place] = total = (gain if gain > least else 0.0) + (0.0 if fresh else gains[place])
+            best = max(best, (bits_of(total) | last_bits) - place)
+    best = greatest(best)
+    return float_of(best & ~last_bits), last_bits - (best & last_bits)
 
 
 @inline
-def improve_cut(
-    best: Record,
+def best_cut(
     group: Array,
     nodes: Array,
     histograms: Array,
     column: Record,
+    sign: int,
     penalties: Penalties,
     scanner: Scanner,
-) -> bool:
-    """Overwrite `best` if this column has a better cut, and say whether it did."""
+) -> tuple[float, float, int, bool]:
+    """The column's best cut: its gain after its cost, that cost, its place, and whether gaps go left."""
     levels, places = arrange(group, nodes, histograms[: penalties.planes], column, scanner.ordering)
-    has_cost, has_gaps, to_beat = levels > 2, False, best.gain
+    has_cost, has_gaps, best = levels > 2, False, (0.0, 0.0, 0, False)
     if has_cost:
         choice_costs(scanner.ordering, levels, penalties.per_choice, scanner.costs[:places])
-        for place in span(0, places):
+        for place in across(0, places):
             scanner.gains[0, place] = scanner.gains[1, place] = -scanner.costs[place]
     for member in range(len(group)):
         for plane in range(len(histograms)):
@@ -135,10 +142,8 @@ def improve_cut(
                 histograms[plane : plane + penalties.planes], node.slot, column, levels, places, scanner
             )
             for side in range(1 + has_gaps):
-                key = _add_gains(
-                    node, scanner.sums, side == 1, penalties, fresh, scanner.gains[side, :places]
-                )
-                if is_last and float_of(key & ~255) > best.gain:
-                    best.gain, best.place = float_of(key & ~255), 255 - (key & 255)
-                    best.missing_left, best.cost = side == 1, scanner.costs[best.place] if has_cost else 0.0
-    return best.gain > to_beat
+                gains = scanner.gains[side, :places]
+                gain, cut = _add_gains(node, scanner.sums, side == 1, sign, penalties, fresh, gains)
+                if is_last and gain > best[0]:
+                    best = (gain, scanner.costs[cut] if has_cost else 0.0, cut, side == 1)
+    return best

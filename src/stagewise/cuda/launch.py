@@ -1,0 +1,151 @@
+"""Compiling kernels and launching them.
+
+Numba's own launcher cannot forbid fused multiply-adds, whose rounding differs from the CPU's, and it
+examines every argument at every launch. So Numba only compiles, and `cuda.core` links and launches.
+"""
+
+import functools
+import importlib.metadata
+import math
+import numbers
+import warnings
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numba
+import numpy as np
+from cuda.bindings import driver
+from cuda.core import Device, LaunchConfig, Linker, LinkerOptions, ObjectCode, launch
+
+from stagewise.cuda.dialect import SIMULATED, cuda
+from stagewise.cuda.translate import translated
+from stagewise.runtime.cache import cached_code
+
+SIMULATED_THREADS = 2  # enough to share out loops and to race; each is a Python thread
+
+
+class Kernel(NamedTuple):
+    function: Callable[..., None]
+    block_threads: int
+    shared_bytes: int
+
+    @property
+    def threads(self) -> int:
+        return min(self.block_threads, SIMULATED_THREADS) if SIMULATED else self.block_threads
+
+    def on(self, blocks: int, *arguments: Any) -> Callable[..., None]:
+        """A function that launches this kernel with these arguments, and then any that it is given."""
+        return (_Simulation if SIMULATED else _Launch)(self, max(1, int(blocks)), arguments)
+
+    def over(self, tasks: int, *arguments: Any) -> Callable[..., None]:
+        """The same, with a thread for each task, up to what the GPU can hold."""
+        return self.on(min(-(-tasks // self.threads), resident_blocks(self)), *arguments)
+
+
+def device_kernel(threads: int, shared_bytes: int = 0) -> Callable[[Callable[..., None]], Kernel]:
+    return lambda function: Kernel(function, threads, max(shared_bytes, 8 * threads))
+
+
+def resident_blocks(kernel: Kernel) -> int:
+    """About as many blocks as can run at once."""
+    return 2 if SIMULATED else _device().properties.multiprocessor_count * min(16, 2048 // kernel.threads)
+
+
+def compile_to_ptx(kernel: Kernel, signature: tuple[Any, ...], capability: tuple[int, int]) -> bytes:
+    code, _ = cuda.compile(
+        translated(kernel.function),
+        signature,
+        device=False,
+        abi="numba",
+        cc=capability,
+        output="ltoir",
+        launch_bounds=kernel.block_threads,
+    )
+    options = LinkerOptions(arch=_arch(capability), link_time_optimization=True, fma=False, ptx=True)
+    return bytes(Linker(ObjectCode.from_ltoir(code), options=options).link("ptx").code)
+
+
+def type_of(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return numba.types.BaseTuple.from_types([type_of(each) for each in value], type(value))
+    if isinstance(value, numbers.Real | np.bool_):
+        return numba.typeof(_flatten(value)[0])
+    rows_apart = [value.dtype.itemsize * math.prod(value.shape[axis + 1 :]) for axis in range(value.ndim)]
+    layout = "C" if value.size == 0 or list(value.strides) == rows_apart else "A"
+    return numba.types.Array(numba.from_dtype(value.dtype), value.ndim, layout)
+
+
+def _flatten(value: Any) -> list[Any]:
+    """An argument as the scalars that Numba's calling convention spreads it into."""
+    if isinstance(value, tuple):
+        return [part for each in value for part in _flatten(each)]
+    if isinstance(value, bool | np.bool_):
+        return [bool(value)]
+    if isinstance(value, int | np.integer):
+        return [int(value)]
+    if isinstance(value, float):
+        return [float(value)]
+    address = value.__cuda_array_interface__["data"][0] or 0
+    return [0, 0, *map(int, (value.size, value.dtype.itemsize, address, *value.shape, *value.strides))]
+
+
+def _arch(capability: tuple[int, int]) -> str:
+    return "sm_{}{}".format(*capability)
+
+
+def _device() -> Any:
+    cuda.current_context()
+    return Device()
+
+
+@functools.cache
+def _load(kernel: Kernel, signature: tuple[Any, ...], device_id: int) -> Any:
+    capability = tuple(Device(device_id).compute_capability)
+
+    def compile_code() -> bytes:
+        ptx = compile_to_ptx(kernel, signature, capability)
+        cubin = Linker(ObjectCode.from_ptx(ptx), options=LinkerOptions(arch=_arch(capability))).link("cubin")
+        return ptx.split(b".entry ")[1].split(b"(")[0] + b"\n" + bytes(cubin.code)
+
+    key = repr(
+        (signature, kernel[1:], capability, importlib.metadata.version("numba-cuda"), driver.CUDA_VERSION)
+    )
+    name, cubin = cached_code(kernel.function, key, compile_code).split(b"\n", 1)
+    loaded = ObjectCode.from_cubin(cubin).get_kernel(name.decode())
+    attribute = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+    (status,) = driver.cuKernelSetAttribute(attribute, kernel.shared_bytes, loaded.handle, device_id)
+    if status != driver.CUresult.CUDA_SUCCESS:
+        raise RuntimeError(
+            f"This GPU cannot give a block {kernel.shared_bytes >> 10} KB of shared memory ({status.name}). "
+            "It needs compute capability 7.0 or later; otherwise set device='cpu'."
+        )
+    return loaded
+
+
+class _Launch:
+    def __init__(self, kernel: Kernel, blocks: int, arguments: tuple[Any, ...]) -> None:
+        self._kernel, self._arguments, self._flat = kernel, arguments, _flatten(arguments)
+        self._config = LaunchConfig(grid=blocks, block=kernel.threads, shmem_size=kernel.shared_bytes)
+        self._loaded: Any = None
+
+    def __call__(self, *more: Any) -> None:
+        if self._loaded is None:
+            device, signature = _device(), tuple(map(type_of, (*self._arguments, *more)))
+            self._loaded, self._stream = (
+                _load(self._kernel, signature, device.device_id),
+                device.default_stream,
+            )
+        launch(self._stream, self._config, self._loaded, *self._flat, *_flatten(more))
+
+
+class _Simulation:
+    def __init__(self, kernel: Kernel, blocks: int, arguments: tuple[Any, ...]) -> None:
+        self._kernel, self._blocks, self._arguments = kernel, blocks, arguments
+
+    def __call__(self, *more: Any) -> None:
+        kernel = self._kernel
+        body = cuda.jit(translated(kernel.function), device=True)
+        # Inside a tuple, the arrays reach the kernel as they are.
+        simulated = cuda.jit(lambda arguments: body(*arguments))
+        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # sums wrap round by design
+            simulated[self._blocks, kernel.threads, 0, kernel.shared_bytes]((*self._arguments, *more))

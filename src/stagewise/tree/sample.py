@@ -1,0 +1,44 @@
+"""Some rows of a table, ready to be boosted on."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from stagewise.losses.evaluation import Fit
+from stagewise.runtime.hashing import row_lots
+from stagewise.runtime.jit import Array
+
+GLIMPSE_ROWS = 2**13
+_GLIMPSE_KEY = 0x617
+
+
+class Sample(NamedTuple):
+    binned: Any  # a `Binned`, or its like on a GPU
+    target: Array  # scaled values or class codes: [row], or [row, output]
+    weights: Array  # relative to their median; empty if equal
+    encoded: Any = None  # the unbinned table, dense or CSC, if a learner needs it
+    offset: Array | None = None  # [row, output], or [row, 1] for all the outputs; scaled like the target
+    keys: Array | None = None  # for a loss that compares rows: each row's query, or the rank of its time
+
+    def take(self, rows: Array) -> "Sample":
+        binned = None if self.binned is None else self.binned.take(rows)
+        weights = self.weights[rows] if len(self.weights) else self.weights
+        optional = (None if each is None else each[rows] for each in (self.encoded, self.offset, self.keys))
+        return Sample(binned, self.target[rows], weights, *optional)
+
+    def fit_at(self, start: Array) -> Fit:
+        """The fit of a constant for each output, plus the offset."""
+        scores = np.repeat(start[:, None], len(self.target), axis=1)
+        if self.offset is not None:
+            scores += self.offset.T
+        fit = Fit.at(np.require(self.target.T.ravel(), None, ["C", "A", "W"]), self.weights, scores)
+        if self.keys is None:
+            return fit
+        sizes = np.bincount(self.keys)
+        return fit._replace(order=np.argsort(self.keys, kind="stable"), stops=np.cumsum(sizes[sizes > 0]))
+
+    def glimpsed(self) -> tuple[Array, Fit]:
+        """A fixed few thousand of the rows, enough to tell the size of the residuals, and a fit to them."""
+        count = len(self.target)
+        rows = np.flatnonzero(row_lots(_GLIMPSE_KEY, count) < GLIMPSE_ROWS / count)
+        return rows, Sample(None, self.target, self.weights).take(rows).fit_at(np.empty(0))

@@ -1,0 +1,32 @@
+"""Compiles every GPU kernel to PTX, for the signatures in a pickle. It needs no GPU, and no simulator."""
+
+import importlib
+import pickle
+import pkgutil
+import re
+import sys
+import types
+from pathlib import Path
+
+import stagewise.cuda
+from stagewise.cuda.derivatives import evaluator
+from stagewise.cuda.dialect import cuda
+from stagewise.cuda.launch import Kernel, compile_to_ptx
+
+CAPABILITY = (9, 0)
+# Numba asks the GPU what it is before it compiles a helper function.
+cuda.dispatcher.get_current_device = lambda: types.SimpleNamespace(compute_capability=CAPABILITY)
+
+signatures, losses = pickle.loads(Path(sys.argv[1]).read_bytes())
+modules = pkgutil.iter_modules(stagewise.cuda.__path__, "stagewise.cuda.")
+values = [value for module in modules for value in vars(importlib.import_module(module.name)).values()]
+kernels = {value for value in values if isinstance(value, Kernel)}
+kernels |= {evaluator(loss.evaluation(outputs)) for loss, outputs in losses}
+for kernel in sorted(kernels, key=lambda kernel: kernel.function.__qualname__):
+    name = kernel.function.__qualname__
+    ptx = compile_to_ptx(kernel, signatures[name.rpartition(".")[2]], CAPABILITY)
+    assert b".entry" in ptx, name
+    # An instruction that names no rounding may still be fused by the assembler.
+    inexact = re.search(rb"\s(fma\.|mad\.\w+\.f|(add|sub|mul)\.f)|\.approx", ptx)
+    assert not inexact, f"{name} has {inexact}"
+    Path(sys.argv[1]).with_name(f"{name}.ptx").write_bytes(ptx)
