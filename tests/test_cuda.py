@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 import scipy.sparse
-from tables import labels_from, mixed, numbers, raw_scores
 
 import stagewise as sw
+from tables import labels_from, mixed, numbers, raw_scores
 
 pytest.importorskip("numba_cuda")
 from stagewise.cuda import bench, launch, memory

@@ -77,10 +77,10 @@ def test_best_constant_is_the_minimum(name, is_weighted):
 def test_robust_losses_take_their_reach_from_the_residuals():
     y, _, scores = sample("huber")
     fit, sizes = Fit.at(y, np.empty(0, np.float32), scores), np.abs(y - scores[0])
-    assert losses.Huber(0.8).adapted(fit).reach == pytest.approx(
+    assert losses.Huber(0.8).adapted(fit).reaches[0] == pytest.approx(
         np.quantile(sizes, 0.8, method="averaged_inverted_cdf")
     )
-    assert losses.Tukey().adapted(fit).reach == pytest.approx(4.685 * 1.4826 * np.median(sizes))
+    assert losses.Tukey().adapted(fit).reaches[0] == pytest.approx(4.685 * 1.4826 * np.median(sizes))
 
 
 @given(

@@ -9,15 +9,21 @@ if TYPE_CHECKING:
     from stagewise import learners, losses, plot
     from stagewise.boosting.monitor import Round
     from stagewise.estimators.adaboost import AdaBoostClassifier, AdaBoostRegressor
+    from stagewise.estimators.checkpoint import Checkpoint
     from stagewise.estimators.gradient import GradientBoostingClassifier, GradientBoostingRegressor
     from stagewise.estimators.loading import load
     from stagewise.estimators.newton import BoostClassifier, BoostRegressor
+    from stagewise.estimators.ranker import BoostRanker
+    from stagewise.estimators.survival import BoostSurvival
 
 __all__ = [
     "AdaBoostClassifier",
     "AdaBoostRegressor",
     "BoostClassifier",
+    "BoostRanker",
     "BoostRegressor",
+    "BoostSurvival",
+    "Checkpoint",
     "GradientBoostingClassifier",
     "GradientBoostingRegressor",
     "Round",
@@ -35,7 +41,9 @@ def __getattr__(name: str) -> Any:
         return importlib.import_module(f"stagewise.{name}")
     if name not in __all__:
         raise AttributeError(f"module 'stagewise' has no attribute {name!r}")
-    home = "boosting.monitor" if name == "Round" else "estimators.loading"
+    home = {"Round": "boosting.monitor", "Checkpoint": "estimators.checkpoint"}.get(
+        name, "estimators.loading"
+    )
     return getattr(importlib.import_module(f"stagewise.{home}"), name)
 
 

@@ -2,19 +2,30 @@
 
 import numpy as np
 
+from stagewise.boosting.problem import Boundaries, Problem
 from stagewise.learners.base import random_key
 from stagewise.runtime.hashing import row_lots
 from stagewise.runtime.jit import Array
 
 _PARTS, _PARTS_IF_MANY, _MANY_ROWS = 5, 10, 100_000
-_ENOUGH_HELD_OUT = 3000
+_ENOUGH_HELD_OUT, _ENOUGH_GROUPS = 3000, 300
 
 
-def held_out_rows(rows: int, classes: Array | None, share: float, key: int, part: int = 0) -> Array:
-    """A mask of a random share of the rows, with every class spread evenly.
+def held_out_rows(
+    rows: int, classes: Array | None, boundaries: Boundaries, share: float, key: int, part: int = 0
+) -> Array:
+    """A mask of about a share of the rows: the latest, or whole groups, or some of every class.
 
     The parts of one key do not overlap. The only row of its class is in none.
     """
+    if (times := boundaries.times) is not None:
+        if not times.any():
+            raise ValueError(
+                "time_order is the same for every row, so there are no later rows to validate on."
+            )
+        return times >= max(1, np.quantile(times, 1 - share, method="higher"))
+    if boundaries.groups is not None:
+        return _held_out_groups(boundaries.groups, share, key, part)
     lots = row_lots(key, rows)
     order = np.argsort(lots, kind="stable") if classes is None else np.lexsort((lots, classes))
     steps = np.floor((np.arange(rows + 1) + part) * share + 1e-9)
@@ -23,9 +34,31 @@ def held_out_rows(rows: int, classes: Array | None, share: float, key: int, part
     return held_out if classes is None else held_out & (np.bincount(classes)[classes] > 1)
 
 
-def holdouts(rows: int, classes: Array | None, seed: int) -> list[tuple[Array, Array]]:
+def _held_out_groups(groups: Array, share: float, key: int, part: int) -> Array:
+    groups = np.unique(groups, return_inverse=True)[1]
+    if (count := groups.max() + 1) == 1:
+        raise ValueError(
+            "All the rows are in one group or query, so none can be held out. Set n_estimators, or pass X_val."
+        )
+    return held_out_rows(count, None, Boundaries(), max(share, 1 / count), key, part)[groups]
+
+
+def strata(problem: Problem) -> Array | None:
+    """What a holdout should spread evenly: classes, or events."""
+    task, target = problem.task, problem.train.target
+    if task.link in ("hazard", "acceleration"):
+        return (target > 0).astype(np.intp)
+    return target if task.classes is not None and target.ndim == 1 else None
+
+
+def holdouts(problem: Problem, seed: int) -> list[tuple[Array, Array]]:
     """(Training rows, held-out rows): one split, or on a small table several, whose losses are averaged."""
+    rows, boundaries, key = len(problem.train.target), problem.boundaries, random_key("holdout", seed)
     parts = _PARTS_IF_MANY if rows >= _MANY_ROWS else _PARTS
-    count, key = min(parts, -(-_ENOUGH_HELD_OUT * parts // rows)), random_key("holdout", seed)
-    masks = [held_out_rows(rows, classes, 1 / parts, key, part) for part in range(count)]
+    if boundaries.groups is None:
+        count = 1 if boundaries.times is not None else min(parts, -(-_ENOUGH_HELD_OUT * parts // rows))
+    else:  # a group's rows are alike, so they tell less than as many others would
+        groups = np.count_nonzero(np.bincount(boundaries.groups))
+        count = min(parts, groups, -(-_ENOUGH_GROUPS * parts // groups))
+    masks = [held_out_rows(rows, strata(problem), boundaries, 1 / parts, key, part) for part in range(count)]
     return [(np.flatnonzero(~mask), np.flatnonzero(mask)) for mask in masks if mask.any() and not mask.all()]

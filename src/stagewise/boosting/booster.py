@@ -6,13 +6,16 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from stagewise.boosting.loop import Method, Stage, boost
+from stagewise.boosting.loop import Method, Stage, adapted, boost
 from stagewise.boosting.problem import Problem, Sample, Task, capped_weights
-from stagewise.boosting.watchers import traced, with_out_of_bag
+from stagewise.boosting.resume import replay, resumed_start
+from stagewise.boosting.start import best_start
+from stagewise.boosting.watchers import traced, with_metrics, with_out_of_bag
 from stagewise.learners.base import RowSampler
 from stagewise.model.model import Terms
 from stagewise.runtime.jit import Array
 from stagewise.runtime.team import Team
+from stagewise.tree.rows import Rows
 from stagewise.tree.settings import TreeSettings
 
 
@@ -44,9 +47,11 @@ class Plan:
 
 
 class Booster(NamedTuple):
+    plan: Plan
     start: Array
     stages: Iterator[Stage]
     assemble: Callable[[list[Any]], Terms]
+    validation: Rows | None
 
 
 def new_booster(
@@ -59,20 +64,28 @@ def new_booster(
     trace: bool = False,
 ) -> Booster:
     task, binning = problem.task, problem.binning
+    if plan.starts_at_zero and task.has_offset:
+        raise ValueError("AdaBoost takes no offset. Use a gradient boosting estimator.")
     start = (
-        np.zeros(task.outputs)
-        if plan.starts_at_zero
-        else task.loss.best_constant(train.target, train.weights, task.outputs)
+        np.zeros(task.outputs) if plan.starts_at_zero else best_start(task.loss, train, task.outputs, team)
     )
+    if task.previous:
+        start = resumed_start(task.previous, start, task)
     rows = problem.home.rows(binning, train, start)
     validation = held_out and problem.home.rows(
         binning, held_out._replace(weights=capped_weights(held_out.weights)), start
     )
     sampler = RowSampler(rows, plan.subsample, seed)
     method = plan.method(Setting(task, sampler, validation, team))
-    stages = boost(method, rows, validation)
+    method = dataclasses.replace(method, loss=adapted(method.loss, rows))
+    if task.previous:
+        for each in filter(None, (rows, validation)):
+            replay(task.previous, each, task, team.threads)
+    stages = boost(method, rows, validation, task.first_round)
+    if task.metrics and validation:
+        stages = with_metrics(stages, validation, task)
     if plan.scores_out_of_bag and plan.subsample < 1:
-        stages = with_out_of_bag(stages, method, sampler)
+        stages = with_out_of_bag(stages, method, sampler, task.first_round)
     if trace:
         stages = traced(stages, method, sampler, task, plan.penalties(task))
-    return Booster(start, stages, method.learner.assemble)
+    return Booster(plan, start, stages, method.learner.assemble, validation)

@@ -51,12 +51,12 @@ def adapted(loss: Loss, rows: Rows) -> Loss:
     return loss.adapted(rows.glimpse()) if loss.adapts else loss
 
 
-def boost(method: Method, train: Rows, validation: Rows | None) -> Iterator[Stage]:
+def boost(method: Method, train: Rows, validation: Rows | None, first_round: int) -> Iterator[Stage]:
     """Add one round after another to the rows' scores, for as long as the caller asks."""
     everyone = [train] if validation is None else [train, validation]
-    measure = adapted(method.loss, train)  # rounds are compared at one scale, though each has its own
+    measure = method.loss  # rounds are compared at one scale, though each has its own
     train.differentiate(measure)
-    for number in itertools.count():
+    for number in itertools.count(first_round):
         if (loss := adapted(measure, train)) is not measure:
             train.differentiate(loss)
         terms, steps = [], []
@@ -70,8 +70,8 @@ def boost(method: Method, train: Rows, validation: Rows | None) -> Iterator[Stag
             terms += fitted.terms()
         held_out = None if validation is None else validation.differentiate(measure)
         stage = Stage(terms, steps, train.differentiate(measure), held_out)
-        if not stage.train_loss <= loss.diverges_at:
-            raise ValueError("The fit diverged. Lower learning_rate.")
+        if not abs(stage.train_loss) <= loss.diverges_at:
+            raise ValueError(loss.divergence)
         yield stage
         if steps[-1].is_last:
             return

@@ -22,7 +22,6 @@ class Job:
 
 class Outcome(NamedTuple):
     run: Run
-    plan: Plan
     history: dict[str, list[float]]
 
 
@@ -30,4 +29,4 @@ def fit_plain(job: Job, plan: Plan, stopping: Stopping, phase: Phase = "fit") ->
     problem = job.problem
     booster = new_booster(problem, problem.train, problem.validation, plan, job.seed, job.team, job.trace)
     run = job.monitor.run([booster], problem.task, phase, stopping)
-    return Outcome(run, plan, run.history)
+    return Outcome(run, run.history)

@@ -10,33 +10,59 @@ from stagewise.data.binning import Binning
 from stagewise.data.schema import Schema
 from stagewise.data.targets import TargetScale
 from stagewise.losses import Loss
+from stagewise.metrics.named import Metric, Truth
+from stagewise.model.links import INVERSE_LINKS
+from stagewise.model.model import Model
 from stagewise.runtime.jit import Array
 from stagewise.tree.home import Home
 from stagewise.tree.sample import Sample
+from stagewise.tree.settings import Constraints
 
 _LARGEST_SHARE, _FEWEST_DECIDING_ROWS = 0.05, 5
 
 
-class Encoded(NamedTuple):
-    """Some rows before binning: the encoded table, scaled targets or class codes, and relative weights."""
+class Boundaries(NamedTuple):
+    """What a holdout must respect, for each training row."""
 
-    matrix: Any
-    target: Array
-    weights: Array
+    groups: Array | None = None  # codes; a group is never divided
+    times: Array | None = None  # ranks; the latest are held out
 
 
 @dataclasses.dataclass(frozen=True)
 class Task:
     schema: Schema
     loss: Loss
+    outputs: int
     classes: Array | None
     scale: TargetScale
     median_weight: float
+    curvature: float = 1.0  # an ordinary row's Hessian, if that has units
     score_factor: float = 1.0  # from the model's scores to those that the estimator shows
+    has_offset: bool = False
+    constraints: Constraints = dataclasses.field(default_factory=Constraints)
+    metrics: tuple[Metric, ...] = ()  # of the validation rows; the last decides when to stop
+    previous: Model | None = None  # to be resumed
 
     @property
-    def outputs(self) -> int:
-        return len(self.classes) if self.classes is not None and len(self.classes) > 2 else 1
+    def link(self) -> str:
+        return self.loss.inverse_link(self.outputs)
+
+    @property
+    def first_round(self) -> int:
+        return self.previous.rounds if self.previous else 0
+
+    def predicting_scale(self, scores: Array) -> Array:
+        """From training's units to the model's."""
+        return self.scale.restore(scores + self.scale.origin)
+
+    def truth(self, sample: Sample) -> Truth:
+        y = self.predicting_scale(sample.target) if self.classes is None else sample.target
+        return Truth(y, sample.weights if len(sample.weights) else None, sample.keys)
+
+    def predictions(self, scores: Array) -> Array:
+        """From training's [output, row] scores to what a metric takes."""
+        predictions = INVERSE_LINKS[self.link](self.predicting_scale(scores.T))
+        return predictions[:, 1] if self.classes is not None and self.outputs == 1 else predictions
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,29 +72,26 @@ class Problem:
     binning: Binning
     train: Sample
     validation: Sample | None
+    boundaries: Boundaries
 
     @classmethod
     def prepare(
         cls,
         task: Task,
-        train: Encoded,
-        validation: Encoded | None,
+        train: Sample,
+        validation: Sample | None,
+        boundaries: Boundaries,
         max_bin: int,
         home: Home,
         keep_table: bool,
     ) -> Self:
-        def sample(rows: Encoded, matrix: Any) -> Sample:
-            return Sample(
-                home.bin(binning, matrix),
-                rows.target,
-                rows.weights,
-                matrix if keep_table else None,
-            )
+        def binned(sample: Sample, matrix: Any) -> Sample:
+            return sample._replace(binned=home.bin(binning, matrix), encoded=matrix if keep_table else None)
 
-        matrix = _by_column(train.matrix)
+        matrix = _by_column(train.encoded)
         binning = Binning.learn(matrix, task.schema.level_counts(), max_bin)
-        held_out = validation and sample(validation, _by_column(validation.matrix))
-        return cls(task, home, binning, sample(train, matrix), held_out)
+        held_out = validation and binned(validation, _by_column(validation.encoded))
+        return cls(task, home, binning, binned(train, matrix), held_out, boundaries)
 
 
 def _by_column(matrix: Any) -> Any:

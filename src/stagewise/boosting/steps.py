@@ -1,6 +1,7 @@
 """Step rules for gradient boosting: how far to move along a fitted learner."""
 
 import dataclasses
+import math
 
 import numpy as np
 import scipy.optimize
@@ -20,9 +21,16 @@ _ROWS_TO_TRUST = 30
 
 
 def fixed_step(fitted: Fitted, loss: Loss, number: int, rate: float) -> Step:
-    """Take the learner as it is. A Newton tree's leaves are already the best second-order steps."""
+    """Take the learner as it is."""
     fitted.scale(rate)
     return Step(1.0)
+
+
+def newton_step(fitted: FittedTree, loss: Loss, number: int, rate: float) -> Step:
+    """A Newton tree's leaves are already the best second-order steps, as far as the parabola holds."""
+    if (longest := loss.longest_step) < math.inf:
+        fitted.tree.nodes["value"] = np.clip(fitted.tree.nodes["value"], -longest, longest)
+    return fixed_step(fitted, loss, number, rate)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,7 +51,7 @@ class LineSearch:
 
         size = 0.0
         if slope(0.0) < 0:
-            longest = (2.0**40 if loss.power else _LONGEST_SCORE_STEP) / np.abs(direction).max()
+            longest = (2.0**80 if loss.is_in_target_units else _LONGEST_SCORE_STEP) / np.abs(direction).max()
             size = min(1.0, longest)
             while (is_falling := slope(size) < 0) and size < longest:
                 size = min(2 * size, longest)
@@ -77,7 +85,8 @@ def _newton_steps(fit: Fit, loss: Loss, fitted: FittedTree, weights: Array) -> A
     )
     steps = -gradients / np.maximum(hessians, 1e-30)
     classes = len(fit.scores)
-    return np.clip(steps * ((classes - 1) / classes or 1), -_LONGEST_SCORE_STEP, _LONGEST_SCORE_STEP)
+    longest = min(loss.longest_step, math.inf if loss.is_in_target_units else _LONGEST_SCORE_STEP)
+    return np.clip(steps * ((classes - 1) / classes or 1), -longest, longest)
 
 
 def _best_constants(fit: Fit, loss: Loss, fitted: FittedTree, weights: Array) -> Array:

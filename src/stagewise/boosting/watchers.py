@@ -1,4 +1,4 @@
-"""Watching the loop from outside: the trace, and the out-of-bag improvement."""
+"""Watching the loop from outside: the trace, the metrics, and the out-of-bag improvement."""
 
 import dataclasses
 import itertools
@@ -14,6 +14,7 @@ from stagewise.learners.base import RowSampler
 from stagewise.losses.exponential import VoteLoss
 from stagewise.model.votes import weighted_median
 from stagewise.runtime.jit import Array
+from stagewise.tree.rows import Rows
 from stagewise.tree.settings import TreeSettings
 
 
@@ -41,9 +42,11 @@ def traced(
     learners, alphas = [], []
     # A step multiplies a learner that is in the gradient's units, to give a change in the target's.
     gradient_exponent = scale.exponent * max(0, power - 1)
-    for number in itertools.count():
+    # Newton trees may see a smoothed form of the loss, in other units.
+    shown = dataclasses.replace(method, loss=task.loss) if penalised else method
+    for number in itertools.count(task.first_round):
         before = rows.fit.scores.copy()
-        weights, residuals = _fitted_to(method, sampler, number, gradient_exponent)
+        weights, residuals = _fitted_to(shown, sampler, number, gradient_exponent)
         if (stage := next(stages, None)) is None:
             return
         scores = rows.fit.scores
@@ -68,7 +71,7 @@ def traced(
             _by_row(scale.restore(rows.fit.scores - before)) * task.score_factor,
             _one_or_all(sizes),
             _by_row(scale.restore(scores + scale.origin)) * task.score_factor,
-            method.loss.report(stage.train_loss, scale),
+            task.loss.report(stage.train_loss, scale),
             objective,
         )
         yield stage
@@ -101,10 +104,20 @@ def _one_or_all(items: list[Any]) -> Any:
     return items[0] if len(items) == 1 else items
 
 
-def with_out_of_bag(stages: Iterator[Stage], method: Method, sampler: RowSampler) -> Iterator[Stage]:
+def with_metrics(stages: Iterator[Stage], validation: Rows, task: Task) -> Iterator[Stage]:
+    truth = task.truth(validation.sample)
+    for stage in stages:
+        predictions = task.predictions(validation.scores())
+        stage.notes["metrics"] = {metric.name: metric.measure(truth, predictions) for metric in task.metrics}
+        yield stage
+
+
+def with_out_of_bag(
+    stages: Iterator[Stage], method: Method, sampler: RowSampler, first_round: int
+) -> Iterator[Stage]:
     """Note how far each round lowered the mean loss of the rows that it was not fitted to."""
     rows = sampler.rows
-    for number in itertools.count():
+    for number in itertools.count(first_round):
         weights = (rows.fit.every_weight() * (sampler.weights(number) == 0)).astype(np.float32)
         left_out, loss = (
             rows.fit.moved_to(rows.fit.scores)._replace(weights=weights),

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from sklearn.base import clone, is_classifier
 
 from stagewise.auto.folds import held_out_rows
+from stagewise.boosting.problem import Boundaries
 from stagewise.cli.cells import Spelling
 from stagewise.cli.files import DataFile, check_output, read_file
 from stagewise.cli.main import PARAMETERS
@@ -176,7 +177,9 @@ def _print_columns(schema: Schema) -> None:
 
 def _print_held_out_scores(twin: Any, features: Any, target: Array, name: str) -> None:
     classes = np.unique(target, return_inverse=True)[1] if is_classifier(twin) else None
-    held_out = held_out_rows(len(target), classes, _HELD_OUT_SHARE, random_key("score", twin.random_state))
+    held_out = held_out_rows(
+        len(target), classes, Boundaries(), _HELD_OUT_SHARE, random_key("score", twin.random_state)
+    )
     if not held_out.any():
         print("There are too few rows to hold any out for a score.")
         return

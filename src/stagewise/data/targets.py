@@ -25,7 +25,7 @@ def read_vector(values: Any, argument: str, rows: int) -> Array:
         raise ValueError(f"Fitting requires {argument} to be passed, but the target {argument} is None.")
     if scipy.sparse.issparse(values):
         raise TypeError(f"{argument} is sparse; pass it as a dense vector.")
-    vector = _to_numpy(to_host(values))
+    vector = _to_numpy(values)
     if vector.ndim == 2 and vector.shape[1] == 1:
         message = f"A column-vector {argument} was passed when a 1d array was expected. It is read as one."
         warnings.warn(message, DataConversionWarning, stacklevel=4)
@@ -43,7 +43,19 @@ def read_vector(values: Any, argument: str, rows: int) -> Array:
     return vector
 
 
+def read_columns(values: Any, argument: str, rows: int) -> Array:
+    """One value for each row, or a table of several."""
+    if values is None:
+        return read_vector(values, argument, rows)
+    array = _to_numpy(values.toarray() if scipy.sparse.issparse(values) else values)
+    if array.ndim != 2 or array.shape[1] == 0:
+        return read_vector(array, argument, rows)
+    first = read_vector(array[:, 0], argument, rows)
+    return first if array.shape[1] == 1 else array
+
+
 def _to_numpy(values: Any) -> Array:
+    values = to_host(values)
     if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
         return np.array(values.tolist(), object)
     if nw.dependencies.is_polars_series(values):
@@ -61,6 +73,8 @@ def _to_numpy(values: Any) -> Array:
 
 
 def finite_numbers(vector: Array, argument: str) -> Array:
+    if vector.ndim == 2:
+        return np.stack([finite_numbers(column, argument) for column in vector.T]).T
     if vector.dtype.kind not in "fiub":
         column = read_column(vector, argument)
         if column.kind not in ("number", "boolean"):
@@ -154,6 +168,33 @@ def _distinct_labels(labels: Array, argument: str) -> Array:
     except TypeError:
         kinds = " and ".join(sorted({type(label).__name__ for label in distinct}))
         raise TypeError(f"The class labels in {argument} mix {kinds}; give them all one type.") from None
+
+
+def id_codes(ids: Array, argument: str) -> Array:
+    """Numbers for ids of any type, in their order of first appearance, so that renaming them changes nothing."""
+    if ids.dtype.kind == "O":
+        seen: dict[Any, int] = {}
+        codes = np.fromiter((seen.setdefault(each, len(seen)) for each in ids), np.int64, len(ids))
+        _refuse_gaps(np.array([is_gap(each) for each in seen])[codes], argument)
+        return codes
+    if ids.dtype.kind in "fmM":
+        _refuse_gaps(~np.isfinite(ids), argument)
+    _, firsts, codes = np.unique(ids, return_index=True, return_inverse=True)
+    return firsts.argsort().argsort()[codes]
+
+
+def label_marks(labels: Array, argument: str) -> Array:
+    marks = labels if labels.dtype.kind in "fiub" else None
+    if labels.dtype.kind == "O" and all(
+        isinstance(each, int | float | np.number | np.bool_) for each in labels.flat
+    ):
+        marks = labels.astype(float)
+    if marks is None or not np.isin(marks, (0, 1)).all():
+        raise ValueError(
+            f"A 2-D {argument} marks each row's labels, so it must hold only 0 and 1. For several columns of "
+            "classes, fit a model to each, or use scikit-learn's MultiOutputClassifier."
+        )
+    return marks.astype(np.uint8)
 
 
 def class_codes(labels: Array, classes: Array, argument: str) -> Array:

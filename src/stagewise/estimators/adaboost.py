@@ -10,9 +10,11 @@ from stagewise.boosting.adaboost import R2_LOSSES
 from stagewise.boosting.classic import AdaBoost, AdaBoostR2
 from stagewise.boosting.monitor import Round, Stopping
 from stagewise.boosting.plain import Job, Outcome, fit_plain
-from stagewise.boosting.problem import Task
+from stagewise.boosting.problem import Problem, Task
 from stagewise.data.targets import TargetScale, class_codes, read_vector
 from stagewise.estimators.classic import Classic
+from stagewise.estimators.inputs import Inputs
+from stagewise.estimators.parameters import check_learner
 from stagewise.estimators.targets import Classifier, Regressor
 from stagewise.losses import LogLoss, Loss, SquaredError
 from stagewise.losses.exponential import VoteLoss
@@ -106,7 +108,7 @@ class AdaBoostClassifier(Classifier, _AdaBoost):
 
     def _check_parameters(self, has_validation: bool) -> None:
         super()._check_parameters(has_validation)
-        self._check_estimator("classifier")
+        check_learner(self.estimator, "classifier", type(self).__name__)
         is_real = self.algorithm in ("real", "SAMME.R")
         if is_real and self.estimator is not None and not hasattr(self.estimator, "predict_proba"):
             raise TypeError(
@@ -173,10 +175,10 @@ class AdaBoostRegressor(Regressor, _AdaBoost):
 
     def _check_parameters(self, has_validation: bool) -> None:
         super()._check_parameters(has_validation)
-        self._check_estimator("regressor")
+        check_learner(self.estimator, "regressor", type(self).__name__)
 
-    def _learn_target(self, target: Array) -> tuple[None, TargetScale]:
-        scale = super()._learn_target(target)[1]
+    def _learn_target(self, inputs: Inputs) -> tuple[None, TargetScale]:
+        scale = super()._learn_target(inputs)[1]
         # Another library's estimator is fitted to the target itself, so it must not be shifted.
         return None, scale if self.estimator is None else TargetScale(scale.exponent)
 
@@ -185,6 +187,6 @@ class AdaBoostRegressor(Regressor, _AdaBoost):
         plan = AdaBoostR2(learning_rate=rate, estimator=self.estimator, trees=self._trees(), loss=self.loss)
         return fit_plain(job, plan, Stopping(self.n_estimators))
 
-    def _finish(self, outcome: Outcome, task: Task) -> Model:
+    def _finish(self, outcome: Outcome, problem: Problem) -> Model:
         weights = np.array([stage.steps[0].size for stage in outcome.run.stages])
-        return dataclasses.replace(super()._finish(outcome, task), median_weights=weights)
+        return dataclasses.replace(super()._finish(outcome, problem), median_weights=weights)

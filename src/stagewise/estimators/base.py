@@ -1,24 +1,25 @@
-"""What every estimator shares: checking and encoding the input, running a fit, and saving."""
+"""What every estimator shares: running a fit, scoring rows, and saving."""
 
+import copy
+import dataclasses
 import os
 from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from stagewise.boosting.monitor import Monitor
+from stagewise.boosting.monitor import Monitor, Run
 from stagewise.boosting.plain import Job, Outcome
-from stagewise.boosting.problem import Encoded, Problem, Task
+from stagewise.boosting.problem import Problem, Task
+from stagewise.boosting.start import best_start
 from stagewise.cuda.access import gpu_adder
 from stagewise.data.resident import is_on_gpu, to_host
-from stagewise.data.schema import Schema
 from stagewise.data.table import open_table
-from stagewise.data.targets import TargetScale, relative_weights
-from stagewise.estimators.inputs import Inputs, read_inputs, read_validation
-from stagewise.estimators.parameters import MOST_BINS, check_parameter, parameters_to_json, seed_from
-from stagewise.losses import Loss
+from stagewise.data.targets import TargetScale, read_columns
+from stagewise.estimators.inputs import Given, read_inputs, read_validation
+from stagewise.estimators.parameters import check_parameter, parameters_to_json, seed_from
+from stagewise.estimators.posing import Poser, read_offset
 from stagewise.model.file import write_model
 from stagewise.model.model import Model
 from stagewise.runtime.jit import Array
@@ -27,6 +28,7 @@ from stagewise.tree.home import Home, LocalHome
 from stagewise.version import __version__
 
 _MAY_BE_NONE = {"max_depth", "max_leaves", "random_state"}
+_BINS = 255  # with the bin for gaps, the most that a byte can number
 
 
 class Facts(NamedTuple):
@@ -39,14 +41,15 @@ class Facts(NamedTuple):
     target_name: str | None
     constant: list[float]  # the scores of the best constant model
     by_round: dict[str, list[float]]  # whatever else the method reports
+    scale: Sequence[Any] = ()  # the target's exponent and origin in training
+    roles: dict[str, Any] | None = None  # the columns that the command read offsets, queries and so on from
 
 
-class Estimator(BaseEstimator):
+class Estimator(Poser):
     _VALUES_PER_THREAD: ClassVar[int] = 10_000
-    _SCORE_FACTOR: ClassVar[float] = 1.0  # from a binary model's score to `decision_function`
-    categorical_features: Sequence[str | int] | None
     callbacks: Any
     max_bin: int | None
+    n_estimators: Any
     n_jobs: int | None
     random_state: Any
     time_limit: float | None
@@ -59,54 +62,24 @@ class Estimator(BaseEstimator):
         y: Any,
         sample_weight: Any = None,
         *,
+        offset: Any = None,
+        groups: Any = None,
+        time_order: Any = None,
         X_val: Any = None,
         y_val: Any = None,
         sample_weight_val: Any = None,
+        offset_val: Any = None,
     ) -> Self:
         """Fit to a table or matrix. `X_val` is scored after each round and never trained on.
 
-        A fit that fails or is interrupted leaves the estimator as it was.
+        `offset` is added to each row's score. If the fit holds out rows by itself, it keeps each of
+        `groups` whole, or holds out the latest by `time_order`. A fit that fails or is interrupted
+        leaves the estimator as it was.
         """
-        self._check_parameters(has_validation=X_val is not None)
-        monitor = Monitor(
-            self.callbacks or (), self.time_limit, None if self.verbose is None else self.verbose > 0
+        return self._fit(
+            Given(X, y, sample_weight, {"offset": offset, "groups": groups, "time_order": time_order}),
+            Given(X_val, y_val, sample_weight_val, {"offset": offset_val}),
         )
-        gpu = self._gpu()
-        if gpu is None:
-            X, X_val = to_host(X), to_host(X_val)
-        inputs, held_out = read_inputs(X, y, sample_weight), read_validation(X_val, y_val, sample_weight_val)
-        table, seed = inputs.table, seed_from(self.random_state)
-        max_bin = min(int(self.max_bin or MOST_BINS), MOST_BINS)
-
-        with Team(thread_count(self.n_jobs, table.rows * table.width // self._VALUES_PER_THREAD)) as team:
-            keep_table = getattr(self, "estimator", None) is not None
-            home = gpu or LocalHome(team)
-            problem = Problem.prepare(*self._encode_inputs(inputs, held_out), max_bin, home, keep_table)
-            task, outcome = problem.task, self._boost(Job(problem, seed, self.trace, monitor, team))
-        constant = outcome.run.start
-        if outcome.plan.starts_at_zero:
-            constant = task.loss.best_constant(problem.train.target, problem.train.weights, task.outputs)
-        del problem  # the bins need not outlive the boosting
-
-        model, target_name = self._finish(outcome, task), getattr(y, "name", None)
-        facts = Facts(
-            history=outcome.history,
-            metric=task.loss.metric,
-            chosen_params={
-                "n_estimators": model.rounds,
-                **self._chosen(outcome),
-                "max_bin": max_bin,
-                "random_state": seed,
-            },
-            has_text_names=table.labels is not None and all(isinstance(label, str) for label in table.labels),
-            target_name=target_name if isinstance(target_name, str) and target_name else None,
-            constant=task.scale.restore(constant + task.scale.origin).tolist(),
-            by_round=self._by_round(outcome, task),
-        )
-        self._adopt(model, facts)
-        if self.trace:
-            self.trace_ = [stage.notes["snapshot"] for stage in outcome.run.stages if stage.notes]
-        return self
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a file for `stagewise.load`. An existing file is replaced whole or not at all."""
@@ -129,12 +102,10 @@ class Estimator(BaseEstimator):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.sparse = True
+        tags.target_tags.multi_output = self._TAKES_COLUMNS
         return tags
 
     # What a kind of boosting provides.
-
-    def _loss(self) -> Loss:
-        raise NotImplementedError
 
     def _boost(self, job: Job) -> Outcome:
         raise NotImplementedError
@@ -148,8 +119,11 @@ class Estimator(BaseEstimator):
     def _gpu(self) -> Home | None:
         return None
 
-    def _finish(self, outcome: Outcome, task: Task) -> Model:
-        return outcome.run.model(task)
+    def _keeps_table(self) -> bool:
+        return getattr(self, "estimator", None) is not None
+
+    def _finish(self, outcome: Outcome, problem: Problem) -> Model:
+        return outcome.run.model(problem.task)
 
     def _chosen(self, outcome: Outcome) -> dict[str, Any]:
         return {}
@@ -157,32 +131,84 @@ class Estimator(BaseEstimator):
     def _by_round(self, outcome: Outcome, task: Task) -> dict[str, list[float]]:
         return {}
 
-    # What a kind of target provides.
+    # The fit.
 
-    def _learn_target(self, target: Array) -> tuple[Array | None, TargetScale]:
-        """The classes, if there are any, and the target's scale."""
-        raise NotImplementedError
+    def _fit(self, given: Given, given_validation: Given) -> Self:
+        self._check_parameters(has_validation=given_validation.X is not None)
+        monitor = Monitor(
+            self.callbacks or (), self.time_limit, None if self.verbose is None else self.verbose > 0
+        )
+        if (gpu := self._gpu()) is None:
+            given, given_validation = (each._replace(X=to_host(each.X)) for each in (given, given_validation))
+        inputs = read_inputs(given, self._Y_NAME, self._TAKES_COLUMNS)
+        held_out = read_validation(given_validation, inputs, self._Y_NAME, self._TAKES_COLUMNS)
+        previous, table = self._resumed(), inputs.table
+        if previous is not None and previous[0].rounds == self.n_estimators:
+            return self
+        earlier = self._facts.chosen_params if previous else {}
+        max_bin = int(self.max_bin or earlier.get("max_bin", _BINS))
+        settled = {
+            "max_bin": _BINS if max_bin == _BINS + 1 else max_bin,  # XGBoost's 256 need not cost wide bins
+            "random_state": seed_from(
+                earlier.get("random_state") if self.random_state is None else self.random_state
+            ),
+        }
+        has_text_names = table.labels is not None and all(isinstance(label, str) for label in table.labels)
+        name = getattr(given.y, "name", None)
+        known = Facts(
+            {}, "", settled, has_text_names, name if isinstance(name, str) and name else None, [], {}
+        )
 
-    def _encode_target(self, target: Array, classes: Any, scale: TargetScale, argument: str) -> Array:
-        raise NotImplementedError
+        with Team(thread_count(self.n_jobs, table.rows * table.width // self._VALUES_PER_THREAD)) as team:
+            posed = self._pose(inputs, held_out, previous, team)
+            keeps_table = previous is not None or self._keeps_table()
+            problem = Problem.prepare(*posed, settled["max_bin"], gpu or LocalHome(team), keeps_table)
+            del posed  # the encoded table need not outlive the binning
+
+            def so_far(run: Run) -> Self:
+                return copy.copy(self)._conclude(Outcome(run, run.history), problem, known, team)
+
+            monitor = dataclasses.replace(monitor, so_far=so_far)
+            outcome = self._boost(Job(problem, settled["random_state"], self.trace, monitor, team))
+            self._conclude(outcome, problem, known, team)
+        if self.trace:
+            self.trace_ = [
+                stage.notes["snapshot"] for stage in outcome.run.stages if "snapshot" in stage.notes
+            ]
+        return self
+
+    def _resumed(self) -> tuple[Model, TargetScale] | None:
+        if not (getattr(self, "warm_start", False) and hasattr(self, "model_")):
+            return None
+        if self.n_estimators is None or self.n_estimators < self.model_.rounds:
+            raise ValueError(
+                f"With warm_start=True, n_estimators is the total number of rounds. The model has "
+                f"{self.model_.rounds}, so it must be at least that, not {self.n_estimators}."
+            )
+        return self.model_, TargetScale(*self._facts.scale)
+
+    def _conclude(self, outcome: Outcome, problem: Problem, known: Facts, team: Team) -> Self:
+        task, constant, model = problem.task, outcome.run.start, self._finish(outcome, problem)
+        if outcome.run.plan.starts_at_zero or task.previous:
+            constant = best_start(task.loss, problem.train, task.outputs, team)
+        history, by_round = outcome.history, self._by_round(outcome, task)
+        if task.previous:
+            history = _joined(self._facts.history, history, task.previous.rounds)
+            by_round = _joined(self._facts.by_round, by_round, task.previous.rounds)
+            known = known._replace(has_text_names=self._facts.has_text_names, roles=self._facts.roles)
+        facts = known._replace(
+            history={name: list(values) for name, values in history.items()},
+            metric=task.loss.metric,
+            chosen_params={"n_estimators": model.rounds, **self._chosen(outcome), **known.chosen_params},
+            constant=task.predicting_scale(constant).tolist(),
+            by_round=by_round,
+            scale=dataclasses.astuple(task.scale),
+        )
+        return self._adopt(model, facts)
 
     def _library_class(self) -> type[Any]:
         """This estimator's class, or the one of ours that it is derived from."""
         return next(each for each in type(self).__mro__ if each.__module__.startswith("stagewise."))
-
-    def _encode_inputs(self, inputs: Inputs, held_out: Inputs | None) -> tuple[Task, Encoded, Encoded | None]:
-        classes, scale = self._learn_target(inputs.target)
-        target = self._encode_target(inputs.target, classes, scale, "y")
-        weights, median_weight = relative_weights(inputs.weights, "sample_weight")
-        schema, matrix = Schema.learn(inputs.table, self.categorical_features)
-        validation = held_out and Encoded(
-            schema.encode(held_out.table, "X_val"),
-            self._encode_target(held_out.target, classes, scale, "y_val"),
-            relative_weights(held_out.weights, "sample_weight_val")[0],
-        )
-        factor = self._SCORE_FACTOR if classes is not None and len(classes) <= 2 else 1.0
-        task = Task(schema, self._loss(), classes, scale, median_weight, factor)
-        return task, Encoded(matrix, target, weights), validation
 
     def _adopt(self, model: Model, facts: Facts) -> Self:
         for stale in ("feature_names_in_", "trace_"):
@@ -196,6 +222,8 @@ class Estimator(BaseEstimator):
             self.classes_ = model.classes
         return self
 
+    # The fitted model.
+
     def _reported(self, name: str, absent: str = "") -> Array:
         check_is_fitted(self)
         if name not in self._facts.by_round:
@@ -207,13 +235,40 @@ class Estimator(BaseEstimator):
         check_parameter("n_jobs", self.n_jobs, may_be_none=True)
         return self.model_.schema.encode(open_table(X), owner=type(self).__name__)
 
-    def _scores(self, X: Any) -> Array:
-        encoded = self._encode(X)
-        if is_on_gpu(encoded) and (add_terms := gpu_adder(self.model_)):
-            add_terms(encoded, sums := np.zeros((len(encoded), len(self.model_.start))))
-            return sums + self.model_.start
-        return self.model_.scores(to_host(encoded), self.n_jobs)
+    def _offset(self, offset: Any, rows: int) -> Array | None:
+        if offset is None:
+            if self.model_.needs_offset:
+                raise ValueError(
+                    "This model was fitted with an offset, so it needs one to predict: pass offset=, on the "
+                    "same scale (for a rate per unit of exposure, 0)."
+                )
+            return None
+        values = read_columns(np.full(rows, offset) if np.isscalar(offset) else offset, "offset", rows)
+        return read_offset(values, len(self.model_.start), self.model_.link, "offset")
 
-    def _staged_scores(self, X: Any) -> Iterator[Array]:
+    def _scores(self, X: Any, offset: Any = None) -> Array:
         encoded = self._encode(X)
-        return self.model_.staged_scores(to_host(encoded), self.n_jobs)
+        offset = self._offset(offset, encoded.shape[0])
+        if is_on_gpu(encoded) and (add_terms := gpu_adder(self.model_)):
+            add_terms(encoded, scores := np.zeros((len(encoded), len(self.model_.start))))
+            scores += self.model_.start
+        else:
+            scores = self.model_.scores(to_host(encoded), self.n_jobs)
+        return scores if offset is None else scores + offset
+
+    def _staged_scores(self, X: Any, offset: Any = None) -> Iterator[Array]:
+        encoded = self._encode(X)
+        offset, stages = (
+            self._offset(offset, encoded.shape[0]),
+            self.model_.staged_scores(to_host(encoded), self.n_jobs),
+        )
+        return stages if offset is None else (scores + offset for scores in stages)
+
+
+def _joined(
+    earlier: dict[str, list[float]], later: dict[str, list[float]], rounds: int
+) -> dict[str, list[float]]:
+    """Each round's figures, with NaN for the earlier rounds that lack one."""
+    return {
+        name: [*earlier.get(name, []), *[np.nan] * rounds][:rounds] + each for name, each in later.items()
+    }

@@ -2,12 +2,10 @@
 
 from typing import Any, ClassVar
 
-from sklearn.base import is_classifier, is_regressor
 from sklearn.utils.validation import check_is_fitted
 
 from stagewise.estimators.base import Estimator
 from stagewise.estimators.parameters import is_auto
-from stagewise.learners.componentwise import Componentwise
 from stagewise.tree.settings import TreeSettings
 
 
@@ -25,18 +23,6 @@ class Classic(Estimator):
         terms = [self.model_.terms[index] for index in range(len(self.model_.terms))]
         size = len(terms) // self.n_estimators_
         return terms if size == 1 else [terms[first : first + size] for first in range(0, len(terms), size)]
-
-    def _check_estimator(self, kind: str) -> None:
-        estimator, is_kind = self.estimator, is_regressor if kind == "regressor" else is_classifier
-        if isinstance(estimator, Componentwise) and kind == "regressor":
-            estimator.check()
-        elif isinstance(estimator, type):
-            raise TypeError(f"estimator must be an instance, not a class: write {estimator.__name__}().")
-        elif estimator is not None and not (hasattr(estimator, "__sklearn_tags__") and is_kind(estimator)):
-            raise TypeError(
-                f"The estimator for {type(self).__name__} must be a scikit-learn {kind}, "
-                f"and {type(estimator).__name__} is not."
-            )
 
     def _trees(self) -> TreeSettings:
         depth, leaves = self.max_depth, self.max_leaf_nodes

@@ -9,18 +9,30 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from stagewise.auto.folds import held_out_rows
+from stagewise.auto.folds import held_out_rows, strata
 from stagewise.boosting.classic import Friedman
 from stagewise.boosting.monitor import Round, Stopping
 from stagewise.boosting.plain import Job, Outcome, fit_plain
 from stagewise.boosting.problem import Problem, Task
-from stagewise.data.targets import TargetScale
 from stagewise.estimators.classic import Classic
 from stagewise.estimators.components import Components
-from stagewise.estimators.parameters import choose_loss
+from stagewise.estimators.parameters import check_learner, choose_loss
 from stagewise.estimators.targets import Classifier, Regressor
 from stagewise.learners.base import random_key
-from stagewise.losses import AbsoluteError, Exponential, Huber, LogLoss, Loss, Quantile, SquaredError, Tukey
+from stagewise.losses import (
+    AbsoluteError,
+    Custom,
+    Exponential,
+    Gamma,
+    Huber,
+    LogLoss,
+    Loss,
+    Poisson,
+    Quantile,
+    SquaredError,
+    Tukey,
+    Tweedie,
+)
 from stagewise.runtime.jit import Array
 
 
@@ -55,6 +67,8 @@ class GradientBoosting(Components, Classic):
         max_bin: int | None = None,
         categorical_features: Sequence[str | int] | None = None,
         early_stopping_rounds: int | None = None,
+        eval_metric: Any = None,
+        warm_start: bool = False,
         time_limit: float | None = None,
         callbacks: Sequence[Callable[[Round], bool | None]] | None = None,
         n_jobs: int | None = None,
@@ -80,6 +94,8 @@ class GradientBoosting(Components, Classic):
         self.max_bin = max_bin
         self.categorical_features = categorical_features
         self.early_stopping_rounds = early_stopping_rounds
+        self.eval_metric = eval_metric
+        self.warm_start = warm_start
         self.time_limit = time_limit
         self.callbacks = callbacks
         self.n_jobs = n_jobs
@@ -102,7 +118,9 @@ class GradientBoosting(Components, Classic):
 
     def _check_parameters(self, has_validation: bool) -> None:
         super()._check_parameters(has_validation)
-        self._check_estimator("regressor")
+        check_learner(self.estimator, "regressor", type(self).__name__)
+        if isinstance(loss := self._loss(), Quantile) and loss.is_band:
+            raise ValueError("GradientBoostingRegressor fits one quantile. For several, use BoostRegressor.")
         if self.line_search == "leaf" and self.estimator is not None:
             raise ValueError("line_search='leaf' needs the built-in trees; leave estimator as None.")
         if len({self.n_iter_no_change, self.early_stopping_rounds} - {None}) > 1:
@@ -131,8 +149,9 @@ class GradientBoosting(Components, Classic):
 
     def _split(self, problem: Problem, seed: int) -> Problem:
         everything, key = problem.train, random_key("holdout", seed)
-        classes = None if problem.task.classes is None else everything.target
-        held_out = held_out_rows(len(everything.target), classes, self.validation_fraction, key)
+        held_out = held_out_rows(
+            len(everything.target), strata(problem), problem.boundaries, self.validation_fraction, key
+        )
         if held_out.all() or not held_out.any():
             raise ValueError("validation_fraction cannot split so few rows. Change it, or pass X_val.")
         train, validation = (everything.take(np.flatnonzero(mask)) for mask in (~held_out, held_out))
@@ -168,21 +187,12 @@ def _column_share(setting: Any, columns: int) -> float:
 class GradientBoostingRegressor(Regressor, GradientBoosting):
     __doc__ = GradientBoosting.__doc__
 
-    _LOSSES = SquaredError, AbsoluteError, Huber, Quantile, Tukey
+    _LOSSES = SquaredError, AbsoluteError, Huber, Quantile, Tukey, Poisson, Gamma, Tweedie, Custom
     __init__ = functools.partialmethod(GradientBoosting.__init__, loss="squared_error")
 
 
 class GradientBoostingClassifier(Classifier, GradientBoosting):
     __doc__ = GradientBoosting.__doc__
 
-    _LOSSES = LogLoss, Exponential
+    _LOSSES = LogLoss, Exponential, Custom
     __init__ = functools.partialmethod(GradientBoosting.__init__, loss="log_loss")
-
-    def _learn_target(self, target: Array) -> tuple[Array, TargetScale]:
-        classes, scale = super()._learn_target(target)
-        if isinstance(self._loss(), Exponential) and len(classes) > 2:
-            raise ValueError(
-                f"loss='exponential' is for two classes, and y has {len(classes)}. "
-                "Use 'log_loss', or AdaBoostClassifier."
-            )
-        return classes, scale

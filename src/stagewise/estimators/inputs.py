@@ -1,40 +1,67 @@
 """The arguments of `fit`, checked before any work."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from stagewise.data.table import Table, open_table
-from stagewise.data.targets import read_vector, read_weights
+from stagewise.data.targets import read_columns, read_vector, read_weights
 from stagewise.runtime.jit import Array
 
 _MOST_ROWS = 2**31 - 1
+
+
+class Given(NamedTuple):
+    """As the caller passed them."""
+
+    X: Any
+    y: Any
+    weights: Any
+    others: Mapping[str, Any]  # with a value for each row, or None; by their names in training
 
 
 class Inputs(NamedTuple):
     table: Table
     target: Array
     weights: Array | None
+    others: dict[str, Array]
+    suffix: str  # of the arguments' names
 
 
-def read_inputs(X: Any, y: Any, weights: Any, suffix: str = "") -> Inputs:
+def read_inputs(given: Given, y_name: str, takes_columns: bool, suffix: str = "") -> Inputs:
     """Rows of weight zero are dropped here, so that nothing in them can matter."""
-    table = open_table(X, f"X{suffix}")
+    table = open_table(given.X, f"X{suffix}")
     if not 0 < table.rows <= _MOST_ROWS:
         raise ValueError(
             f"X{suffix} has {table.rows or 'no'} rows (samples); it must have from 1 to {_MOST_ROWS:,}."
         )
-    target = read_vector(y, f"y{suffix}", table.rows)
-    weights = read_weights(weights, f"sample_weight{suffix}", table.rows)
+    target = (read_columns if takes_columns else read_vector)(given.y, y_name + suffix, table.rows)
+    weights = read_weights(given.weights, f"sample_weight{suffix}", table.rows)
+    others = {
+        name: (read_columns if name == "offset" else read_vector)(values, name + suffix, table.rows)
+        for name, values in given.others.items()
+        if values is not None
+    }
     if weights is None or weights.all():
-        return Inputs(table, target, weights)
+        return Inputs(table, target, weights, others, suffix)
     kept = np.flatnonzero(weights)
-    return Inputs(table.take(kept), target[kept], weights[kept])
+    others = {name: values[kept] for name, values in others.items()}
+    return Inputs(table.take(kept), target[kept], weights[kept], others, suffix)
 
 
-def read_validation(X_val: Any, y_val: Any, weights: Any) -> Inputs | None:
-    if X_val is not None:
-        return read_inputs(X_val, y_val, weights, "_val")
-    if y_val is not None or weights is not None:
-        raise ValueError("y_val and sample_weight_val need X_val too.")
-    return None
+def read_validation(given: Given, training: Inputs, y_name: str, takes_columns: bool) -> Inputs | None:
+    if given.X is None:
+        for name, values in {y_name: given.y, "sample_weight": given.weights, **given.others}.items():
+            if values is not None:
+                raise ValueError(f"{name}_val needs X_val too.")
+        return None
+    for name, values in given.others.items():
+        if (values is None) == (name in training.others):
+            raise ValueError(f"With X_val, pass both {name} and {name}_val, or neither.")
+    held_out = read_inputs(given, y_name, takes_columns, "_val")
+    if held_out.target.shape[1:] != training.target.shape[1:]:
+        raise ValueError(
+            f"y_val has shape {held_out.target.shape}, which does not match y's {training.target.shape}."
+        )
+    return held_out

@@ -6,6 +6,8 @@ from stagewise.estimators.base import Facts
 from stagewise.estimators.gradient import GradientBoostingClassifier, GradientBoostingRegressor
 from stagewise.estimators.newton import BoostClassifier, BoostRegressor
 from stagewise.estimators.parameters import parameters_from_json
+from stagewise.estimators.ranker import BoostRanker
+from stagewise.estimators.survival import BoostSurvival
 from stagewise.model.file import read_model
 
 KINDS: dict[str, tuple[Any, Any]] = {  # a regressor and a classifier
@@ -22,7 +24,8 @@ def load(path: str | os.PathLike[str]) -> Any:
     """
     model, notes = read_model(path)
     try:
-        kind = {kind.__name__: kind for pair in KINDS.values() for kind in pair}[notes["class"]]
+        kinds = [BoostRanker, BoostSurvival, *(kind for pair in KINDS.values() for kind in pair)]
+        kind = {kind.__name__: kind for kind in kinds}[notes["class"]]
         return kind(**parameters_from_json(notes["parameters"]))._adopt(model, Facts(**notes["facts"]))
     except (KeyError, TypeError) as error:
         raise ValueError(

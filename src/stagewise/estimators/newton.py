@@ -1,20 +1,35 @@
 """Newton trees: the everyday choice."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from stagewise.auto.fit import fit_automatic
+from stagewise.auto.fit import default_recipe, fit_automatic
+from stagewise.boosting.booster import Plan
 from stagewise.boosting.monitor import Round, Stopping
 from stagewise.boosting.plain import Job, Outcome, fit_plain
-from stagewise.boosting.recipe import Recipe
+from stagewise.boosting.problem import Problem
+from stagewise.boosting.recipe import SHAPE, Recipe
 from stagewise.cuda.access import gpu_home
 from stagewise.estimators.base import Estimator
-from stagewise.estimators.parameters import choose_loss, is_auto
+from stagewise.estimators.parameters import choose_loss, is_auto, with_parameter
 from stagewise.estimators.targets import Classifier, Regressor
-from stagewise.losses import LogLoss, Loss, SquaredError
+from stagewise.losses import (
+    AbsoluteError,
+    Custom,
+    Exponential,
+    Gamma,
+    Huber,
+    LogLoss,
+    Loss,
+    Poisson,
+    Quantile,
+    SquaredError,
+    Tukey,
+    Tweedie,
+)
 from stagewise.tree.home import Home
 from stagewise.tree.settings import Growth
 
@@ -27,7 +42,7 @@ class Boost(Estimator):
     as None or "auto" is chosen, and shown in `chosen_params_`. `docs/parameters.md` describes each.
     """
 
-    _LOSS: ClassVar[type[Loss]]
+    _LOSSES: ClassVar[tuple[type[Loss], ...]]  # the first is the default
 
     def __init__(
         self,
@@ -47,8 +62,12 @@ class Boost(Estimator):
         colsample_bytree: float | None = None,
         colsample_bylevel: float | None = None,
         colsample_bynode: float | None = None,
+        monotone_constraints: Mapping[str | int, int] | Sequence[int] | None = None,
+        interaction_constraints: Sequence[Sequence[str | int]] | None = None,
         categorical_features: Sequence[str | int] | None = None,
         early_stopping_rounds: int | None = None,
+        eval_metric: Any = None,
+        warm_start: bool = False,
         time_limit: float | None = None,
         callbacks: Sequence[Callable[[Round], bool | None]] | None = None,
         n_jobs: int | None = None,
@@ -72,8 +91,12 @@ class Boost(Estimator):
         self.colsample_bytree = colsample_bytree
         self.colsample_bylevel = colsample_bylevel
         self.colsample_bynode = colsample_bynode
+        self.monotone_constraints = monotone_constraints
+        self.interaction_constraints = interaction_constraints
         self.categorical_features = categorical_features
         self.early_stopping_rounds = early_stopping_rounds
+        self.eval_metric = eval_metric
+        self.warm_start = warm_start
         self.time_limit = time_limit
         self.callbacks = callbacks
         self.n_jobs = n_jobs
@@ -83,9 +106,8 @@ class Boost(Estimator):
         self.trace = trace
 
     def _loss(self) -> Loss:
-        return choose_loss(
-            self._LOSS.name if self.loss is None else self.loss, [self._LOSS], type(self).__name__
-        )
+        loss = self._LOSSES[0].name if self.loss is None else self.loss
+        return choose_loss(loss, self._LOSSES, type(self).__name__, getattr(self, "alpha", None))
 
     def _check_parameters(self, has_validation: bool) -> None:
         super()._check_parameters(has_validation)
@@ -102,6 +124,7 @@ class Boost(Estimator):
             return None
         if self.trace:
             raise ValueError("trace=True reads every row in every round, so it needs device='cpu'.")
+        self._check_gpu_loss(self._loss())
         return gpu_home()
 
     def _given(self) -> dict[str, Any]:
@@ -116,23 +139,54 @@ class Boost(Estimator):
                 given[name] = str(value) if name == "growth" else float(value)
         return given
 
+    def _plan(self, problem: Problem) -> Plan:
+        """What the caller left unset is as the resumed model had it, or else a default."""
+        task, given = problem.task, self._given()
+        if task.previous:
+            earlier = {field.name: self.chosen_params_[field.name] for field in dataclasses.fields(Recipe)}
+            shape = {} if given.keys().isdisjoint(SHAPE) else {name: earlier.pop(name) for name in SHAPE}
+            return Recipe(**shape).obeying(earlier | given, task)
+        return (default_recipe(problem) if self.n_estimators is None else Recipe()).obeying(given, task)
+
     def _boost(self, job: Job) -> Outcome:
+        plan = self._plan(job.problem)
         if self.n_estimators is None:
-            return fit_automatic(job, self._given(), self.early_stopping_rounds)
-        recipe = Recipe().obeying(self._given(), job.problem.task.median_weight)
-        return fit_plain(job, recipe, Stopping(self.n_estimators, self.early_stopping_rounds))
+            return fit_automatic(job, plan, self.early_stopping_rounds)
+        return fit_plain(job, plan, Stopping(self.n_estimators, self.early_stopping_rounds))
 
     def _chosen(self, outcome: Outcome) -> dict[str, Any]:
-        return dataclasses.asdict(outcome.plan)
+        return {
+            name: value
+            for name, value in vars(outcome.run.plan).items()
+            if name in Recipe.__dataclass_fields__
+        }
+
+    def _pose(self, *arguments: Any) -> Any:
+        posed = super()._pose(*arguments)
+        self._check_gpu_loss(posed[0].loss)  # a Custom loss is known only now
+        return posed
+
+    def _check_gpu_loss(self, loss: Loss) -> None:
+        if self.device != "cpu" and loss.unlike_on_gpu:
+            raise ValueError(f"loss={loss.name!r} needs device='cpu', because {loss.unlike_on_gpu}.")
 
 
 class BoostRegressor(Regressor, Boost):
-    __doc__ = f"Predicts a number, under squared error.\n\n    {Boost.__doc__}"
+    __doc__ = f"Predicts a number, or one for each column of a 2-D y.\n\n    {Boost.__doc__}"
 
-    _LOSS = SquaredError
+    _TAKES_COLUMNS = True
+    _LOSSES = SquaredError, AbsoluteError, Huber, Tukey, Quantile, Poisson, Gamma, Tweedie, Custom
+    __init__ = with_parameter(Boost.__init__, "alpha")
 
 
 class BoostClassifier(Classifier, Boost):
-    __doc__ = f"Predicts one of two or more classes, under log loss.\n\n    {Boost.__doc__}"
+    __doc__ = f"Predicts one of two or more classes, or each label of a 2-D y.\n\n    {Boost.__doc__}"
 
-    _LOSS = LogLoss
+    _TAKES_COLUMNS = True
+    _LOSSES = LogLoss, Exponential, Custom
+    __init__ = with_parameter(Boost.__init__, "class_weight")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags

@@ -1,17 +1,19 @@
 """What each parameter may be."""
 
+import inspect
 import math
 import numbers
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, get_args
 
 import numpy as np
+from sklearn.base import is_classifier, is_regressor
 
+from stagewise import losses
 from stagewise.learners import Linear, Spline
-from stagewise.losses import Loss
+from stagewise.learners.componentwise import Componentwise
+from stagewise.losses import Custom, Loss
 from stagewise.tree.settings import Growth
-
-MOST_BINS = 255  # for values; gaps have one more
 
 
 def _is_integer(value: Any) -> bool:
@@ -55,7 +57,7 @@ _RULES: dict[str, _Rule] = {
         "an integer of at least 2, 'auto'",
         lambda value: is_auto(value) or (_is_integer(value) and value >= 2),
     ),
-    "max_bin": ("an integer from 2 to 256", lambda value: _is_integer(value) and 2 <= value <= MOST_BINS + 1),
+    "max_bin": ("an integer from 2 to 65,535", lambda value: _is_integer(value) and 2 <= value < 2**16),
     **dict.fromkeys(["reg_lambda", "reg_alpha", "gamma", "min_child_weight"], _PENALTY),
     **dict.fromkeys(["subsample", "colsample_bytree", "colsample_bylevel", "colsample_bynode"], _SHARE),
     "categorical_features": ("a list of column names or positions", _is_list),
@@ -71,7 +73,8 @@ _RULES: dict[str, _Rule] = {
         ),
     ),
     **dict.fromkeys(
-        ["verbose", "trace"], ("True, False", lambda value: isinstance(value, numbers.Integral | np.bool_))
+        ["verbose", "trace", "warm_start"],
+        ("True, False", lambda value: isinstance(value, numbers.Integral | np.bool_)),
     ),
     "max_leaf_nodes": ("an integer of at least 2", lambda value: _is_integer(value) and value >= 2),
     **dict.fromkeys(["min_samples_split", "min_samples_leaf"], _COUNT_OR_SHARE),
@@ -79,14 +82,39 @@ _RULES: dict[str, _Rule] = {
         f"'sqrt', 'log2', {_COUNT_OR_SHARE[0]}",
         lambda value: value in ("sqrt", "log2") if isinstance(value, str) else _COUNT_OR_SHARE[1](value),
     ),
-    **dict.fromkeys(["alpha", "validation_fraction"], _INSIDE),
+    "validation_fraction": _INSIDE,
+    "alpha": (_INSIDE[0], lambda value: all(map(_INSIDE[1], value if _is_list(value) else [value]))),
+    "monotone_constraints": (
+        "a dict of 1 or -1 by column, a list with one for each column",
+        lambda value: isinstance(value, Mapping) or _is_list(value),
+    ),
+    "interaction_constraints": (
+        "a list of lists of columns",
+        lambda value: _is_list(value) and all(map(_is_list, value)),
+    ),
+    "eval_metric": (
+        "a name, a function, a list of those",
+        lambda value: all(
+            isinstance(each, str) or callable(each) for each in (value if _is_list(value) else [value])
+        ),
+    ),
+    "class_weight": (
+        "'balanced', a dict of weights above 0 by class",
+        lambda value: (
+            all(map(_POSITIVE[1], value.values()))
+            if isinstance(value, Mapping)
+            else _one_of("balanced")[1](value)
+        ),
+    ),
     "n_iter_no_change": _COUNT,
     "tol": _PENALTY,
     "device": _one_of("cpu", "cuda"),
     "line_search": _one_of("auto", "leaf", "learner", "none"),
     "algorithm": _one_of("discrete", "real", "gentle", "logit", "SAMME", "SAMME.R"),
 }
-_LEARNERS = {kind.__name__: kind for kind in (Linear, Spline)}
+_CLASSES = {"Linear": Linear, "Spline": Spline} | {
+    name: getattr(losses, name) for name in losses.__all__ if name not in ("Loss", "Custom")
+}
 
 
 def check_parameter(name: str, value: Any, may_be_none: bool = False) -> None:
@@ -95,41 +123,80 @@ def check_parameter(name: str, value: Any, may_be_none: bool = False) -> None:
         raise ValueError(f"{name} must be {_RULES[name][0]}{' or None' * may_be_none}, not {value!r}.")
 
 
-def choose_loss(loss: Any, kinds: Sequence[type[Loss]], owner: str, alpha: float = 0.9) -> Loss:
-    for kind in kinds:
-        if type(loss) is kind:
-            return loss
-        if isinstance(loss, str) and loss == kind.name:
-            return kind(alpha) if hasattr(kind, "alpha") else kind()  # type: ignore[call-arg]
-    raise ValueError(
-        f"loss must be {', '.join(repr(kind.name) for kind in kinds)} for {owner}, not {loss!r}."
+def check_learner(estimator: Any, kind: str, owner: str) -> None:
+    is_kind = is_regressor if kind == "regressor" else is_classifier
+    if isinstance(estimator, Componentwise) and kind == "regressor":
+        estimator.check()
+    elif isinstance(estimator, type):
+        raise TypeError(f"estimator must be an instance, not a class: write {estimator.__name__}().")
+    elif estimator is not None and not (hasattr(estimator, "__sklearn_tags__") and is_kind(estimator)):
+        raise TypeError(
+            f"The estimator for {owner} must be a scikit-learn {kind}, and {type(estimator).__name__} is not."
+        )
+
+
+def choose_loss(loss: Any, kinds: Sequence[type[Loss]], owner: str, alpha: Any = None) -> Loss:
+    named = {kind.name: kind for kind in kinds if kind is not Custom}
+    if type(loss) in kinds:
+        return loss
+    if isinstance(loss, str) and loss in named:
+        takes_alpha = alpha is not None and hasattr(named[loss], "alpha")
+        return named[loss](*[alpha] * takes_alpha)
+    if isinstance(loss, str) and loss == Custom.name:
+        raise ValueError(
+            "A model file does not hold a Custom loss's function. To fit again, pass it again: "
+            "set_params(loss=sw.losses.Custom(...))."
+        )
+    hint = " Wrap a function in sw.losses.Custom." * (inspect.isfunction(loss) and Custom in kinds)
+    raise ValueError(f"loss must be {', '.join(map(repr, named))} for {owner}, not {loss!r}.{hint}")
+
+
+def with_parameter(init: Callable[..., None], name: str) -> Any:
+    """A constructor with one more parameter, by default None, where scikit-learn will find it."""
+
+    def __init__(self: Any, **parameters: Any) -> None:
+        setattr(self, name, parameters.pop(name, None))
+        init(self, **parameters)
+
+    signature, added = (
+        inspect.signature(init),
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None),
     )
+    __init__.__signature__ = signature.replace(parameters=[*signature.parameters.values(), added])  # type: ignore[attr-defined]
+    return __init__
 
 
 def parameters_to_json(parameters: Mapping[str, Any]) -> dict[str, Any]:
     """The parameters as the model file keeps them: None for what only a pickle could hold."""
-    fields = {name: _to_json(value) for name, value in parameters.items()} | {"callbacks": None}
-    alpha = getattr(parameters.get("loss"), "alpha", None)
-    return fields if alpha is None else fields | {"alpha": float(alpha)}
+    return {name: _to_json(value) for name, value in parameters.items()} | {"callbacks": None}
 
 
 def parameters_from_json(fields: dict[str, Any]) -> dict[str, Any]:
-    if learner := fields.get("estimator"):
-        return fields | {"estimator": _LEARNERS[learner["class"]](**learner["parameters"])}
-    return fields
+    return {name: _from_json(value) for name, value in fields.items()}
 
 
 def _to_json(value: Any) -> Any:
-    if isinstance(value, Loss):
+    if isinstance(value, Custom):
         return value.name
-    if isinstance(value, Linear | Spline):
-        parameters = {name: _to_json(each) for name, each in value.get_params().items()}
-        return {"class": "Linear" if isinstance(value, Linear) else "Spline", "parameters": parameters}
+    for name, kind in _CLASSES.items():
+        if isinstance(value, kind):
+            own = {key: _to_json(each) for key, each in vars(value).items() if key != "reaches"}
+            return {"class": name, "parameters": own}
     if isinstance(value, np.generic):
-        return value.item()
+        return _to_json(value.item())
     if isinstance(value, str | int | float):
         return value
-    return [_to_json(item) for item in value] if _is_list(value) and not hasattr(value, "fit") else None
+    if isinstance(value, Mapping):
+        return {"items": _to_json(list(value.items()))}
+    if not _is_list(value) or hasattr(value, "fit"):
+        return None
+    return [_to_json(item) for item in value if not callable(item)]
+
+
+def _from_json(value: Any) -> Any:
+    if not isinstance(value, dict):
+        return value
+    return dict(value["items"]) if "items" in value else _CLASSES[value["class"]](**value["parameters"])
 
 
 def seed_from(random_state: Any) -> int:

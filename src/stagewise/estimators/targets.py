@@ -1,79 +1,116 @@
-"""What every regressor shares, and every classifier."""
+"""What every regressor shares, and every classifier.
+
+A model that was fitted with an `offset` needs one wherever it is given an `X`.
+"""
 
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.metrics import d2_pinball_score, r2_score
 
 from stagewise.data.targets import (
     TargetScale,
     class_codes,
     finite_numbers,
+    label_marks,
     learn_classes,
+    read_columns,
     read_vector,
     read_weights,
 )
 from stagewise.estimators.base import Estimator
+from stagewise.estimators.inputs import Inputs
+from stagewise.losses import Quantile
 from stagewise.runtime.jit import Array
 
 
-class Regressor(RegressorMixin, Estimator):
-    def predict(self, X: Any) -> Array:
-        scores = self._scores(X)
+class Predictor(Estimator):
+    def predict(self, X: Any, offset: Any = None) -> Array:
+        scores = self._scores(X, offset)
         return self.model_.predictions(scores)
 
-    def staged_predict(self, X: Any) -> Iterator[Array]:
+    def staged_predict(self, X: Any, offset: Any = None) -> Iterator[Array]:
         """The predictions after each round."""
-        return (self.model_.predictions(scores) for scores in self._staged_scores(X))
+        return (self.model_.predictions(scores) for scores in self._staged_scores(X, offset))
 
-    def _learn_target(self, target: Array) -> tuple[None, TargetScale]:
-        return None, TargetScale.of(finite_numbers(target, "y"))
 
-    def _encode_target(self, target: Array, classes: Any, scale: TargetScale, argument: str) -> Array:
-        return scale.apply(finite_numbers(target, argument))
+class Regressor(RegressorMixin, Predictor):
+    _KIND = "regression"
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
+        """R²; for several quantiles, the mean share of the constants' pinball loss that is removed."""
+        predictions = self.predict(X, offset)
+        if self.model_.link != "sorted":
+            return float(r2_score(y, predictions, sample_weight=sample_weight))
+        assert isinstance(loss := self._loss(), Quantile)
+        pairs = zip(predictions.T, loss.levels, strict=True)
+        return float(
+            np.mean([d2_pinball_score(y, each, sample_weight=sample_weight, alpha=at) for each, at in pairs])
+        )
+
+    def _learn_target(self, inputs: Inputs) -> tuple[None, TargetScale]:
+        return None, TargetScale.of(
+            finite_numbers(inputs.target, "y")
+        ) if self._loss().power else TargetScale()
+
+    def _encode_target(self, inputs: Inputs, classes: Any, scale: TargetScale) -> Array:
+        return scale.apply(finite_numbers(inputs.target, f"y{inputs.suffix}"))
 
 
 class Classifier(ClassifierMixin, Estimator):
-    def predict(self, X: Any) -> Array:
-        return self._likeliest(self._scores(X))
+    _KIND = "classification"
 
-    def predict_proba(self, X: Any) -> Array:
-        """One column for each of `classes_`."""
-        scores = self._scores(X)
+    def predict(self, X: Any, offset: Any = None) -> Array:
+        return self._likeliest(self._scores(X, offset))
+
+    def predict_proba(self, X: Any, offset: Any = None) -> Array:
+        """One column for each of `classes_`; for a 2-D `y`, each label's own probability."""
+        scores = self._scores(X, offset)
         return self.model_.predictions(scores)
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
         """The share of rows predicted rightly. scikit-learn's own refuses some labels that `fit` takes."""
-        predictions = self.predict(X)
-        labels = read_vector(y, "y", len(predictions))
-        if np.issubdtype(labels.dtype, np.number) != np.issubdtype(predictions.dtype, np.number):
-            class_codes(labels, self.classes_, "y")  # says so if they are of another kind
-        weights = read_weights(sample_weight, "sample_weight", len(labels))
-        return float(np.average(predictions == labels, weights=weights))
+        predictions = self.predict(X, offset)
+        if predictions.ndim == 2:
+            is_right = (predictions == label_marks(read_columns(y, "y", len(predictions)), "y")).all(axis=1)
+        else:
+            labels = read_vector(y, "y", len(predictions))
+            if np.issubdtype(labels.dtype, np.number) != np.issubdtype(predictions.dtype, np.number):
+                class_codes(labels, self.classes_, "y")  # says so if they are of another kind
+            is_right = predictions == labels
+        return float(
+            np.average(is_right, weights=read_weights(sample_weight, "sample_weight", len(is_right)))
+        )
 
-    def decision_function(self, X: Any) -> Array:
+    def decision_function(self, X: Any, offset: Any = None) -> Array:
         """The score of the second of two classes, or a score for each of more."""
-        return self._decisions(self._scores(X))
+        return self._decisions(self._scores(X, offset))
 
-    def staged_predict(self, X: Any) -> Iterator[Array]:
+    def staged_predict(self, X: Any, offset: Any = None) -> Iterator[Array]:
         """The predictions after each round."""
-        return map(self._likeliest, self._staged_scores(X))
+        return map(self._likeliest, self._staged_scores(X, offset))
 
-    def staged_predict_proba(self, X: Any) -> Iterator[Array]:
-        return (self.model_.predictions(scores) for scores in self._staged_scores(X))
+    def staged_predict_proba(self, X: Any, offset: Any = None) -> Iterator[Array]:
+        return (self.model_.predictions(scores) for scores in self._staged_scores(X, offset))
 
-    def staged_decision_function(self, X: Any) -> Iterator[Array]:
-        return map(self._decisions, self._staged_scores(X))
+    def staged_decision_function(self, X: Any, offset: Any = None) -> Iterator[Array]:
+        return map(self._decisions, self._staged_scores(X, offset))
 
     def _decisions(self, scores: Array) -> Array:
         return scores[:, 0] * self._SCORE_FACTOR if scores.shape[1] == 1 else scores
 
     def _likeliest(self, scores: Array) -> Array:
+        if self.model_.link == "probabilities":
+            return (scores > 0).astype(int)
         return self.classes_[self.model_.predictions(scores).argmax(axis=1)]
 
-    def _learn_target(self, target: Array) -> tuple[Array, TargetScale]:
-        return learn_classes(target), TargetScale()
+    def _learn_target(self, inputs: Inputs) -> tuple[Array, TargetScale]:
+        target = inputs.target
+        return np.arange(target.shape[1]) if target.ndim == 2 else learn_classes(target), TargetScale()
 
-    def _encode_target(self, target: Array, classes: Any, scale: TargetScale, argument: str) -> Array:
-        return class_codes(target, classes, argument)
+    def _encode_target(self, inputs: Inputs, classes: Any, scale: TargetScale) -> Array:
+        if inputs.target.ndim == 2:
+            return label_marks(inputs.target, f"y{inputs.suffix}")
+        return class_codes(inputs.target, classes, f"y{inputs.suffix}")

@@ -1,6 +1,5 @@
-"""What a loss must provide."""
+"""What a loss must provide. Most need only a name, an evaluation, and a best constant."""
 
-import abc
 import dataclasses
 import math
 from typing import Any, ClassVar, Self
@@ -14,38 +13,72 @@ from stagewise.runtime.sums import tally_total
 
 
 @dataclasses.dataclass(frozen=True)
-class Loss(abc.ABC):
+class Loss:
     name: ClassVar[str]
     metric: ClassVar[str]  # what `report` gives
-    power: ClassVar[int] = 0  # the loss is in the target's units to this power
+    greater_is_better: ClassVar[bool] = False  # of that
+    power: ClassVar[int] = 0  # if not 0, the loss is of the residual, and in the target's units to this power
     has_newton_step: ClassVar[bool] = True  # if not, a leaf's best value is its residuals' best constant
+    has_curvature_units: ClassVar[bool] = False  # if so, default penalties scale with the mean Hessian
+    compares_rows: ClassVar[bool] = False  # if so, it is no sum over rows, and ignores a constant score
     adapts: ClassVar[bool] = False  # whether `adapted` gives another loss
     # Training starts from a loss of about 1, and float32 derivatives would overflow soon after this.
     diverges_at: ClassVar[float] = 1e20
-
-    @abc.abstractmethod
-    def best_constant(self, target: Array, weights: Array, outputs: int = 1) -> Array:
-        """The score, for each output, at which the loss is least. Empty weights are equal ones."""
+    divergence: ClassVar[str] = "The fit diverged. Lower learning_rate."
 
     def evaluation(self, outputs: int) -> Evaluation:
         raise NotImplementedError
 
     def parameters(self, output: int) -> tuple[float, float]:
-        """The last two arguments of its formula: one that shapes it, and one that adapts to the residuals."""
+        """The last two arguments of its formula: one that shapes it, and one that scales it."""
         return 0.0, 0.0
+
+    def best_constant(self, target: Array, weights: Array, outputs: int = 1) -> Array:
+        """The score, for each output, at which the loss is least. Empty weights are equal ones."""
+        raise NotImplementedError
+
+    def guesses(self, target: Array, weights: Array) -> list[float]:
+        """In place of `best_constant`, where to search for it from."""
+        return []
+
+    def inverse_link(self, outputs: int) -> str:
+        """The name of the function that turns scores into predictions."""
+        return "identity"
+
+    def check_target(self, target: Array, argument: str) -> None:
+        """Raise if a value is outside the loss's domain."""
+
+    def suited_to(self, target: Array, classes: Array | None) -> "Loss":
+        """The loss to train with, given the training target."""
+        return self
+
+    def for_newton_trees(self) -> "Loss":
+        """A loss with the same minimum, whose second derivative is fit to divide by."""
+        return self
+
+    def adapted(self, fit: Fit) -> Self:
+        """This loss with its scale, if it has one, taken from the current residuals."""
+        return self
+
+    @property
+    def longest_step(self) -> float:
+        """How far Newton's step may move a leaf, before the learning rate."""
+        return math.inf
+
+    @property
+    def is_in_target_units(self) -> bool:
+        """Of the score, which is otherwise a logarithm of some kind."""
+        return self.power > 0
+
+    @property
+    def unlike_on_gpu(self) -> str:
+        """Why a GPU cannot give this loss the CPU's bits, if it cannot."""
+        return "it compares rows with each other" if self.compares_rows else ""
 
     def passes(self, outputs: int) -> list[Setting]:
         """What to run its evaluation with: once for each output, or once for all."""
         count = 1 if self.evaluation(outputs).is_joint else outputs
         return [Setting(output, *self.parameters(output)) for output in range(count)]
-
-    def link(self, outputs: int) -> str:
-        """The name of the function that turns scores into predictions."""
-        return "identity"
-
-    def adapted(self, fit: Fit) -> Self:
-        """This loss with its scale, if it has one, taken from the current residuals."""
-        return self
 
     def differentiate(self, fit: Fit, space: Workspace) -> float:
         """Store the derivatives in `fit`, and return the weighted loss, summed over the rows."""

@@ -27,8 +27,16 @@ class Exponential(Loss):
     name = "exponential"
     metric = "exponential loss"
 
-    def link(self, outputs: int) -> str:
+    def inverse_link(self, outputs: int) -> str:
         return "half_logistic"
+
+    def suited_to(self, target: Array, classes: Array | None) -> Loss:
+        if classes is not None and (target.ndim == 2 or len(classes) > 2):
+            raise ValueError(
+                f"loss='exponential' is for two classes, and y has {len(classes)}. "
+                "Use 'log_loss', or AdaBoostClassifier."
+            )
+        return self
 
     def best_constant(self, target: Array, weights: Array, outputs: int = 1) -> Array:
         return LogLoss().best_constant(target, weights) / 2

@@ -66,7 +66,7 @@ class LogLoss(Loss):
     name = "log_loss"
     metric = "log loss"
 
-    def link(self, outputs: int) -> str:
+    def inverse_link(self, outputs: int) -> str:
         return "logistic" if outputs == 1 else "softmax"
 
     def best_constant(self, target: Array, weights: Array, outputs: int = 1) -> Array:
@@ -76,3 +76,17 @@ class LogLoss(Loss):
 
     def evaluation(self, outputs: int) -> Evaluation:
         return _TWO_CLASSES if outputs == 1 else _MANY_CLASSES
+
+    def suited_to(self, target: Array, classes: Array | None) -> Loss:
+        return _LabelLoss() if target.ndim == 2 else self
+
+
+@dataclasses.dataclass(frozen=True)
+class _LabelLoss(LogLoss):
+    """Each of a row's labels is present or absent on its own."""
+
+    def inverse_link(self, outputs: int) -> str:
+        return "probabilities"
+
+    def evaluation(self, outputs: int) -> Evaluation:
+        return _TWO_CLASSES

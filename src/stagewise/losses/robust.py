@@ -17,6 +17,7 @@ from stagewise.losses.quantile import check_level
 from stagewise.runtime.jit import Array, inline, kernel, span
 
 _MOST_STEPS, _CLOSE_ENOUGH = 100, 1e-5
+_TAIL = 0.03
 _PEAK = 5**-0.5  # the share of the reach at which the biweight's gradient is greatest
 
 
@@ -43,6 +44,12 @@ def held_biweight(y: float, score: float, shape: float, reach: float) -> tuple[f
     return value, biweight(0.0, max(-peak, min(score - y, peak)), shape, reach)[1], curvature
 
 
+@inline
+def tailed_biweight(y: float, score: float, shape: float, reach: float) -> tuple[float, float, float]:
+    core, tail = biweight(y, score, shape, reach), huber(y, score, shape, reach)
+    return core[0] + _TAIL * tail[0], core[1] + _TAIL * tail[1], core[2] + _TAIL * tail[2]
+
+
 def _search(formula: Formula) -> Callable[[Array, Array, float, float], float]:
     def search(target: Array, weights: Array, reach: float, constant: float) -> float:
         for _ in range(_MOST_STEPS):
@@ -61,7 +68,8 @@ def _search(formula: Formula) -> Callable[[Array, Array, float, float], float]:
 
 @dataclasses.dataclass(frozen=True)
 class RobustLoss(Loss):
-    reach: float | None = dataclasses.field(default=None, kw_only=True, repr=False)  # set in training
+    # For each output; set in training.
+    reaches: tuple[float, ...] = dataclasses.field(default=(), kw_only=True, repr=False)
 
     power = 2
     has_newton_step = False
@@ -82,15 +90,16 @@ class RobustLoss(Loss):
         return factor * max(typical, 1e-150)
 
     def parameters(self, output: int) -> tuple[float, float]:
-        assert self.reach is not None
-        return 0.0, self.reach
+        return 0.0, self.reaches[output]
 
     def adapted(self, fit: Fit) -> Self:
-        return dataclasses.replace(self, reach=self._reach_for(fit.target - fit.scores[0], fit.weights))
+        return dataclasses.replace(
+            self, reaches=tuple(self._reach_for(each, fit.weights) for each in fit.residuals())
+        )
 
     def best_constant(self, target: Array, weights: Array, outputs: int = 1) -> Array:
         median = weighted_quantile(target, weights, 0.5)
-        reach = self.reach or self._reach_for(target - median, weights)
+        reach = self.reaches[0] if self.reaches else self._reach_for(target - median, weights)
         return np.array([self._kernels[1](target, weights, reach, median)])
 
     def evaluation(self, outputs: int) -> Evaluation:
@@ -124,6 +133,16 @@ class Tukey(RobustLoss):
 
     def _reach_rule(self) -> tuple[float, float]:
         return 0.5, 4.685 * 1.4826
+
+    def for_newton_trees(self) -> Loss:
+        return _TukeyWithTail()
+
+
+@dataclasses.dataclass(frozen=True)
+class _TukeyWithTail(Tukey):
+    """With a little of Huber's loss, so that a distant group of rows that one split explains is found."""
+
+    _kernels = pointwise(tailed_biweight), Tukey._kernels[1]
 
 
 @dataclasses.dataclass(frozen=True)

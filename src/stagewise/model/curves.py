@@ -76,6 +76,13 @@ class Curves:
     def __getitem__(self, index: int) -> CurveTerm:
         return self.terms[index]
 
+    def followed_by(self, later: Self) -> Self:
+        bases = [*self.bases, *(basis for basis in later.bases if basis not in self.bases)]
+        places = [bases.index(basis) for basis in later.bases]
+        return type(self)(
+            bases, [*self.terms, *(term._replace(basis=places[term.basis]) for term in later.terms)]
+        )
+
     def scaled(self, exponent: int) -> Self:
         terms = [term._replace(coefficients=np.ldexp(term.coefficients, exponent)) for term in self.terms]
         return dataclasses.replace(self, terms=terms)

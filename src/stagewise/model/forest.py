@@ -48,6 +48,14 @@ class Forest:
             np.array([term.output for term in terms], np.int64),
         )
 
+    def followed_by(self, later: Self) -> Self:
+        return type(self)(
+            np.concatenate([self.nodes.view(np.uint8), later.nodes.view(np.uint8)]).view(NODE),
+            np.concatenate([self.right_sets, later.right_sets]),
+            np.concatenate([self.tree_starts, later.tree_starts[1:] + len(self.nodes)]),
+            np.concatenate([self.tree_outputs, later.tree_outputs]),
+        )
+
     def __len__(self) -> int:
         return len(self.tree_outputs)
 

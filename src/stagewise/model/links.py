@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 import numpy as np
+import scipy.special
 
 from stagewise.runtime.jit import Array
 
@@ -20,8 +21,17 @@ def _softmax(scores: Array) -> Array:
     return odds / odds.sum(axis=1, keepdims=True)
 
 
+def _by_row(values: Array) -> Array:
+    return values[:, 0] if values.shape[1] == 1 else values
+
+
 INVERSE_LINKS: dict[str, Callable[[Array], Array]] = {
-    "identity": lambda scores: scores[:, 0],
+    "identity": _by_row,
+    "hazard": _by_row,  # these two risks differ in how they change a survival curve
+    "acceleration": _by_row,
+    "exp": lambda scores: _by_row(np.exp(scores)),
+    "sorted": lambda scores: np.sort(scores, axis=1),  # so that quantiles never cross
+    "probabilities": lambda scores: _by_row(scipy.special.expit(scores)),
     "logistic": _logistic,
     "half_logistic": lambda scores: _logistic(2 * scores),
     "softmax": _softmax,

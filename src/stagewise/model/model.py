@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from stagewise.data.schema import Schema
+from stagewise.model.baseline import Baseline
 from stagewise.model.curves import Curves
 from stagewise.model.foreign import Foreign
 from stagewise.model.forest import Forest
@@ -28,6 +29,8 @@ class Model:
     link: str
     classes: Array | None = None
     median_weights: Array | None = None  # AdaBoost.R2 takes a weighted median of its terms, not their sum
+    needs_offset: bool = False
+    baseline: Baseline | None = None
 
     def scores(self, encoded: Any, n_jobs: int | None) -> Array:
         """[row, output], for a table encoded by the schema."""
@@ -35,6 +38,14 @@ class Model:
 
     def staged_scores(self, encoded: Any, n_jobs: int | None) -> Iterator[Array]:
         return self._scores_after(list(range(1, self.rounds + 1)), encoded, n_jobs)
+
+    def add_terms(self, encoded: Any, sums: Array, n_jobs: int | None) -> None:
+        """Add every term, in order, to [row, output] sums."""
+        self._adder.add(self._adder.prepare(encoded), range(len(self.terms)), sums, n_jobs)
+
+    def scaled(self, exponent: int) -> "Model":
+        """With the terms in other units."""
+        return dataclasses.replace(self, terms=self.terms.scaled(exponent))
 
     def predictions(self, scores: Array) -> Array:
         """The target's value, or each class's probability."""

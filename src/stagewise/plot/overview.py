@@ -15,10 +15,12 @@ def learning_curves(model: Any, *, ax: Any = None) -> Any:
     """The training and validation loss after each round, with a dot at the best validation loss."""
     column_names(model)
     ax = one_axes(ax)
-    for name, curve in model.history_.items():
+    for name in ("train", "validation")[: 1 + ("validation" in model.history_)]:
+        curve = model.history_[name]
         (line,) = ax.plot(np.arange(1, len(curve) + 1), curve, label=name)
         if name == "validation":
-            ax.scatter(np.argmin(curve) + 1, min(curve), color=line.get_color(), zorder=3)
+            best = (np.nanargmax if model.metric_.startswith("NDCG") else np.nanargmin)(curve)
+            ax.scatter(best + 1, curve[best], color=line.get_color(), zorder=3)
     ax.set(xlabel="round", ylabel=model.metric_)
     ax.legend()
     return ax
@@ -42,8 +44,8 @@ def losses(*, axes: Any = None) -> Array:
         "squared": SquaredError(),
         "absolute": AbsoluteError(),
         "quantile 0.75": Quantile(0.75),
-        "Huber, delta 1": Huber(reach=1.0),
-        "Tukey, c 2": Tukey(reach=2.0),
+        "Huber, delta 1": Huber(reaches=(1.0,)),
+        "Tukey, c 2": Tukey(reaches=(2.0,)),
     }.items():
         residual.plot(x, _values(loss, np.zeros(1), -x), label=name)
     residual.set(xlabel="residual, y - F", ylabel="loss", ylim=(0, 3))

@@ -13,7 +13,7 @@ _GLIMPSE_KEY = 0x617
 
 
 class Sample(NamedTuple):
-    binned: Any  # a `Binned`, or its like on a GPU
+    binned: Any  # a `Binned`, or its like on a GPU; None until it is binned
     target: Array  # scaled values or class codes: [row], or [row, output]
     weights: Array  # relative to their median; empty if equal
     encoded: Any = None  # the unbinned table, dense or CSC, if a learner needs it
@@ -35,7 +35,7 @@ class Sample(NamedTuple):
         if self.keys is None:
             return fit
         sizes = np.bincount(self.keys)
-        return fit._replace(order=np.argsort(self.keys, kind="stable"), stops=np.cumsum(sizes[sizes > 0]))
+        return fit._replace(order=np.lexsort((self.target, self.keys)), stops=np.cumsum(sizes[sizes > 0]))
 
     def glimpsed(self) -> tuple[Array, Fit]:
         """A fixed few thousand of the rows, enough to tell the size of the residuals, and a fit to them."""

@@ -1,0 +1,77 @@
+"""Learning to rank."""
+
+from typing import Any, Self
+
+import numpy as np
+
+from stagewise.data.targets import TargetScale, finite_numbers, id_codes, read_vector, read_weights
+from stagewise.estimators.inputs import Given, Inputs
+from stagewise.estimators.newton import Boost
+from stagewise.estimators.targets import Predictor
+from stagewise.losses import LambdaMART, RankBoost
+from stagewise.metrics.orders import ndcg
+from stagewise.runtime.jit import Array
+
+
+class BoostRanker(Predictor, Boost):
+    __doc__ = f"Scores rows so that, within a query, the more relevant come higher.\n\n    {Boost.__doc__}"
+
+    _KIND = "ranking"
+    _LOSSES = LambdaMART, RankBoost
+
+    def fit(  # type: ignore[override]
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        qid: Any = None,
+        offset: Any = None,
+        groups: Any = None,
+        time_order: Any = None,
+        X_val: Any = None,
+        y_val: Any = None,
+        sample_weight_val: Any = None,
+        qid_val: Any = None,
+        offset_val: Any = None,
+    ) -> Self:
+        """`y` is each row's relevance, and `qid` its query: ids of any type, in any order."""
+        if qid is None:
+            raise ValueError("BoostRanker needs each row's query: call fit(X, y, qid=ids).")
+        return self._fit(
+            Given(
+                X,
+                y,
+                sample_weight,
+                {"qid": qid, "offset": offset, "groups": groups, "time_order": time_order},
+            ),
+            Given(X_val, y_val, sample_weight_val, {"qid": qid_val, "offset": offset_val}),
+        )
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None, *, qid: Any, offset: Any = None) -> float:
+        """NDCG over each query's first 10 rows, or the loss's `k`."""
+        scores = self.predict(X, offset)
+        relevance, queries = (read_vector(*each, len(scores)) for each in ((y, "y"), (qid, "qid")))
+        weights = read_weights(sample_weight, "sample_weight", len(scores))
+        k = getattr(self.loss, "k", LambdaMART.k)
+        return ndcg(finite_numbers(relevance, "y"), scores, id_codes(queries, "qid"), weights, k)
+
+    def _learn_target(self, inputs: Inputs) -> tuple[None, TargetScale]:
+        return None, TargetScale()
+
+    def _encode_target(self, inputs: Inputs, classes: Any, scale: TargetScale) -> Array:
+        return finite_numbers(inputs.target, f"y{inputs.suffix}")
+
+    def _keys(self, inputs: Inputs) -> Array:
+        queries = id_codes(inputs.others["qid"], f"qid{inputs.suffix}")
+        first = np.unique(queries, return_index=True)[1][queries]
+        if inputs.weights is not None and (inputs.weights != inputs.weights[first]).any():
+            raise ValueError(
+                f"sample_weight{inputs.suffix} differs within a query. A ranker weighs whole queries, so "
+                "give all of a query's rows the same weight."
+            )
+        if not inputs.suffix and (inputs.target == inputs.target[first]).all():
+            raise ValueError(
+                "No query has two rows of different relevance, so there is no order to learn. Check qid and y."
+            )
+        return queries

@@ -1,0 +1,1 @@
+"""Measures of predictions, for validation and for the command's scores."""
