@@ -8,6 +8,8 @@ import sys
 import types
 from pathlib import Path
 
+import numba
+
 import stagewise.cuda
 from stagewise.cuda.derivatives import evaluator
 from stagewise.cuda.dialect import cuda
@@ -24,7 +26,10 @@ kernels = {value for value in values if isinstance(value, Kernel)}
 kernels |= {evaluator(loss.evaluation(outputs)) for loss, outputs in losses}
 for kernel in sorted(kernels, key=lambda kernel: kernel.function.__qualname__):
     name = kernel.function.__qualname__
-    ptx = compile_to_ptx(kernel, signatures[name.rpartition(".")[2]], CAPABILITY)
+    fit, *others = signatures[name.rpartition(".")[2]]
+    if name.startswith("multinomial"):  # its targets are class codes
+        fit = numba.types.NamedTuple([numba.uint8[::1], *fit[1:]], fit.instance_class)
+    ptx = compile_to_ptx(kernel, (fit, *others), CAPABILITY)
     assert b".entry" in ptx, name
     # An instruction that names no rounding may still be fused by the assembler.
     inexact = re.search(rb"\s(fma\.|mad\.\w+\.f|(add|sub|mul)\.f)|\.approx", ptx)

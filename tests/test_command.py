@@ -9,25 +9,11 @@ import pandas as pd
 import pytest
 
 import stagewise as sw
-from stagewise.cli.main import PARAMETERS, main
+from stagewise.cli.main import PARAMETERS
 from stagewise.estimators.loading import KINDS
 from tables import mixed, numbers
 
 QUICK = ["--n-estimators", "8"]
-
-
-@pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-
-    def command(*words):
-        try:
-            status = main([str(word) for word in words])
-        except SystemExit as stop:
-            status = stop.code
-        return status, *capsys.readouterr()
-
-    return command
 
 
 @pytest.fixture
@@ -169,7 +155,7 @@ def test_options_reach_the_model(run, table):
     assert model.chosen_params_.items() >= {"n_estimators": 8, "max_depth": None, "max_leaves": 4}.items()
     assert "spend" not in model.feature_names_in_
     assert model.model_.schema.level_counts()[-1] == 4
-    assert PARAMETERS.keys() <= {
+    assert PARAMETERS.keys() - {"distribution", "variance_power"} <= {
         name for pair in KINDS.values() for kind in pair for name in kind().get_params()
     }
 
@@ -236,7 +222,7 @@ MANY = "".join(f"{row}.5,{row % 2}\n" for row in range(30))
         ([*TRAIN, "y"], "PAR1 and then rubbish", "Parquet"),
         ([*TRAIN, "y", "--task", "regression"], "x,y\n1,a\n2,b\n", "must be numeric"),
         ([*TRAIN, "y", "--learning-rate", "-1"], "", "learning_rate must be"),
-        ([*TRAIN, "y", "--loss", "huber"], f"x,y\n{MANY}", "try --method gradient"),
+        ([*TRAIN, "y", "--loss", "cox"], f"x,y\n{MANY}", "needs --event"),
         ([*TRAIN, "y", "--method", "gradient", "--alpha", "0.1"], f"x,y\n{MANY}", "--loss quantile"),
         ([*TRAIN, "y", "--lerning-rate", "1"], "", "--lerning-rate"),
         (["train", "d.csv"], "", "--target"),
@@ -271,7 +257,7 @@ def test_help_imports_nothing_heavy():
         check=True,
     )
     assert "--target" in done.stdout
-    assert not any(name in done.stderr for name in ("sklearn", "numba", "numpy"))
+    assert not {"sklearn", "numba", "numpy"} & set(done.stderr.split())
 
 
 @pytest.mark.parametrize(

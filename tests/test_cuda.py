@@ -11,6 +11,7 @@ import pytest
 import scipy.sparse
 
 import stagewise as sw
+from every_loss import CASES, COMPARING_ROWS
 from tables import labels_from, mixed, numbers, raw_scores
 
 pytest.importorskip("numba_cuda")
@@ -54,6 +55,8 @@ def assert_same_bits(kind, settings, X, y, **arguments):
         {"growth": "leafwise", "max_leaves": 5 if SIMULATED else 90, "max_depth": None},
         {"growth": "depthwise", "max_leaves": 5 if SIMULATED else 90},
         {"subsample": 0.7, "colsample_bytree": 0.7, "colsample_bynode": 0.6},
+        {"monotone_constraints": {0: 1, 1: -1}, "interaction_constraints": [[0, 1]], "growth": "symmetric"},
+        {"monotone_constraints": {0: 1, 1: 1}, "interaction_constraints": [[0, 1], [1, 2]]},
         {"reg_alpha": 0.5, "gamma": 0.1, "min_child_weight": 4},
     ],
     ids=str,
@@ -68,6 +71,29 @@ def test_classes_with_weights_and_validation(classes):
     labels, weights = labels_from(y, classes), np.random.default_rng(0).uniform(0.2, 3, ROWS)
     arguments = {"sample_weight": weights, "X_val": X[ROWS:], "y_val": labels[ROWS:]}
     assert_same_bits(sw.BoostClassifier, {}, X[:ROWS].astype(np.float32), labels[:ROWS], **arguments)
+
+
+@pytest.mark.parametrize("name", [name for name in CASES if name not in COMPARING_ROWS])
+def test_every_loss_with_weights_an_offset_and_constraints(name):
+    X, signal = numbers(ROWS // 2, 2, gaps=0.1)
+    y, others = CASES[name].data(signal)
+    settings = {"loss": CASES[name].loss} | ({"max_depth": 1} if SIMULATED else {})
+    if name != "multiclass":
+        settings["monotone_constraints"], others["offset"] = {0: 1}, np.sin(np.arange(len(y))) / 5
+    assert_same_bits(CASES[name].kind, settings, X, y, sample_weight=1 + np.arange(len(y)) % 3 / 2, **others)
+
+
+def test_a_fit_resumes_on_either_device():
+    X, y = numbers(ROWS, 2)
+    halves = sw.BoostRegressor(**SHAPE | {"n_estimators": 1}, eval_metric="mae", warm_start=True).fit(X, y)
+    halves.set_params(**SHAPE, device="cuda").fit(X, y, X_val=X[:9], y_val=y[:9])
+    assert np.array_equal(halves.predict(X), sw.BoostRegressor(**SHAPE).fit(X, y).predict(X))
+    assert halves.history_["mae"][-1] == pytest.approx(np.abs(halves.predict(X[:9]) - y[:9]).mean())
+
+
+def test_wide_bins():
+    settings = {"max_bin": 3000} | ({"max_depth": 1} if SIMULATED else {})
+    assert_same_bits(sw.BoostRegressor, settings, *numbers(max(ROWS, 300), 2, gaps=0.05))
 
 
 def test_a_heavy_row_takes_two_planes():
@@ -163,6 +189,12 @@ def test_too_little_memory_is_named():
 def test_what_a_gpu_cannot_do_is_refused():
     with pytest.raises(ValueError, match=r"trace=True.*device='cpu'"):
         sw.BoostRegressor(device="cuda", trace=True).fit(*numbers(20))
+    for name in COMPARING_ROWS:
+        y, others = CASES[name].data(numbers(40)[1])
+        with pytest.raises(ValueError, match=f"'{name}' needs device='cpu'"):
+            CASES[name].kind(loss=name, device="cuda").fit(numbers(40)[0], y, **others)
+    with pytest.raises(ValueError, match="rounds differently"):
+        sw.BoostRegressor(loss=sw.losses.Custom(lambda y, f: -np.cos(y - f)), device="cuda").fit(*numbers(20))
     with pytest.raises(ValueError, match="device must be 'cpu', 'cuda'"):
         sw.BoostRegressor(device="gpu").fit(*numbers(20))
 
@@ -191,12 +223,12 @@ def test_every_kernel_compiles_to_ptx_with_no_fused_arithmetic(tmp_path, monkeyp
     monkeypatch.setattr(launch._Simulation, "__call__", record)
     X = scipy.sparse.csr_array(np.column_stack([np.arange(12), np.arange(12) == 0]))
     for settings in ({"n_estimators": 1, "subsample": 1}, {"callbacks": [lambda round: True]}):
-        sw.BoostClassifier(max_depth=1, device="cuda", **settings).fit(X, np.arange(12) > 5)
+        sw.BoostRegressor(loss="huber", max_depth=1, device="cuda", **settings).fit(X, np.arange(12))
     test_prediction()
-    from stagewise.cuda.derivatives import gather_scores
-
-    gather_scores.on(1, np.zeros((1, 1)), np.zeros(1, int), np.zeros((1, 1)))()
-    losses = [(sw.losses.SquaredError(), 1), (sw.losses.LogLoss(), 1), (sw.losses.LogLoss(), 3)]
+    losses = [(sw.losses.LogLoss(), 3)]
+    for name, case in CASES.items():
+        loss, target = case.kind(loss=case.loss)._loss(), np.arange(1.0, 3)
+        losses += [(loss.suited_to(target, None).for_newton_trees(), 1)] * (name not in COMPARING_ROWS)
     (tmp_path / "signatures").write_bytes(pickle.dumps((signatures, losses)))
     command = [sys.executable, Path(__file__).with_name("compile_kernels.py"), tmp_path / "signatures"]
     subprocess.run(command, env=os.environ | {"NUMBA_ENABLE_CUDASIM": "0"}, check=True)

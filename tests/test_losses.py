@@ -19,9 +19,9 @@ CASES = {
     "squared": (losses.SquaredError(), 1, lambda y, F: (F[0] - y) ** 2 / 2),
     "absolute": (losses.AbsoluteError(), 1, lambda y, F: np.abs(y - F[0])),
     "quantile": (losses.Quantile(0.8), 1, lambda y, F: np.maximum(0.8 * (y - F[0]), 0.2 * (F[0] - y))),
-    "huber": (losses.Huber(reach=1.5), 1, lambda y, F: huber(1.5, y - F[0])),
+    "huber": (losses.Huber(reaches=(1.5,)), 1, lambda y, F: huber(1.5, y - F[0])),
     "tukey": (
-        losses.Tukey(reach=3.0),
+        losses.Tukey(reaches=(3.0,)),
         1,
         lambda y, F: 1.5 * (1 - np.maximum(0, 1 - (y - F[0]) ** 2 / 9) ** 3),
     ),

@@ -62,12 +62,12 @@ def test_what_only_a_pickle_could_hold_is_left_out(tmp_path):
     settings = {
         "callbacks": [lambda _: None],
         "random_state": np.random.default_rng(0),
-        "loss": sw.losses.SquaredError(),
+        "loss": sw.losses.Custom(lambda y, mu: (y - mu) ** 2),
     }
     sw.BoostRegressor(n_estimators=1, **settings).fit(FRAME, Y).save(tmp_path / "m")
     assert (
         sw.load(tmp_path / "m").get_params().items()
-        >= {"callbacks": None, "random_state": None, "loss": "squared_error"}.items()
+        >= {"callbacks": None, "random_state": None, "loss": "custom"}.items()
     )
 
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import naive
 import stagewise as sw
-from stagewise.tree import grower
+from stagewise.tree import bench
 from tables import depths_of, labels_from, mixed, numbers, raw_scores, rmse, trees_of
 
 SHAPES = [
@@ -104,7 +104,7 @@ def test_running_out_of_histograms_changes_nothing(settings, monkeypatch):
     frame, y = mixed()
     model = sw.BoostRegressor(n_estimators=3, colsample_bynode=0.7, **settings)
     expected = model.fit(frame, y).predict(frame)
-    monkeypatch.setattr(grower, "_HISTOGRAM_BYTES", 0)
+    monkeypatch.setattr(bench, "_BUDGET", bench._BUDGET._replace(histogram_bytes=0))
     np.testing.assert_array_equal(model.fit(frame, y).predict(frame), expected)
 
 

@@ -2,8 +2,10 @@
 
 import math
 
-from stagewise.auto.calibration import quantile_shifts
-from stagewise.auto.folds import holdouts
+import numpy as np
+
+from stagewise.auto.calibration import balancing_shifts, quantile_shifts
+from stagewise.auto.folds import holdouts, strata
 from stagewise.boosting.booster import Plan, new_booster
 from stagewise.boosting.monitor import Run, Stopping
 from stagewise.boosting.plain import Job, Outcome, fit_plain
@@ -33,12 +35,12 @@ def default_recipe(problem: Problem) -> Recipe:
 def fit_automatic(job: Job, plan: Plan, patience: int | None) -> Outcome:
     problem, task, everything = job.problem, job.problem.task, job.problem.train
     patience = patience or max(20, min(math.ceil(3 / plan.learning_rate), 500))
-    stopping = Stopping(_MOST_ROUNDS, patience, _TOLERANCE, keeps_scores=isinstance(task.loss, Quantile))
+    stopping = Stopping(_MOST_ROUNDS, patience, _TOLERANCE, keeps_scores=True)
     if problem.validation is not None:  # nothing more needs holding out, so nothing needs refitting
         search = fit_plain(job, plan, stopping, "search").run
         return _calibrated(search, search, job)
 
-    splits = holdouts(problem, job.seed)
+    splits = holdouts(len(everything.target), strata(problem), problem.boundaries, job.seed)
     if not splits:  # one row, or one to a class: there is nothing to validate on
         return fit_plain(job, plan, Stopping(100))
     boosters = [
@@ -51,12 +53,19 @@ def fit_automatic(job: Job, plan: Plan, patience: int | None) -> Outcome:
     del boosters
 
     rounds = round(len(search.stages) * math.sqrt(growth))  # more rows bear more rounds
-    refit = fit_plain(job, plan, Stopping(rounds), "refit").run
+    refit = fit_plain(job, plan, Stopping(rounds, keeps_scores=True), "refit").run
     # A refit that was cut short has learnt less than the search did.
-    return _calibrated(refit if len(refit.stages) >= 0.9 * len(search.stages) else search, search, job)
+    outcome = _calibrated(refit if len(refit.stages) >= 0.9 * len(search.stages) else search, search, job)
+    rows = np.concatenate([held_out for _, held_out in splits])
+    scores = np.concatenate([scores.T for _, scores in search.held_out])[rows.argsort()] + outcome.run.shift
+    return outcome._replace(
+        held_out=(np.isin(np.arange(len(everything.target)), rows), task.predicting_scale(scores))
+    )
 
 
 def _calibrated(final: Run, search: Run, job: Job) -> Outcome:
     if isinstance(loss := job.problem.task.loss, Quantile):
         final.shift = quantile_shifts(loss.levels, search.held_out)
+    elif job.problem.task.link == "exp":
+        final.shift = balancing_shifts(loss, *final.fitted, job.team)
     return Outcome(final, search.history)

@@ -4,6 +4,7 @@ import numpy as np
 
 from stagewise.boosting.problem import Boundaries, Problem
 from stagewise.learners.base import random_key
+from stagewise.model.baseline import SURVIVAL_LINKS
 from stagewise.runtime.hashing import row_lots
 from stagewise.runtime.jit import Array
 
@@ -46,19 +47,21 @@ def _held_out_groups(groups: Array, share: float, key: int, part: int) -> Array:
 def strata(problem: Problem) -> Array | None:
     """What a holdout should spread evenly: classes, or events."""
     task, target = problem.task, problem.train.target
-    if task.link in ("hazard", "acceleration"):
+    if task.link in SURVIVAL_LINKS:
         return (target > 0).astype(np.intp)
     return target if task.classes is not None and target.ndim == 1 else None
 
 
-def holdouts(problem: Problem, seed: int) -> list[tuple[Array, Array]]:
+def holdouts(
+    rows: int, classes: Array | None, boundaries: Boundaries, seed: int
+) -> list[tuple[Array, Array]]:
     """(Training rows, held-out rows): one split, or on a small table several, whose losses are averaged."""
-    rows, boundaries, key = len(problem.train.target), problem.boundaries, random_key("holdout", seed)
+    key = random_key("holdout", seed)
     parts = _PARTS_IF_MANY if rows >= _MANY_ROWS else _PARTS
     if boundaries.groups is None:
         count = 1 if boundaries.times is not None else min(parts, -(-_ENOUGH_HELD_OUT * parts // rows))
     else:  # a group's rows are alike, so they tell less than as many others would
         groups = np.count_nonzero(np.bincount(boundaries.groups))
         count = min(parts, groups, -(-_ENOUGH_GROUPS * parts // groups))
-    masks = [held_out_rows(rows, strata(problem), boundaries, 1 / parts, key, part) for part in range(count)]
+    masks = [held_out_rows(rows, classes, boundaries, 1 / parts, key, part) for part in range(count)]
     return [(np.flatnonzero(~mask), np.flatnonzero(mask)) for mask in masks if mask.any() and not mask.all()]

@@ -51,6 +51,7 @@ class Booster(NamedTuple):
     start: Array
     stages: Iterator[Stage]
     assemble: Callable[[list[Any]], Terms]
+    rows: Rows
     validation: Rows | None
 
 
@@ -88,4 +89,4 @@ def new_booster(
         stages = with_out_of_bag(stages, method, sampler, task.first_round)
     if trace:
         stages = traced(stages, method, sampler, task, plan.penalties(task))
-    return Booster(plan, start, stages, method.learner.assemble, validation)
+    return Booster(plan, start, stages, method.learner.assemble, rows, validation)

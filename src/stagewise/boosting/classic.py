@@ -27,7 +27,7 @@ class _Classic(Plan):
     def _least_squares_learner(self, setting: Setting) -> Learner:
         task, sampler = setting.task, setting.sampler
         if self.estimator is None:
-            return TreeLearner(sampler, self.trees, least_squares=True)
+            return TreeLearner(sampler, self.trees, "least_squares")
         if isinstance(self.estimator, Componentwise):
             return ComponentwiseLearner(self.estimator, sampler, task.schema.level_counts())
         units = task.scale.exponent * max(0, task.loss.power - 1), task.median_weight

@@ -57,6 +57,7 @@ class Run:
     stages: list[Stage] = dataclasses.field(default_factory=list)
     history: dict[str, list[float]] = dataclasses.field(default_factory=dict)
     held_out: list[HeldOut] = dataclasses.field(default_factory=list)
+    fitted: Any = None  # the first booster's training rows and their scores, under a log link
     shift: Array | float = 0.0  # a calibration of the start
 
     def model(self, task: Task) -> Model:
@@ -106,6 +107,7 @@ class Monitor:
                 wishes, is_due = [callback(report) for callback in self.callbacks], early.is_due(report)
                 if stopping.keeps_scores and early.best_round == number:
                     run.held_out = [(rows.sample, rows.scores()) for *_, rows in boosters if rows]
+                    run.fitted = _totalled(boosters[0], task)
                 next_is_late = 2 * seconds - before > stopping.time_share * (self.time_limit or math.inf)
                 if is_due or next_is_late or any(wishes):
                     break
@@ -114,6 +116,8 @@ class Monitor:
                 bar.close()
         if stopping.patience is not None:
             del run.stages[early.best_round - task.first_round :]
+        elif stopping.keeps_scores:
+            run.fitted = _totalled(boosters[0], task)
         return run
 
     def _progress_bar(self, phase: Phase, total: int | None) -> Any:
@@ -122,6 +126,10 @@ class Monitor:
             return None
         delay = 0 if self.verbose else max(0.0, self.began + _SECONDS_BEFORE_BAR - working_clock())
         return tqdm(total=total, desc=phase, unit=" rounds", delay=delay, leave=bool(self.verbose))
+
+
+def _totalled(booster: Booster, task: Task) -> HeldOut | None:
+    return (booster.rows.sample, booster.rows.scores()) if task.link == "exp" else None
 
 
 def _mean_figures(stages: Sequence[Stage], task: Task) -> tuple[dict[str, float], dict[str, float]]:

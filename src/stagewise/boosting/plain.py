@@ -3,9 +3,12 @@
 import dataclasses
 from typing import NamedTuple
 
+import numpy as np
+
 from stagewise.boosting.booster import Plan, new_booster
 from stagewise.boosting.monitor import Monitor, Phase, Run, Stopping
 from stagewise.boosting.problem import Problem
+from stagewise.runtime.jit import Array
 from stagewise.runtime.team import Team
 
 
@@ -23,6 +26,8 @@ class Job:
 class Outcome(NamedTuple):
     run: Run
     history: dict[str, list[float]]
+    # A mask of the training rows that an automatic fit held out, and their [row, output] scores then.
+    held_out: tuple[Array, Array | None] = (np.zeros(0, bool), None)
 
 
 def fit_plain(job: Job, plan: Plan, stopping: Stopping, phase: Phase = "fit") -> Outcome:

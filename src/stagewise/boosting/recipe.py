@@ -58,5 +58,7 @@ class Recipe(Plan):
 
     def method(self, setting: Setting) -> Method:
         task = setting.task
-        learner = TreeLearner(setting.sampler, self.penalties(task))
+        learner = TreeLearner(
+            setting.sampler, self.penalties(task), "newton" if task.loss.has_newton_step else "reweighted"
+        )
         return Method(task.loss.for_newton_trees(), learner, newton_step, self.learning_rate, task.outputs)

@@ -8,6 +8,7 @@ import scipy.optimize
 
 from stagewise.boosting.loop import Step
 from stagewise.learners.base import Fitted, RowSampler
+from stagewise.learners.leaf_values import ROWS_TO_TRUST
 from stagewise.learners.trees import FittedTree
 from stagewise.losses import Loss, SquaredError
 from stagewise.losses.evaluation import Fit
@@ -17,7 +18,6 @@ from stagewise.tree.groups import rows_by_group, sum_by_group
 from stagewise.tree.nodes import level_order
 
 _LONGEST_SCORE_STEP = 20.0  # on separable classes the loss falls for ever
-_ROWS_TO_TRUST = 30
 
 
 def fixed_step(fitted: Fitted, loss: Loss, number: int, rate: float) -> Step:
@@ -97,8 +97,7 @@ def _best_constants(fit: Fit, loss: Loss, fitted: FittedTree, weights: Array) ->
     for leaf, (start, stop) in enumerate(zip([0, *stops], stops, strict=False)):
         if start < stop:
             values[leaf] = loss.best_constant(residuals[start:stop], leaf_weights[start:stop])[0]
-            if isinstance(loss, RobustLoss) and stop - start < _ROWS_TO_TRUST:
-                # Wild rows can outvote the others in a small leaf.
+            if isinstance(loss, RobustLoss) and stop - start < ROWS_TO_TRUST:
                 reach = loss.parameters(0)[1]
                 values[leaf] = max(-reach, min(values[leaf], reach))
     return values

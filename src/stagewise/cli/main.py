@@ -17,6 +17,26 @@ def _limit(text: str) -> int | str | None:
 
 _limit.__name__ = "limit (an integer, auto or none)"  # argparse names the type in its error
 
+
+def _levels(text: str) -> float | list[float]:
+    return [float(each) for each in text.split(",")] if "," in text else float(text)
+
+
+def _times(text: str) -> list[float]:
+    return [float(each) for each in text.split(",")]
+
+
+_levels.__name__ = _times.__name__ = "number, or list of them"
+
+ROLES = {
+    "weight": "each row's weight",
+    "offset": "what to add to each row's score",
+    "exposure": "the same, by its logarithm: time at risk, for poisson or tweedie",
+    "qid": "each row's query, to learn a ranking",
+    "event": "1 if the event happened at the target time, 0 if the row was censored",
+    "groups": "hold out whole groups, such as customers, to validate",
+    "time_order": "hold out the latest rows by this column, to validate",
+}
 PARAMETERS: dict[str, tuple[Any, str]] = {
     "n_estimators": (int, "rounds to grow; without it, the newton method finds how many"),
     "learning_rate": (float, "the share of each tree that is added"),
@@ -34,13 +54,27 @@ PARAMETERS: dict[str, tuple[Any, str]] = {
     "colsample_bynode": (float, "the share of those for each node"),
     "early_stopping_rounds": (int, "rounds to wait for a better held-out loss"),
     "time_limit": (float, "seconds for fitting"),
-    "loss": (str, "such as huber or quantile, for the gradient, linear and spline methods"),
-    "alpha": (float, "the quantile, or where Huber's loss turns linear"),
+    "loss": (str, "such as huber, quantile, poisson, aft or rankboost; or FILE.py:NAME for a Custom loss"),
+    "alpha": (_levels, "the quantile, or several with commas; or where Huber's loss turns linear"),
+    "variance_power": (float, "from 1 to 2, for the tweedie loss"),
+    "distribution": (str, "log_logistic or weibull, for the aft loss"),
+    "class_weight": (str, "balanced, to give each class the same total weight"),
+    "eval_metric": (str, "what to stop early by, such as auc or mae, in place of the loss"),
     "algorithm": (str, "discrete, real, gentle or logit, for an AdaBoost classifier"),
     "max_leaf_nodes": (int, "a tree's greatest number of leaves, for the gradient and adaboost methods"),
     "min_samples_leaf": (int, "the fewest rows in a leaf, for the gradient method"),
     "n_jobs": (int, "threads"),
+    "device": (str, "cpu or cuda"),
     "random_state": (int, "the seed"),
+}
+
+
+_COLUMN_LISTS = {
+    "categorical": "treat its values as codes",
+    "drop": "leave it out",
+    "increasing": "the prediction may only rise with it",
+    "decreasing": "the prediction may only fall with it",
+    "interact": "several, with commas: only these may share a tree's path",
 }
 
 
@@ -68,15 +102,27 @@ def _build_parser() -> argparse.ArgumentParser:
             "--date-format", metavar="FORMAT", help="how the CSV writes dates, as %%d/%%m/%%Y"
         )
 
-    train.add_argument("--target", required=True, metavar="COLUMN", help="the column to predict")
+    train.add_argument(
+        "--target", required=True, action="append", metavar="COLUMN", help="what to predict; repeatable"
+    )
     train.add_argument("-o", "--output", required=True, type=Path, metavar="MODEL", help="where to save")
     methods = ["newton", "gradient", "adaboost", "linear", "spline"]
     train.add_argument("--method", choices=methods, default="newton", help="the kind of boosting")
     train.add_argument("--task", choices=["classification", "regression"], help="instead of inferring it")
-    for name, text in {"categorical": "treat its values as codes", "drop": "leave it out"}.items():
+    for name, text in _COLUMN_LISTS.items():
         train.add_argument(
             f"--{name}", action="append", default=[], metavar="COLUMN", help=f"{text}; repeatable"
         )
+    train.add_argument("--resume", type=Path, metavar="MODEL", help="add rounds to it, up to --n-estimators")
+    train.add_argument("--checkpoint", type=int, metavar="N", help="also save after every N rounds")
+    for command, count in ((train, len(ROLES)), (evaluate, 5)):
+        for role, text in list(ROLES.items())[:count]:
+            command.add_argument("--" + role.replace("_", "-"), metavar="COLUMN", help=text)
+    for role in ("offset", "exposure"):
+        predict.add_argument(
+            f"--{role}", metavar="COLUMN", help="if not the one that the model was trained on"
+        )
+    predict.add_argument("--times", type=_times, metavar="T,T", help="also give the chance of surviving each")
     group = train.add_argument_group("parameters (chosen for you where not given)")
     for name, (kind, text) in PARAMETERS.items():
         flag = "--" + name.replace("_", "-")
@@ -85,7 +131,7 @@ def _build_parser() -> argparse.ArgumentParser:
         "-o", "--output", type=Path, help="a CSV or Parquet file, instead of standard output"
     )
     evaluate.add_argument(
-        "--target", metavar="COLUMN", help="if not the column that the model was trained on"
+        "--target", action="append", metavar="COLUMN", help="if not the column that the model was trained on"
     )
     return parser
 

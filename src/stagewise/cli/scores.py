@@ -1,49 +1,135 @@
 """A model's scores on labelled rows, beside those of its best constant."""
 
+import functools
 from typing import Any
 
 import numpy as np
 from sklearn import metrics
 
-from stagewise.data.targets import TargetScale, class_codes, finite_numbers
+from stagewise.cli.roles import Labelled
+from stagewise.data.targets import (
+    TargetScale,
+    class_codes,
+    finite_numbers,
+    id_codes,
+    label_marks,
+    read_weights,
+)
+from stagewise.estimators.survival import read_events
+from stagewise.losses import Gamma, Poisson, Quantile, Tweedie
+from stagewise.metrics.named import Truth, named_metric
+from stagewise.metrics.orders import concordance
 from stagewise.runtime.jit import Array
 
 
-def print_scores(estimator: Any, features: Any, target: Array, name: str) -> None:
-    model = estimator.model_
-    constant = np.repeat(model.predictions(np.array([estimator._facts.constant])), len(target), axis=0)
-    if model.classes is None:
-        values = finite_numbers(target, f"The target {name!r}")
-        level = estimator.alpha if getattr(estimator, "loss", None) == "quantile" else None
-        columns = [
-            _regression_scores(values, each, level) for each in (estimator.predict(features), constant)
-        ]
-    else:
-        codes = class_codes(target, model.classes, f"The target {name!r}")
-        columns = [_class_scores(codes, each) for each in (estimator.predict_proba(features), constant)]
-    print(f"  {'':10}{'model':>12}{'constant':>12}")
+def print_scores(estimator: Any, rows: Labelled, name: str, scores: Array | None = None) -> None:
+    """`scores` are the rows' raw scores, if they are known already."""
+    model, offset, count = estimator.model_, rows.others.get("offset"), len(rows.target)
+    scores = estimator._scores(rows.features, offset) if scores is None else scores
+    constant = np.tile(estimator._facts.constant, (count, 1)) + (0 if offset is None else offset[:, None])
+    weights = read_weights(rows.others.get("sample_weight"), "The weight column", count)
+    measure = _MEASURES[estimator._KIND](estimator, rows, weights, f"The target {name}")
+    columns = [measure(model.predictions(each)) for each in (scores, constant)]
+    width = max(9, *map(len, columns[0])) + 1
+    print(f"  {'':{width}}{'model':>12}{'constant':>12}")
     for metric, score in columns[0].items():
-        print(f"  {metric:10}{score:12.5g}{columns[1][metric]:12.5g}")
+        print(f"  {metric:{width}}{score:12.5g}{columns[1][metric]:12.5g}")
 
 
-def _regression_scores(target: Array, predictions: Array, level: float | None) -> dict[str, float]:
+def _regression(estimator: Any, rows: Labelled, weights: Any, described: str) -> Any:
+    target, loss = (
+        finite_numbers(rows.target, described),
+        None if estimator.loss == "custom" else estimator._loss(),
+    )
+    if loss is not None:
+        loss.check_target(target, described)
     scale = TargetScale.of(target)  # squares of very large or small values would leave a double's range
-    target, predictions = scale.apply(target), scale.apply(predictions)
-    scores = {
-        "RMSE": scale.restore(metrics.root_mean_squared_error(target, predictions)),
-        "MAE": scale.restore(metrics.mean_absolute_error(target, predictions)),
-    }
-    if level is not None:
-        scores["pinball"] = scale.restore(metrics.mean_pinball_loss(target, predictions, alpha=level))
-        scores["coverage"] = np.mean(target <= predictions)
-    return scores | ({"R2": metrics.r2_score(target, predictions)} if np.ptp(target) else {})
+    mean = functools.partial(np.average, weights=weights)
+
+    def scaled(metric: Any, predictions: Array, **settings: Any) -> Any:
+        return metric(scale.apply(target), scale.apply(predictions), sample_weight=weights, **settings)
+
+    def measure(predictions: Array) -> dict[str, float]:
+        scores = {}
+        if isinstance(loss, Quantile) and loss.is_band:
+            for level, each in zip(loss.levels, predictions.T, strict=True):
+                scores[f"pinball {level:g}"] = scale.restore(
+                    scaled(metrics.mean_pinball_loss, each, alpha=level)
+                )
+                scores[f"coverage {level:g}"] = mean(target <= each)
+            return scores | {
+                "in the band": mean((predictions[:, 0] <= target) & (target <= predictions[:, -1]))
+            }
+        if isinstance(loss, Poisson | Gamma | Tweedie):
+            power = getattr(loss, "variance_power", 1 if isinstance(loss, Poisson) else 2)
+            pairs = zip(np.atleast_2d(target.T), np.atleast_2d(predictions.T), strict=True)
+            scores["deviance"] = np.mean(
+                [metrics.mean_tweedie_deviance(*pair, sample_weight=weights, power=power) for pair in pairs]
+            )
+            scores["total/actual"] = mean(predictions, axis=0).sum() / (mean(target, axis=0).sum() or np.nan)
+        scores["RMSE"] = scale.restore(scaled(metrics.root_mean_squared_error, predictions))
+        scores["MAE"] = scale.restore(scaled(metrics.mean_absolute_error, predictions))
+        if isinstance(loss, Quantile):
+            scores["pinball"] = scale.restore(
+                scaled(metrics.mean_pinball_loss, predictions, alpha=loss.alpha)
+            )
+            scores["coverage"] = mean(target <= predictions, axis=0).mean()
+        return scores | ({"R2": scaled(metrics.r2_score, predictions)} if np.ptp(target) else {})
+
+    return measure
 
 
-def _class_scores(codes: Array, probabilities: Array) -> dict[str, float]:
-    scores = {
-        "log loss": -np.log(np.maximum(probabilities[np.arange(len(codes)), codes], 1e-300)).mean(),
-        "accuracy": np.mean(probabilities.argmax(axis=1) == codes),
+def _classification(estimator: Any, rows: Labelled, weights: Any, described: str) -> Any:
+    target = rows.target
+    codes = (
+        label_marks(target, described)
+        if target.ndim == 2
+        else class_codes(target, estimator.classes_, described)
+    )
+    names = {"log loss": "log_loss", "accuracy": "accuracy"}
+    if (target.ndim == 2 or len(estimator.classes_) == 2) and np.ptp(codes):
+        names["AUC"] = "auc"
+    return _named(names, "classification", Truth(codes, weights))
+
+
+def _ranking(estimator: Any, rows: Labelled, weights: Any, described: str) -> Any:
+    if "qid" not in rows.others:
+        raise ValueError("A ranker is scored within queries. Name their column with --qid.")
+    truth = Truth(
+        finite_numbers(rows.target, described), weights, id_codes(rows.others["qid"], "The --qid column")
+    )
+    if (
+        not 0 <= truth.y.min() <= truth.y.max() <= 1000
+    ):  # RankBoost takes these, but NDCG has no gains for them
+        truth = truth._replace(
+            y=np.unique(truth.y, return_inverse=True)[1] * 4 / (len(np.unique(truth.y)) - 1 or 1)
+        )
+    measure = _named({name: name for name in ("NDCG@1", "NDCG@5", "NDCG@10", "MAP")}, "ranking", truth)
+    # Equal scores would rank the worst first, where a constant model really ranks at random.
+    return lambda scores: measure(scores if np.ptp(scores) else np.random.default_rng(0).random(len(scores)))
+
+
+def _survival(estimator: Any, rows: Labelled, weights: Any, described: str) -> Any:
+    if "event" not in rows.others:
+        raise ValueError(
+            "A survival model is scored by which rows had the event. Name that column with --event."
+        )
+    times, events = (
+        finite_numbers(rows.target, described),
+        read_events(rows.others["event"], "The --event column"),
+    )
+    return lambda risks: {"concordance": concordance(times, events, risks, weights)}
+
+
+def _named(names: dict[str, str], kind: Any, truth: Truth) -> Any:
+    return lambda predictions: {
+        shown: named_metric(name, kind).measure(truth, predictions) for shown, name in names.items()
     }
-    if probabilities.shape[1] == 2 and np.ptp(codes):
-        scores["AUC"] = metrics.roc_auc_score(codes, probabilities[:, 1])
-    return scores
+
+
+_MEASURES = {
+    "regression": _regression,
+    "classification": _classification,
+    "ranking": _ranking,
+    "survival": _survival,
+}

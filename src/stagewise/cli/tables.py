@@ -3,19 +3,21 @@
 import re
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from stagewise.cli.cells import Spelling
 from stagewise.cli.files import DataFile
+from stagewise.cli.roles import Labelled, labelled_rows
 from stagewise.data.encodings import NUMBER, Categories, Ordered
 from stagewise.data.schema import Schema
+from stagewise.model.model import Model
+
+_KIND_OF_LABELS = {"b": "boolean", "M": "date", "O": "text", "U": "text", "S": "text"}
 
 
-def features_for(schema: Schema, file: DataFile, spelling: Spelling, target: str | None) -> Any:
+def features_for(schema: Schema, file: DataFile, spelling: Spelling, others: list[str]) -> Any:
     """The model's columns, read as they were in training, so that a code such as 007 stays a code."""
-    names = schema.names or [name for name in file.columns if name != target]
+    names = schema.names or [name for name in file.columns if name not in others]
     if len(names) != schema.width:
         raise ValueError(
             f"The model was trained on {schema.width} unnamed columns, which are matched by position, "
@@ -39,17 +41,23 @@ def _look_like_data(names: list[str]) -> bool:
     return not are_positions and all(re.fullmatch(r"[-+]?[\d.]+(e[-+]?\d+)?", name) for name in names)
 
 
-def labelled_rows(features: Any, target: Any, name: str) -> tuple[Any, Any]:
-    """Leave out the rows that have no target, and say how many."""
-    if pa.types.is_dictionary(target.type):
-        target = target.dictionary_decode()
-    present = pc.invert(pc.is_null(target, nan_is_null=True))
-    if present.true_count == 0:
-        raise ValueError(f"There are no rows with a value in the target column {name!r}.")
-    if present.false_count:
-        print(
-            f"Left out {present.false_count:,} of {len(target):,} rows, "
-            f"whose {name!r} is blank or spelt as a gap, such as NA."
-        )
-        features, target = features.filter(present), target.filter(present)
-    return features, np.asarray(target)
+def rows_for(
+    model: Model, names: list[str], roles: dict[str, str], file: DataFile, spelling: Spelling
+) -> Labelled:
+    """A file's labelled rows, read as they were in training. `names` are the targets'."""
+    is_one_column = model.link == "sorted" or (model.classes is not None and model.link != "probabilities")
+    if len(names) != (wanted := 1 if is_one_column else len(model.start)):
+        raise ValueError(f"The model needs {wanted} --target columns, not {len(names)}.")
+    targets = {name: file.columns[name] for name in names}
+    for name, column in targets.items() if file.is_text else ():
+        if model.classes is not None and is_one_column:
+            kind = _KIND_OF_LABELS.get(model.classes.dtype.kind, "number")
+            targets[name] = spelling.convert(column, kind, name, model.classes.astype(str).tolist())
+        else:
+            targets[name] = (
+                spelling.convert(column, "number", name, ())
+                if model.classes is None
+                else spelling.infer(column, name)
+            )
+    features = features_for(model.schema, file, spelling, [*names, *roles.values()])
+    return labelled_rows(features, targets, roles, file, spelling)

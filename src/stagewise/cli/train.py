@@ -7,23 +7,21 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from sklearn.base import clone, is_classifier
 
 from stagewise.auto.folds import held_out_rows
-from stagewise.boosting.problem import Boundaries
 from stagewise.cli.cells import Spelling
 from stagewise.cli.files import DataFile, check_output, read_file
-from stagewise.cli.main import PARAMETERS
+from stagewise.cli.roles import Labelled, as_codes, given_roles, labelled_rows, model_roles
 from stagewise.cli.scores import print_scores
-from stagewise.cli.tables import labelled_rows
+from stagewise.cli.settings import apply_parameters, new_estimator, read_constraints, read_parameters
+from stagewise.cli.tables import rows_for
 from stagewise.data.encodings import NUMBER, Categories
 from stagewise.data.schema import Schema
-from stagewise.data.targets import finite_numbers
+from stagewise.data.targets import finite_numbers, id_codes
 from stagewise.data.text import as_text
-from stagewise.estimators.loading import KINDS
-from stagewise.estimators.parameters import check_parameter
-from stagewise.learners import Linear, Spline
+from stagewise.estimators.loading import BoostRanker, BoostRegressor, BoostSurvival, load
+from stagewise.estimators.posing import read_boundaries
 from stagewise.learners.base import random_key
 from stagewise.runtime.cache import working_clock
 from stagewise.runtime.jit import Array
@@ -31,89 +29,105 @@ from stagewise.runtime.jit import Array
 _MOST_INTEGER_CLASSES = 10
 _MOST_LISTED = 12
 _HELD_OUT_SHARE = 0.2
-_COMPONENTWISE = {"linear": Linear, "spline": Spline}
 _TIME_SHARE_FOR_SCORE = 0.3
 
 
 def run(arguments: argparse.Namespace) -> None:
-    parameters = {name: getattr(arguments, name) for name in PARAMETERS if name in arguments}
-    for name, value in parameters.items():
-        check_parameter(name, value, may_be_none=True)
+    parameters, roles = read_parameters(arguments), given_roles(arguments)
     check_output(arguments.output, arguments.data)
-    file = read_file(arguments.data, arguments.skip_rows)
-    name, categorical = file.find(arguments.target), [file.find(each) for each in arguments.categorical]
-    features, target = _typed_columns(file, name, categorical, arguments)
+    file, spelling = (
+        read_file(arguments.data, arguments.skip_rows),
+        Spelling(arguments.decimal_comma, arguments.date_format),
+    )
+    names = list(dict.fromkeys(file.find(each) for each in arguments.target))
     print(
         f"Read {file.rows:,} rows and {len(file.columns)} columns from {file.path}.", *file.remarks, sep="\n"
     )
-    features, target = labelled_rows(features, target, name)
-    task, target = _settle_task(target, name, arguments.task, name in categorical)
+    if arguments.resume:
+        estimator = load(arguments.resume)
+        roles, described = model_roles(estimator, arguments), f"the model in {arguments.resume}"
+        rows, parameters["warm_start"] = rows_for(estimator.model_, names, roles, file, spelling), True
+    else:
+        categorical = [file.find(each) for each in arguments.categorical]
+        rows = _typed_rows(file, spelling, names, roles, categorical, arguments.drop)
+        task, target = _settle_task(
+            rows.target, names, _asked_task(arguments, roles), names[0] in categorical
+        )
+        estimator, rows = new_estimator(arguments.method, task), rows._replace(target=target)
+        parameters["categorical_features"] = [
+            each for each in categorical if each in rows.features.column_names
+        ] or None
+        described = f"--method {arguments.method} for {task}"
+    apply_parameters(estimator, parameters | read_constraints(arguments, file), described)
+    if "exposure" in roles and estimator._loss().name not in ("poisson", "gamma", "tweedie", "custom"):
+        raise ValueError(
+            "--exposure multiplies the prediction, so it needs --loss poisson, gamma or tweedie."
+        )
 
-    time_limit = parameters.pop("time_limit", None)
-    estimator = _new_estimator(arguments.method, task, parameters).set_params(
-        categorical_features=[each for each in categorical if each in features.column_names] or None,
-        time_limit=time_limit and time_limit * (1 - _TIME_SHARE_FOR_SCORE),
-    )
+    # A fit that holds out no rows by itself is scored by a twin, which takes some of the time.
+    limit, needs_twin = estimator.time_limit, estimator.n_estimators is not None and not arguments.resume
+    estimator.set_params(time_limit=limit and limit * (1 - _TIME_SHARE_FOR_SCORE * needs_twin))
+    estimator._roles = roles | {"target": names}
     began = working_clock()
-    estimator.fit(features, target)
-    seconds, estimator.target_name_ = working_clock() - began, name
+    estimator.fit(rows.features, rows.target, **rows.others)
+    seconds, estimator.target_name_ = working_clock() - began, names[0]
     _print_columns(estimator.model_.schema)
-    print(f"Fitted {estimator.n_estimators_:,} rounds to {len(target):,} rows in {seconds:.1f} s.")
+    print(f"Fitted {estimator.n_estimators_:,} rounds to {len(rows.target):,} rows in {seconds:.1f} s.")
 
-    settled = {"early_stopping_rounds": None} if "early_stopping_rounds" in parameters else {}
-    twin = clone(estimator).set_params(**estimator.chosen_params_, **settled)
-    twin.set_params(time_limit=time_limit and time_limit * _TIME_SHARE_FOR_SCORE)
-    _print_held_out_scores(twin, features, target, name)
-    _print_top_columns(features.column_names, estimator.feature_importances_)
+    shown = ", ".join(map(repr, names))
+    if needs_twin:
+        settled = {"early_stopping_rounds": None} if "early_stopping_rounds" in parameters else {}
+        twin = clone(estimator).set_params(**estimator.chosen_params_, **settled, callbacks=None)
+        _print_twin_scores(twin.set_params(time_limit=limit and limit * _TIME_SHARE_FOR_SCORE), rows, shown)
+    elif not arguments.resume:
+        _print_held_out_scores(estimator, rows, shown, *estimator._held_out)
+    _print_top_columns(rows.features.column_names, estimator.feature_importances_)
+    if arguments.resume:
+        estimator.set_params(warm_start=False)
     estimator.save(arguments.output)
     print(f"Saved {arguments.output}.")
 
 
-def _new_estimator(method: str, task: str, parameters: dict[str, Any]) -> Any:
-    learner = _COMPONENTWISE.get(method)
-    kind = KINDS["gradient" if learner else method][task == "classification"]
-    estimator = kind(estimator=learner()) if learner else kind()
-    if unknown := [name for name in parameters if name not in estimator.get_params()]:
+def _asked_task(arguments: argparse.Namespace, roles: dict[str, str]) -> str | None:
+    """What the flags ask for, if anything."""
+    asked = [task for role, task in {"qid": "ranking", "event": "survival"}.items() if role in roles]
+    if len(asked := asked + [arguments.task] * bool(arguments.task)) > 1:
         raise ValueError(
-            f"--{unknown[0].replace('_', '-')} is not a setting of --method {method} for {task}."
+            f"The flags ask for both {asked[0]} and {asked[1]}. Pass one of --qid, --event and --task."
         )
-    if method == "newton" and parameters.get("loss") not in (None, "squared_error", "log_loss"):
-        raise ValueError(f"--method newton has no loss {parameters['loss']!r}; try --method gradient.")
-    if "alpha" in parameters and parameters.get("loss") not in ("quantile", "huber"):
-        raise ValueError("--alpha needs --loss quantile or --loss huber.")
-    holds_out = "validation_fraction" in estimator.get_params() or (
-        method == "newton" and "n_estimators" not in parameters
-    )
-    if "early_stopping_rounds" in parameters and not holds_out:
-        raise ValueError(
-            "--early-stopping-rounds needs held-out rows, which adaboost and --n-estimators do without."
-        )
-    return estimator.set_params(**parameters)
+    loss = getattr(arguments, "loss", None)
+    for flag, kind in {"--qid": BoostRanker, "--event": BoostSurvival}.items():
+        if flag[2:] not in roles and any(loss == each.name for each in kind._LOSSES):
+            raise ValueError(f"--loss {loss} needs {flag} COLUMN.")
+    is_numeric = arguments.method != "adaboost" and any(loss == each.name for each in BoostRegressor._LOSSES)
+    return asked[0] if asked else "regression" if is_numeric else None
 
 
-def _typed_columns(
-    file: DataFile, name: str, categorical: list[str], arguments: argparse.Namespace
-) -> tuple[Any, Any]:
-    dropped = {file.find(each) for each in arguments.drop} - {name}
-    columns = {each: column for each, column in file.columns.items() if each not in dropped}
-    if len(columns) == 1:
-        raise ValueError(f"{file.path} has no columns to learn from, besides the target {name!r}.")
+def _typed_rows(
+    file: DataFile,
+    spelling: Spelling,
+    names: list[str],
+    roles: dict[str, str],
+    categorical: list[str],
+    drop: list[str],
+) -> Labelled:
+    others = {file.find(each) for each in roles.values()}
+    if both := others & set(names):
+        raise ValueError(f"{min(both)!r} is the target, so it cannot have another role too.")
+    unused = others | {file.find(each) for each in drop} - set(names)
+    columns = {each: column for each, column in file.columns.items() if each not in unused}
+    if len(columns) == len(names):
+        raise ValueError(f"{file.path} has no columns to learn from, besides the target {names[0]!r}.")
     if file.is_text:
-        spelling = Spelling(arguments.decimal_comma, arguments.date_format)
         for each, raw in columns.items():
             _refuse_total_row(raw, each)
-            columns[each] = _as_codes(raw) if each in categorical else spelling.infer(raw, each)
+            columns[each] = as_codes(raw) if each in categorical else spelling.infer(raw, each)
+        name = names[0]
         is_number = pa.types.is_integer(columns[name].type) or pa.types.is_floating(columns[name].type)
-        if not is_number and name not in categorical:
+        if len(names) == 1 and not is_number and name not in categorical:
             columns[name] = as_text(file.columns[name])  # labels come back as the file spells them
-    target = columns.pop(name)
-    return pa.table(columns), target
-
-
-def _as_codes(raw: Any) -> Any:
-    """Only a blank is a gap, since NA may be a code."""
-    codes = pc.utf8_trim_whitespace(raw)
-    return pc.if_else(pc.equal(codes, ""), None, codes)
+    targets = {name: columns.pop(name) for name in names}
+    return labelled_rows(pa.table(columns), targets, roles, file, spelling)
 
 
 def _refuse_total_row(raw: Any, name: str) -> None:
@@ -128,9 +142,14 @@ def _refuse_total_row(raw: Any, name: str) -> None:
         )
 
 
-def _settle_task(target: Array, name: str, task: str | None, is_coded: bool) -> tuple[str, Array]:
+def _settle_task(target: Array, names: list[str], task: str | None, is_coded: bool) -> tuple[str, Array]:
     """Say what the task is and why. Returns it, and the target in the type that suits it."""
+    name = names[0]
     described = f"The target {name!r}"
+    if target.ndim == 2:
+        chosen = task or ("classification" if np.isin(target, (0, 1)).all() else "regression")
+        print(f"Task: {chosen}, with {len(names)} outputs.", flush=True)
+        return chosen, target
     if target.dtype.kind == "f" or (target.dtype.kind == "O" and not isinstance(target[0], str)):
         target = finite_numbers(target, described)
         if (target == np.floor(target)).all() and np.abs(target).max() < 2**53:
@@ -143,7 +162,7 @@ def _settle_task(target: Array, name: str, task: str | None, is_coded: bool) -> 
     holds = {"f": "numbers", "i": "whole numbers", "u": "whole numbers"}.get(target.dtype.kind, "labels")
     is_few = holds == "whole numbers" and distinct <= max(2, min(_MOST_INTEGER_CLASSES, len(target) // 2))
     chosen = task or ("classification" if holds == "labels" or is_few or is_coded else "regression")
-    if chosen == "regression":
+    if chosen != "classification":
         target = finite_numbers(target, described)
     elif task is None and distinct > max(_MOST_LISTED, len(target) // 2):
         raise ValueError(
@@ -175,17 +194,28 @@ def _print_columns(schema: Schema) -> None:
         print(f"  {kind}: {', '.join(names[:_MOST_LISTED])}{more}")
 
 
-def _print_held_out_scores(twin: Any, features: Any, target: Array, name: str) -> None:
-    classes = np.unique(target, return_inverse=True)[1] if is_classifier(twin) else None
-    held_out = held_out_rows(
-        len(target), classes, Boundaries(), _HELD_OUT_SHARE, random_key("score", twin.random_state)
-    )
+def _print_twin_scores(twin: Any, rows: Labelled, name: str) -> None:
+    has_classes = is_classifier(twin) and rows.target.ndim == 1
+    classes = np.unique(rows.target, return_inverse=True)[1] if has_classes else None
+    queries = id_codes(rows.others["qid"], "qid") if "qid" in rows.others else None
+    boundaries, key = read_boundaries(rows.others, queries), random_key("score", twin.random_state)
+    held_out = np.zeros(len(rows.target), bool)
+    if boundaries.groups is None or boundaries.groups.any():
+        held_out = held_out_rows(len(rows.target), classes, boundaries, _HELD_OUT_SHARE, key)
+    if held_out.any():
+        rest = rows.take(~held_out)
+        twin.fit(rest.features, rest.target, **rest.others)
+    _print_held_out_scores(twin, rows, name, held_out, None)
+
+
+def _print_held_out_scores(
+    estimator: Any, rows: Labelled, name: str, held_out: Array, scores: Array | None
+) -> None:
     if not held_out.any():
         print("There are too few rows to hold any out for a score.")
         return
-    twin.fit(features.filter(~held_out), target[~held_out])
     print(f"Held-out score, on {held_out.sum():,} rows, of the same settings fitted to the other rows:")
-    print_scores(twin, features.filter(held_out), target[held_out], name)
+    print_scores(estimator, rows.take(held_out), name, scores)
 
 
 def _print_top_columns(names: list[str], importances: Array) -> None:

@@ -204,7 +204,7 @@ def _sample(frontier: Frontier, nodes: Array, searcher: Searcher) -> None:
         sample_group(np.int64(index), 0, groups, nodes, searcher)
 
 
-@device_kernel(threads=128)
+@device_kernel(threads=128, crowd=4)
 def _search(
     frontier: Frontier, tree: Tree, histograms: Array, searcher: Searcher, penalties: Penalties
 ) -> None:

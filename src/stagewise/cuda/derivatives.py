@@ -63,18 +63,19 @@ def gather_scores(scores: Array, rows: Array, out: Array) -> None:
 
 
 @inline
-def _derivatives(fit: Fit, shard_starts: Array, output: int) -> Any:
-    return Derivatives(fit.gradients[output], fit.hessians[output], fit.weights, shard_starts)
+def _derivatives(fit: Fit, shard_starts: Array, of: tuple[int, float]) -> Any:
+    """`of` is the output, and the flatness of its Hessians."""
+    return Derivatives(fit.gradients[of[0]], fit.hessians[of[0]], fit.weights, shard_starts, of[1])
 
 
 @device_kernel(threads=512)
-def measure_largest(fit: Fit, shard_starts: Array, totals: Array, output: int) -> None:
-    find_largest(cuda.blockIdx.x, 0, _derivatives(fit, shard_starts, output), totals)
+def measure_largest(fit: Fit, shard_starts: Array, totals: Array, of: tuple[int, float]) -> None:
+    find_largest(cuda.blockIdx.x, 0, _derivatives(fit, shard_starts, of), totals)
 
 
 @device_kernel(threads=512)
-def measure_sums(fit: Fit, shard_starts: Array, totals: Array, output: int) -> None:
-    sum_magnitudes(cuda.blockIdx.x, 0, _derivatives(fit, shard_starts, output), totals)
+def measure_sums(fit: Fit, shard_starts: Array, totals: Array, of: tuple[int, float]) -> None:
+    sum_magnitudes(cuda.blockIdx.x, 0, _derivatives(fit, shard_starts, of), totals)
 
 
 @device_kernel(threads=512)
@@ -83,13 +84,13 @@ def round_rows(
     shard_starts: Array,
     totals: Array,
     words: Array,
-    output: int,
+    of: tuple[int, float],
     share: float,
     keys: tuple[int, int],
 ) -> None:
     """Fill the planes, and sum each over the sampled rows. The keys are for sampling and for rounding."""
     shard, how = cuda.blockIdx.x, choose_rounding(totals, words.shape[1], len(words), keys[1])
-    round_shard(shard, 0, _derivatives(fit, shard_starts, output), how, words, totals)
+    round_shard(shard, 0, _derivatives(fit, shard_starts, of), how, words, totals)
     for plane in range(len(words)):
         own = 0
         for row in across(shard_starts[shard], shard_starts[shard + 1]):

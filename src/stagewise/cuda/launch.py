@@ -28,6 +28,7 @@ class Kernel(NamedTuple):
     function: Callable[..., None]
     block_threads: int
     shared_bytes: int
+    crowd: int  # blocks that a multiprocessor must have room for, which limits their registers
 
     @property
     def threads(self) -> int:
@@ -42,8 +43,10 @@ class Kernel(NamedTuple):
         return self.on(min(-(-tasks // self.threads), resident_blocks(self)), *arguments)
 
 
-def device_kernel(threads: int, shared_bytes: int = 0) -> Callable[[Callable[..., None]], Kernel]:
-    return lambda function: Kernel(function, threads, max(shared_bytes, 8 * threads))
+def device_kernel(
+    threads: int, shared_bytes: int = 0, crowd: int = 1
+) -> Callable[[Callable[..., None]], Kernel]:
+    return lambda function: Kernel(function, threads, max(shared_bytes, 8 * threads), crowd)
 
 
 def resident_blocks(kernel: Kernel) -> int:
@@ -59,7 +62,7 @@ def compile_to_ptx(kernel: Kernel, signature: tuple[Any, ...], capability: tuple
         abi="numba",
         cc=capability,
         output="ltoir",
-        launch_bounds=kernel.block_threads,
+        launch_bounds=(kernel.block_threads, kernel.crowd),
     )
     options = LinkerOptions(arch=_arch(capability), link_time_optimization=True, fma=False, ptx=True)
     return bytes(Linker(ObjectCode.from_ltoir(code), options=options).link("ptx").code)

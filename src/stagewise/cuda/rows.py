@@ -20,7 +20,7 @@ from stagewise.cuda.derivatives import (
 from stagewise.cuda.launch import resident_blocks
 from stagewise.cuda.memory import empty, fetch, overwrite, to_device
 from stagewise.cuda.partition import RUN_FIELDS, list_every_row, list_sampled_rows
-from stagewise.cuda.walk import add_tree, pack_tests
+from stagewise.cuda.walk import SUM_COPIES, Walk, add_tree, pack_tests, sum_curvatures
 from stagewise.data.binning import Binning
 from stagewise.losses import Loss
 from stagewise.losses.evaluation import BLOCK_ROWS, Evaluation, Fit
@@ -28,7 +28,7 @@ from stagewise.runtime.jit import Array
 from stagewise.runtime.sums import EXPONENTS, order_free_sum, tally_total
 from stagewise.tree.grower import Bench
 from stagewise.tree.nodes import Tree, new_tree
-from stagewise.tree.quantize import FIELDS, Units, needs_two_planes
+from stagewise.tree.quantize import FIELDS, Units, curvature_scale, needs_two_planes
 from stagewise.tree.sample import Sample
 from stagewise.tree.settings import TreeSettings
 
@@ -59,26 +59,40 @@ class DeviceRows:
             self._evaluators[evaluation](setting)
         return tally_total(fetch(self._tally)) / len(passes) / self.total_weight
 
-    def plant(self, output: int, share: float, sample_key: int, rounding_key: int) -> Units:
-        return self._planter.plant(output, float(share), sample_key, rounding_key)
+    def plant(self, output: int, share: float, sample_key: int, rounding_key: int, flatness: float) -> Units:
+        self._sampling = float(share), sample_key
+        return self._planter.plant((output, flatness), *self._sampling, rounding_key)
 
     def bench(self, settings: TreeSettings) -> Bench:
         planter = self._planter
         planted = Planted(self.sample.binned, planter.lists, planter.root_run, planter.words)
         return DeviceBench(planted, self.binning, settings)
 
+    def curvatures(self, tree: Tree, output: int) -> Array:
+        nodes, scale = self._upload(tree), curvature_scale(self.total_weight)
+        overwrite(self._sums, np.zeros((nodes, SUM_COPIES), np.int64))
+        self._sum_curvatures(output, scale, *self._sampling)
+        return fetch(self._sums, nodes).sum(axis=1) / scale
+
     def add(self, tree: Tree, output: int) -> None:
+        self._upload(tree)
+        self._add_tree(output)
+
+    def _upload(self, tree: Tree) -> int:
         if self._tree_room < (nodes := len(tree.nodes)):
             self._tree_room = room = max(2 * nodes, 2**10)
-            self._tree, tests = to_device(new_tree(self.binning.columns, room)), empty(room, np.int64)
-            self._pack = pack_tests.over(room, self._tree.nodes, self._columns, tests)
-            self._walk = add_tree.over(
-                self.count, self._tree, tests, self._columns, self.sample.binned, self._fit.scores
+            self._tree, self._sums = (
+                to_device(new_tree(self.binning.columns, room)),
+                empty((room, SUM_COPIES), np.int64),
             )
+            walk = Walk(self._tree, empty(room, np.int64), self._columns, self.sample.binned)
+            self._pack = pack_tests.over(room, self._tree.nodes, self._columns, walk.tests)
+            self._add_tree = add_tree.over(self.count, walk, self._fit.scores)
+            self._sum_curvatures = sum_curvatures.over(self.count, walk, self._fit, self._sums)
         for copy, array in zip(self._tree, tree, strict=True):
             overwrite(copy, array)
         self._pack(nodes)
-        self._walk(output)
+        return nodes
 
     def glimpse(self) -> Fit:
         fit, gather, scores = self._glimpsed
@@ -107,7 +121,8 @@ class _Planter:
 
     def __init__(self, fit: Fit, fewest_planes: int) -> None:
         self._rows = rows = fit.scores.shape[1]
-        self._fewest_planes, self._words = fewest_planes, {}  # type: ignore[var-annotated]
+        self._fewest_planes = fewest_planes
+        self._words: dict[int, Any] = {}
         self.lists, self.root_run = empty((2, rows), np.uint32), empty(RUN_FIELDS, np.int64)
         self._shards = shards = min(resident_blocks(round_rows), -(-rows // round_rows.threads))
         self._totals, self._summary = empty((shards, FIELDS), np.int64), empty(1, SUMMARY)
@@ -124,10 +139,10 @@ class _Planter:
             self._rounders[planes] = round_all, summarise.on(1, self._totals, words, self._summary)
         return self._words[planes]
 
-    def plant(self, output: int, share: float, sample_key: int, rounding_key: int) -> Units:
+    def plant(self, of: tuple[int, float], share: float, sample_key: int, rounding_key: int) -> Units:
         overwrite(self.root_run, np.array([0, self._rows, 0, 0 if share < 1 else self._rows, 0]))
         for measure in self._measures:
-            measure(output)
+            measure(of)
         if share < 1:
             self._list_sample(share, sample_key)
         else:
@@ -135,7 +150,7 @@ class _Planter:
         for planes in range(self._fewest_planes, 3):
             self.words(planes)
             round_all, summarise_all = self._rounders[planes]
-            round_all(output, share, (sample_key, rounding_key))
+            round_all(of, share, (sample_key, rounding_key))
             summarise_all()
             *scales, first, last, is_too_coarse = fetch(self._summary)[0].tolist()
             if not is_too_coarse:

@@ -55,6 +55,7 @@ class Estimator(Poser):
     time_limit: float | None
     trace: bool
     verbose: bool | None
+    _roles: dict[str, Any] | None = None  # the command sets these before a fit, so that checkpoints have them
 
     def fit(
         self,
@@ -171,6 +172,8 @@ class Estimator(Poser):
             monitor = dataclasses.replace(monitor, so_far=so_far)
             outcome = self._boost(Job(problem, settled["random_state"], self.trace, monitor, team))
             self._conclude(outcome, problem, known, team)
+        if self._roles:  # the command scores these; a user's pickle should not carry them
+            self._held_out = outcome.held_out
         if self.trace:
             self.trace_ = [
                 stage.notes["snapshot"] for stage in outcome.run.stages if "snapshot" in stage.notes
@@ -195,7 +198,11 @@ class Estimator(Poser):
         if task.previous:
             history = _joined(self._facts.history, history, task.previous.rounds)
             by_round = _joined(self._facts.by_round, by_round, task.previous.rounds)
-            known = known._replace(has_text_names=self._facts.has_text_names, roles=self._facts.roles)
+            known = known._replace(
+                has_text_names=self._facts.has_text_names, roles=self._roles or self._facts.roles
+            )
+        else:
+            known = known._replace(roles=self._roles)
         facts = known._replace(
             history={name: list(values) for name, values in history.items()},
             metric=task.loss.metric,

@@ -89,7 +89,12 @@ class Poser(BaseEstimator):
         task = self._constrained(dataclasses.replace(task, metrics=self._metrics(task, train, team)))
         if previous:
             self._check_resumable(previous, task)
-        return task, train, validation, self._boundaries(inputs, train)
+        return (
+            task,
+            train,
+            validation,
+            read_boundaries(inputs.others, train.keys if "qid" in inputs.others else None),
+        )
 
     def _constrained(self, task: Task) -> Task:
         monotone, interactions = (
@@ -118,22 +123,6 @@ class Poser(BaseEstimator):
                 metrics.append(named_metric(each, self._KIND))
         return tuple(metrics)
 
-    def _boundaries(self, inputs: Inputs, train: Sample) -> Boundaries:
-        groups, times = inputs.others.get("groups"), inputs.others.get("time_order")
-        if groups is not None and times is not None:
-            raise ValueError("Pass groups or time_order, not both: rows can be held out in only one way.")
-        groups, times = (
-            None if groups is None else id_codes(groups, "groups"),
-            None if times is None else _ranks(times),
-        )
-        if self._KIND != "ranking":
-            return Boundaries(groups, times)
-        assert train.keys is not None
-        first = np.unique(train.keys, return_index=True)[1][train.keys]  # a query is never divided
-        if times is not None:
-            return Boundaries(None, times[first])
-        return Boundaries(train.keys if groups is None else groups[first], None)
-
     def _check_resumable(self, previous: Model, task: Task) -> None:
         learner = getattr(self, "estimator", None)
         if not isinstance(previous.terms, Forest if learner is None else Curves) or not (
@@ -151,6 +140,16 @@ class Poser(BaseEstimator):
         if previous.needs_offset != task.has_offset:
             had = "with" if previous.needs_offset else "without"
             raise ValueError(f"The model was fitted {had} an offset, so warm_start must be too.")
+
+
+def read_boundaries(others: Mapping[str, Array], queries: Array | None) -> Boundaries:
+    if "groups" in others and "time_order" in others:
+        raise ValueError("Pass groups or time_order, not both: rows can be held out in only one way.")
+    # A query is never divided, so it goes where its first row does.
+    deciding = slice(None) if queries is None else np.unique(queries, return_index=True)[1][queries]
+    if "time_order" in others:
+        return Boundaries(None, _ranks(others["time_order"])[deciding])
+    return Boundaries(id_codes(others["groups"], "groups")[deciding] if "groups" in others else queries, None)
 
 
 def read_offset(values: Array, outputs: int, link: str, argument: str) -> Array:

@@ -19,7 +19,7 @@ from stagewise.estimators.parameters import check_learner, with_parameter
 from stagewise.estimators.targets import Predictor
 from stagewise.losses import AFT, Cox
 from stagewise.metrics.orders import concordance
-from stagewise.model.baseline import Baseline
+from stagewise.model.baseline import learn_baseline
 from stagewise.model.model import Model
 from stagewise.runtime.jit import Array
 from stagewise.tree.settings import TreeSettings
@@ -70,11 +70,11 @@ class BoostSurvival(Predictor, Components, Boost):
         )
 
     def predict_survival(self, X: Any, times: Any, offset: Any = None) -> Array:
-        """[row, time]: the chance of having had no event by then. It stays level after the last event seen."""
+        """[row, time]: the chance of having had no event by then."""
         risks, times = self.predict(X, offset), np.atleast_1d(times)
         assert self.model_.baseline is not None
         return self.model_.baseline.survival(
-            risks, _read_times(read_vector(times, "times", len(times)), "times"), self.model_.link
+            risks, _read_times(read_vector(times, "times", len(times)), "times")
         )
 
     def score(self, X: Any, time: Any, sample_weight: Any = None, *, event: Any, offset: Any = None) -> float:
@@ -128,7 +128,7 @@ class BoostSurvival(Predictor, Components, Boost):
         scores = model.scores(encoded.tocsr() if scipy.sparse.issparse(encoded) else encoded, self.n_jobs)
         scores += 0 if train.offset is None else train.offset
         weights = train.weights.astype(float) if len(train.weights) else np.ones(len(scores))
-        baseline = Baseline.learn(np.abs(train.target), train.target > 0, weights, scores[:, 0], model.link)
+        baseline = learn_baseline(model.link, np.abs(train.target), train.target > 0, weights, scores[:, 0])
         return dataclasses.replace(model, baseline=baseline)
 
 

@@ -97,7 +97,8 @@ class ComponentwiseLearner:
         ).T.tocsr()
         self._starts = np.cumsum([0, *(basis.size for basis in bases)])
         self._penalties: dict[int, Any] = {}
-        self._weights = np.empty(0)
+        weights = self.rows.fit.every_weight()
+        self._prepare(weights / weights.sum())  # all the rows set the penalties, whatever a round samples
 
     def fit(self, round_number: int, output: int) -> FittedCurve:
         weights = self._sampler.weights(round_number)

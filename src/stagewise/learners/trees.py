@@ -2,22 +2,26 @@
 
 import dataclasses
 import functools
+from typing import Literal
 
 import numpy as np
 
 from stagewise.data.binning import Binning
 from stagewise.learners.base import RowSampler, random_key
+from stagewise.learners.leaf_values import LEAST_HESSIAN, set_newton_values, set_reweighted_values
 from stagewise.model import forest
 from stagewise.model.forest import Forest, Term
 from stagewise.runtime.bitsets import words_for
 from stagewise.runtime.jit import Array, kernel
-from stagewise.tree.gain import Penalties, leaf_value, penalties_in
+from stagewise.tree.gain import penalties_in
 from stagewise.tree.grower import grow
 from stagewise.tree.nodes import Tree, level_order
 from stagewise.tree.quantize import Units
 from stagewise.tree.rows import LocalRows
 from stagewise.tree.settings import TreeSettings
 
+TreeFit = Literal["newton", "least_squares", "reweighted"]
+_FLATNESS = {"newton": 0.0, "least_squares": 1.0, "reweighted": LEAST_HESSIAN}
 _NO_SETS = np.empty(0, np.uint32)
 
 
@@ -50,32 +54,32 @@ class FittedTree:
 
 
 class TreeLearner:
-    """With `least_squares`, every Hessian is taken as 1, so a leaf holds its mean pseudo-residual."""
+    """Grows trees for one of three kinds of fit.
+
+    "newton" uses both derivatives. "least_squares" takes every Hessian as 1, so a leaf holds its mean
+    pseudo-residual. "reweighted" is for losses whose Hessians fade with the residual: it splits with a
+    floor under them, so that no row counts for nothing, and then steps by the true ones.
+    """
 
     assemble = Forest.of
 
-    def __init__(self, sampler: RowSampler, settings: TreeSettings, least_squares: bool = False) -> None:
-        self._sampler, self._settings = sampler, settings
+    def __init__(self, sampler: RowSampler, settings: TreeSettings, fit: TreeFit = "newton") -> None:
+        self._sampler, self._settings, self._fit = sampler, settings, fit
         self._bench = sampler.rows.bench(settings)
-        self._ones = np.ones(sampler.rows.count, np.float32) if least_squares else None
 
     def fit(self, round_number: int, output: int) -> FittedTree:
         sampler, rows = self._sampler, self._sampler.rows
         # Rounding ignores the seed, so that without sampling the seed changes nothing.
         keys = sampler.key(round_number), random_key(round_number, output)
-        overrides = () if self._ones is None else (self._ones, sampler.reweighted)
-        units = rows.plant(output, sampler.share, *keys, *overrides)
+        weights = () if sampler.reweighted is None else (sampler.reweighted,)
+        units = rows.plant(output, sampler.share, *keys, _FLATNESS[self._fit], *weights)
         penalties = penalties_in(units, self._settings)
         tree = grow(self._bench, units, penalties, random_key("columns", sampler.seed, round_number, output))
-        _set_values(tree.nodes, penalties, units.hessian_scale / units.gradient_scale)
+        if self._fit == "reweighted":
+            set_reweighted_values(tree.nodes, rows.curvatures(tree, output), penalties, units)
+        else:
+            set_newton_values(tree.nodes, penalties, units.hessian_scale / units.gradient_scale)
         return FittedTree(tree, units, output, rows)
-
-
-@kernel
-def _set_values(nodes: Array, penalties: Penalties, unit: float) -> None:
-    for index in range(len(nodes)):
-        node = nodes[index]
-        node.value = leaf_value(node.gradient, node.hessian, node, penalties) * unit
 
 
 def tree_term(tree: Tree, units: Units, binning: Binning, output: int) -> Term:

@@ -17,7 +17,7 @@ from stagewise.losses.quantile import check_level
 from stagewise.runtime.jit import Array, inline, kernel, span
 
 _MOST_STEPS, _CLOSE_ENOUGH = 100, 1e-5
-_TAIL = 0.03
+_TAIL = 0.1
 _PEAK = 5**-0.5  # the share of the reach at which the biweight's gradient is greatest
 
 

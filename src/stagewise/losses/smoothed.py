@@ -1,9 +1,10 @@
 """The pinball and absolute losses as Newton trees take them.
 
 They have no curvature, so each row gives that of the parabola that touches its loss from above: the
-slope over the residual, with residuals under a small `reach` counted as that. The slopes are exact, so
-the fit settles on the true quantile, by steps that suit the spread in each leaf. Both derivatives are
-multiplied by a few reaches, which makes an ordinary row's Hessian about 1, as under squared error.
+slope over the residual. So steps suit the spread in each leaf. Within a small `reach` of the target the
+slope turns evenly from one side's to the other's, which keeps tied rows from chattering and hardly moves
+the quantile. Both derivatives are multiplied by a few reaches, which makes an ordinary row's Hessian
+about 1, as under squared error.
 """
 
 import dataclasses
@@ -16,15 +17,16 @@ from stagewise.losses.base import Loss
 from stagewise.losses.evaluation import Evaluation, Fit, pointwise
 from stagewise.runtime.jit import Array, inline
 
-_REACH_LEVEL, _REACHES = 0.2, 4.0
-_LEAST_SHARE = 0.01  # of the first residuals' size; tied targets would shrink the reach to nothing
+_NEAR, _REACHES = 0.2, 4.0
+LEAST_SHARE = 0.01  # of the first residuals' size; tied targets would shrink the reach to nothing
 
 
 @inline
 def smoothed_pinball(y: float, score: float, level: float, reach: float) -> tuple[float, float, float]:
-    slope = level if y > score else level - 1
-    pull = slope * (_REACHES * reach)
-    return slope * (y - score), 0.0 if y == score else -pull, abs(pull) / max(abs(y - score), reach)
+    slope, size = level if y > score else level - 1, abs(y - score)
+    if size < reach:
+        return slope * (y - score), _REACHES * ((0.5 - level) * reach + 0.5 * (score - y)), _REACHES * 0.5
+    return slope * (y - score), -_REACHES * slope * reach, _REACHES * abs(slope) * reach / size
 
 
 @inline
@@ -47,12 +49,18 @@ class SmallReach(Loss):
 
     def adapted(self, fit: Fit) -> Self:
         sizes = np.abs(fit.residuals())
-        floors = self.floors or tuple(_LEAST_SHARE * _typical(each, fit.weights) for each in sizes)
-        small = (weighted_quantile(each, fit.weights, _REACH_LEVEL) for each in sizes)
+        floors = self.floors or tuple(LEAST_SHARE * typical_size(each, fit.weights) for each in sizes)
+        small = (
+            weighted_quantile(each, fit.weights, self._near(output)) for output, each in enumerate(sizes)
+        )
         return dataclasses.replace(self, reaches=tuple(map(max, small, floors)), floors=floors)
 
+    def _near(self, output: int) -> float:
+        """The share of the rows that are within reach."""
+        return _NEAR
 
-def _typical(sizes: Array, weights: Array) -> float:
+
+def typical_size(sizes: Array, weights: Array) -> float:
     """The median of the residuals that are not zero."""
     if not (wrong := sizes > 0).any():
         return 2.0**-30
@@ -66,7 +74,13 @@ class Smoothed(SmallReach):
     power = 1
 
     def parameters(self, output: int) -> tuple[float, float]:
-        return self.levels[output % len(self.levels)] if self.levels else 0.5, self.reaches[output]
+        return self._level(output), self.reaches[output]
+
+    def _level(self, output: int) -> float:
+        return self.levels[output % len(self.levels)] if self.levels else 0.5
+
+    def _near(self, output: int) -> float:
+        return min(_NEAR, self._level(output), 1 - self._level(output))
 
     def evaluation(self, outputs: int) -> Evaluation:
         return _PINBALL if self.levels else _ABSOLUTE

@@ -1,4 +1,4 @@
-"""Time to an event. The target is the time, negated if the event had not yet happened; the score is a risk."""
+"""Time to an event. The target is the time, negated if the row was censored; the score is a risk."""
 
 import dataclasses
 import math
@@ -115,7 +115,7 @@ class AFT(Loss):
         return [-math.log(np.median(np.abs(target)))]
 
     def inverse_link(self, outputs: int) -> str:
-        return "acceleration"
+        return self.distribution
 
     def parameters(self, output: int) -> tuple[float, float]:
         return 0.0, float(self.scale or 1.0)

@@ -6,10 +6,10 @@ from stagewise.runtime.jit import Array, kernel
 
 
 def _ranked(relevance: Array, scores: Array, queries: Array) -> tuple[Array, Array, Array]:
-    """Rows by query and falling score: their relevance, query and rank from 0. Ties put the worse first."""
+    """The rows by query and falling score, with their query and rank from 0. Ties put the worse first."""
     order = np.lexsort((relevance, -scores, queries))
     queries = np.unique(queries[order], return_inverse=True)[1]
-    return relevance[order], queries, np.arange(len(order)) - queries.searchsorted(queries)
+    return order, queries, np.arange(len(order)) - queries.searchsorted(queries)
 
 
 def _mean_by_query(found: Array, possible: Array, queries: Array, weights: Array | None) -> float:
@@ -20,8 +20,10 @@ def _mean_by_query(found: Array, possible: Array, queries: Array, weights: Array
 
 def ndcg(relevance: Array, scores: Array, queries: Array, weights: Array | None, k: float) -> float:
     def discounted_gains(by: Array) -> Array:
-        grades, query, rank = _ranked(relevance, by, queries)
-        return np.bincount(query, (np.exp2(grades) - 1) / np.log2(rank + 2) * (rank < k))
+        order, query, rank = _ranked(relevance, by, queries)
+        tie = np.cumsum((rank == 0) | (by[order] != np.roll(by[order], 1))) - 1  # these share their gains
+        gains = (np.bincount(tie, np.exp2(relevance[order]) - 1) / np.bincount(tie))[tie]
+        return np.bincount(query, gains / np.log2(rank + 2) * (rank < k))
 
     if not 0 <= relevance.min() <= relevance.max() <= 1000:
         raise ValueError("NDCG needs grades of relevance from 0 to 1,000.")
@@ -29,8 +31,8 @@ def ndcg(relevance: Array, scores: Array, queries: Array, weights: Array | None,
 
 
 def mean_average_precision(relevance: Array, scores: Array, queries: Array, weights: Array | None) -> float:
-    grades, query, rank = _ranked(relevance, scores, queries)
-    is_hit = grades > 0
+    order, query, rank = _ranked(relevance, scores, queries)
+    is_hit = relevance[order] > 0
     hits = np.append(0, np.cumsum(is_hit))
     precision = (hits[1:] - hits[np.arange(len(rank)) - rank]) / (rank + 1)
     return _mean_by_query(

@@ -1,39 +1,86 @@
 """Survival curves: one baseline curve, which each row's risk raises to a power or speeds up."""
 
 import dataclasses
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
+import scipy.optimize
 
 from stagewise.runtime.jit import Array
 
+# By link: the cumulative hazard at a standardised log time, and the logarithm of its slope.
+_LAWS: dict[str, Any] = {
+    "log_logistic": lambda z: (np.logaddexp(0, z), -np.logaddexp(0, -z)),
+    "weibull": lambda z: (np.exp(np.minimum(z, 300)), z),
+}
+SURVIVAL_LINKS = ("hazard", *_LAWS)
+
 
 @dataclasses.dataclass(frozen=True)
-class Baseline:
-    """The cumulative hazard of a row whose score is 0, as a step function."""
+class StepHazard:
+    """The cumulative hazard of a row whose score is 0."""
 
-    times: Array  # rising
-    hazards: Array  # from each time on
+    times: list[float]  # rising
+    hazards: list[float]  # from each time on
 
     @classmethod
-    def learn(cls, times: Array, events: Array, weights: Array, scores: Array, link: str) -> Self:
+    def learn(cls, times: Array, events: Array, weights: Array, scores: Array) -> Self:
         """A product-limit estimate, so that with equal scores it is Kaplan and Meier's, whatever the ties."""
-        is_faster, factors = link == "acceleration", _factors(scores)
-        distinct, ties = np.unique(times * factors if is_faster else times, return_inverse=True)
-        risks = weights if is_faster else weights * factors
+        (distinct, ties), risks = np.unique(times, return_inverse=True), weights * _ratios(scores)
         at_risk = np.cumsum(np.bincount(ties, risks)[::-1])[::-1]
         failed, failed_risk = np.bincount(ties, weights * events), np.bincount(ties, risks * events)
         kept = failed > 0
         share = np.minimum(failed_risk[kept] / at_risk[kept], 1 - 1e-12)
-        return cls(distinct[kept], np.cumsum(-np.log1p(-share) * failed[kept] / failed_risk[kept]))
+        hazards = np.cumsum(-np.log1p(-share) * failed[kept] / failed_risk[kept])
+        return cls(distinct[kept].tolist(), hazards.tolist())
 
-    def survival(self, scores: Array, times: Array, link: str) -> Array:
+    def survival(self, scores: Array, times: Array) -> Array:
         """[row, time]: the chance of no event up to and including that time."""
-        factors, hazards = _factors(scores)[:, None], np.append(0.0, self.hazards)
-        if link == "acceleration":
-            return np.exp(-hazards[self.times.searchsorted(times * factors, "right")])
-        return np.exp(-hazards[self.times.searchsorted(times, "right")] * factors)
+        hazards = np.append(0.0, self.hazards)[np.searchsorted(self.times, times, "right")]
+        return np.exp(-hazards * _ratios(scores)[:, None])
 
 
-def _factors(scores: Array) -> Array:
+@dataclasses.dataclass(frozen=True)
+class TimeLaw:
+    """log time = location - score + scale * noise."""
+
+    distribution: str
+    location: float
+    scale: float
+
+    @classmethod
+    def learn(cls, distribution: str, times: Array, events: Array, weights: Array, scores: Array) -> Self:
+        """By maximum likelihood."""
+        residuals = np.log(times) + scores
+
+        def loss(guess: Array) -> float:
+            hazard, log_slope = _LAWS[distribution]((residuals - guess[0]) / np.exp(guess[1]))
+            return float(np.average(hazard - events * (log_slope - guess[1]), weights=weights))
+
+        start = [residuals.mean(), np.log(residuals.std() + 0.01)]
+        best = scipy.optimize.minimize(loss, start, method="Nelder-Mead", bounds=[(None, None), (-7, 7)]).x
+        return cls(distribution, float(best[0]), float(np.exp(best[1])))
+
+    def survival(self, scores: Array, times: Array) -> Array:
+        with np.errstate(divide="ignore"):
+            lateness = (np.log(times) + scores[:, None] - self.location) / self.scale
+        return np.exp(-_LAWS[self.distribution](lateness)[0])
+
+
+Baseline = StepHazard | TimeLaw
+
+
+def learn_baseline(link: str, times: Array, events: Array, weights: Array, scores: Array) -> Baseline:
+    if link == "hazard":
+        return StepHazard.learn(times, events, weights, scores)
+    return TimeLaw.learn(link, times, events, weights, scores)
+
+
+def baseline_from_json(link: str, fields: Any) -> Baseline | None:
+    if link not in SURVIVAL_LINKS:
+        return None
+    return StepHazard(**fields) if link == "hazard" else TimeLaw(**fields)
+
+
+def _ratios(scores: Array) -> Array:
     return np.exp(np.clip(scores, -600, 600))

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from stagewise.data.schema import Schema
-from stagewise.model.baseline import Baseline
+from stagewise.model.baseline import baseline_from_json
 from stagewise.model.curves import Curves
 from stagewise.model.foreign import Foreign
 from stagewise.model.forest import NODE, Forest
@@ -31,7 +31,6 @@ _ARRAY_TYPES = {
     "tree_outputs": "<i8",
     "right_sets": "<u4",
 } | {name: NODE[name].str for name in NODE.names or ()}
-_ARRAY_TYPES |= {"baseline_times": "<f8", "baseline_hazards": "<f8"}
 
 
 def write_model(path: str | os.PathLike[str], model: Model, notes: dict[str, Any]) -> None:
@@ -46,11 +45,10 @@ def write_model(path: str | os.PathLike[str], model: Model, notes: dict[str, Any
         arrays |= vars(terms) | {name: terms.nodes[name] for name in NODE.names or ()}
     if model.median_weights is not None:
         arrays["median_weights"] = model.median_weights
-    if model.baseline is not None:
-        arrays |= {"baseline_times": model.baseline.times, "baseline_hazards": model.baseline.hazards}
     header = {
         "schema": model.schema.to_json(),
         "link": model.link,
+        "baseline": model.baseline and vars(model.baseline),
         "needs_offset": model.needs_offset,
         "classes": None if model.classes is None else _classes_to_json(model.classes),
         "curves": terms.to_json() if isinstance(terms, Curves) else None,
@@ -106,7 +104,7 @@ def _parse(body: bytes) -> tuple[Model, dict[str, Any]]:
     offset = body.index(b"\n") + 1
     header, arrays = json.loads(body[:offset]), {}
     for name, dtype in _ARRAY_TYPES.items():
-        arrays[name] = np.frombuffer(body, dtype, header["lengths"].get(name, 0), offset).copy()
+        arrays[name] = np.frombuffer(body, dtype, header["lengths"][name], offset).copy()
         offset += arrays[name].nbytes
     schema, start, weights = Schema.from_json(header["schema"]), arrays["start"], arrays["median_weights"]
     classes = None if header["classes"] is None else _classes_from_json(header["classes"])
@@ -127,13 +125,10 @@ def _parse(body: bytes) -> tuple[Model, dict[str, Any]]:
         raise ValueError("its link or classes do not match its terms")
     if len(weights) not in (0, len(terms) * (outputs == 1)):
         raise ValueError("its weights do not match its terms")
-    times, hazards = arrays["baseline_times"], arrays["baseline_hazards"]
-    if len(times) != len(hazards) or bool(len(times)) != (link in ("hazard", "acceleration")):
-        raise ValueError("its survival curve does not match its link")
     optional = (
         weights if len(weights) else None,
         bool(header.get("needs_offset")),
-        Baseline(times, hazards) if len(times) else None,
+        baseline_from_json(link, header.get("baseline")),
     )
     return Model(schema, start, terms, rounds, link, classes, *optional), header["estimator"]
 

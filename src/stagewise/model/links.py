@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 import scipy.special
 
+from stagewise.model.baseline import SURVIVAL_LINKS
 from stagewise.runtime.jit import Array
 
 
@@ -27,8 +28,7 @@ def _by_row(values: Array) -> Array:
 
 INVERSE_LINKS: dict[str, Callable[[Array], Array]] = {
     "identity": _by_row,
-    "hazard": _by_row,  # these two risks differ in how they change a survival curve
-    "acceleration": _by_row,
+    **dict.fromkeys(SURVIVAL_LINKS, _by_row),  # these risks differ in how they change a survival curve
     "exp": lambda scores: _by_row(np.exp(scores)),
     "sorted": lambda scores: np.sort(scores, axis=1),  # so that quantiles never cross
     "probabilities": lambda scores: _by_row(scipy.special.expit(scores)),

@@ -68,8 +68,8 @@ def _reset(node: Record, parent: int, depth: int, key: int, gradient: int, hessi
 
 
 @inline
-def _bound(child: Record, parent: Record, direction: int) -> None:
-    """Under a split on a monotone column, all of one child's leaves stay above the pivot and the other's below."""
+def inherit_bounds(child: Record, parent: Record, direction: int) -> None:
+    """Under a split on a monotone column, one child's leaves stay above the pivot and the other's below."""
     child.lower = parent.pivot if direction > 0 else parent.lower
     child.upper = parent.pivot if direction < 0 else parent.upper
 
@@ -165,7 +165,7 @@ def split_next(nodes: Array, frontier: Frontier) -> tuple[int, int]:
             gradient = node.gradient - node.left_gradient if side else node.left_gradient
             hessian = node.hessian - node.left_hessian if side else node.left_hessian
             _reset(nodes[node.left + side], index, node.depth + 1, mix(node.key, side), gradient, hessian)
-            _bound(nodes[node.left + side], node, node.sign * (2 * side - 1))
+            inherit_bounds(nodes[node.left + side], node, node.sign * (2 * side - 1))
         if node.depth + 1 < frontier.max_depth and counts.nodes < 2 * frontier.max_leaves - 1:
             _lend_slots(node, nodes, frontier)
         _release_slot(node, counts, frontier.free_slots)

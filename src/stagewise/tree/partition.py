@@ -9,12 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from stagewise.data.binned import Binned
+from stagewise.losses.evaluation import weight_of
 from stagewise.runtime.bitsets import contains
 from stagewise.runtime.hashing import mix, uniform
 from stagewise.runtime.intrinsics import prefetch
 from stagewise.runtime.jit import Array, Record, inline, kernel, span
 from stagewise.runtime.team import spread
 from stagewise.tree.nodes import Tree
+from stagewise.tree.quantize import Derivatives
 
 LOOK_AHEAD = 40  # rows from a prefetch to its use; `order` has this many spare entries at its end
 
@@ -136,6 +138,28 @@ def split_rows(
 ) -> None:
     """Hand the new children, nodes `first` to `stop`, their parents' rows."""
     spread(board, len(layout.runs), _split_shard, (first, stop, tree, columns, binned, layout))
+
+
+@inline
+def _sum_shard(
+    shard: int, _: int, nodes: Array, layout: Layout, of: Derivatives, scale: float, sums: Array
+) -> None:
+    for node in range(len(nodes)):
+        total = 0
+        for position in span(
+            layout.runs[shard, node, 0], layout.runs[shard, node, 1] * (nodes[node].left == 0)
+        ):
+            row = layout.order[position]
+            total += int(of.hessians[row] * weight_of(of.weights, row) * scale)
+        sums[shard, node] = total
+
+
+@kernel
+def sum_curvatures(
+    board: Array, nodes: Array, layout: Layout, of: Derivatives, scale: float, sums: Array
+) -> None:
+    """Sum each leaf's weighted Hessians, as integers, into [shard, node]."""
+    spread(board, len(layout.runs), _sum_shard, (nodes, layout, of, scale, sums))
 
 
 @inline

@@ -34,6 +34,7 @@ class Derivatives(NamedTuple):
     hessians: Array
     weights: Array
     shard_starts: Array
+    flatness: float = 0.0  # how far each Hessian is moved towards 1; all the way gives least squares
 
 
 class Units(NamedTuple):
@@ -53,6 +54,11 @@ class Units(NamedTuple):
         return cls(scales[0], scales[1], planes, gradient, hessian, scales[2])
 
 
+def curvature_scale(total_weight: float) -> float:
+    """A power of two at which weighted Hessians of up to 8 can be summed as integers."""
+    return math.ldexp(1.0, WIDE_BITS - 3 - math.frexp(total_weight)[1])
+
+
 def needs_two_planes(weights: Array, rows: int) -> bool:
     """Whether a shared word is too small whatever the derivatives. Weights are relative to their median."""
     total_weight = int(np.ceil(weights).sum(dtype=np.float64))
@@ -67,12 +73,17 @@ def _scale_under(bits: int, bound: float) -> float:
 
 
 @inline
+def _hessian(of: Derivatives, row: int) -> float:
+    return of.flatness + (1 - of.flatness) * np.float64(of.hessians[row])
+
+
+@inline
 def find_largest(shard: int, _: int, of: Derivatives, totals: Array) -> None:
     gradient = hessian = 0  # as bit patterns, which order as the magnitudes do and have a vector maximum
     for row in across(of.shard_starts[shard], of.shard_starts[shard + 1]):
         weight = weight_of(of.weights, row)
         gradient = max(gradient, bits_of(abs(of.gradients[row] * weight)))
-        hessian = max(hessian, bits_of(of.hessians[row] * weight))
+        hessian = max(hessian, bits_of(_hessian(of, row) * weight))
     totals[shard, _LARGEST_G], totals[shard, _LARGEST_H] = greatest(gradient), greatest(hessian)
 
 
@@ -93,7 +104,7 @@ def sum_magnitudes(shard: int, _: int, of: Derivatives, totals: Array) -> None:
         weight = weight_of(of.weights, row)
         magnitude = abs(of.gradients[row] * weight) * g_scale
         gradient += int(magnitude)
-        hessian += int(of.hessians[row] * weight * h_scale)
+        hessian += int(_hessian(of, row) * weight * h_scale)
         squares += int(magnitude * magnitude * _SHARED_UNIT)
     totals[shard, _SUM_G], totals[shard, _SUM_H] = total(gradient), total(hessian)
     totals[shard, _SQUARES] = total(squares)
@@ -128,7 +139,9 @@ def choose_rounding(totals: Array, rows: int, planes: int, key: int) -> Rounding
 @inline
 def _scaled(row: int, of: Derivatives, how: Rounding) -> tuple[float, float]:
     weight = weight_of(of.weights, row)
-    return of.gradients[row] * weight * how.gradient_scale, of.hessians[row] * weight * how.hessian_scale
+    return of.gradients[row] * weight * how.gradient_scale, weight_of(
+        of.hessians, row
+    ) * weight * how.hessian_scale
 
 
 @inline

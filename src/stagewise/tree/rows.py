@@ -16,8 +16,15 @@ from stagewise.tree.bench import LocalBench
 from stagewise.tree.grower import Bench
 from stagewise.tree.histograms import PIECE, STRIDE, Builder, build_histograms
 from stagewise.tree.nodes import Tree, enlarged
-from stagewise.tree.partition import LOOK_AHEAD, Layout, add_leaf_values, sample_rows, split_rows
-from stagewise.tree.quantize import FIELDS, Derivatives, Units, needs_two_planes, quantize
+from stagewise.tree.partition import (
+    LOOK_AHEAD,
+    Layout,
+    add_leaf_values,
+    sample_rows,
+    split_rows,
+    sum_curvatures,
+)
+from stagewise.tree.quantize import FIELDS, Derivatives, Units, curvature_scale, needs_two_planes, quantize
 from stagewise.tree.sample import GLIMPSE_ROWS, Sample
 from stagewise.tree.settings import TreeSettings
 
@@ -37,8 +44,11 @@ class Rows(Protocol):
     def differentiate(self, loss: Loss) -> float:
         """Keep the loss's derivatives at the current scores, and return its weighted mean."""
 
-    def plant(self, output: int, share: float, sample_key: int, rounding_key: int) -> Units:
+    def plant(self, output: int, share: float, sample_key: int, rounding_key: int, flatness: float) -> Units:
         """Put a share of the rows in the root of a new tree, with one output's derivatives as integers."""
+
+    def curvatures(self, tree: Tree, output: int) -> Array:
+        """The sum of the Hessians of the planted rows in each leaf; 0 for other nodes."""
 
     def bench(self, settings: TreeSettings) -> Bench: ...
 
@@ -124,13 +134,15 @@ class LocalRows:
         share: float,
         sample_key: int,
         rounding_key: int,
-        hessians: Array | None = None,
+        flatness: float,
         weights: Array | None = None,
     ) -> Units:
         fit, board, totals = self.fit, self._board, self._totals
-        hessians = fit.hessians[output] if hessians is None else hessians
+        hessians = fit.hessians[output]
         weights = fit.weights if weights is None else weights
-        derivatives = Derivatives(fit.gradients[output], hessians, weights, self._layout.shard_starts)
+        derivatives = Derivatives(
+            fit.gradients[output], hessians, weights, self._layout.shard_starts, flatness
+        )
         planes = self._fewest_planes
         while True:
             if len(self._words) < planes:
@@ -143,6 +155,15 @@ class LocalRows:
         first, last = sample_rows(board, self._layout, share, sample_key, words, totals)
         self._planted, self._partial = True, share < 1
         return Units.of(scales, planes, first, last)
+
+    def curvatures(self, tree: Tree, output: int) -> Array:
+        fit, scale = self.fit, curvature_scale(self.total_weight)
+        derivatives = Derivatives(
+            fit.gradients[output], fit.hessians[output], fit.weights, self._layout.shard_starts
+        )
+        sums = np.empty((len(self._totals), len(tree.nodes)), np.int64)
+        sum_curvatures(self._board, tree.nodes, self._layout, derivatives, scale, sums)
+        return sums.sum(axis=0) / scale
 
     def descend(self, tree: Tree, first: int, stop: int, histograms: Array) -> None:
         self._reserve(len(tree.nodes))

@@ -101,7 +101,8 @@ def _add_gains(
     if penalties.is_bounded:
         for place in across(0, len(gains)):
             left_g, left_h = left_sums(firsts, lasts, place, missing_left, planes)
-            gain = bounded_gain(left_g, left_h, node, sign, before, penalties)
+            # No threshold sends every value right, and here that cut has no twin that sends them left.
+            gain = bounded_gain(left_g, left_h, node, sign, before, penalties) if place else 0.0
             gains[place] = total = (gain if gain > least else 0.0) + (0.0 if fresh else gains[place])
             best = max(best, (bits_of(total) | last_bits) - place)
     else:
