@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from stagewise.boosting.monitor import HeldOut
+from stagewise.boosting.monitor import Scored
 from stagewise.boosting.problem import Sample
 from stagewise.boosting.start import best_start
 from stagewise.losses import Gamma, Loss, Poisson, Tweedie
@@ -17,14 +17,14 @@ def balancing_shifts(loss: Loss, sample: Sample, scores: Array, team: Team) -> A
     return best_start(balanced, sample._replace(offset=scores.T), len(scores), team)
 
 
-def quantile_shifts(levels: tuple[float, ...], held_out: list[HeldOut]) -> Array:
+def quantile_shifts(levels: tuple[float, ...], held_out: list[Scored]) -> Array:
     """Conformal calibration: what puts the right share of held-out rows under each quantile.
 
     A level is pushed outwards by one row's share, which a new row would take.
     """
-    target = np.concatenate([sample.target for sample, _ in held_out])
-    weights = np.concatenate([sample.weights for sample, _ in held_out])
-    scores = np.concatenate([scores for _, scores in held_out], axis=1)
+    target = np.concatenate([each.sample.target for each in held_out])
+    weights = np.concatenate([each.sample.weights for each in held_out])
+    scores = np.concatenate([each.scores for each in held_out], axis=1)
     residuals, rows = target.T - scores, len(target)
     _, value, counts = np.unique(target, return_inverse=True, return_counts=True)
     is_tied, shifts = (counts > max(1, rows / 100))[value].reshape(target.shape).T, []

@@ -1,71 +1,135 @@
-"""The automatic fit: hold out, stop early, refit on all rows."""
+"""The automatic fit: race unlike boosters on held-out rows, blend the survivors, and refit them on all rows."""
 
 import math
 
 import numpy as np
+import scipy.sparse
 
-from stagewise.auto.calibration import balancing_shifts, quantile_shifts
+from stagewise.auto.blend import Panel
+from stagewise.auto.candidates import Candidate, Variant
+from stagewise.auto.conclusion import Entry, conclude
+from stagewise.auto.deriver import Deriver
 from stagewise.auto.folds import holdouts, strata
-from stagewise.boosting.booster import Plan, new_booster
-from stagewise.boosting.monitor import Run, Stopping
+from stagewise.auto.ground import Ground
+from stagewise.boosting.booster import new_booster
+from stagewise.boosting.monitor import Phase, Run, Stopping
 from stagewise.boosting.plain import Job, Outcome, fit_plain
-from stagewise.boosting.problem import Problem
+from stagewise.boosting.progress import Progress
 from stagewise.boosting.recipe import Recipe
-from stagewise.losses import Quantile
+from stagewise.learners.base import random_key
+from stagewise.runtime.cache import working_clock
 
-_MOST_ROUNDS = 10_000
-_TOLERANCE = 1e-4
-
-
-def default_recipe(problem: Problem) -> Recipe:
-    """More rows bear larger trees and, to keep the wait short, longer steps."""
-    rows, outputs = len(problem.train.target), problem.task.outputs
-    return Recipe(
-        learning_rate=0.1 if rows * outputs >= 10_000 else 0.05,
-        growth="leafwise",
-        max_depth=None,
-        max_leaves=12 if rows < 3_000 else 31 if rows < 100_000 else 63,
-        # Many classes have small Hessians, which a large penalty would stall.
-        reg_lambda=1.0 if problem.task.link == "softmax" else 3.0,
-        subsample=0.8,
-        colsample_bynode=0.5,
-    )
+_MOST_ROUNDS, _TOLERANCE = 5_000, 1e-4
+_FEWEST_ROUNDS_TO_JUDGE, _FAR_BEHIND = 100, 0.15
+_ROWS_TO_SPARE = 300_000  # from here, the held-out rows would add too little to repay a refit
 
 
-def fit_automatic(job: Job, plan: Plan, patience: int | None) -> Outcome:
-    problem, task, everything = job.problem, job.problem.task, job.problem.train
-    patience = patience or max(20, min(math.ceil(3 / plan.learning_rate), 500))
-    stopping = Stopping(_MOST_ROUNDS, patience, _TOLERANCE, keeps_scores=True)
-    if problem.validation is not None:  # nothing more needs holding out, so nothing needs refitting
-        search = fit_plain(job, plan, stopping, "search").run
-        return _calibrated(search, search, job)
-
-    splits = holdouts(len(everything.target), strata(problem), problem.boundaries, job.seed)
-    if not splits:  # one row, or one to a class: there is nothing to validate on
-        return fit_plain(job, plan, Stopping(100))
-    boosters = [
-        new_booster(problem, everything.take(train), everything.take(held_out), plan, job.seed, job.team)
-        for train, held_out in splits
-    ]
-    growth = len(everything.target) / len(splits[0][0])
-    time_share = len(splits) / (len(splits) + growth**2)
-    search = job.monitor.run(boosters, task, "search", stopping._replace(time_share=time_share))
-    del boosters
-
-    rounds = round(len(search.stages) * math.sqrt(growth))  # more rows bear more rounds
-    refit = fit_plain(job, plan, Stopping(rounds, keeps_scores=True), "refit").run
-    # A refit that was cut short has learnt less than the search did.
-    outcome = _calibrated(refit if len(refit.stages) >= 0.9 * len(search.stages) else search, search, job)
-    rows = np.concatenate([held_out for _, held_out in splits])
-    scores = np.concatenate([scores.T for _, scores in search.held_out])[rows.argsort()] + outcome.run.shift
-    return outcome._replace(
-        held_out=(np.isin(np.arange(len(everything.target)), rows), task.predicting_scale(scores))
-    )
+def fit_automatic(job: Job, candidates: list[Candidate], patience: int | None) -> Outcome:
+    problem, rows = job.problem, len(job.problem.train.target)
+    splits = [] if problem.validation else holdouts(rows, strata(problem), problem.boundaries, job.seed)
+    if not splits and not problem.validation:  # one row, or one to a class: there is nothing to validate on
+        return fit_plain(job, candidates[0].plan, Stopping(100))
+    with Progress(
+        job.monitor.verbose, job.monitor.began, 2 * len(candidates), counts_rounds=False
+    ) as progress:
+        race = _Race(job, Ground(job, splits, not isinstance(candidates[0].plan, Recipe)), progress)
+        entries = race.search(candidates, patience)
+        panel, scored = (
+            Panel(problem.task, entries[0].search.held_out, job.team),
+            [each.search.held_out for each in entries],
+        )
+        weights = panel.weigh(scored) if len(candidates) > 1 else np.ones((1, problem.task.outputs))
+        entries = race.refit(
+            [entry._replace(weights=own) for entry, own in zip(entries, weights, strict=True)]
+        )
+    return conclude(job, entries, panel, splits)
 
 
-def _calibrated(final: Run, search: Run, job: Job) -> Outcome:
-    if isinstance(loss := job.problem.task.loss, Quantile):
-        final.shift = quantile_shifts(loss.levels, search.held_out)
-    elif job.problem.task.link == "exp":
-        final.shift = balancing_shifts(loss, *final.fitted, job.team)
-    return Outcome(final, search.history)
+class _Race:
+    def __init__(self, job: Job, ground: Ground, progress: Progress) -> None:
+        self._job, self._ground, self._progress = job, ground, progress
+        rows, splits = len(job.problem.train.target), ground.splits
+        self._refits = bool(splits) and (rows < _ROWS_TO_SPARE or job.problem.boundaries.times is not None)
+        self._growth = rows / len(splits[0][0]) if splits else 1.0
+        # What a refit costs, beside the search that it follows.
+        self._refit_cost = self._growth**2 / len(splits) if self._refits else 0.0
+
+    def search(self, candidates: list[Candidate], patience: int | None) -> list[Entry]:
+        entries: list[Entry] = []
+        for index, candidate in enumerate(candidates):
+            if entries and (
+                entries[-1].search.was_stopped or self._spare_seconds(entries) < entries[0].seconds / 2
+            ):
+                break
+            if candidate.derived and self._ground.deriver is None:
+                self._derive(entries[0].search)
+            candidate = candidate._replace(derived=self._ground.present(candidate.derived))
+            if entries:
+                candidate = candidate.paced(
+                    entries[0].candidate.plan.learning_rate, len(entries[0].search.stages)
+                )
+            if all(candidate[1:3] != entry.candidate[1:3] for entry in entries):
+                entries.append(self._search_one(candidate, patience, entries))
+            self._progress.finish_booster(2 * len(candidates) - index - 1)
+        return entries
+
+    def refit(self, entries: list[Entry]) -> list[Entry]:
+        """Give a final run to each entry that has any weight."""
+        self._ground.forget_splits()
+        kept = [index for index, entry in enumerate(entries) if entry.weights.any()] or [0]
+        for done, index in enumerate(kept, 1):
+            final = search = entries[index].search
+            if self._refits:
+                rounds = round(len(search.stages) * math.sqrt(self._growth))  # more rows bear more rounds
+                refit = self._run(
+                    entries[index].candidate, [None], "refit", Stopping(rounds, keeps_scores=True)
+                )
+                # A refit that was cut short has learnt less than the search did.
+                final = refit if len(refit.stages) >= 0.9 * len(search.stages) else search
+            entries[index] = entries[index]._replace(final=final)
+            self._progress.finish_booster(len(kept) - done)
+        return entries
+
+    def _search_one(self, candidate: Candidate, patience: int | None, earlier: list[Entry]) -> Entry:
+        patience = patience or max(20, min(math.ceil(3 / candidate.plan.learning_rate), 500))
+        began = working_clock()
+        deadline = began + self._spare_seconds(earlier) / (1 + self._refit_cost)
+        splits: list[int | None] = [*range(len(self._ground.splits))] or [None]
+        stopping = Stopping(
+            _MOST_ROUNDS, patience, _TOLERANCE, deadline, True, self._cutoff(candidate, earlier)
+        )
+        run = self._run(candidate, splits, "search", stopping)
+        return Entry(candidate, run, working_clock() - began)
+
+    def _cutoff(self, candidate: Candidate, earlier: list[Entry]) -> tuple[float, float]:
+        """A candidate is dropped if, having come as far as the leader did, it is still well behind."""
+        if not earlier or self._job.problem.task.loss.greater_is_better:
+            return math.inf, math.inf
+        loss, leader = min(
+            (min(entry.search.history["validation"]), index) for index, entry in enumerate(earlier)
+        )
+        distance = len(earlier[leader].search.stages) * earlier[leader].candidate.plan.learning_rate
+        return max(
+            _FEWEST_ROUNDS_TO_JUDGE, distance / candidate.plan.learning_rate
+        ), loss + _FAR_BEHIND * abs(loss)
+
+    def _run(self, candidate: Candidate, splits: list[int | None], phase: Phase, stopping: Stopping) -> Run:
+        job, problems = self._job, [self._ground.problem(candidate.derived, split) for split in splits]
+        trace = job.trace and splits == [None]
+        seed = random_key(job.seed, candidate.name) if isinstance(candidate.plan, Variant) else job.seed
+        boosters = [new_booster(each, candidate.plan, seed, job.team, trace) for each in problems]
+        return job.monitor.run(boosters, problems[0].task, phase, stopping, self._progress)
+
+    def _spare_seconds(self, entries: list[Entry]) -> float:
+        """Until the time limit, once these are refitted."""
+        return (
+            self._job.monitor.deadline
+            - working_clock()
+            - self._refit_cost * sum(each.seconds for each in entries)
+        )
+
+    def _derive(self, scout: Run) -> None:
+        problem, splits = self._job.problem, self._ground.splits
+        if not scipy.sparse.issparse(problem.train.encoded) and problem.task.constraints.interactions is None:
+            train = splits[0][0] if splits else np.arange(len(problem.train.target))
+            self._ground.deriver = Deriver(self._job, scout, train)

@@ -59,7 +59,9 @@ def holdouts(
     key = random_key("holdout", seed)
     parts = _PARTS_IF_MANY if rows >= _MANY_ROWS else _PARTS
     if boundaries.groups is None:
-        count = 1 if boundaries.times is not None else min(parts, -(-_ENOUGH_HELD_OUT * parts // rows))
+        # With a rare class, it is the rows outside the commonest class that tell models apart.
+        telling = rows if classes is None else min(rows, 1 + 10 * (rows - int(np.bincount(classes).max())))
+        count = 1 if boundaries.times is not None else min(parts, -(-_ENOUGH_HELD_OUT * parts // telling))
     else:  # a group's rows are alike, so they tell less than as many others would
         groups = np.count_nonzero(np.bincount(boundaries.groups))
         count = min(parts, groups, -(-_ENOUGH_GROUPS * parts // groups))

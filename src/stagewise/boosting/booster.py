@@ -7,7 +7,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from stagewise.boosting.loop import Method, Stage, adapted, boost
-from stagewise.boosting.problem import Problem, Sample, Task, capped_weights
+from stagewise.boosting.problem import Problem, Task, capped_weights
 from stagewise.boosting.resume import replay, resumed_start
 from stagewise.boosting.start import best_start
 from stagewise.boosting.watchers import traced, with_metrics, with_out_of_bag
@@ -55,16 +55,8 @@ class Booster(NamedTuple):
     validation: Rows | None
 
 
-def new_booster(
-    problem: Problem,
-    train: Sample,
-    held_out: Sample | None,
-    plan: Plan,
-    seed: int,
-    team: Team,
-    trace: bool = False,
-) -> Booster:
-    task, binning = problem.task, problem.binning
+def new_booster(problem: Problem, plan: Plan, seed: int, team: Team, trace: bool) -> Booster:
+    task, binning, train, held_out = problem.task, problem.binning, problem.train, problem.validation
     if plan.starts_at_zero and task.has_offset:
         raise ValueError("AdaBoost takes no offset. Use a gradient boosting estimator.")
     start = (

@@ -4,21 +4,21 @@ import dataclasses
 import functools
 import math
 import statistics
-import sys
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple
-
-from tqdm import tqdm
 
 from stagewise.boosting.booster import Booster, Plan
 from stagewise.boosting.loop import Stage
 from stagewise.boosting.problem import Sample, Task
+from stagewise.boosting.progress import Progress
+from stagewise.model.baseline import SURVIVAL_LINKS
+from stagewise.model.derived import Derived
 from stagewise.model.model import Model, Terms
 from stagewise.runtime.cache import working_clock
 from stagewise.runtime.jit import Array
+from stagewise.tree.rows import Rows
 
 Phase = Literal["fit", "search", "refit"]
-_SECONDS_BEFORE_BAR = 2.0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,11 +40,18 @@ class Stopping(NamedTuple):
     rounds: int  # in all, with any that are resumed
     patience: int | None = None  # rounds without progress in validation; the best round is then kept
     tolerance: float = 0.0  # progress is a gain of more than this share of all that has been gained
-    time_share: float = 1.0  # of the time limit
+    deadline: float = math.inf  # on the working clock, if before the time limit
     keeps_scores: bool = False  # of the validation rows, at the best round
+    cutoff: tuple[float, float] = (
+        math.inf,
+        math.inf,
+    )  # from this round, a validation loss above this stops it
 
 
-HeldOut = tuple[Sample, Array]  # rows, and their scores
+class Scored(NamedTuple):
+    sample: Sample
+    start: Array  # of the booster that scored them
+    scores: Array
 
 
 @dataclasses.dataclass
@@ -54,21 +61,31 @@ class Run:
     plan: Plan
     start: Array
     assemble: Callable[[list[Any]], Terms]
+    derived: Sequence[Derived]
     stages: list[Stage] = dataclasses.field(default_factory=list)
     history: dict[str, list[float]] = dataclasses.field(default_factory=dict)
-    held_out: list[HeldOut] = dataclasses.field(default_factory=list)
-    fitted: Any = None  # the first booster's training rows and their scores, under a log link
-    shift: Array | float = 0.0  # a calibration of the start
+    held_out: list[Scored] = dataclasses.field(default_factory=list)  # each booster's validation rows
+    fitted: Any = None  # the first's training rows, `Scored`, if the model's last touches need them
+    was_stopped: bool = False  # by a callback
 
     def model(self, task: Task) -> Model:
         """The result, back in the caller's units."""
         terms: Any = self.assemble([term for stage in self.stages for term in stage.terms])
-        terms, start = terms.scaled(task.scale.exponent), task.predicting_scale(self.start + self.shift)
+        terms, start = terms.scaled(task.scale.exponent), task.predicting_scale(self.start)
         if task.previous:
             earlier: Any = task.previous.terms
             terms, start = earlier.followed_by(terms), task.previous.start
         rounds = task.first_round + len(self.stages)
-        return Model(task.schema, start, terms, rounds, task.link, task.classes, needs_offset=task.has_offset)
+        return Model(
+            task.schema,
+            start,
+            terms,
+            rounds,
+            task.link,
+            task.classes,
+            needs_offset=task.has_offset,
+            derived=self.derived,
+        )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -79,57 +96,50 @@ class Monitor:
     so_far: Callable[[Run], Any] = repr  # makes an estimator of a run
     began: float = dataclasses.field(default_factory=lambda: working_clock())
 
-    def run(self, boosters: Sequence[Booster], task: Task, phase: Phase, stopping: Stopping) -> Run:
-        """Advance the boosters in step until one of the reasons to stop holds."""
-        run, early = (
-            Run(boosters[0].plan, boosters[0].start, boosters[0].assemble),
-            _EarlyStop(stopping, task),
-        )
-        seconds, so_far = working_clock() - self.began, functools.partial(self.so_far, run)
-        bar = self._progress_bar(phase, None if phase == "search" else stopping.rounds - task.first_round)
-        in_step = zip(*(booster.stages for booster in boosters), strict=False)
-        try:
-            for number, stages in zip(
-                range(task.first_round + 1, stopping.rounds + 1), in_step, strict=False
-            ):
-                run.stages.append(stages[0])
-                losses, metrics = _mean_figures(stages, task)
-                for name, figure in (losses | metrics).items():
-                    run.history.setdefault(name, []).append(figure)
-                if bar is not None:
-                    bar.set_postfix(losses | metrics, refresh=False)
-                    bar.update()
+    @property
+    def deadline(self) -> float:
+        return self.began + (self.time_limit or math.inf)
 
-                before, seconds = seconds, working_clock() - self.began
-                report = Round(
-                    number, phase, losses["train"], losses.get("validation"), seconds, metrics, so_far
-                )
-                wishes, is_due = [callback(report) for callback in self.callbacks], early.is_due(report)
-                if stopping.keeps_scores and early.best_round == number:
-                    run.held_out = [(rows.sample, rows.scores()) for *_, rows in boosters if rows]
-                    run.fitted = _totalled(boosters[0], task)
-                next_is_late = 2 * seconds - before > stopping.time_share * (self.time_limit or math.inf)
-                if is_due or next_is_late or any(wishes):
-                    break
-        finally:
-            if bar is not None:
-                bar.close()
+    def run(
+        self, boosters: Sequence[Booster], task: Task, phase: Phase, stopping: Stopping, progress: Progress
+    ) -> Run:
+        """Advance the boosters in step until one of the reasons to stop holds."""
+        first, early = boosters[0], _EarlyStop(stopping, task)
+        run, now = Run(first.plan, first.start, first.assemble, task.derived), working_clock()
+        so_far = functools.partial(self.so_far, run)
+        in_step = zip(*(booster.stages for booster in boosters), strict=False)
+        for number, stages in zip(range(task.first_round + 1, stopping.rounds + 1), in_step, strict=False):
+            run.stages.append(stages[0])
+            losses, metrics = _mean_figures(stages, task)
+            for name, figure in (losses | metrics).items():
+                run.history.setdefault(name, []).append(figure)
+            progress.show_round(phase, number, losses | metrics)
+
+            before, now = now, working_clock()
+            report = Round(
+                number, phase, losses["train"], losses.get("validation"), now - self.began, metrics, so_far
+            )
+            wishes, is_due = [callback(report) for callback in self.callbacks], early.is_due(report)
+            run.was_stopped = any(wishes)
+            if stopping.keeps_scores and stopping.patience and early.best_round == number:
+                _keep_scores(run, boosters, task)
+            next_is_late = 2 * now - before > min(stopping.deadline, self.deadline)
+            if is_due or next_is_late or run.was_stopped:
+                break
         if stopping.patience is not None:
             del run.stages[early.best_round - task.first_round :]
         elif stopping.keeps_scores:
-            run.fitted = _totalled(boosters[0], task)
+            _keep_scores(run, boosters, task)
         return run
 
-    def _progress_bar(self, phase: Phase, total: int | None) -> Any:
-        is_watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
-        if not (is_watched if self.verbose is None else self.verbose):
-            return None
-        delay = 0 if self.verbose else max(0.0, self.began + _SECONDS_BEFORE_BAR - working_clock())
-        return tqdm(total=total, desc=phase, unit=" rounds", delay=delay, leave=bool(self.verbose))
 
+def _keep_scores(run: Run, boosters: Sequence[Booster], task: Task) -> None:
+    def scored(rows: Rows, booster: Booster) -> Scored:
+        return Scored(rows.sample._replace(binned=None), booster.start, rows.scores())
 
-def _totalled(booster: Booster, task: Task) -> HeldOut | None:
-    return (booster.rows.sample, booster.rows.scores()) if task.link == "exp" else None
+    run.held_out = [scored(booster.validation, booster) for booster in boosters if booster.validation]
+    if task.link in ("exp", *SURVIVAL_LINKS):  # for totals, and for baseline curves
+        run.fitted = scored(boosters[0].rows, boosters[0])
 
 
 def _mean_figures(stages: Sequence[Stage], task: Task) -> tuple[dict[str, float], dict[str, float]]:
@@ -163,4 +173,6 @@ class _EarlyStop:
             self._first = loss if self._first == math.inf else self._first
             self._to_beat = loss - self._stopping.tolerance * (self._first - loss)
             self._progress_round = latest.number
+        if latest.number >= self._stopping.cutoff[0] and latest.validation_loss > self._stopping.cutoff[1]:
+            return True
         return latest.number - self._progress_round >= self._stopping.patience

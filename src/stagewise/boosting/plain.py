@@ -1,13 +1,15 @@
 """One booster, grown exactly as told."""
 
 import dataclasses
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from stagewise.boosting.booster import Plan, new_booster
-from stagewise.boosting.monitor import Monitor, Phase, Run, Stopping
+from stagewise.boosting.monitor import Monitor, Run, Scored, Stopping
 from stagewise.boosting.problem import Problem
+from stagewise.boosting.progress import Progress
+from stagewise.model.model import Model
 from stagewise.runtime.jit import Array
 from stagewise.runtime.team import Team
 
@@ -24,14 +26,20 @@ class Job:
 
 
 class Outcome(NamedTuple):
-    run: Run
+    run: Run  # of a blend, its heaviest member's
     history: dict[str, list[float]]
+    model: Model | None = None  # if it is not just the run's
     # A mask of the training rows that an automatic fit held out, and their [row, output] scores then.
     held_out: tuple[Array, Array | None] = (np.zeros(0, bool), None)
+    scored: Scored | None = None  # the most honest scores that it has for the training rows
+    search: dict[str, Any] | None = None  # what it tried and kept
 
 
-def fit_plain(job: Job, plan: Plan, stopping: Stopping, phase: Phase = "fit") -> Outcome:
-    problem = job.problem
-    booster = new_booster(problem, problem.train, problem.validation, plan, job.seed, job.team, job.trace)
-    run = job.monitor.run([booster], problem.task, phase, stopping)
+def fit_plain(job: Job, plan: Plan, stopping: Stopping) -> Outcome:
+    task, monitor = job.problem.task, job.monitor
+    booster = new_booster(job.problem, plan, job.seed, job.team, job.trace)
+    with Progress(
+        monitor.verbose, monitor.began, stopping.rounds - task.first_round, counts_rounds=True
+    ) as progress:
+        run = monitor.run([booster], task, "fit", stopping, progress)
     return Outcome(run, run.history)

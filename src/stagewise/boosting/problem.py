@@ -1,6 +1,7 @@
 """What is to be learnt, checked and binned once, for any number of boosters."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -11,6 +12,7 @@ from stagewise.data.schema import Schema
 from stagewise.data.targets import TargetScale
 from stagewise.losses import Loss
 from stagewise.metrics.named import Metric, Truth
+from stagewise.model.derived import Derived
 from stagewise.model.links import INVERSE_LINKS
 from stagewise.model.model import Model
 from stagewise.runtime.jit import Array
@@ -42,6 +44,7 @@ class Task:
     constraints: Constraints = dataclasses.field(default_factory=Constraints)
     metrics: tuple[Metric, ...] = ()  # of the validation rows; the last decides when to stop
     previous: Model | None = None  # to be resumed
+    derived: Sequence[Derived] = ()  # columns that the samples have after the schema's
 
     @property
     def link(self) -> str:
@@ -73,6 +76,7 @@ class Problem:
     train: Sample
     validation: Sample | None
     boundaries: Boundaries
+    max_bin: int
 
     @classmethod
     def prepare(
@@ -84,14 +88,17 @@ class Problem:
         max_bin: int,
         home: Home,
         keep_table: bool,
+        level_counts: Array | None = None,
     ) -> Self:
         def binned(sample: Sample, matrix: Any) -> Sample:
             return sample._replace(binned=home.bin(binning, matrix), encoded=matrix if keep_table else None)
 
         matrix = _by_column(train.encoded)
-        binning = Binning.learn(matrix, task.schema.level_counts(), max_bin)
+        binning = Binning.learn(
+            matrix, task.schema.level_counts() if level_counts is None else level_counts, max_bin
+        )
         held_out = validation and binned(validation, _by_column(validation.encoded))
-        return cls(task, home, binning, binned(train, matrix), held_out, boundaries)
+        return cls(task, home, binning, binned(train, matrix), held_out, boundaries, max_bin)
 
 
 def _by_column(matrix: Any) -> Any:

@@ -39,6 +39,7 @@ ROLES = {
 }
 PARAMETERS: dict[str, tuple[Any, str]] = {
     "n_estimators": (int, "rounds to grow; without it, the newton method finds how many"),
+    "effort": (str, "low, normal or high: how hard the automatic fit tries"),
     "learning_rate": (float, "the share of each tree that is added"),
     "growth": (str, "depthwise, leafwise or symmetric"),
     "max_depth": (_limit, "a tree's greatest depth, or none"),

@@ -80,6 +80,7 @@ def run(arguments: argparse.Namespace) -> None:
         twin = clone(estimator).set_params(**estimator.chosen_params_, **settled, callbacks=None)
         _print_twin_scores(twin.set_params(time_limit=limit and limit * _TIME_SHARE_FOR_SCORE), rows, shown)
     elif not arguments.resume:
+        print(estimator.summary())
         _print_held_out_scores(estimator, rows, shown, *estimator._held_out)
     _print_top_columns(rows.features.column_names, estimator.feature_importances_)
     if arguments.resume:

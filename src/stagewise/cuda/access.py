@@ -21,8 +21,8 @@ def gpu_home() -> Home:
 
 
 def gpu_adder(model: Model) -> Callable[[Any, Array], None] | None:
-    """What adds the model's terms to [row, output] sums for a CuPy array, if they are a sum of trees."""
-    if not isinstance(model.terms, Forest) or model.median_weights is not None:
+    """What adds the model's terms to [row, output] sums for a CuPy array, if they are trees on its own columns."""
+    if not isinstance(model.terms, Forest) or model.median_weights is not None or model.derived:
         return None
     _check_gpu()
     from stagewise.cuda.predict import add_trees

@@ -16,10 +16,11 @@ _IS_SET, _GAPS_RIGHT = 1, 2
 
 class _Trees(NamedTuple):
     links: Array  # [left child: 32][column: 30][flags: 2]; 0 in a leaf
-    numbers: Array  # a leaf's value, a threshold, or where a set starts
+    numbers: Array  # a leaf's number, a threshold, or where a set starts
     right_sets: Array
     starts: Array
     outputs: Array
+    vectors: Array
 
 
 def add_trees(forest: Forest, level_counts: Array, matrix: Any, sums: Array) -> None:
@@ -29,9 +30,9 @@ def add_trees(forest: Forest, level_counts: Array, matrix: Any, sums: Array) -> 
         left << 32 | column << 2 | ~nodes["missing_left"] * _GAPS_RIGHT | (words > 0) * _IS_SET
     )
     numbers = np.select(
-        [left == 0, words > 0], [nodes["value"], np.cumsum(words) - words], nodes["threshold"]
+        [left == 0, words > 0], [forest.leaf_numbers(), np.cumsum(words) - words], nodes["threshold"]
     )
-    trees = _Trees(links, numbers, forest.right_sets, forest.tree_starts, forest.tree_outputs)
+    trees = _Trees(links, numbers, forest.right_sets, forest.tree_starts, forest.tree_outputs, forest.vectors)
     totals = to_device(sums)
     _add_trees.over(len(sums), matrix_on_device(matrix), to_device(trees), totals)()
     sums[:] = fetch(totals)
@@ -53,4 +54,8 @@ def _add_trees(matrix: Array, trees: _Trees, sums: Array) -> None:
                     is_right = (value > number) | ((value != value) & (link & _GAPS_RIGHT != 0))
                 index = start + np.uint64((link >> 32) + is_right)
                 link = trees.links[index]
-            sums[row, trees.outputs[tree]] += trees.numbers[index]
+            if trees.outputs[tree] >= 0:
+                sums[row, trees.outputs[tree]] += trees.numbers[index]
+            else:
+                for output in range(sums.shape[1]):
+                    sums[row, output] += trees.vectors[int(trees.numbers[index]) * sums.shape[1] + output]

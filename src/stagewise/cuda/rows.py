@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from stagewise.cuda import outputs
 from stagewise.cuda.bench import DeviceBench, Planted
 from stagewise.cuda.derivatives import (
     MOST_ROWS_PER_BLOCK,
@@ -40,14 +41,14 @@ class DeviceRows:
         self.binning, self.sample, self.count = binning, sample, len(sample.target)
         self.total_weight = order_free_sum(sample.weights) if len(sample.weights) else self.count
         fit = sample.fit_at(start)
-        derivatives = {name: empty(fit.scores.shape, np.float32) for name in ("gradients", "hessians")}
+        shape = len(start) + (len(start) > 1), self.count  # with room for a mixture of the outputs
+        derivatives = {name: empty(shape, np.float32) for name in ("gradients", "hessians")}
         self._fit, self._tally = to_device(fit._replace(**derivatives)), to_device(_NO_TALLY)
         self._evaluators: dict[Evaluation, Callable[..., None]] = {}
         self._columns, self._tree_room = to_device(binning.columns), 0
 
     def differentiate(self, loss: Loss) -> float:
-        outputs = len(self._fit.scores)
-        evaluation, passes = loss.evaluation(outputs), loss.passes(outputs)
+        evaluation, passes = loss.evaluation(len(self._fit.scores)), loss.passes(len(self._fit.scores))
         if evaluation not in self._evaluators:
             kernel = evaluator(evaluation)
             blocks = min(resident_blocks(kernel), -(-self.count // BLOCK_ROWS))
@@ -78,6 +79,20 @@ class DeviceRows:
         self._upload(tree)
         self._add_tree(output)
 
+    def mix_outputs(self, mixture: Array) -> None:
+        outputs.mix_outputs.over(self.count, self._fit, to_device(mixture))()
+
+    def leaf_sums(self, tree: Tree) -> Array:
+        sums = to_device(np.zeros((self._upload(tree), len(self._fit.scores), 2), np.int64))
+        outputs.sum_outputs.over(self.count, self._walk, self._fit, sums)(
+            scale := curvature_scale(self.total_weight)
+        )
+        return np.moveaxis(fetch(sums), 2, 0) / scale
+
+    def add_vectors(self, tree: Tree, vectors: Array) -> None:
+        self._upload(tree)
+        outputs.add_vectors.over(self.count, self._walk, to_device(vectors), self._fit.scores)()
+
     def _upload(self, tree: Tree) -> int:
         if self._tree_room < (nodes := len(tree.nodes)):
             self._tree_room = room = max(2 * nodes, 2**10)
@@ -85,7 +100,7 @@ class DeviceRows:
                 to_device(new_tree(self.binning.columns, room)),
                 empty((room, SUM_COPIES), np.int64),
             )
-            walk = Walk(self._tree, empty(room, np.int64), self._columns, self.sample.binned)
+            self._walk = walk = Walk(self._tree, empty(room, np.int64), self._columns, self.sample.binned)
             self._pack = pack_tests.over(room, self._tree.nodes, self._columns, walk.tests)
             self._add_tree = add_tree.over(self.count, walk, self._fit.scores)
             self._sum_curvatures = sum_curvatures.over(self.count, walk, self._fit, self._sums)

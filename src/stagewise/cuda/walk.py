@@ -41,7 +41,7 @@ def pack_tests(nodes: Array, columns: Array, tests: Array, count: int) -> None:
 
 
 @inline
-def _leaf_of(row: int, walk: Walk) -> int:
+def leaf_of(row: int, walk: Walk) -> int:
     tree, tests, columns, binned = walk
     index, test = 0, tests[0]
     while test:
@@ -60,7 +60,7 @@ def _leaf_of(row: int, walk: Walk) -> int:
 @device_kernel(threads=256)
 def add_tree(walk: Walk, scores: Array, output: int) -> None:
     for row in threads_of(scores.shape[1]):
-        scores[output, row] += walk.tree.nodes[_leaf_of(row, walk)].value
+        scores[output, row] += walk.tree.nodes[leaf_of(row, walk)].value
 
 
 @device_kernel(threads=256)
@@ -71,4 +71,4 @@ def sum_curvatures(
     for row in threads_of(fit.scores.shape[1]):
         if share >= 1 or uniform(mix(key, row)) < share:
             amount = int(fit.hessians[output, row] * weight_of(fit.weights, row) * scale)
-            cuda.atomic.add(sums, (_leaf_of(row, walk), np.int64(row) % SUM_COPIES), amount)
+            cuda.atomic.add(sums, (leaf_of(row, walk), np.int64(row) % SUM_COPIES), amount)

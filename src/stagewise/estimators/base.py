@@ -20,6 +20,7 @@ from stagewise.data.targets import TargetScale, read_columns
 from stagewise.estimators.inputs import Given, read_inputs, read_validation
 from stagewise.estimators.parameters import check_parameter, parameters_to_json, seed_from
 from stagewise.estimators.posing import Poser, read_offset
+from stagewise.estimators.summary import describe_fit
 from stagewise.model.file import write_model
 from stagewise.model.model import Model
 from stagewise.runtime.jit import Array
@@ -43,6 +44,7 @@ class Facts(NamedTuple):
     by_round: dict[str, list[float]]  # whatever else the method reports
     scale: Sequence[Any] = ()  # the target's exponent and origin in training
     roles: dict[str, Any] | None = None  # the columns that the command read offsets, queries and so on from
+    search: dict[str, Any] | None = None  # what an automatic fit tried and kept
 
 
 class Estimator(Poser):
@@ -94,6 +96,11 @@ class Estimator(Poser):
         }
         write_model(path, self.model_, notes)
 
+    def summary(self) -> str:
+        """What was tried, what was kept, and the estimated loss on new rows."""
+        check_is_fitted(self)
+        return describe_fit(type(self).__name__, self.n_estimators_, self.metric_, self.search_)
+
     @property
     def feature_importances_(self) -> Array:
         """Each column's share of the gain of all terms."""
@@ -124,7 +131,7 @@ class Estimator(Poser):
         return getattr(self, "estimator", None) is not None
 
     def _finish(self, outcome: Outcome, problem: Problem) -> Model:
-        return outcome.run.model(problem.task)
+        return outcome.model or outcome.run.model(problem.task)
 
     def _chosen(self, outcome: Outcome) -> dict[str, Any]:
         return {}
@@ -166,7 +173,7 @@ class Estimator(Poser):
             problem = Problem.prepare(*posed, settled["max_bin"], gpu or LocalHome(team), keeps_table)
             del posed  # the encoded table need not outlive the binning
 
-            def so_far(run: Run) -> Self:
+            def so_far(run: Run) -> Any:
                 return copy.copy(self)._conclude(Outcome(run, run.history), problem, known, team)
 
             monitor = dataclasses.replace(monitor, so_far=so_far)
@@ -183,6 +190,15 @@ class Estimator(Poser):
     def _resumed(self) -> tuple[Model, TargetScale] | None:
         if not (getattr(self, "warm_start", False) and hasattr(self, "model_")):
             return None
+        if (
+            self.model_.derived
+            or len((self._facts.search or {}).get("candidates", ())) > 1
+            or len(getattr(self.model_.terms, "vectors", ()))
+        ):
+            raise ValueError(
+                "This model is a blend of several boosters, so it has no next round. For one that can resume, "
+                "fit with n_estimators set, or with effort='low'."
+            )
         if self.n_estimators is None or self.n_estimators < self.model_.rounds:
             raise ValueError(
                 f"With warm_start=True, n_estimators is the total number of rounds. The model has "
@@ -206,9 +222,14 @@ class Estimator(Poser):
         facts = known._replace(
             history={name: list(values) for name, values in history.items()},
             metric=task.loss.metric,
-            chosen_params={"n_estimators": model.rounds, **self._chosen(outcome), **known.chosen_params},
+            chosen_params={
+                "n_estimators": task.first_round + len(outcome.run.stages),
+                **self._chosen(outcome),
+                **known.chosen_params,
+            },
             constant=task.predicting_scale(constant).tolist(),
             by_round=by_round,
+            search=outcome.search,
             scale=dataclasses.astuple(task.scale),
         )
         return self._adopt(model, facts)
@@ -222,6 +243,7 @@ class Estimator(Poser):
             self.__dict__.pop(stale, None)
         self.model_, self._facts, self.target_name_ = model, facts, facts.target_name
         self.history_, self.metric_, self.chosen_params_ = facts.history, facts.metric, facts.chosen_params
+        self.search_ = facts.search
         self.n_estimators_, self.n_features_in_ = model.rounds, model.schema.width
         if facts.has_text_names:
             self.feature_names_in_ = np.array(model.schema.names, object)

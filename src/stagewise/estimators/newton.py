@@ -6,7 +6,8 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from stagewise.auto.fit import default_recipe, fit_automatic
+from stagewise.auto.candidates import Candidate, candidates
+from stagewise.auto.fit import fit_automatic
 from stagewise.boosting.booster import Plan
 from stagewise.boosting.monitor import Round, Stopping
 from stagewise.boosting.plain import Job, Outcome, fit_plain
@@ -48,6 +49,7 @@ class Boost(Estimator):
         self,
         *,
         n_estimators: int | None = None,
+        effort: Literal["low", "normal", "high"] | None = None,
         learning_rate: float | None = None,
         loss: str | Loss | None = None,
         growth: Growth | None = None,
@@ -77,6 +79,7 @@ class Boost(Estimator):
         trace: bool = False,
     ) -> None:
         self.n_estimators = n_estimators
+        self.effort = effort
         self.learning_rate = learning_rate
         self.loss = loss
         self.growth = growth
@@ -116,6 +119,8 @@ class Boost(Estimator):
                 "early_stopping_rounds needs rows to validate on: pass X_val and y_val to fit, "
                 "or leave n_estimators as None to have some held out."
             )
+        if self.trace and self.n_estimators is None and self._effort() != "low":
+            raise ValueError("trace=True follows one booster, so it needs n_estimators or effort='low'.")
         if self.growth == "symmetric" and self.max_depth is None and not self._given().get("max_leaves"):
             raise ValueError("growth='symmetric' needs a limit: set max_depth or max_leaves.")
 
@@ -146,13 +151,23 @@ class Boost(Estimator):
             earlier = {field.name: self.chosen_params_[field.name] for field in dataclasses.fields(Recipe)}
             shape = {} if given.keys().isdisjoint(SHAPE) else {name: earlier.pop(name) for name in SHAPE}
             return Recipe(**shape).obeying(earlier | given, task)
-        return (default_recipe(problem) if self.n_estimators is None else Recipe()).obeying(given, task)
+        return Recipe().obeying(given, task)
+
+    def _candidates(self, problem: Problem) -> list[Candidate]:
+        return candidates(problem, self._given(), self._effort())
+
+    def _effort(self) -> str:
+        return self.effort or ("low" if self.trace or self.warm_start else "normal")
+
+    def _keeps_table(self) -> bool:
+        return self.n_estimators is None and self._effort() != "low"
 
     def _boost(self, job: Job) -> Outcome:
-        plan = self._plan(job.problem)
         if self.n_estimators is None:
-            return fit_automatic(job, plan, self.early_stopping_rounds)
-        return fit_plain(job, plan, Stopping(self.n_estimators, self.early_stopping_rounds))
+            return fit_automatic(job, self._candidates(job.problem), self.early_stopping_rounds)
+        return fit_plain(
+            job, self._plan(job.problem), Stopping(self.n_estimators, self.early_stopping_rounds)
+        )
 
     def _chosen(self, outcome: Outcome) -> dict[str, Any]:
         return {

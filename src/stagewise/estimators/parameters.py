@@ -108,6 +108,7 @@ _RULES: dict[str, _Rule] = {
     ),
     "n_iter_no_change": _COUNT,
     "tol": _PENALTY,
+    "effort": _one_of("low", "normal", "high"),
     "device": _one_of("cpu", "cuda"),
     "line_search": _one_of("auto", "leaf", "learner", "none"),
     "algorithm": _one_of("discrete", "real", "gentle", "logit", "SAMME", "SAMME.R"),

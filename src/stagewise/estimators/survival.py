@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 import scipy.sparse
 
+from stagewise.auto.candidates import Candidate
 from stagewise.boosting.booster import Plan
 from stagewise.boosting.classic import Friedman
 from stagewise.boosting.plain import Outcome
@@ -104,6 +105,11 @@ class BoostSurvival(Predictor, Components, Boost):
             return super()._plan(problem)
         return Friedman(estimator=self.estimator, trees=TreeSettings("leafwise", 1, None), **self._given())
 
+    def _candidates(self, problem: Problem) -> list[Candidate]:
+        if self.estimator is None:
+            return super()._candidates(problem)
+        return [Candidate(type(self.estimator).__name__, self._plan(problem))]
+
     def _learn_target(self, inputs: Inputs) -> tuple[None, TargetScale]:
         return None, TargetScale()
 
@@ -124,9 +130,12 @@ class BoostSurvival(Predictor, Components, Boost):
 
     def _finish(self, outcome: Outcome, problem: Problem) -> Model:
         model, train = super()._finish(outcome, problem), problem.train
-        encoded = to_host(train.encoded)
-        scores = model.scores(encoded.tocsr() if scipy.sparse.issparse(encoded) else encoded, self.n_jobs)
-        scores += 0 if train.offset is None else train.offset
+        if outcome.scored:
+            train, scores = outcome.scored.sample, outcome.scored.scores.T
+        else:
+            encoded = to_host(train.encoded)
+            scores = model.scores(encoded.tocsr() if scipy.sparse.issparse(encoded) else encoded, self.n_jobs)
+            scores += 0 if train.offset is None else train.offset
         weights = train.weights.astype(float) if len(train.weights) else np.ones(len(scores))
         baseline = learn_baseline(model.link, np.abs(train.target), train.target > 0, weights, scores[:, 0])
         return dataclasses.replace(model, baseline=baseline)

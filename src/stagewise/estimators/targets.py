@@ -44,7 +44,8 @@ class Regressor(RegressorMixin, Predictor):
         predictions = self.predict(X, offset)
         if self.model_.link != "sorted":
             return float(r2_score(y, predictions, sample_weight=sample_weight))
-        assert isinstance(loss := self._loss(), Quantile)
+        loss = self._loss()
+        assert isinstance(loss, Quantile)
         pairs = zip(predictions.T, loss.levels, strict=True)
         return float(
             np.mean([d2_pinball_score(y, each, sample_weight=sample_weight, alpha=at) for each, at in pairs])

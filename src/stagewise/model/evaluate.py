@@ -141,9 +141,27 @@ def _walk(tests: Array, right_sets: Array, bins: Array, levels: Array, rows: int
 
 
 @inline
-def _add_values(totals: Array, values: Array, indices: Array) -> None:
-    for row in span(0, len(totals)):
-        totals[row] += values[indices[row]]
+def _add_leaves(output: int, sums: Array, own: Array, values: Array, leaves: Array, vectors: Array) -> None:
+    rows, outputs = own.shape
+    if output >= 0:
+        totals = sums[output * LANES :]
+        for row in span(0, rows):
+            totals[row] += values[leaves[row]]
+        return
+    for row in span(0, rows):
+        totals, vector = own[row], vectors[int(values[leaves[row]]) * outputs :]
+        for each in span(0, outputs):
+            totals[each] += vector[each]
+
+
+@inline
+def _transpose(own: Array, sums: Array, into_sums: bool) -> None:
+    for output in range(own.shape[1]):
+        for row in range(len(own)):
+            if into_sums:
+                sums[output * LANES + row] = own[row, output]
+            else:
+                own[row, output] = sums[output * LANES + row]
 
 
 @inline
@@ -159,37 +177,36 @@ def _score_block(
 ) -> None:
     first_row, stop_row, first_tree, stop_tree = extent
     first = first_row + block * LANES
-    rows, outputs = min(LANES, stop_row - first), out.shape[1]
+    rows = min(LANES, stop_row - first)
     bins, levels, sums = scratch.bins[thread], scratch.levels[thread], scratch.sums[thread]
     labels, places = scratch.labels[thread], scratch.places[thread]
     if len(matrix.row_starts):
         _probe_sparse(matrix, first, rows, probes, bins, levels)
     else:
         _probe_dense(matrix, first, rows, probes, bins, levels)
-    for output in range(outputs):
-        for row in range(rows):
-            sums[output * LANES + row] = out[first + row, output]
-
+    # A tree for one output adds to `sums`, by output; a tree for all adds to `own`, by row.
+    own, is_in_sums = out[first : first + rows], False
     for tree in range(first_tree, stop_tree):
         start, stop, table = (
             program.tree_starts[tree],
             program.tree_starts[tree + 1],
             program.table_starts[tree],
         )
-        totals = sums[program.tree_outputs[tree] * LANES :][:rows]
+        output = program.tree_outputs[tree]
+        if is_in_sums != (output >= 0):
+            is_in_sums = output >= 0
+            _transpose(own, sums, is_in_sums)
         swept = program.swept_splits[tree] if rows >= _FEWEST_ROWS_TO_SWEEP else 0
         _sweep(program.sweep_tests[start : start + swept], program.right_sets, bins, levels, labels)
         if 2 * swept + 1 == stop - start:
-            _add_values(totals, program.table_values[table:], labels)
+            _add_leaves(output, sums, own, program.table_values[table:], labels, program.vectors)
         else:
             for row in span(0, rows):
                 places[row] = program.table_nodes[np.uint64(table + labels[row])] if swept else 0
             _walk(program.tests[start:], program.right_sets, bins, levels, rows, places)
-            _add_values(totals, program.values[start:], places)
-
-    for output in range(outputs):
-        for row in range(rows):
-            out[first + row, output] = sums[output * LANES + row]
+            _add_leaves(output, sums, own, program.values[start:], places, program.vectors)
+    if is_in_sums:
+        _transpose(own, sums, False)
 
 
 @kernel

@@ -13,6 +13,7 @@ import numpy as np
 from stagewise.data.schema import Schema
 from stagewise.model.baseline import baseline_from_json
 from stagewise.model.curves import Curves
+from stagewise.model.derived import derived_from_json, derived_to_json
 from stagewise.model.foreign import Foreign
 from stagewise.model.forest import NODE, Forest
 from stagewise.model.links import INVERSE_LINKS
@@ -31,6 +32,7 @@ _ARRAY_TYPES = {
     "tree_outputs": "<i8",
     "right_sets": "<u4",
 } | {name: NODE[name].str for name in NODE.names or ()}
+_ARRAY_TYPES["vectors"] = "<f8"
 
 
 def write_model(path: str | os.PathLike[str], model: Model, notes: dict[str, Any]) -> None:
@@ -51,6 +53,7 @@ def write_model(path: str | os.PathLike[str], model: Model, notes: dict[str, Any
         "baseline": model.baseline and vars(model.baseline),
         "needs_offset": model.needs_offset,
         "classes": None if model.classes is None else _classes_to_json(model.classes),
+        "derived": [derived_to_json(each) for each in model.derived],
         "curves": terms.to_json() if isinstance(terms, Curves) else None,
         "lengths": {name: len(arrays.get(name, ())) for name in _ARRAY_TYPES},
         "estimator": notes,
@@ -104,7 +107,7 @@ def _parse(body: bytes) -> tuple[Model, dict[str, Any]]:
     offset = body.index(b"\n") + 1
     header, arrays = json.loads(body[:offset]), {}
     for name, dtype in _ARRAY_TYPES.items():
-        arrays[name] = np.frombuffer(body, dtype, header["lengths"][name], offset).copy()
+        arrays[name] = np.frombuffer(body, dtype, header["lengths"].get(name, 0), offset).copy()
         offset += arrays[name].nbytes
     schema, start, weights = Schema.from_json(header["schema"]), arrays["start"], arrays["median_weights"]
     classes = None if header["classes"] is None else _classes_from_json(header["classes"])
@@ -112,15 +115,22 @@ def _parse(body: bytes) -> tuple[Model, dict[str, Any]]:
     if classes is not None:
         outputs = len(classes) if len(classes) > 2 or link == "probabilities" else 1
     terms: Forest | Curves
+    derived = derived_from_json(header.get("derived", []), schema.width)
     if header["curves"]:
         terms = Curves.from_json(header["curves"], schema.level_counts(), outputs)
+        rounds, leftover = divmod(len(terms), outputs)
     else:
         nodes = np.zeros(len(arrays["left"]), NODE)
         for name in NODE.names or ():
             nodes[name] = arrays[name]
-        terms = Forest(nodes, arrays["right_sets"], arrays["tree_starts"], arrays["tree_outputs"])
-        terms.check(schema.level_counts(), outputs)
-    rounds, leftover = divmod(len(terms), outputs)
+        terms = Forest(
+            nodes, arrays["right_sets"], arrays["tree_starts"], arrays["tree_outputs"], arrays["vectors"]
+        )
+        terms.check(
+            np.append(schema.level_counts(), [-1] * sum(each.width for each in derived)).astype(int), outputs
+        )
+        *firsts, covered = terms.round_starts(outputs)
+        rounds, leftover = len(firsts), len(terms) - covered
     if link not in INVERSE_LINKS or len(start) != outputs or leftover or not rounds:
         raise ValueError("its link or classes do not match its terms")
     if len(weights) not in (0, len(terms) * (outputs == 1)):
@@ -129,6 +139,7 @@ def _parse(body: bytes) -> tuple[Model, dict[str, Any]]:
         weights if len(weights) else None,
         bool(header.get("needs_offset")),
         baseline_from_json(link, header.get("baseline")),
+        derived,
     )
     return Model(schema, start, terms, rounds, link, classes, *optional), header["estimator"]
 

@@ -22,6 +22,8 @@ NODE = np.dtype(
     ],
     align=True,
 )
+EVERY_OUTPUT = -1
+_NO_VECTORS = np.empty(0)
 
 
 class Term(NamedTuple):
@@ -29,7 +31,8 @@ class Term(NamedTuple):
 
     nodes: Array
     right_sets: Array  # each categorical split's set, in node order: bit 0 is for gaps, bit i + 1 for level i
-    output: int
+    output: int  # or EVERY_OUTPUT
+    vectors: Array = _NO_VECTORS  # then [leaf, output], flat, in place of the leaves' values
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,6 +41,7 @@ class Forest:
     right_sets: Array
     tree_starts: Array  # one more than there are trees
     tree_outputs: Array
+    vectors: Array
 
     @classmethod
     def of(cls, terms: Sequence[Term]) -> Self:
@@ -46,6 +50,7 @@ class Forest:
             np.concatenate([term.right_sets for term in terms]),
             np.cumsum([0, *(len(term.nodes) for term in terms)], dtype=np.int64),
             np.array([term.output for term in terms], np.int64),
+            np.concatenate([term.vectors for term in terms]),
         )
 
     def followed_by(self, later: Self) -> Self:
@@ -54,6 +59,7 @@ class Forest:
             np.concatenate([self.right_sets, later.right_sets]),
             np.concatenate([self.tree_starts, later.tree_starts[1:] + len(self.nodes)]),
             np.concatenate([self.tree_outputs, later.tree_outputs]),
+            np.concatenate([self.vectors, later.vectors]),
         )
 
     def __len__(self) -> int:
@@ -71,10 +77,25 @@ class Forest:
             raise ValueError(
                 "The target is too large: a step overflowed. Rescale it, or lower learning_rate."
             )
-        return dataclasses.replace(self, nodes=nodes)
+        return dataclasses.replace(self, nodes=nodes, vectors=np.ldexp(self.vectors, exponent))
 
     def gains(self, width: int) -> Array:
         return np.bincount(self.nodes["column"], self.nodes["gain"], width)
+
+    def round_starts(self, outputs: int) -> list[int]:
+        """Each round's first tree, and then the number of trees."""
+        return [0, *(np.flatnonzero(np.isin(self.tree_outputs, (EVERY_OUTPUT, outputs - 1))) + 1).tolist()]
+
+    def has_vector(self) -> Array:
+        """For each node."""
+        return np.repeat(self.tree_outputs == EVERY_OUTPUT, np.diff(self.tree_starts)) & (
+            self.nodes["left"] == 0
+        )
+
+    def leaf_numbers(self) -> Array:
+        """Each node's value, or for a leaf with a vector, which vector that is."""
+        has_vector = self.has_vector()
+        return np.where(has_vector, np.cumsum(has_vector) - 1, self.nodes["value"])
 
     def set_words(self, level_counts: Array) -> Array:
         """How many words of `right_sets` belong to each node."""
@@ -87,9 +108,10 @@ class Forest:
             0 < len(sizes) == len(self.tree_outputs)
             and (self.tree_starts[0], self.tree_starts[-1]) == (0, len(left))
             and ((sizes > 0) & (sizes <= len(left))).all()
-            and ((self.tree_outputs >= 0) & (self.tree_outputs < outputs)).all()
+            and ((self.tree_outputs >= EVERY_OUTPUT) & (self.tree_outputs < outputs)).all()
             and ((columns >= 0) & (columns < len(level_counts))).all()
             and self.set_words(level_counts).sum() == len(self.right_sets)
+            and self.has_vector().sum() * outputs == len(self.vectors)
             and not np.isnan(self.nodes["threshold"]).any()
         ):
             raise ValueError("its trees do not match its header")

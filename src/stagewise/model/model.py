@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from stagewise.data.schema import Schema
 from stagewise.model.baseline import Baseline
 from stagewise.model.curves import Curves
+from stagewise.model.derived import Derived, extended, sources
 from stagewise.model.foreign import Foreign
 from stagewise.model.forest import Forest
 from stagewise.model.links import INVERSE_LINKS
@@ -18,6 +19,7 @@ from stagewise.model.votes import weighted_median
 from stagewise.runtime.jit import Array
 
 Terms = Forest | Curves | Foreign
+_ROWS_AT_ONCE = 2**15
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,9 +33,21 @@ class Model:
     median_weights: Array | None = None  # AdaBoost.R2 takes a weighted median of its terms, not their sum
     needs_offset: bool = False
     baseline: Baseline | None = None
+    derived: Sequence[Derived] = ()  # columns that follow the schema's
+
+    def level_counts(self) -> Array:
+        """As the schema's, with the derived columns."""
+        return np.append(self.schema.level_counts(), [-1] * sum(each.width for each in self.derived)).astype(
+            int
+        )
 
     def scores(self, encoded: Any, n_jobs: int | None) -> Array:
         """[row, output], for a table encoded by the schema."""
+        if self.derived and encoded.shape[0] > _ROWS_AT_ONCE:  # so that the wider copy stays small
+            parts = (
+                encoded[first : first + _ROWS_AT_ONCE] for first in range(0, encoded.shape[0], _ROWS_AT_ONCE)
+            )
+            return np.concatenate([self.scores(part, n_jobs) for part in parts])
         return next(self._scores_after([self.rounds], encoded, n_jobs))
 
     def staged_scores(self, encoded: Any, n_jobs: int | None) -> Iterator[Array]:
@@ -56,28 +70,33 @@ class Model:
 
     def importances(self) -> Array:
         """Each column's share of the gain of all terms."""
-        gains = self.terms.gains(self.schema.width)
+        width, gains = self.schema.width, self.terms.gains(len(self.level_counts()))
+        if self.derived:
+            gains = gains[:width] + (gains[width:, None] * sources(self.derived, width)).sum(axis=0)
         return gains / (gains.sum() or 1)
 
     @functools.cached_property
     def _adder(self) -> Predictor | Curves | Foreign:
-        return (
-            Predictor(self.terms, self.schema.level_counts())
-            if isinstance(self.terms, Forest)
-            else self.terms
-        )
+        return Predictor(self.terms, self.level_counts()) if isinstance(self.terms, Forest) else self.terms
+
+    @functools.cached_property
+    def _round_starts(self) -> Sequence[int]:
+        """Each round's first term, and then the number of terms."""
+        if isinstance(self.terms, Forest):
+            return self.terms.round_starts(len(self.start))
+        return range(0, len(self.terms) + 1, len(self.terms) // self.rounds)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_adder"}
 
     def _scores_after(self, stops: list[int], encoded: Any, n_jobs: int | None) -> Iterator[Array]:
         """The start value is added last, so that a large one does not swallow small terms."""
-        adder, rows, per_round = self._adder, encoded.shape[0], len(self.terms) // self.rounds
-        prepared = adder.prepare(encoded)
+        adder, rows = self._adder, encoded.shape[0]
+        prepared = adder.prepare(extended(encoded, self.derived))
         if self.median_weights is None:
             sums = np.zeros((rows, len(self.start)))
             for first, stop in zip([0, *stops], stops, strict=False):
-                adder.add(prepared, range(first * per_round, stop * per_round), sums, n_jobs)
+                adder.add(prepared, range(self._round_starts[first], self._round_starts[stop]), sums, n_jobs)
                 yield sums + self.start
             return
         each = np.zeros((self.rounds, rows, 1))

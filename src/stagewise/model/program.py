@@ -40,7 +40,8 @@ class Probes(NamedTuple):
 
 class Program(NamedTuple):
     tests: Array  # [node]
-    values: Array  # [node]
+    values: Array  # [node]; in a tree for every output, a place in `vectors`
+    vectors: Array
     right_sets: Array
     tree_starts: Array
     tree_outputs: Array
@@ -75,7 +76,13 @@ def compile_forest(forest: Forest, level_counts: Array) -> tuple[Probes, Program
     probed, firsts = np.unique(np.concatenate([number_columns, category_columns]), return_index=True)
     first_probe[probed] = firsts
 
-    borrowed = (nodes["value"], forest.right_sets, forest.tree_starts, forest.tree_outputs)
+    borrowed = (
+        forest.leaf_numbers(),
+        forest.vectors,
+        forest.right_sets,
+        forest.tree_starts,
+        forest.tree_outputs,
+    )
     program = Program(
         tests,
         *(array.copy() for array in borrowed),  # an unpickled forest may be read-only

@@ -22,6 +22,7 @@ class Penalties(NamedTuple):
     min_split_rows: int
     by_error: bool  # gain is in weighted error, for labels of -1 and +1
     is_bounded: bool  # monotone constraints bound the leaves' values
+    random_cuts: bool
 
 
 def penalties_in(units: Units, settings: TreeSettings, by_error: bool = False) -> Penalties:
@@ -42,6 +43,7 @@ def penalties_in(units: Units, settings: TreeSettings, by_error: bool = False) -
         settings.min_split_rows,
         by_error,
         bool(settings.constraints.signs),
+        settings.random_cuts and settings.growth != "symmetric",
     )
 
 

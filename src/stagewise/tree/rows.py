@@ -1,7 +1,7 @@
 """`Rows` owns everything that is as long as the data. The grower and the loop see only sums."""
 
 import functools
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -13,9 +13,11 @@ from stagewise.runtime.jit import Array
 from stagewise.runtime.sums import order_free_sum
 from stagewise.runtime.team import Team
 from stagewise.tree.bench import LocalBench
+from stagewise.tree.groups import add_by_group
 from stagewise.tree.grower import Bench
 from stagewise.tree.histograms import PIECE, STRIDE, Builder, build_histograms
 from stagewise.tree.nodes import Tree, enlarged
+from stagewise.tree.outputs import mix_outputs, sum_outputs
 from stagewise.tree.partition import (
     LOOK_AHEAD,
     Layout,
@@ -54,6 +56,15 @@ class Rows(Protocol):
 
     def add(self, tree: Tree, output: int) -> None:
         """Add a finished tree to the scores of all the rows, whether or not it was grown on them."""
+
+    def mix_outputs(self, mixture: Array) -> None:
+        """Make the derivatives along this direction those of one more output, after the last."""
+
+    def leaf_sums(self, tree: Tree) -> Array:
+        """[gradient or Hessian, node, output], over all the rows. Each derivative must be under 8."""
+
+    def add_vectors(self, tree: Tree, vectors: Array) -> None:
+        """As `add`, with [node, output] values."""
 
     def glimpse(self) -> Fit:
         """The fit to the rows of `Sample.glimpsed`, in this process's memory."""
@@ -104,6 +115,7 @@ class LocalRows:
         self._words = np.empty((0, rows), np.int64)
         self._totals = np.empty((shards, FIELDS), np.int64)
         self._planted = self._partial = False
+        self._summed: tuple[Tree, Array] | None = None  # a tree, and each row's leaf in it
         self._reserve(1)
 
     def differentiate(self, loss: Loss) -> float:
@@ -138,11 +150,9 @@ class LocalRows:
         weights: Array | None = None,
     ) -> Units:
         fit, board, totals = self.fit, self._board, self._totals
-        hessians = fit.hessians[output]
+        pair = (fit.gradients[output], fit.hessians[output]) if output < len(fit.scores) else self._mixed
         weights = fit.weights if weights is None else weights
-        derivatives = Derivatives(
-            fit.gradients[output], hessians, weights, self._layout.shard_starts, flatness
-        )
+        derivatives = Derivatives(pair[0], pair[1], weights, self._layout.shard_starts, flatness)
         planes = self._fewest_planes
         while True:
             if len(self._words) < planes:
@@ -164,6 +174,23 @@ class LocalRows:
         sums = np.empty((len(self._totals), len(tree.nodes)), np.int64)
         sum_curvatures(self._board, tree.nodes, self._layout, derivatives, scale, sums)
         return sums.sum(axis=0) / scale
+
+    def mix_outputs(self, mixture: Array) -> None:
+        mix_outputs(self._board, self.fit, mixture, *self._mixed)
+
+    @functools.cached_property
+    def _mixed(self) -> Any:
+        return np.empty((2, self.count), np.float32)
+
+    def leaf_sums(self, tree: Tree) -> Array:
+        self._summed, scale = (tree, self.leaves(tree)), curvature_scale(self.total_weight)
+        sums = np.zeros((len(self.fit.scores), len(tree.nodes), 2), np.int64)
+        sum_outputs(self._board, self.fit, self._summed[1], scale, sums)
+        return sums.T / scale
+
+    def add_vectors(self, tree: Tree, vectors: Array) -> None:
+        leaves = self._summed[1] if self._summed and self._summed[0] is tree else self.leaves(tree)
+        add_by_group(self.fit.scores, leaves, np.ascontiguousarray(vectors.T))
 
     def descend(self, tree: Tree, first: int, stop: int, histograms: Array) -> None:
         self._reserve(len(tree.nodes))

@@ -29,7 +29,7 @@ class Sample(NamedTuple):
     def fit_at(self, start: Array) -> Fit:
         """The fit of a constant for each output, plus the offset."""
         scores = np.repeat(start[:, None], len(self.target), axis=1)
-        if self.offset is not None:
+        if self.offset is not None and len(start):
             scores += self.offset.T
         fit = Fit.at(np.require(self.target.T.ravel(), None, ["C", "A", "W"]), self.weights, scores)
         if self.keys is None:

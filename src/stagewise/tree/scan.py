@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stagewise.runtime.block import across, greatest, meet, running_sums
+from stagewise.runtime.hashing import mix, uniform
 from stagewise.runtime.intrinsics import bits_of, float_of
 from stagewise.runtime.jit import Array, Record, inline
 from stagewise.tree.categories import Ordering, choice_costs, gather_places, order_levels
@@ -16,6 +17,7 @@ from stagewise.tree.gain import Penalties, bounded_gain, leaf_score, least_gain,
 from stagewise.tree.histograms import STRIDE, cells_of
 from stagewise.tree.quantize import gradient_in, hessian_in
 
+_FEW_PLACES = 3  # gaps and two values leave nothing to choose at random
 CUT = np.dtype(
     [
         ("gain", np.float64),  # after its cost
@@ -116,6 +118,37 @@ def _add_gains(
 
 
 @inline
+def _random_cut(
+    node: Record, sums: Array, column: Record, sign: int, penalties: Penalties
+) -> tuple[float, float, int, bool]:
+    """As `best_cut`, but among the two cuts at a random quantile of the node's values."""
+    planes, best = penalties.planes, (0.0, 0.0, 0, False)
+    firsts, lasts = sums[0], sums[planes - 1]
+    gaps = hessian_in(lasts[0], planes)
+    wanted = gaps + uniform(mix(node.key, column.source + 3)) * (node.hessian - gaps)
+    place, high = 1, column.bins - 1
+    while place < high:
+        middle = (place + high) >> 1
+        place, high = (middle + 1, high) if hessian_in(lasts[middle], planes) <= wanted else (place, middle)
+    # The cut goes to the nearer end of the bin that has that quantile.
+    place -= place > 1 and hessian_in(lasts[place], planes) - wanted >= wanted - hessian_in(
+        lasts[place - 1], planes
+    )
+    before, least = leaf_score(node.gradient, node, penalties), least_gain(node.gradient, node, penalties)
+    for side in range(1 + (gaps > 0)):
+        left_g, left_h = left_sums(firsts, lasts, place, side == 1, planes)
+        if penalties.is_bounded:
+            gain = bounded_gain(left_g, left_h, node, sign, before, penalties)
+        else:
+            gain = split_gain(
+                left_g, left_h, node.gradient - left_g, node.hessian - left_h, before, penalties
+            )
+        if gain > max(least, best[0]):
+            best = (gain, 0.0, place, side == 1)
+    return best
+
+
+@inline
 def best_cut(
     group: Array,
     nodes: Array,
@@ -127,6 +160,9 @@ def best_cut(
 ) -> tuple[float, float, int, bool]:
     """The column's best cut: its gain after its cost, that cost, its place, and whether gaps go left."""
     levels, places = arrange(group, nodes, histograms[: penalties.planes], column, scanner.ordering)
+    if penalties.random_cuts and not column.categorical and places > _FEW_PLACES:
+        accumulate(histograms, nodes[group[0]].slot, column, levels, places, scanner)
+        return _random_cut(nodes[group[0]], scanner.sums, column, sign, penalties)
     has_cost, has_gaps, best = levels > 2, False, (0.0, 0.0, 0, False)
     if has_cost:
         choice_costs(scanner.ordering, levels, penalties.per_choice, scanner.costs[:places])

@@ -28,4 +28,5 @@ class TreeSettings:
     colsample_bylevel: float = 1.0
     colsample_bynode: float = 1.0
     min_split_rows: int = 2
+    random_cuts: bool = False
     constraints: Constraints = Constraints()

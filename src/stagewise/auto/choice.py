@@ -1,0 +1,79 @@
+"""Choosing what to derive from the caller's columns."""
+
+import itertools
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from stagewise.auto.leans import Leans
+from stagewise.auto.statistics import choose_combinations
+from stagewise.boosting.problem import Task
+from stagewise.model.derived import CALENDAR_PARTS, OPERATIONS, Arithmetic, Calendar, Derived
+from stagewise.runtime.jit import Array
+
+_FEW_LEVELS, _MOST_CATEGORIES = 4, 64  # a category with so few levels needs no statistics
+_PAIRED_NUMBERS, _MOST_ARITHMETIC, _MOST_PROJECTED = 6, 10, 256
+_COMBINED_COLUMNS, _MOST_KEY_VALUES, _COARSE_BINS = 9, 40, 8
+_MOST_COMBINATIONS, _ROWS_PER_COMBINATION, _FEWEST_COMBINATIONS = 32, 600, 6
+
+
+class Choice(NamedTuple):
+    fixed: list[Derived]  # these need no fitting
+    keyed: list[tuple[int, ...]]  # the columns, or combinations, to take statistics by
+    cuts: dict[int, Any]  # of those columns, as a `Lookup` has them
+    projected: list[int] | None  # the numbers for a linear model, if there may be one
+
+
+def choose(
+    task: Task, table: Array, ranked: list[int], leans: Leans, residuals: Leans, may_combine: bool
+) -> Choice:
+    """From a sample of the rows, and the columns that vary, most useful first.
+
+    A monotone column is left out, since nothing derived from it could be held monotone.
+    """
+    encodings, counts = task.schema.encodings, task.schema.level_counts()
+    ranked = [column for column in ranked if column not in task.constraints.signs]
+    categories = [column for column in ranked if counts[column] >= 0]
+    numbers = [
+        column for column in ranked if counts[column] < 0 and not getattr(encodings.get(column), "steps", ())
+    ]
+    dates = [column for column in numbers if getattr(encodings.get(column), "kind", None) == "date"]
+    fixed: list[Derived] = [Calendar([column], part) for column in dates for part in CALENDAR_PARTS]
+    cuts: dict[int, Any] = {column: int(counts[column]) for column in categories}
+    keyed: list[tuple[int, ...]] = [(column,) for column in categories if counts[column] > _FEW_LEVELS]
+    keyed = keyed[:_MOST_CATEGORIES]
+    if not may_combine:
+        return Choice(fixed, keyed, cuts, None)
+
+    fixed += _choose_arithmetic(table, numbers[:_PAIRED_NUMBERS], residuals)
+    wanted = min(_MOST_COMBINATIONS, len(table) // _ROWS_PER_COMBINATION) // len(leans.pulls)
+    if wanted >= _FEWEST_COMBINATIONS:
+        coarse = set()
+        for column in numbers[:_COMBINED_COLUMNS]:
+            values = np.sort(table[np.isfinite(table[:, column]), column]).astype(float)
+            if len(edges := np.unique(values)) > _MOST_KEY_VALUES:
+                edges = np.unique(values[np.arange(1, _COARSE_BINS + 1) * len(values) // _COARSE_BINS - 1])
+                coarse.add(column)
+            cuts[column] = edges[:-1].tolist()
+        combined = [column for column in ranked if column in cuts][:_COMBINED_COLUMNS]
+        keyed += choose_combinations(table, combined, cuts, coarse, leans, wanted)
+    return Choice(fixed, keyed, cuts, sorted(numbers[:_MOST_PROJECTED]))
+
+
+def _choose_arithmetic(table: Array, columns: list[int], residuals: Leans) -> list[Derived]:
+    """The sums, differences, products and ratios along which the residuals still lean most."""
+    trying = [
+        Arithmetic(list(pair), operation)
+        for pair in itertools.combinations(columns, 2)
+        for operation in OPERATIONS
+    ]
+    worth = []
+    with np.errstate(all="ignore"):
+        for each in trying:
+            values = each.values(table)[0]
+            groups = np.searchsorted(
+                np.sort(values[:: -(-len(values) // 2048)])[:: max(1, min(len(values), 2048) // 24)], values
+            )
+            sums = [[np.bincount(groups, own) for own in part] for part in residuals]
+            worth.append(float((np.square(sums[0]) / np.add(sums[1], 1)).sum()))
+    return [trying[index] for index in np.argsort(np.negative(worth), kind="stable")[:_MOST_ARITHMETIC]]

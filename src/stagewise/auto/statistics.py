@@ -1,0 +1,115 @@
+"""Target statistics: for each level of a category, or combination of levels, how the target leans there.
+
+The lean is a shrunk Newton step from the constant model, which suits any loss, weights and offset. A
+training row never sees its own target: its statistics come from the other inner folds.
+"""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from stagewise.auto.leans import Leans
+from stagewise.model.derived import Lookup, combination_keys, key_count
+from stagewise.runtime.jit import Array
+
+_PRIORS = (1.0, 4.0, 16.0, 64.0, 256.0)  # in rows
+_MOST_KEY_COLUMNS = 3
+
+
+class Grouping(NamedTuple):
+    """The rows, grouped by their values in some columns."""
+
+    columns: tuple[int, ...]
+    cuts: list[Any]
+    keys: Array
+    groups: Array  # [row]: a place in `keys`
+    prior: float = _PRIORS[0]
+
+    @classmethod
+    def of(cls, table: Array, columns: tuple[int, ...], cuts: dict[int, Any]) -> "Grouping":
+        own = [cuts[column] for column in columns]
+        return cls(columns, own, *np.unique(combination_keys(table, columns, own), return_inverse=True))
+
+
+def left_out_steps(groups: Array, leans: Leans, prior: float) -> Array:
+    """Each row's step, from the other rows of its group."""
+    return np.array(
+        [
+            (np.bincount(groups, pulls)[groups] - pulls)
+            / (np.bincount(groups, masses)[groups] - masses + prior)
+            for pulls, masses in zip(*leans, strict=True)
+        ]
+    )
+
+
+def assess(groups: Array, leans: Leans) -> tuple[float, float]:
+    """The best prior, and what its steps gain on rows left out, in standard errors."""
+    sums = [[np.bincount(groups, each)[groups] - each for each in part] for part in leans]
+    best = (0.0, _PRIORS[-1], 0.0)
+    for prior in _PRIORS:
+        steps = np.divide(sums[0], np.add(sums[1], prior))
+        gains = (steps * (2 * leans.pulls - steps * leans.masses)).sum(axis=0)
+        best = max(best, (gains.sum(), prior, gains.sum() / np.sqrt(np.square(gains).sum() + 1e-300)))
+    return best[1:]
+
+
+def choose_combinations(
+    table: Array, columns: Sequence[int], cuts: dict[int, Any], coarse: set[int], leans: Leans, most: int
+) -> list[tuple[int, ...]]:
+    """The pairs and triples that explain most of what the columns, each alone, leave.
+
+    One `coarse` number may join a category; trees combine numbers well enough by themselves.
+    """
+    for column in columns:
+        groups = Grouping.of(table, (column,), cuts).groups
+        leans = leans._replace(
+            pulls=leans.pulls - leans.masses * left_out_steps(groups, leans, assess(groups, leans)[0])
+        )
+    worth: dict[tuple[int, ...], float] = {}
+    trying = set(itertools.combinations(sorted(columns), 2))
+    for _ in range(_MOST_KEY_COLUMNS - 1):
+        trying = {
+            each for each in trying if sum(column in coarse for column in each) <= _has_category(each, cuts)
+        }
+        worth |= {each: assess(Grouping.of(table, each, cuts).groups, leans)[1] for each in sorted(trying)}
+        best = sorted(worth, key=lambda each: -worth[each])[:most]
+        trying = {tuple(sorted({*each, column})) for each in best[:3] for column in columns} - worth.keys()
+        trying = {
+            each for each in trying if np.prod([float(key_count(cuts[column])) for column in each]) < 2**62
+        }
+    return best
+
+
+def _has_category(columns: tuple[int, ...], cuts: dict[int, Any]) -> bool:
+    return any(isinstance(cuts[column], int) for column in columns)
+
+
+def cross_fit(grouping: Grouping, leans: Leans, train: Array, folds: Array) -> tuple[Lookup, Array]:
+    """The lookup from the training rows, and their own [statistic, row] from the other folds' rows.
+
+    The last statistic is the number of rows.
+    """
+    groups, size, count = grouping.groups[train], len(grouping.keys), int(folds.max()) + 1
+    cells = groups * count + folds
+
+    def totals(values: Array | None) -> tuple[Array, Array]:
+        by_fold = np.bincount(cells, values, size * count)
+        whole = np.bincount(groups, values, size)
+        return whole, whole[groups] - by_fold[cells]
+
+    tables, own = [], []
+    for pulls, masses in zip(*leans.take(train), strict=True):
+        (pull, own_pull), (mass, own_mass) = totals(pulls), totals(masses)
+        tables.append(pull / (mass + grouping.prior))
+        own.append(own_pull / (own_mass + grouping.prior))
+    rows = np.bincount(groups, minlength=size)
+    statistics = np.array([*tables, rows], np.float32)[:, rows > 0]
+    lookup = Lookup(
+        list(grouping.columns),
+        grouping.cuts,
+        grouping.keys[rows > 0].tolist(),
+        statistics.tolist(),
+    )
+    return lookup, np.array([*own, rows[groups] - 1])
