@@ -19,20 +19,28 @@ from stagewise.boosting.recipe import Recipe
 from stagewise.learners.base import random_key
 from stagewise.runtime.cache import working_clock
 
-_MOST_ROUNDS, _TOLERANCE = 5_000, 1e-4
+_MOST_ROUNDS, _TOLERANCE = 5_000, 5e-4
 _FEWEST_ROUNDS_TO_JUDGE, _FAR_BEHIND = 100, 0.15
+_ROWS_FOR_ALL_BINS, _FEWER_BINS = 10_000, 64
 _ROWS_TO_SPARE = 300_000  # from here, the held-out rows would add too little to repay a refit
 
 
-def fit_automatic(job: Job, candidates: list[Candidate], patience: int | None) -> Outcome:
+def fit_automatic(
+    job: Job, candidates: list[Candidate], patience: int | None, max_bin: int | None
+) -> Outcome:
+    """`patience` and `max_bin` are the caller's, if any."""
     problem, rows = job.problem, len(job.problem.train.target)
     splits = [] if problem.validation else holdouts(rows, strata(problem), problem.boundaries, job.seed)
     if not splits and not problem.validation:  # one row, or one to a class: there is nothing to validate on
         return fit_plain(job, candidates[0].plan, Stopping(100))
+    # Derived columns are many and alike, so each can do with fewer bins.
+    derived_bins = problem.max_bin if max_bin or rows >= _ROWS_FOR_ALL_BINS else _FEWER_BINS
     with Progress(
         job.monitor.verbose, job.monitor.began, 2 * len(candidates), counts_rounds=False
     ) as progress:
-        race = _Race(job, Ground(job, splits, not isinstance(candidates[0].plan, Recipe)), progress)
+        race = _Race(
+            job, Ground(job, splits, derived_bins, not isinstance(candidates[0].plan, Recipe)), progress
+        )
         entries = race.search(candidates, patience)
         panel, scored = (
             Panel(problem.task, entries[0].search.held_out, job.team),

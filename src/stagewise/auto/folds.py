@@ -9,7 +9,7 @@ from stagewise.runtime.hashing import row_lots
 from stagewise.runtime.jit import Array
 
 _PARTS, _PARTS_IF_MANY, _MANY_ROWS = 5, 10, 100_000
-_ENOUGH_HELD_OUT, _ENOUGH_GROUPS = 3000, 300
+_ENOUGH_HELD_OUT, _ENOUGH_GROUPS = 2000, 300
 
 
 def held_out_rows(

@@ -23,8 +23,8 @@ class _Extended(NamedTuple):
 class Ground:
     """With `X_val`, the one split is all the rows against those."""
 
-    def __init__(self, job: Job, splits: list[Split], keeps_table: bool) -> None:
-        self._splits_keep_table = keeps_table
+    def __init__(self, job: Job, splits: list[Split], derived_bins: int, keeps_table: bool) -> None:
+        self._derived_bins, self._splits_keep_table = derived_bins, keeps_table
         self._job, self.splits = job, splits
         self.deriver: Deriver | None = None
         self._views: dict[tuple[tuple[str, ...], int | None], Problem] = {}
@@ -72,5 +72,5 @@ class Ground:
             level_counts[self.deriver.summarised] = 0
         task = dataclasses.replace(problem.task, derived=derived)
         return Problem.prepare(
-            task, train, held_out, problem.boundaries, problem.max_bin, problem.home, False, level_counts
+            task, train, held_out, problem.boundaries, self._derived_bins, problem.home, False, level_counts
         )

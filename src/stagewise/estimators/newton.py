@@ -164,7 +164,7 @@ class Boost(Estimator):
 
     def _boost(self, job: Job) -> Outcome:
         if self.n_estimators is None:
-            return fit_automatic(job, self._candidates(job.problem), self.early_stopping_rounds)
+            return fit_automatic(job, self._candidates(job.problem), self.early_stopping_rounds, self.max_bin)
         return fit_plain(
             job, self._plan(job.problem), Stopping(self.n_estimators, self.early_stopping_rounds)
         )
