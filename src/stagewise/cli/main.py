@@ -91,9 +91,13 @@ def _build_parser() -> argparse.ArgumentParser:
     train = commands.add_parser("train", help="fit a model and save it")
     predict = commands.add_parser("predict", help="write a model's predictions for a table")
     evaluate = commands.add_parser("evaluate", help="score a model on a table that has the target")
-    for command in (predict, evaluate):
+    report = commands.add_parser("report", help="write one HTML page about a model and a table")
+    export = commands.add_parser("export", help="convert a model to ONNX, or to XGBoost's JSON")
+    report.add_argument("-o", "--output", required=True, type=Path, metavar="PAGE", help="an .html file")
+    export.add_argument("-o", "--output", required=True, type=Path, help="an .onnx or .json file")
+    for command in (predict, evaluate, report, export):
         command.add_argument("model", type=Path, help="a saved model")
-    for command in (train, predict, evaluate):
+    for command in (train, predict, evaluate, report):
         command.add_argument("data", type=Path, help="a CSV or Parquet file")
         command.add_argument(
             "--skip-rows", type=int, default=0, metavar="N", help="lines above the CSV's header"
@@ -116,7 +120,7 @@ def _build_parser() -> argparse.ArgumentParser:
         )
     train.add_argument("--resume", type=Path, metavar="MODEL", help="add rounds to it, up to --n-estimators")
     train.add_argument("--checkpoint", type=int, metavar="N", help="also save after every N rounds")
-    for command, count in ((train, len(ROLES)), (evaluate, 5)):
+    for command, count in ((train, len(ROLES)), (evaluate, 5), (report, 5)):
         for role, text in list(ROLES.items())[:count]:
             command.add_argument("--" + role.replace("_", "-"), metavar="COLUMN", help=text)
     for role in ("offset", "exposure"):
@@ -131,9 +135,10 @@ def _build_parser() -> argparse.ArgumentParser:
     predict.add_argument(
         "-o", "--output", type=Path, help="a CSV or Parquet file, instead of standard output"
     )
-    evaluate.add_argument(
-        "--target", action="append", metavar="COLUMN", help="if not the column that the model was trained on"
-    )
+    for command in (evaluate, report):
+        command.add_argument(
+            "--target", action="append", metavar="COLUMN", help="if not the one that the model was trained on"
+        )
     return parser
 
 

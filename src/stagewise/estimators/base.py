@@ -17,9 +17,11 @@ from stagewise.cuda.access import gpu_adder
 from stagewise.data.resident import is_on_gpu, to_host
 from stagewise.data.table import open_table
 from stagewise.data.targets import TargetScale, read_columns
+from stagewise.estimators.explaining import Explaining
 from stagewise.estimators.inputs import Given, read_inputs, read_validation
 from stagewise.estimators.parameters import check_parameter, parameters_to_json, seed_from
 from stagewise.estimators.posing import Poser, read_offset
+from stagewise.estimators.shipping import Shipping
 from stagewise.estimators.summary import describe_fit
 from stagewise.model.file import write_model
 from stagewise.model.model import Model
@@ -47,7 +49,7 @@ class Facts(NamedTuple):
     search: dict[str, Any] | None = None  # what an automatic fit tried and kept
 
 
-class Estimator(Poser):
+class Estimator(Explaining, Shipping, Poser):
     _VALUES_PER_THREAD: ClassVar[int] = 10_000
     callbacks: Any
     max_bin: int | None

@@ -1,0 +1,2 @@
+class Explaining:
+    """Why a fitted estimator predicts what it does."""

@@ -1,0 +1,2 @@
+class Shipping:
+    """A fitted estimator in other programs' formats."""
