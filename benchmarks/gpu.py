@@ -54,7 +54,8 @@ def run(name: str, trees: int, repeats: int, with_cpu: bool) -> None:
         seconds, model = best_time(make(trees).fit, 1 if "cpu" in label else repeats, X[:rows], y[:rows])
         probabilities = model.predict_proba(X[rows:])
         ours = ours or (seconds, probabilities)
-        line = f"{name:5} {label:15} {seconds:7.2f} s {seconds / ours[0]:6.2f}x  loss {log_loss(y[rows:], probabilities):.5f}"
+        line = f"{name:5} {label:15} {seconds:7.2f} s {seconds / ours[0]:6.2f}x"
+        line += f"  loss {log_loss(y[rows:], probabilities):.5f}"
         if "cpu" in label:
             line += f"  same bits as on the GPU: {np.array_equal(probabilities, ours[1])}"
         elif importlib.util.find_spec("cupy"):

@@ -144,7 +144,22 @@ def test_a_tree_that_outlasts_the_blind_steps_and_the_histograms(monkeypatch):
 def test_the_automatic_fit():
     settings = {"n_estimators": None, "early_stopping_rounds": 1, "learning_rate": 1.0, "max_depth": 1}
     X, y = numbers(ROWS // 2, 2)
-    assert_same_bits(sw.BoostRegressor, settings | {"callbacks": [lambda round: round.number == 2]}, X, y)
+    assert_same_bits(
+        sw.BoostRegressor, settings | {"effort": "low", "callbacks": [lambda round: round.number == 2]}, X, y
+    )
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_a_blend_with_derived_columns_random_cuts_and_shared_trees(classes, monkeypatch):
+    if SIMULATED:
+        monkeypatch.setattr("stagewise.auto.fit._MOST_ROUNDS", 1)
+        monkeypatch.setattr("stagewise.auto.choice._MOST_ARITHMETIC", 1)
+    X, y = numbers(min(ROWS // 3, 20_000) + 10, 2)
+    settings, labels = {"n_estimators": None, "max_depth": 2, "max_leaves": 3}, labels_from(y, classes)
+    model = assert_same_bits(
+        sw.BoostClassifier, settings, X[10:], labels[10:], X_val=X[:10], y_val=labels[:10]
+    )
+    assert "random cuts" in model.summary()
 
 
 def test_no_column_varies():
@@ -202,7 +217,8 @@ def test_what_a_gpu_cannot_do_is_refused():
 def test_without_a_gpu_a_fit_says_so_and_a_model_still_predicts(tmp_path):
     X, y = numbers(20, 2)
     sw.BoostRegressor(n_estimators=1, max_depth=1, device="cuda").fit(X, y).save(tmp_path / "m.sw")
-    code = "import stagewise as sw; m = sw.load('m.sw'); print(len(m.predict([[0, 0]]))); m.fit([[0], [1]], [0, 1])"
+    code = "import stagewise as sw; m = sw.load('m.sw'); print(len(m.predict([[0, 0]])))"
+    code += "; m.fit([[0], [1]], [0, 1])"
     environment = os.environ | {"NUMBA_ENABLE_CUDASIM": "0", "CUDA_VISIBLE_DEVICES": ""}
     done = subprocess.run(
         [sys.executable, "-c", code], env=environment, cwd=tmp_path, capture_output=True, text=True
@@ -224,6 +240,10 @@ def test_every_kernel_compiles_to_ptx_with_no_fused_arithmetic(tmp_path, monkeyp
     X = scipy.sparse.csr_array(np.column_stack([np.arange(12), np.arange(12) == 0]))
     for settings in ({"n_estimators": 1, "subsample": 1}, {"callbacks": [lambda round: True]}):
         sw.BoostRegressor(loss="huber", max_depth=1, device="cuda", **settings).fit(X, np.arange(12))
+    stop = [lambda round: True]
+    sw.BoostClassifier(max_depth=1, device="cuda", callbacks=stop).fit(
+        X, np.arange(12) % 3, X_val=X, y_val=np.arange(12) % 3
+    )
     test_prediction()
     losses = [(sw.losses.LogLoss(), 3)]
     for name, case in CASES.items():

@@ -1,4 +1,4 @@
-"""One battery for every loss of the Newton trees: weights, offsets, constraints, saving, resuming, threads."""
+"""One battery for every Newton loss: weights, offsets, constraints, saving, resuming, threads."""
 
 import numpy as np
 import pytest

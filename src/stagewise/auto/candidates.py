@@ -62,7 +62,6 @@ def candidates(problem: Problem, given: Mapping[str, Any], effort: str) -> list[
         pace = None if pace is None or "learning_rate" in given else pace * care
         return Candidate(name, Variant(**usual | changes).obeying(given, task), derived, pace)
 
-    small = {"max_leaves": max(4, leaves // 4), "reg_lambda": 0.5, "subsample": 1.0, "colsample_bynode": 1.0}
     everyone = [
         candidate("leafwise", None),
         candidate(
@@ -73,7 +72,14 @@ def candidates(problem: Problem, given: Mapping[str, Any], effort: str) -> list[
             max_depth=leaves.bit_length(),
             max_leaves=None,
         ),
-        candidate("small trees", 200, **small),
+        candidate(
+            "small trees",
+            200,
+            max_leaves=max(4, leaves // 4),
+            reg_lambda=0.5,
+            subsample=1.0,
+            colsample_bynode=1.0,
+        ),
         candidate("random cuts", 300, _EVERY_KIND, random_cuts=True, colsample_bynode=0.3),
         candidate("symmetric", 250, ("Calendar", "Lookup"), growth="symmetric", max_depth=6, max_leaves=None),
         candidate("large trees", 200, random_cuts=True, max_leaves=3 * leaves, reg_lambda=0.3),

@@ -61,7 +61,7 @@ class Deriver:
         self.kinds += ["Projection"] * models * (len(self._projected) > 1)
 
     def derive(self, train: Array) -> tuple[list[Derived], Array]:
-        """What the `train` rows give, and the whole table with it. Those rows' own values are cross-fitted."""
+        """What the `train` rows give, and the whole table with it. Their own values are cross-fitted."""
         table, derived, folds = widened(self._table, len(self.kinds)), list(self._fixed), self._folds[train]
         fill(table, self._table.shape[1], derived)
         others = np.setdiff1d(np.arange(len(table)), train, assume_unique=True)

@@ -1,4 +1,4 @@
-"""The automatic fit: race unlike boosters on held-out rows, blend the survivors, and refit them on all rows."""
+"""The automatic fit: race unlike boosters on held-out rows, blend the survivors, and refit on all rows."""
 
 import math
 

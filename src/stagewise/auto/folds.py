@@ -37,9 +37,9 @@ def held_out_rows(
 
 def _held_out_groups(groups: Array, share: float, key: int, part: int) -> Array:
     groups = np.unique(groups, return_inverse=True)[1]
-    if (count := groups.max() + 1) == 1:
+    if (count := int(groups.max()) + 1) == 1:
         raise ValueError(
-            "All the rows are in one group or query, so none can be held out. Set n_estimators, or pass X_val."
+            "All rows are in one group or query, so none can be held out. Set n_estimators, or pass X_val."
         )
     return held_out_rows(count, None, Boundaries(), max(share, 1 / count), key, part)[groups]
 
@@ -63,7 +63,7 @@ def holdouts(
         telling = rows if classes is None else min(rows, 1 + 10 * (rows - int(np.bincount(classes).max())))
         count = 1 if boundaries.times is not None else min(parts, -(-_ENOUGH_HELD_OUT * parts // telling))
     else:  # a group's rows are alike, so they tell less than as many others would
-        groups = np.count_nonzero(np.bincount(boundaries.groups))
+        groups = int(np.count_nonzero(np.bincount(boundaries.groups)))
         count = min(parts, groups, -(-_ENOUGH_GROUPS * parts // groups))
     masks = [held_out_rows(rows, classes, boundaries, 1 / parts, key, part) for part in range(count)]
     return [(np.flatnonzero(~mask), np.flatnonzero(mask)) for mask in masks if mask.any() and not mask.all()]

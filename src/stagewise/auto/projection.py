@@ -16,9 +16,8 @@ def bounds_of(values: Array) -> list[float]:
     finite = values[np.isfinite(values)].astype(float)
     if len(finite) == 0:
         return [0.0, 0.0, 0.0]
-    low, high = (
-        float(np.quantile(finite, at, method=way)) for at, way in ((_TAIL, "lower"), (1 - _TAIL, "higher"))
-    )
+    low = float(np.quantile(finite, _TAIL, method="lower"))
+    high = float(np.quantile(finite, 1 - _TAIL, method="higher"))
     return [low, float((np.clip(finite, low, high) / len(finite)).sum()), high]
 
 

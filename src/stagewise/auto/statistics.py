@@ -68,7 +68,7 @@ def choose_combinations(
             pulls=leans.pulls - leans.masses * left_out_steps(groups, leans, assess(groups, leans)[0])
         )
     worth: dict[tuple[int, ...], float] = {}
-    trying = set(itertools.combinations(sorted(columns), 2))
+    trying: set[tuple[int, ...]] = set(itertools.combinations(sorted(columns), 2))
     for _ in range(_MOST_KEY_COLUMNS - 1):
         trying = {
             each for each in trying if sum(column in coarse for column in each) <= _has_category(each, cuts)

@@ -60,7 +60,7 @@ def new_estimator(method: str, task: str) -> Any:
     if task in ("ranking", "survival"):
         if method != "newton" and not (learner and task == "survival"):
             raise ValueError(f"--method {method} cannot do {task}. Leave it out.")
-        kind = BoostRanker if task == "ranking" else BoostSurvival
+        kind: Any = BoostRanker if task == "ranking" else BoostSurvival
     else:
         kind = KINDS["gradient" if learner else method][task == "classification"]
     return kind(estimator=learner()) if learner else kind()

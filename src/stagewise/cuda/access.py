@@ -21,7 +21,7 @@ def gpu_home() -> Home:
 
 
 def gpu_adder(model: Model) -> Callable[[Any, Array], None] | None:
-    """What adds the model's terms to [row, output] sums for a CuPy array, if they are trees on its own columns."""
+    """What adds the model's terms to [row, output] sums, if they are trees on a CuPy array's own columns."""
     if not isinstance(model.terms, Forest) or model.median_weights is not None or model.derived:
         return None
     _check_gpu()
@@ -55,7 +55,8 @@ def _check_driver() -> None:
         ) from error
     if status == driver.CUresult.CUDA_ERROR_NO_DEVICE:
         raise RuntimeError(
-            f"device='cuda' found an NVIDIA driver but no GPU. Check nvidia-smi and CUDA_VISIBLE_DEVICES, {_OR_CPU}"
+            "device='cuda' found an NVIDIA driver but no GPU. "
+            f"Check nvidia-smi and CUDA_VISIBLE_DEVICES, {_OR_CPU}"
         )
     if status != driver.CUresult.CUDA_SUCCESS:
         raise RuntimeError(

@@ -201,7 +201,7 @@ def _groups(frontier: Frontier) -> tuple[Groups, int]:
 def _sample(frontier: Frontier, nodes: Array, searcher: Searcher) -> None:
     groups, count = _groups(frontier)
     for index in threads_of(count):
-        sample_group(np.int64(index), 0, groups, nodes, searcher)
+        sample_group(np.int64(index), 0, groups, nodes, searcher)  # type: ignore[arg-type]
 
 
 @device_kernel(threads=128, crowd=4)

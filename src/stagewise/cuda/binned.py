@@ -66,7 +66,7 @@ def _bin_of(value: float, column: Record, edges: Array) -> int:
 def _bin_rows(matrix: Array, first: int, columns: Array, edges: Array, binned: DeviceBinned) -> None:
     for row in threads_of(len(matrix)):
         for word in range(len(binned.by_row) * TILE_WORDS):
-            bins = 0
+            bins = np.int64(0)
             for byte in range(8 * word, min(8 * word + 8, len(columns))):
                 bin = _bin_of(matrix[row, columns[byte].source], columns[byte], edges)
                 binned.by_column[byte, first + row] = bin

@@ -137,7 +137,7 @@ def build_panels(builder: Builder, plane: int) -> None:
     counts, layout, binned = builder.counts[0], builder.layout, builder.binned
     new_nodes = counts.nodes - counts.first_new
     for position in threads_of(layout.stops[new_nodes - 1] if new_nodes else 0):
-        new = first_above(layout.stops, new_nodes, np.int64(position))
+        new = first_above(layout.stops, new_nodes, np.int64(position))  # type: ignore[arg-type]
         run, slot = layout.runs[counts.first_new + new], builder.nodes[counts.first_new + new].slot
         row = layout.lists[run[LIST], run[STOP] - layout.stops[new] + np.int64(position)]
         for panel in range(len(binned.entry_starts)):

@@ -42,7 +42,7 @@ def _deal(rows: Array, count: int, rights: int, run: Array, destination: Array) 
     They pass through shared memory, so that a block claims its room once and writes it in order.
     """
     own_rights = np.int64(cuda.popc(rights))
-    before, everything = sums_before(count - own_rights + (own_rights << 32))
+    before, everything = sums_before(int(count - own_rights + (own_rights << 32)))
     all_lefts, all_rights = everything & 0xFFFFFFFF, everything >> 32
     claims, staged = (
         cuda.shared.array(0, types.int64),
@@ -118,7 +118,8 @@ def split_rows(counts: Array, tree: Tree, columns: Array, binned: DeviceBinned, 
                 rights |= int((bin > limit) | ((bin == 0) & gaps_right)) << own
         else:
             for own in range(_ROWS_PER_THREAD):
-                rights |= int(goes_right(rows[own], node, right_set, column, binned)) << own
+                is_right = goes_right(rows[own], node, right_set, column, binned)  # type: ignore[arg-type]
+                rights |= int(is_right) << own
         _deal(rows, count, rights & ((1 << count) - 1), run, layout.lists[1 - run[LIST]])
 
 

@@ -171,7 +171,7 @@ def _distinct_labels(labels: Array, argument: str) -> Array:
 
 
 def id_codes(ids: Array, argument: str) -> Array:
-    """Numbers for ids of any type, in their order of first appearance, so that renaming them changes nothing."""
+    """Numbers for ids of any type, in order of first appearance, so that renaming them changes nothing."""
     if ids.dtype.kind == "O":
         seen: dict[Any, int] = {}
         codes = np.fromiter((seen.setdefault(each, len(seen)) for each in ids), np.int64, len(ids))

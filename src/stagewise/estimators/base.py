@@ -196,7 +196,7 @@ class Estimator(Poser):
             or len(getattr(self.model_.terms, "vectors", ()))
         ):
             raise ValueError(
-                "This model is a blend of several boosters, so it has no next round. For one that can resume, "
+                "This model is a blend of boosters, so it has no next round. For one that can resume, "
                 "fit with n_estimators set, or with effort='low'."
             )
         if self.n_estimators is None or self.n_estimators < self.model_.rounds:

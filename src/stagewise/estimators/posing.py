@@ -103,7 +103,7 @@ class Poser(BaseEstimator):
         constraints = read_constraints(monotone, interactions, task.schema)
         if constraints.signs and task.link == "softmax":
             raise ValueError(
-                f"monotone_constraints needs two classes, and y has {task.outputs}, whose probabilities cannot "
+                f"monotone_constraints needs two classes; y has {task.outputs}, whose probabilities cannot "
                 "all move one way. Fit one model for each class that must be monotone."
             )
         return dataclasses.replace(task, constraints=constraints)
@@ -117,7 +117,7 @@ class Poser(BaseEstimator):
                 metrics.append(own_metric(each, self._KIND, task.truth(train), task.predictions(constant)))
             elif task.link == "sorted":
                 raise ValueError(
-                    f"eval_metric {each!r} is for one prediction a row, not several quantiles. Pass a function."
+                    f"eval_metric {each!r} is for one prediction a row, not several. Pass a function."
                 )
             else:
                 metrics.append(named_metric(each, self._KIND))

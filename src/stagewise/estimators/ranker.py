@@ -19,7 +19,7 @@ class BoostRanker(Predictor, Boost):
     _KIND = "ranking"
     _LOSSES = LambdaMART, RankBoost
 
-    def fit(  # type: ignore[override]
+    def fit(
         self,
         X: Any,
         y: Any,
@@ -72,6 +72,6 @@ class BoostRanker(Predictor, Boost):
             )
         if not inputs.suffix and (inputs.target == inputs.target[first]).all():
             raise ValueError(
-                "No query has two rows of different relevance, so there is no order to learn. Check qid and y."
+                "No query has two rows of different relevance, so there is no order. Check qid and y."
             )
         return queries

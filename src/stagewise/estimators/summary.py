@@ -12,7 +12,8 @@ def describe_fit(name: str, rounds: int, metric: str, search: dict[str, Any] | N
     kept = sum(each["weight"] > 0 for each in candidates) or 1
     lines = [
         f"{name}: {kept} of {len(candidates)} candidates kept, with {rounds:,} rounds in all.",
-        f"Estimated {metric} on new rows: {search['loss']:.5g}, against {search['constant_loss']:.5g} for a constant.",
+        f"Estimated {metric} on new rows: {search['loss']:.5g}, "
+        f"against {search['constant_loss']:.5g} for a constant.",
         f"That is from {search['held_out_rows']:,} held-out rows in {splits} split{'s' * (splits > 1)}, "
         "which also chose the rounds and the weights.",
         f"  {'candidate':{width}}{'held out':>12}{'rounds':>8}{'weight':>8}",

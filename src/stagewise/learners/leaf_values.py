@@ -29,7 +29,7 @@ def _step(node: Record, curvature: float, penalties: Penalties, units: Units) ->
 
 @kernel
 def set_reweighted_values(nodes: Array, curvatures: Array, penalties: Penalties, units: Units) -> None:
-    """For a tree that was grown with a floor under its Hessians: a Newton step with the leaves' own `curvatures`.
+    """For a tree grown with a floor under its Hessians: a Newton step with the leaves' own `curvatures`.
 
     The bounds that monotone constraints set are worked out afresh, from these values.
     """

@@ -65,7 +65,7 @@ class Custom(Loss):
         except Exception as error:
             raise TypeError(
                 f"The Custom loss cannot be compiled: {error}. Write it as a function of two numbers, "
-                "(y, prediction), with arithmetic, if, min, max, abs and the usual functions of math or NumPy."
+                "(y, prediction), with arithmetic, if, min, max, abs and the usual math or NumPy functions."
             ) from error
         kind = _OnResiduals if self.link == "identity" and not has_classes else _Traced
         return kind(lines, self.link, has_classes)

@@ -32,7 +32,7 @@ def check_level(alpha: float) -> None:
 
 @dataclasses.dataclass(frozen=True)
 class Quantile(Loss):
-    """The pinball loss. It is least at the `alpha` quantile; a rising list of them gives a column for each."""
+    """The pinball loss. It is least at the `alpha` quantile; a rising list gives a column for each."""
 
     alpha: float | Sequence[float] = 0.9
 

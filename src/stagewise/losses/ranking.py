@@ -105,7 +105,7 @@ def exponential_pairs(work: Array, best: Array, discounts: Array) -> float:
     return loss / max(pairs, 1)
 
 
-def _by_query(on_query: Callable[[Array, Array, Array], float]) -> Callable[..., None]:
+def _by_query(on_query: Callable[..., float]) -> Callable[..., None]:
     def task(
         index: int, thread: int, fit: Fit, work: Array, best: Array, discounts: Array, losses: Array
     ) -> None:
@@ -173,7 +173,7 @@ class LambdaMART(_Ranking):
     def check_target(self, target: Array, argument: str) -> None:
         if not 0 <= target.min() <= target.max() <= _MOST_RELEVANCE:
             raise ValueError(
-                f"loss='lambdamart' needs grades of relevance from 0 to {_MOST_RELEVANCE}, but {argument} runs "
+                f"loss='lambdamart' needs relevance from 0 to {_MOST_RELEVANCE}, but {argument} runs "
                 f"from {target.min():g} to {target.max():g}. Grade it, or use loss='rankboost'."
             )
 

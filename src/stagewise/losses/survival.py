@@ -19,8 +19,8 @@ def _partial_likelihood(fit: Fit, risks: Array, hazards: Array) -> float:
     scores, highest = fit.scores[0], -np.inf
     for row in span(0, len(scores)):
         highest = max(highest, scores[row])
-    for row in span(0, len(scores)):
-        risks[row] = exp(scores[row] - highest)
+    for at in span(0, len(scores)):
+        risks[at] = exp(scores[at] - highest)
     at_risk = loss = 0.0
     for tie in range(len(fit.stops) - 1, -1, -1):
         events = 0.0

@@ -61,7 +61,7 @@ class Symbol:
         return other if isinstance(other, Symbol) else Symbol(self.tape, float(other))
 
     def through(self, value: str, slope: str, curvature: str) -> "Symbol":
-        """The chain rule. The three are expressions in `{x}`, and the derivatives may use the value, `{f}`."""
+        """The chain rule. The three are expressions in `{x}`; the derivatives may use the value, `{f}`."""
         tape = self.tape
         result = tape.let(value.format(x=f"({self.value})"))
         if self.slope == 0 == self.curvature:
@@ -94,7 +94,7 @@ class Symbol:
         if isinstance(power, Symbol):
             return _exp(power * _log(self))
         if float(power).is_integer() and abs(power) <= 16:
-            product = math.prod([self] * abs(int(power)))  # type: ignore[list-item]
+            product = math.prod([self] * abs(int(power)))
             return product if power >= 0 else 1 / product
         power = float(power)
         value, slope, curvature = (f"exp({power - lost} * log({{x}}))" for lost in range(3))
@@ -123,7 +123,7 @@ class Symbol:
 
     __radd__, __rmul__ = __add__, __mul__
     __lt__, __le__, __gt__, __ge__ = map(_comparison, ("<", "<=", ">", ">="))
-    __eq__, __ne__ = map(_comparison, ("==", "!="))  # type: ignore[assignment]
+    __eq__, __ne__ = map(_comparison, ("==", "!="))
 
     def __bool__(self) -> bool:
         return self != 0

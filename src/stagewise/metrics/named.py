@@ -136,7 +136,7 @@ def named_metric(name: str, kind: Kind) -> Metric:
 
 
 def own_metric(function: Callable[..., Any], kind: Kind, truth: Truth, prediction: Array) -> Metric:
-    """Whether greater is better is found by trial: on a constant `prediction`, and on one nearer the truth."""
+    """A trial shows whether greater is better: a constant `prediction` against one nearer the truth."""
 
     def measure(truth: Truth, predicted: Array) -> float:
         named = {"sample_weight": truth.weights, "qid": truth.queries if kind == "ranking" else None}
@@ -159,7 +159,7 @@ def own_metric(function: Callable[..., Any], kind: Kind, truth: Truth, predictio
         )
     except Exception as error:
         raise ValueError(
-            f"eval_metric {name!r} failed on a trial: {error}. It is called with y and the predictions (for a "
+            f"eval_metric {name!r} failed on a trial: {error}. It gets y and the predictions (for a "
             "classifier, probabilities), and with sample_weight, qid or event by name if the fit has them."
         ) from error
     return Metric(name, measure, near > far)

@@ -44,7 +44,7 @@ def mean_average_precision(relevance: Array, scores: Array, queries: Array, weig
 def _count_pairs(
     is_event: Array, times: Array, ranks: Array, weights: Array, tree: Array
 ) -> tuple[float, float]:
-    """Rows come by falling time, censored ones first. `tree` is a Fenwick tree of later rows' weights by rank."""
+    """Rows come by falling time, censored ones first. `tree` is a Fenwick tree of weights by rank."""
     right = comparable = later = 0.0
     counted = 0
     for row in range(len(times)):
@@ -63,7 +63,7 @@ def _count_pairs(
 
 
 def concordance(times: Array, events: Array, risks: Array, weights: Array | None = None) -> float:
-    """Harrell's C: of the pairs where one is known to have failed first, the share where its risk was higher."""
+    """Harrell's C: of the pairs where one is known to fail first, the share where its risk is higher."""
     order, ranks = np.lexsort((events, -times)), np.unique(risks, return_inverse=True)[1]
     weights = np.ones(len(times)) if weights is None else weights.astype(float)
     right, comparable = _count_pairs(
