@@ -8,6 +8,7 @@ from stagewise.version import __version__
 if TYPE_CHECKING:
     from stagewise import learners, losses, plot
     from stagewise.boosting.monitor import Round
+    from stagewise.cluster.parquet import scan_parquet
     from stagewise.estimators.adaboost import AdaBoostClassifier, AdaBoostRegressor
     from stagewise.estimators.checkpoint import Checkpoint
     from stagewise.estimators.gradient import GradientBoostingClassifier, GradientBoostingRegressor
@@ -32,6 +33,7 @@ __all__ = [
     "load",
     "losses",
     "plot",
+    "scan_parquet",
 ]
 
 
@@ -41,9 +43,11 @@ def __getattr__(name: str) -> Any:
         return importlib.import_module(f"stagewise.{name}")
     if name not in __all__:
         raise AttributeError(f"module 'stagewise' has no attribute {name!r}")
-    home = {"Round": "boosting.monitor", "Checkpoint": "estimators.checkpoint"}.get(
-        name, "estimators.loading"
-    )
+    home = {
+        "Round": "boosting.monitor",
+        "Checkpoint": "estimators.checkpoint",
+        "scan_parquet": "cluster.parquet",
+    }.get(name, "estimators.loading")
     return getattr(importlib.import_module(f"stagewise.{home}"), name)
 
 

@@ -13,6 +13,7 @@ from stagewise.learners.shared_trees import SharedTreeLearner
 
 _EVERY_KIND = ("Calendar", "Arithmetic", "Lookup", "Combination", "Projection")
 _MANY_ROWS = 500_000
+ROWS_FOR_ONE = 2_000_000
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

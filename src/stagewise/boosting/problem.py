@@ -16,6 +16,8 @@ from stagewise.model.derived import Derived
 from stagewise.model.links import INVERSE_LINKS
 from stagewise.model.model import Model
 from stagewise.runtime.jit import Array
+from stagewise.runtime.shards import on_each
+from stagewise.runtime.sums import order_free_sum
 from stagewise.tree.home import Home
 from stagewise.tree.sample import Sample
 from stagewise.tree.settings import Constraints
@@ -110,6 +112,12 @@ def capped_weights(weights: Array) -> Array:
     share = max(_LARGEST_SHARE, _FEWEST_DECIDING_ROWS / max(1, len(weights)))
     if len(weights) == 0 or share >= 1:
         return weights
-    rising = np.sort(weights).astype(np.float64)
-    totals_if_capped = np.cumsum(rising) + rising * np.arange(len(rising))[::-1]
+    rising = _heaviest(np.concatenate(on_each(_heaviest, weights))).astype(np.float64)
+    others = order_free_sum(np.minimum(weights, np.float32(rising[0]))) - rising[0] * len(rising)
+    totals_if_capped = others + np.cumsum(rising) + rising * np.arange(len(rising))[::-1]
     return np.minimum(weights, np.float32(rising[rising <= share * totals_if_capped][-1]))
+
+
+def _heaviest(weights: Array) -> Array:
+    """Rising; more of them than could each have the largest share."""
+    return np.sort(weights)[-round(2 / _LARGEST_SHARE) :]

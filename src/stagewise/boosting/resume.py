@@ -7,6 +7,7 @@ from stagewise.boosting.problem import Task
 from stagewise.data.resident import to_host
 from stagewise.model.model import Model
 from stagewise.runtime.jit import Array
+from stagewise.runtime.shards import Sharded
 from stagewise.tree.rows import Rows
 
 
@@ -19,7 +20,10 @@ def resumed_start(previous: Model, best: Array, task: Task) -> Array:
 
 def replay(previous: Model, rows: Rows, task: Task, threads: int) -> None:
     """Add the model's terms to the rows' scores, in the order and the units that training did."""
-    encoded, sums = to_host(rows.sample.encoded), np.ascontiguousarray(rows.scores().T)
+    encoded, model = to_host(rows.sample.encoded), previous.scaled(-task.scale.exponent)
+    if isinstance(rows.sample.encoded, Sharded):
+        return rows.restore(encoded.plus_terms(model, rows.scores().T).T)
+    sums = np.ascontiguousarray(rows.scores().T)
     encoded = encoded.tocsr() if scipy.sparse.issparse(encoded) else encoded
-    previous.scaled(-task.scale.exponent).add_terms(encoded, sums, threads)
+    model.add_terms(encoded, sums, threads)
     rows.restore(sums.T)

@@ -4,17 +4,26 @@ import numpy as np
 import scipy.optimize
 
 from stagewise.losses import Loss
-from stagewise.losses.evaluation import Fit, Workspace
+from stagewise.losses.averages import weighted_quantile
+from stagewise.losses.evaluation import Workspace
 from stagewise.runtime.jit import Array
+from stagewise.runtime.shards import mapped, on_each
 from stagewise.runtime.sums import order_free_sum
 from stagewise.runtime.team import Team
-from stagewise.tree.sample import Sample
+from stagewise.tree.sample import GLIMPSE_ROWS, Sample
 
 _FARTHEST_SCORE = 40.0  # from the first guess; a logarithm's loss may fall for ever
 _SWEEPS_OVER_CLASSES = 3
+_SAMPLE_ROWS = 2**18
 
 
 def best_start(loss: Loss, sample: Sample, outputs: int, team: Team) -> Array:
+    if loss.starts_from_sample:
+        sample = sample.drawn(_SAMPLE_ROWS)[1]
+    return _best_start(loss, sample, outputs, team)
+
+
+def _best_start(loss: Loss, sample: Sample, outputs: int, team: Team) -> Array:
     target, offset = sample.target, sample.offset
     if loss.compares_rows:
         return np.zeros(outputs)
@@ -23,10 +32,9 @@ def best_start(loss: Loss, sample: Sample, outputs: int, team: Team) -> Array:
             None if offset is None else offset[:, [output % offset.shape[1]]] for output in range(outputs)
         ]
         alone = (
-            sample._replace(target=column, offset=each)
-            for column, each in zip(target.T, offsets, strict=True)
+            sample._replace(target=target[:, output], offset=each) for output, each in enumerate(offsets)
         )
-        return np.concatenate([best_start(loss, each, 1, team) for each in alone])
+        return np.concatenate([_best_start(loss, each, 1, team) for each in alone])
     if offset is not None and loss.power:
         return loss.best_constant(target - offset[:, 0], sample.weights, outputs)
     guesses = [np.array([guess]) for guess in loss.guesses(target, sample.weights)]
@@ -34,37 +42,49 @@ def best_start(loss: Loss, sample: Sample, outputs: int, team: Team) -> Array:
         guesses = [loss.best_constant(target, sample.weights, outputs)]
         if offset is None:
             return guesses[0]
-    shift = 0.0 if offset is None else np.median(offset, axis=0)
-    return _search(loss, sample, [guess - shift for guess in guesses], Workspace.of(team))
+    if offset is not None:
+        shift = [weighted_quantile(offset[:, each], np.empty(0), 0.5) for each in range(offset.shape[1])]
+        guesses = [guess - shift for guess in guesses]
+    return _search(loss, sample._replace(binned=None, encoded=None), guesses, team)
 
 
 def mean_curvature(loss: Loss, sample: Sample, outputs: int, team: Team) -> float:
     """An ordinary row's Hessian at the start."""
-    fit = sample.fit_at(best_start(loss, sample, outputs, team))
-    loss.adapted(fit).differentiate(fit, Workspace.of(team))
-    return (
-        _weighted_sum(fit.hessians.mean(axis=0, dtype=float), fit) / order_free_sum(fit.every_weight()) or 1.0
-    )
+    start, weights = best_start(loss, sample, outputs, team), sample.weights
+    if loss.adapts:
+        loss = loss.adapted(sample.drawn(GLIMPSE_ROWS)[1].fit_at(start))
+    curvatures = mapped(_weighted_derivatives, loss, sample._replace(binned=None, encoded=None), start, team)
+    return order_free_sum(curvatures) / (order_free_sum(weights) if len(weights) else len(curvatures)) or 1.0
 
 
-def _weighted_sum(values: Array, fit: Fit) -> float:
-    return order_free_sum(np.clip(values, -1e38, 1e38) * fit.every_weight())
+def _weighted_derivatives(
+    loss: Loss, sample: Sample, start: Array, team: Team, output: int | None = None
+) -> Array:
+    """Each row's gradient for one output, or else its mean Hessian."""
+    loss.differentiate(fit := sample.fit_at(start), Workspace.of(team))
+    values = sum(map(np.float64, fit.hessians)) / len(start) if output is None else fit.gradients[output]
+    return np.clip(values, -1e38, 1e38) * fit.every_weight()
 
 
-def _search(loss: Loss, sample: Sample, guesses: list[Array], space: Workspace) -> Array:
+def _tally(loss: Loss, sample: Sample, start: Array, team: Team) -> Array:
+    return loss.tally(sample.fit_at(start), Workspace.of(team))
+
+
+def _search(loss: Loss, sample: Sample, guesses: list[Array], team: Team) -> Array:
     """Go downhill from the best guess, one output at a time, to where the slope changes sign."""
-    losses = [_or_infinity(loss.differentiate(sample.fit_at(guess), space), loss) for guess in guesses]
+    tallies = (sum(on_each(_tally, loss, sample, guess, team)) for guess in guesses)
+    losses = [_or_infinity(loss.total(tally, len(guesses[0])), loss) for tally in tallies]
     if min(losses) == np.inf:
         raise ValueError(loss.divergence)
     start = guesses[int(np.argmin(losses))].copy()
-    unit = (float(np.ptp(sample.target)) or 1.0) / 1024 if loss.is_in_target_units else 0.25
+    unit = (
+        (float(sample.target.max() - sample.target.min()) or 1.0) / 1024 if loss.is_in_target_units else 0.25
+    )
     farthest = unit * 2.0**30 if loss.is_in_target_units else _FARTHEST_SCORE
 
     def slope(value: float, output: int) -> float:
         start[output] = value
-        fit = sample.fit_at(start)
-        loss.differentiate(fit, space)
-        return _weighted_sum(fit.gradients[output], fit)
+        return order_free_sum(mapped(_weighted_derivatives, loss, sample, start.copy(), team, output))
 
     for output in [*range(len(start))] * (1 if len(start) == 1 else _SWEEPS_OVER_CLASSES):
         near = origin = float(start[output])

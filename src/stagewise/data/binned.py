@@ -1,5 +1,6 @@
 """A table as bins, laid out for building histograms and for partitioning rows."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,6 +27,21 @@ class Binned(NamedTuple):
     def take(self, rows: Array) -> "Binned":
         panels = take_entries(self.entry_starts, self.entries, rows)
         return Binned(self.by_column.take(rows, axis=1), self.by_row.take(rows, axis=1), *panels)
+
+
+def joined_bins(parts: Sequence[Binned]) -> Binned:
+    """The rows of each part after those of the one before."""
+    if len(parts) == 1:
+        return parts[0]
+    by_column, by_row = (np.concatenate([part[field] for part in parts], axis=1) for field in range(2))
+    lengths = np.concatenate([np.diff(part.entry_starts) for part in parts], axis=1)
+    starts = np.cumsum(np.pad(lengths, ((0, 0), (1, 0)))).reshape(len(lengths), lengths.shape[1] + 1)
+    entries = [
+        part.entries[part.entry_starts[panel, 0] : part.entry_starts[panel, -1]]
+        for panel in range(len(lengths))
+        for part in parts
+    ]
+    return Binned(by_column, by_row, starts, np.concatenate([parts[0].entries[:0], *entries]))
 
 
 def take_entries(entry_starts: Array, entries: Array, rows: Array) -> tuple[Array, Array]:

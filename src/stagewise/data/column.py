@@ -70,9 +70,9 @@ class Column:
         return [number_text(value.real, value.imag) for value in distinct.tolist()], codes
 
 
-def rows_per_level(levels: list[str], codes: Array) -> Array:
+def rows_per_level(levels: list[str], codes: Array, repeats: Array | None = None) -> Array:
     """From the result of `Column.levels`. Gaps are not counted."""
-    return np.bincount(codes + 1, minlength=len(levels) + 1)[1:]
+    return np.bincount(codes + 1, repeats, len(levels) + 1)[1:]
 
 
 def number_text(value: float, remainder: float = 0.0) -> str:

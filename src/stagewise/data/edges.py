@@ -1,8 +1,8 @@
 """Choosing each column's bin edges. Weights play no part, so one heavy row cannot move them."""
 
 import sys
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, cast
 
 import numpy as np
 import scipy.sparse
@@ -10,51 +10,62 @@ import scipy.sparse
 from stagewise.data.resident import to_host
 from stagewise.runtime.hashing import row_lots
 from stagewise.runtime.jit import Array, inline, kernel
+from stagewise.runtime.shards import Sharded
 
 _SAMPLE_ROWS = 2**17
 _FEWEST_BINS_TO_SPARE = 32
 _SAMPLE_KEY = 0x5A3
 _LARGEST = sys.float_info.max
+_ONCE_EACH = np.empty(0, np.int64)
 
 
 def choose_edges(encoded: Any, level_counts: Array, max_bin: int) -> list[Array | None]:
-    """The edges of each column of a dense array or CSC matrix; None for a column that never varies."""
-    rows = encoded.shape[0]
-    in_sample = row_lots(_SAMPLE_KEY, rows) < _SAMPLE_ROWS / rows if rows > _SAMPLE_ROWS else None
-    read_sample, read_all = _reader(encoded, in_sample), _reader(encoded, None)
+    """The edges of each column of a dense, CSC or sharded matrix; None for a column that never varies."""
+    share = _SAMPLE_ROWS / encoded.shape[0]
+    sample, doubtful = _sampled(encoded, share), []
     chosen: list[Array | None] = [None] * len(level_counts)
     is_sparse = scipy.sparse.issparse(encoded)
     for column in (np.flatnonzero(np.diff(encoded.indptr)) if is_sparse else np.arange(len(chosen))).tolist():
         if level_counts[column] >= 0:
             chosen[column] = np.arange(level_counts[column] - 1) + 0.5 if level_counts[column] else None
             continue
-        edges, distinct = _edges_of(*read_sample(column), max_bin)
-        if in_sample is not None and distinct <= max_bin + 1:
-            edges, distinct = _edges_of(*read_all(column), max_bin)  # the sample may have missed a rare value
-        chosen[column] = edges if distinct > 1 else None
+        chosen[column], distinct = _edges_of(*_ordered(sample, column), max_bin)
+        if share < 1 and distinct <= max_bin + 1:  # the sample may have missed a rare value
+            doubtful.append(column)
+    for column, whole in zip(doubtful, _whole_columns(encoded, doubtful), strict=True):
+        chosen[column] = _edges_of(*whole, max_bin)[0]
     return chosen
 
 
-def _reader(encoded: Any, mask: Array | None) -> Callable[[int], tuple[Array, int]]:
-    """A function that gives a column's stored values and the number of zeros that are not stored."""
-    chosen = encoded if mask is None else to_host(encoded[np.flatnonzero(mask)])
-    if not scipy.sparse.issparse(chosen):
-        return lambda column: (to_host(chosen[:, column]), 0)
-    starts = chosen.indptr.tolist()
-
-    def read(column: int) -> tuple[Array, int]:
-        values = chosen.data[starts[column] : starts[column + 1]]
-        return values, chosen.shape[0] - len(values)
-
-    return read
+def _sampled(encoded: Any, share: float) -> Any:
+    if isinstance(encoded, Sharded):
+        return cast(Any, encoded).sampled(_SAMPLE_KEY, share)
+    if share >= 1:
+        return encoded
+    return to_host(encoded[np.flatnonzero(row_lots(_SAMPLE_KEY, encoded.shape[0]) < share)])
 
 
-def _edges_of(values: Array, zeros: int, max_bin: int) -> tuple[Array, int]:
-    """The edges, and the number of distinct values, a gap being one."""
-    ordered = np.sort(values).astype(np.float64, copy=False)
-    levels, counts = np.empty(len(values) + 1), np.empty(len(values) + 1, np.int64)
-    edge_count, distinct = _cut(ordered, zeros, max_bin, levels, counts)
-    return levels[:edge_count].copy(), distinct
+def _whole_columns(encoded: Any, columns: list[int]) -> Iterable[tuple[Array, Array, int]]:
+    if isinstance(encoded, Sharded):
+        return [(values, repeats, 0) for values, repeats in cast(Any, encoded).distinct_values(columns)]
+    return (_ordered(encoded, column) for column in columns)
+
+
+def _ordered(matrix: Any, column: int) -> tuple[Array, Array, int]:
+    """A column's stored values, rising; how often each counts; and the number of zeros not stored."""
+    if not scipy.sparse.issparse(matrix):
+        return np.sort(to_host(matrix[:, column])), _ONCE_EACH, 0
+    values = matrix.data[matrix.indptr[column] : matrix.indptr[column + 1]]
+    return np.sort(values), _ONCE_EACH, matrix.shape[0] - len(values)
+
+
+def _edges_of(ordered: Array, repeats: Array, zeros: int, max_bin: int) -> tuple[Array | None, int]:
+    """The edges, if the values vary, and the number of distinct values, a gap being one."""
+    levels, counts = np.empty(len(ordered) + 1), np.empty(len(ordered) + 1, np.int64)
+    edge_count, distinct = _cut(
+        ordered.astype(np.float64, copy=False), repeats, zeros, max_bin, levels, counts
+    )
+    return levels[:edge_count].copy() if distinct > 1 else None, distinct
 
 
 @inline
@@ -78,14 +89,16 @@ def _ordinary_levels(levels: Array, distinct: int) -> tuple[int, int]:
 
 
 @kernel
-def _cut(ordered: Array, zeros: int, max_bin: int, levels: Array, counts: Array) -> tuple[int, int]:
+def _cut(
+    ordered: Array, repeats: Array, zeros: int, max_bin: int, levels: Array, counts: Array
+) -> tuple[int, int]:
     """Write the edges over the start of `levels`. Returns their number and the number of distinct values."""
     distinct, rows, position = 0, 0, 0
     while zeros or (position < len(ordered) and not np.isnan(ordered[position])):
         if zeros and not (position < len(ordered) and ordered[position] < 0):
             value, count, zeros = 0.0, zeros, 0
         else:
-            value, count, position = ordered[position], 1, position + 1
+            value, count, position = ordered[position], repeats[position] if len(repeats) else 1, position + 1
         if distinct == 0 or value != levels[distinct - 1]:
             levels[distinct], counts[distinct] = value, 0
             distinct += 1

@@ -89,13 +89,13 @@ def _as_number_text(text: str) -> str:
     return str(int(text)) if text.removeprefix("-").isdecimal() else number_text(float(text.lstrip("+-")))
 
 
-def _as_ordered(column: Column, name: str) -> Column | None:
+def _as_ordered(column: Column, name: str, repeats: Array | None) -> Column | None:
     """Text that is really dates or measurements, whose order would be lost among categories.
 
     Text that spells whole numbers, or only a few fractions, is more often codes.
     """
     texts, codes = column.levels()
-    counts = rows_per_level(texts, codes)
+    counts = rows_per_level(texts, codes, repeats)
     used = [texts[code] for code in np.flatnonzero(counts)]
     if any(map(_ISO_DATE.match, used[:_GLANCE])) and (dates := column.parsed("date")):
         return dates
@@ -113,23 +113,26 @@ def _as_ordered(column: Column, name: str) -> Column | None:
     return None
 
 
-def learn_encoding(column: Column, as_category: bool, name: str) -> Encoding:
+def learn_encoding(column: Column, as_category: bool, name: str, repeats: Array | None = None) -> Encoding:
+    """With `repeats`, each value stands for so many rows."""
     if column.is_empty():
         return Empty()
     as_category = as_category or column.categorical
     if column.kind == "text" and not as_category:
-        column = _as_ordered(column, name) or column
+        column = _as_ordered(column, name, repeats) or column
     if column.kind == "text" or as_category:
         texts, codes = column.levels()
-        counts = rows_per_level(texts, codes)
+        counts = rows_per_level(texts, codes, repeats)
         # A level seen once can only be memorised. As missing, it teaches what to do with unseen levels.
         return Categories(tuple(sorted(texts[code] for code in np.flatnonzero(counts > 1))), column.kind)
     if column.remainders is not None:
-        ordered = np.sort(column.exact()[~np.isnan(column.values)])
-        steps = np.unique(ordered)
+        present = ~np.isnan(column.values)
+        steps, codes = np.unique(column.exact()[present], return_inverse=True)
         if (steps.real[1:] == steps.real[:-1]).any():
             if len(steps) > _MOST_STEPS:
-                steps = np.unique(ordered[np.linspace(0, len(ordered) - 1, _MOST_STEPS).astype(np.intp)])
+                stops = np.cumsum(np.bincount(codes, None if repeats is None else repeats[present]))
+                ranks = np.linspace(0, stops[-1] - 1, _MOST_STEPS).astype(np.intp)
+                steps = np.unique(steps[stops.searchsorted(ranks, "right")])
             return Ordered(column.kind, tuple((step.real, step.imag) for step in steps.tolist()))
     return Ordered(column.kind)
 

@@ -4,7 +4,7 @@ import dataclasses
 import difflib
 import numbers
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 import scipy.sparse
@@ -21,6 +21,7 @@ from stagewise.data.encodings import (
 from stagewise.data.resident import beside
 from stagewise.data.table import Table
 from stagewise.runtime.jit import Array
+from stagewise.runtime.shards import Sharded
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,9 +34,11 @@ class Schema:
     def learn(cls, table: Table, categorical_features: Sequence[Any] | None) -> tuple[Self, Any]:
         """The schema of a training table, and the table encoded by it."""
         declared = _declared_positions(table, categorical_features)
-        unusual = range(table.width) if table.numbers is None else declared | _too_large(table.numbers)
+        if isinstance(table, Sharded):
+            schema = cls(table.width, table.names, cast(Any, table).learn_encodings(declared))
+            return schema, schema.encode(table)
         encodings, encoded = {}, {}
-        for position in sorted(unusual):
+        for position in unusual_positions(table, declared):
             column = table.column(position, position in declared)
             encoding = learn_encoding(column, position in declared, table.describe(position))
             encoded[position] = encoding.encode(column, table.describe(position))
@@ -46,6 +49,8 @@ class Schema:
     def encode(self, table: Table, argument: str = "X", owner: str = "the model") -> Any:
         """The table as a 2-D array or CSR matrix of floats, with NaN for gaps."""
         sources = self._find_columns(table, argument, owner)
+        if isinstance(table, Sharded):
+            return cast(Any, table).encoded_by(self)
         encoded = {}
         for position in range(self.width) if table.numbers is None else self.encodings:
             encoding = self.encodings.get(position, NUMBER)
@@ -128,6 +133,11 @@ def _declared_positions(table: Table, features: Sequence[Any] | None) -> set[int
             hint = suggestion(str(feature), table.names or [])
             raise ValueError(f"categorical_features lists {feature!r}, which is not a column of X.{hint}")
     return positions
+
+
+def unusual_positions(table: Table, declared: set[int]) -> Sequence[int]:
+    """The columns that may need an encoding."""
+    return range(table.width) if table.numbers is None else sorted(declared | _too_large(table.numbers))
 
 
 def _too_large(matrix: Any) -> set[int]:

@@ -3,7 +3,7 @@
 import collections
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import narwhals as nw
 import numpy as np
@@ -12,6 +12,7 @@ import scipy.sparse
 from stagewise.data.column import Column, read_column
 from stagewise.data.resident import is_on_gpu, to_host
 from stagewise.runtime.jit import Array
+from stagewise.runtime.shards import Sharded
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,6 +48,8 @@ class Table:
 
 
 def open_table(X: Any, argument: str = "X") -> Table:
+    if isinstance(X, Sharded):
+        return cast(Table, X)
     if scipy.sparse.issparse(X):
         table = _from_sparse(X, argument)
     elif is_on_gpu(X):

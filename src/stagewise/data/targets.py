@@ -3,7 +3,7 @@
 import dataclasses
 import math
 import warnings
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import narwhals as nw
 import numpy as np
@@ -14,6 +14,8 @@ from sklearn.exceptions import DataConversionWarning
 from stagewise.data.column import is_gap, read_column
 from stagewise.data.resident import to_host
 from stagewise.runtime.jit import Array
+from stagewise.runtime.ranks import values_up_to
+from stagewise.runtime.shards import Sharded, on_each, rowwise
 
 _HEAVIEST_WEIGHT = 1e15  # times the median; beyond it the other rows vanish from any sum
 UNWEIGHTED = np.empty(0, np.float32)
@@ -55,6 +57,8 @@ def read_columns(values: Any, argument: str, rows: int) -> Array:
 
 
 def _to_numpy(values: Any) -> Array:
+    if isinstance(values, Sharded):
+        return cast(Array, values)
     values = to_host(values)
     if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
         return np.array(values.tolist(), object)
@@ -72,6 +76,7 @@ def _to_numpy(values: Any) -> Array:
     return vector
 
 
+@rowwise
 def finite_numbers(vector: Array, argument: str) -> Array:
     if vector.ndim == 2:
         return np.stack([finite_numbers(column, argument) for column in vector.T]).T
@@ -110,8 +115,7 @@ def relative_weights(weights: Array | None, argument: str) -> tuple[Array, float
     """Positive weights in units of their median, and that median."""
     if weights is None:
         return UNWEIGHTED, 1.0
-    middle = (len(weights) - 1) // 2
-    median = float(np.partition(weights, middle)[middle])
+    median = values_up_to(weights, (len(weights) - 1) // 2)[1]
     if float(weights.max()) / _HEAVIEST_WEIGHT > median:
         raise ValueError(
             f"{argument} has a weight of {weights.max():g}, too large beside the median of {median:g}: "
@@ -156,6 +160,8 @@ def learn_classes(labels: Array) -> Array:
 
 
 def _distinct_labels(labels: Array, argument: str) -> Array:
+    if isinstance(labels, Sharded):
+        labels = np.concatenate(on_each(_distinct_labels, labels, argument))
     if labels.dtype.kind != "O":
         if labels.dtype.kind in "fmM":
             _refuse_gaps(~np.isfinite(labels), argument)
@@ -172,6 +178,8 @@ def _distinct_labels(labels: Array, argument: str) -> Array:
 
 def id_codes(ids: Array, argument: str) -> Array:
     """Numbers for ids of any type, in order of first appearance, so that renaming them changes nothing."""
+    if isinstance(ids, Sharded):
+        return cast(Any, ids).id_codes(argument)
     if ids.dtype.kind == "O":
         seen: dict[Any, int] = {}
         codes = np.fromiter((seen.setdefault(each, len(seen)) for each in ids), np.int64, len(ids))
@@ -183,6 +191,7 @@ def id_codes(ids: Array, argument: str) -> Array:
     return firsts.argsort().argsort()[codes]
 
 
+@rowwise
 def label_marks(labels: Array, argument: str) -> Array:
     marks = labels if labels.dtype.kind in "fiub" else None
     if labels.dtype.kind == "O" and all(
@@ -197,6 +206,7 @@ def label_marks(labels: Array, argument: str) -> Array:
     return marks.astype(np.uint8)
 
 
+@rowwise
 def class_codes(labels: Array, classes: Array, argument: str) -> Array:
     """Each label's position among the classes."""
     positions = {label: position for position, label in enumerate(classes.tolist())}

@@ -13,6 +13,9 @@ from stagewise.boosting.monitor import Monitor, Run
 from stagewise.boosting.plain import Job, Outcome
 from stagewise.boosting.problem import Problem, Task
 from stagewise.boosting.start import best_start
+from stagewise.cluster.access import is_partitioned
+from stagewise.cluster.crew import Crew
+from stagewise.cluster.rows import ShardedHome
 from stagewise.cuda.access import gpu_adder
 from stagewise.data.resident import is_on_gpu, to_host
 from stagewise.data.table import open_table
@@ -20,6 +23,7 @@ from stagewise.data.targets import TargetScale, read_columns
 from stagewise.estimators.explaining import Explaining
 from stagewise.estimators.inputs import Given, read_inputs, read_validation
 from stagewise.estimators.parameters import check_parameter, parameters_to_json, seed_from
+from stagewise.estimators.partitions import opened
 from stagewise.estimators.posing import Poser, read_offset
 from stagewise.estimators.shipping import Shipping
 from stagewise.estimators.summary import describe_fit
@@ -148,6 +152,14 @@ class Estimator(Explaining, Shipping, Poser):
         monitor = Monitor(
             self.callbacks or (), self.time_limit, None if self.verbose is None else self.verbose > 0
         )
+        name = getattr(given.y, "name", None)
+        name = name if isinstance(name, str) and name and not hasattr(given.y, "chunks") else None
+        with opened(self, given, given_validation) as arguments:
+            return self._fit_opened(*arguments, monitor, name)
+
+    def _fit_opened(
+        self, given: Given, given_validation: Given, crew: Crew | None, monitor: Monitor, name: str | None
+    ) -> Self:
         if (gpu := self._gpu()) is None:
             given, given_validation = (each._replace(X=to_host(each.X)) for each in (given, given_validation))
         inputs = read_inputs(given, self._Y_NAME, self._TAKES_COLUMNS)
@@ -164,15 +176,15 @@ class Estimator(Explaining, Shipping, Poser):
             ),
         }
         has_text_names = table.labels is not None and all(isinstance(label, str) for label in table.labels)
-        name = getattr(given.y, "name", None)
-        known = Facts(
-            {}, "", settled, has_text_names, name if isinstance(name, str) and name else None, [], {}
-        )
+        known = Facts({}, "", settled, has_text_names, name, [], {})
 
-        with Team(thread_count(self.n_jobs, table.rows * table.width // self._VALUES_PER_THREAD)) as team:
+        # The shards have threads of their own, which helpers here would only compete with.
+        useful = 1 if crew else table.rows * table.width // self._VALUES_PER_THREAD
+        with Team(thread_count(self.n_jobs, useful)) as team:
             posed = self._pose(inputs, held_out, previous, team)
             keeps_table = previous is not None or self._keeps_table()
-            problem = Problem.prepare(*posed, settled["max_bin"], gpu or LocalHome(team), keeps_table)
+            home = gpu or (ShardedHome if crew else LocalHome)(team)
+            problem = Problem.prepare(*posed, settled["max_bin"], home, keeps_table)
             del posed  # the encoded table need not outlive the binning
 
             def so_far(run: Run) -> Any:
@@ -264,6 +276,8 @@ class Estimator(Explaining, Shipping, Poser):
     def _encode(self, X: Any) -> Any:
         check_is_fitted(self)
         check_parameter("n_jobs", self.n_jobs, may_be_none=True)
+        if is_partitioned(X):
+            raise TypeError("This method needs X in memory, not in partitions. Pass a part of it, computed.")
         return self.model_.schema.encode(open_table(X), owner=type(self).__name__)
 
     def _offset(self, offset: Any, rows: int) -> Array | None:

@@ -8,8 +8,10 @@ import numpy as np
 from stagewise.data.table import Table, open_table
 from stagewise.data.targets import read_columns, read_vector, read_weights
 from stagewise.runtime.jit import Array
+from stagewise.runtime.shards import Sharded
+from stagewise.tree.quantize import MOST_ROWS
 
-_MOST_ROWS = 2**31 - 1
+_MOST_ROWS_TOGETHER = 2**31 - 1
 
 
 class Given(NamedTuple):
@@ -32,9 +34,10 @@ class Inputs(NamedTuple):
 def read_inputs(given: Given, y_name: str, takes_columns: bool, suffix: str = "") -> Inputs:
     """Rows of weight zero are dropped here, so that nothing in them can matter."""
     table = open_table(given.X, f"X{suffix}")
-    if not 0 < table.rows <= _MOST_ROWS:
+    most = MOST_ROWS if isinstance(table, Sharded) else _MOST_ROWS_TOGETHER
+    if not 0 < table.rows <= most:
         raise ValueError(
-            f"X{suffix} has {table.rows or 'no'} rows (samples); it must have from 1 to {_MOST_ROWS:,}."
+            f"X{suffix} has {table.rows or 'no'} rows (samples); it must have from 1 to {most:,}."
         )
     target = (read_columns if takes_columns else read_vector)(given.y, y_name + suffix, table.rows)
     weights = read_weights(given.weights, f"sample_weight{suffix}", table.rows)

@@ -21,6 +21,8 @@ from stagewise.model.curves import Curves
 from stagewise.model.forest import Forest
 from stagewise.model.model import Model
 from stagewise.runtime.jit import Array
+from stagewise.runtime.shards import mapped, on_each, rowwise
+from stagewise.runtime.sums import whole_units
 from stagewise.runtime.team import Team
 
 
@@ -63,7 +65,7 @@ class Poser(BaseEstimator):
         def sample(rows: Inputs, target: Array, matrix: Any) -> tuple[Sample, float]:
             weights, offset = rows.weights, rows.others.get("offset")
             if class_weights is not None:
-                weights = class_weights[target] * (1 if weights is None else weights)
+                weights = mapped(np.take, class_weights, target) * (1 if weights is None else weights)
             if offset is not None:
                 offset = read_offset(offset, outputs, loss.inverse_link(outputs), f"offset{rows.suffix}")
                 offset = np.ldexp(offset, -scale.exponent)
@@ -146,12 +148,23 @@ def read_boundaries(others: Mapping[str, Array], queries: Array | None) -> Bound
     if "groups" in others and "time_order" in others:
         raise ValueError("Pass groups or time_order, not both: rows can be held out in only one way.")
     # A query is never divided, so it goes where its first row does.
-    deciding = slice(None) if queries is None else np.unique(queries, return_index=True)[1][queries]
     if "time_order" in others:
-        return Boundaries(None, _ranks(others["time_order"])[deciding])
-    return Boundaries(id_codes(others["groups"], "groups")[deciding] if "groups" in others else queries, None)
+        return Boundaries(None, by_first_row(_ranks(others["time_order"]), queries))
+    if "groups" in others:
+        return Boundaries(by_first_row(id_codes(others["groups"], "groups"), queries), None)
+    return Boundaries(queries, None)
 
 
+@rowwise
+def by_first_row(values: Array, queries: Array | None) -> Array:
+    """For each row, the value of its query's first."""
+    if queries is None:
+        return values
+    _, firsts, codes = np.unique(queries, return_index=True, return_inverse=True)
+    return values[firsts[codes]]
+
+
+@rowwise
 def read_offset(values: Array, outputs: int, link: str, argument: str) -> Array:
     """[row, output], or [row, 1] for all of them."""
     offset = finite_numbers(values, argument).reshape(len(values), values.shape[1] if values.ndim == 2 else 1)
@@ -177,12 +190,19 @@ def _class_weights(wanted: Any, classes: Any, target: Array, weights: Array | No
     if target.ndim == 2:
         raise ValueError("class_weight needs a 1-D y. With several labels a row, use sample_weight.")
     if not isinstance(wanted, Mapping):  # "balanced"
-        totals = np.bincount(target, weights, len(classes))
+        units = 1 if weights is None else whole_units(weights)
+        totals = sum(on_each(_class_totals, target, units, len(classes)))
         return totals.sum() / np.count_nonzero(totals) / np.where(totals > 0, totals, totals.max())
     factors = np.ones(len(classes))
     if wanted:
         factors[class_codes(np.array(list(wanted), object), classes, "class_weight")] = list(wanted.values())
     return factors
+
+
+def _class_totals(target: Array, units: Any, classes: int) -> Array:
+    totals = np.zeros(classes, np.int64)
+    np.add.at(totals, target, units)
+    return totals
 
 
 def _ranks(times: Array) -> Array:

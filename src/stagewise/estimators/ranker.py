@@ -7,6 +7,7 @@ import numpy as np
 from stagewise.data.targets import TargetScale, finite_numbers, id_codes, read_vector, read_weights
 from stagewise.estimators.inputs import Given, Inputs
 from stagewise.estimators.newton import Boost
+from stagewise.estimators.posing import by_first_row
 from stagewise.estimators.targets import Predictor
 from stagewise.losses import LambdaMART, RankBoost
 from stagewise.metrics.orders import ndcg
@@ -50,7 +51,7 @@ class BoostRanker(Predictor, Boost):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, qid: Any, offset: Any = None) -> float:
         """NDCG over each query's first 10 rows, or the loss's `k`."""
-        scores = self.predict(X, offset)
+        scores = np.asarray(self.predict(X, offset))
         relevance, queries = (read_vector(*each, len(scores)) for each in ((y, "y"), (qid, "qid")))
         weights = read_weights(sample_weight, "sample_weight", len(scores))
         k = getattr(self.loss, "k", LambdaMART.k)
@@ -64,13 +65,12 @@ class BoostRanker(Predictor, Boost):
 
     def _keys(self, inputs: Inputs) -> Array:
         queries = id_codes(inputs.others["qid"], f"qid{inputs.suffix}")
-        first = np.unique(queries, return_index=True)[1][queries]
-        if inputs.weights is not None and (inputs.weights != inputs.weights[first]).any():
+        if inputs.weights is not None and (inputs.weights != by_first_row(inputs.weights, queries)).any():
             raise ValueError(
                 f"sample_weight{inputs.suffix} differs within a query. A ranker weighs whole queries, so "
                 "give all of a query's rows the same weight."
             )
-        if not inputs.suffix and (inputs.target == inputs.target[first]).all():
+        if not inputs.suffix and (inputs.target == by_first_row(inputs.target, queries)).all():
             raise ValueError(
                 "No query has two rows of different relevance, so there is no order. Check qid and y."
             )

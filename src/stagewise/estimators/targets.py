@@ -22,11 +22,13 @@ from stagewise.data.targets import (
 )
 from stagewise.estimators.base import Estimator
 from stagewise.estimators.inputs import Inputs
+from stagewise.estimators.partitions import takes_partitions
 from stagewise.losses import Quantile
 from stagewise.runtime.jit import Array
 
 
 class Predictor(Estimator):
+    @takes_partitions
     def predict(self, X: Any, offset: Any = None) -> Array:
         scores = self._scores(X, offset)
         return self.model_.predictions(scores)
@@ -41,7 +43,7 @@ class Regressor(RegressorMixin, Predictor):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
         """R²; for several quantiles, the mean share of the constants' pinball loss that is removed."""
-        predictions = self.predict(X, offset)
+        predictions = np.asarray(self.predict(X, offset))
         if self.model_.link != "sorted":
             return float(r2_score(y, predictions, sample_weight=sample_weight))
         loss = self._loss()
@@ -63,9 +65,11 @@ class Regressor(RegressorMixin, Predictor):
 class Classifier(ClassifierMixin, Estimator):
     _KIND = "classification"
 
+    @takes_partitions
     def predict(self, X: Any, offset: Any = None) -> Array:
         return self._likeliest(self._scores(X, offset))
 
+    @takes_partitions
     def predict_proba(self, X: Any, offset: Any = None) -> Array:
         """One column for each of `classes_`; for a 2-D `y`, each label's own probability."""
         scores = self._scores(X, offset)
@@ -73,7 +77,7 @@ class Classifier(ClassifierMixin, Estimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
         """The share of rows predicted rightly. scikit-learn's own refuses some labels that `fit` takes."""
-        predictions = self.predict(X, offset)
+        predictions = np.asarray(self.predict(X, offset))
         if predictions.ndim == 2:
             is_right = (predictions == label_marks(read_columns(y, "y", len(predictions)), "y")).all(axis=1)
         else:
@@ -85,6 +89,7 @@ class Classifier(ClassifierMixin, Estimator):
             np.average(is_right, weights=read_weights(sample_weight, "sample_weight", len(is_right)))
         )
 
+    @takes_partitions
     def decision_function(self, X: Any, offset: Any = None) -> Array:
         """The score of the second of two classes, or a score for each of more."""
         return self._decisions(self._scores(X, offset))

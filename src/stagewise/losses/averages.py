@@ -2,10 +2,9 @@
 
 import math
 
-import numpy as np
-
 from stagewise.runtime.jit import Array
-from stagewise.runtime.sums import order_free_sum
+from stagewise.runtime.ranks import values_reaching, values_up_to
+from stagewise.runtime.sums import order_free_sum, whole_units
 
 
 def weighted_mean(values: Array, weights: Array) -> float:
@@ -19,10 +18,10 @@ def weighted_quantile(values: Array, weights: Array, level: float) -> float:
     if len(weights) == 0:
         below = level * len(values)
         high = min(math.floor(below + 1e-9), len(values) - 1)
-        parted = np.partition(values, high)
+        before, value = values_up_to(values, high)
         is_tie = high > 0 and abs(below - high) < 1e-9
-        return float(parted[:high].max() / 2 + parted[high] / 2 if is_tie else parted[high])
-    order = np.argsort(values)
-    totals = np.cumsum(weights[order], dtype=np.float64)
-    ends = totals[:-1].searchsorted(level * totals[-1] * np.array([1 - 1e-12, 1 + 1e-12]))
-    return float(values[order[ends]].mean())
+        return before / 2 + value / 2 if is_tie else value
+    units = whole_units(weights)
+    total = int(units.sum())
+    amounts = [min(total, math.ceil(level * total * slack)) for slack in (1 - 1e-12, 1 + 1e-12)]
+    return sum(values_reaching(values, units, amounts)) / 2

@@ -22,6 +22,7 @@ class Loss:
     has_curvature_units: ClassVar[bool] = False  # if so, default penalties scale with the mean Hessian
     compares_rows: ClassVar[bool] = False  # if so, it is no sum over rows, and ignores a constant score
     adapts: ClassVar[bool] = False  # whether `adapted` gives another loss
+    starts_from_sample: ClassVar[bool] = False  # since `best_constant` depends on the order of its rows
     # Training starts from a loss of about 1, and float32 derivatives would overflow soon after this.
     diverges_at: ClassVar[float] = 1e20
     divergence: ClassVar[str] = "The fit diverged. Lower learning_rate."
@@ -82,11 +83,18 @@ class Loss:
 
     def differentiate(self, fit: Fit, space: Workspace) -> float:
         """Store the derivatives in `fit`, and return the weighted loss, summed over the rows."""
+        return self.total(self.tally(fit, space), len(fit.scores))
+
+    def tally(self, fit: Fit, space: Workspace) -> Array:
+        """As `differentiate`, but the loss is left as integers, to which other rows' can be added."""
         space.tallies.fill(0)
-        evaluation, passes = self.evaluation(len(fit.scores)), self.passes(len(fit.scores))
-        for setting in passes:
+        evaluation = self.evaluation(len(fit.scores))
+        for setting in self.passes(len(fit.scores)):
             evaluation.run(fit, setting, space)
-        return tally_total(space.tallies) / len(passes)
+        return space.tallies.sum(axis=0, keepdims=True)
+
+    def total(self, tally: Array, outputs: int) -> float:
+        return tally_total(tally) / (1 if self.evaluation(outputs).is_joint else outputs)
 
     def in_units(self, loss: Any, scale: TargetScale) -> Any:
         with np.errstate(over="ignore"):

@@ -12,6 +12,7 @@ from stagewise.losses.base import Loss
 from stagewise.losses.evaluation import Fit, Workspace, named_after
 from stagewise.runtime.elementary import exp, log
 from stagewise.runtime.jit import Array, inline, kernel, span
+from stagewise.runtime.sums import EXPONENTS, add_to_tally, tally_total
 from stagewise.runtime.team import spread
 
 _QUERIES_PER_TASK, _MOST_RELEVANCE = 16, 31
@@ -141,8 +142,12 @@ class _Ranking(Loss):
     def longest_step(self) -> float:
         return 4.0
 
-    def _mean_over_queries(self, run: Callable[..., None], depth: int, fit: Fit, space: Workspace) -> float:
-        """Times the rows' total weight, which the caller divides by."""
+    def total(self, tally: Array, outputs: int) -> float:
+        """The mean over the queries, times the rows' total weight, which the caller divides by."""
+        losses, queries, rows = map(tally_total, tally[:, None])
+        return losses / (queries or 1) * rows
+
+    def _tally_queries(self, run: Callable[..., None], depth: int, fit: Fit, space: Workspace) -> Array:
         sizes, threads = np.diff(fit.stops, prepend=0), len(space.tallies)
         losses, discounts = np.empty(len(sizes)), 1 / np.log2(np.arange(depth) + 2)
         work, best = np.empty((threads, 6, sizes.max() + 16)), np.empty((threads, depth + 16), np.int64)
@@ -150,7 +155,10 @@ class _Ranking(Loss):
         weights = (
             fit.weights[fit.order[fit.stops - 1]].astype(float) if len(fit.weights) else np.ones(len(sizes))
         )
-        return float((losses * weights).sum() / (weights.sum() or 1) * (sizes * weights).sum())
+        tally = np.zeros((3, EXPONENTS), np.int64)
+        for own, values in zip(tally, (losses * weights, weights, sizes * weights), strict=True):
+            add_to_tally(values, own)
+        return tally
 
 
 @dataclasses.dataclass(frozen=True)
@@ -177,8 +185,8 @@ class LambdaMART(_Ranking):
                 f"from {target.min():g} to {target.max():g}. Grade it, or use loss='rankboost'."
             )
 
-    def differentiate(self, fit: Fit, space: Workspace) -> float:
-        return self._mean_over_queries(_LAMBDAS, _DEPTH_FACTOR * int(self.k), fit, space)
+    def tally(self, fit: Fit, space: Workspace) -> Array:
+        return self._tally_queries(_LAMBDAS, _DEPTH_FACTOR * int(self.k), fit, space)
 
     def report(self, mean_loss: float, scale: TargetScale) -> float:
         return 1 - mean_loss
@@ -191,5 +199,5 @@ class RankBoost(_Ranking):
     name = "rankboost"
     metric = "pairwise exponential loss"
 
-    def differentiate(self, fit: Fit, space: Workspace) -> float:
-        return self._mean_over_queries(_EXPONENTIAL_PAIRS, 1, fit, space)
+    def tally(self, fit: Fit, space: Workspace) -> Array:
+        return self._tally_queries(_EXPONENTIAL_PAIRS, 1, fit, space)

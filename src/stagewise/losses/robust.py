@@ -73,7 +73,7 @@ class RobustLoss(Loss):
 
     power = 2
     has_newton_step = False
-    adapts = True
+    adapts = starts_from_sample = True
     _kernels: ClassVar[tuple[Evaluation, Callable[[Array, Array, float, float], float]]]
 
     def _reach_rule(self) -> tuple[float, float]:

@@ -25,6 +25,11 @@ def uniform(bits: int) -> float:
     return np.int32(bits & 0x7FFFFFFF) * _UNIT
 
 
+def key_from_row(key: int, first: int) -> int:
+    """The key that gives row 0 what `key` gives row `first`."""
+    return (key + first * int(_GOLDEN) + 2**63) % 2**64 - 2**63
+
+
 @kernel
 def _fill_uniform(key: int, out: Array) -> None:
     for row in range(len(out)):

@@ -25,10 +25,17 @@ class LocalBench:
     """Holds one tree after another, reusing its memory."""
 
     def __init__(
-        self, descend: Descent, rows: int, binning: Binning, settings: TreeSettings, team: Team, outputs: int
+        self,
+        descend: Descent,
+        rows: int,
+        binning: Binning,
+        settings: TreeSettings,
+        team: Team,
+        outputs: int,
+        budget: Budget = _BUDGET,
     ) -> None:
         self._descend, self._board, self._outputs = descend, team.board, outputs
-        self._frontier = new_frontier(settings, rows, binning.cells * outputs, _BUDGET)
+        self._frontier = new_frontier(settings, rows, binning.cells * outputs, budget)
         slots, threads = len(self._frontier.free_slots), team.threads
         self._all_planes = np.empty((1, slots, binning.cells), np.int64)
         self._is_symmetric = self._frontier.order == SYMMETRIC

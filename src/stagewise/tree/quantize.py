@@ -21,12 +21,14 @@ from stagewise.runtime.team import spread
 
 SHARED_BITS, WIDE_BITS = 30, 61
 MOST_ROWS_SHARING = 2**26  # the mean row then still has 8 units or more
+MOST_ROWS = 2**33 - 1  # magnitudes are first summed at up to 2**30 units a row
 _MOST_ROWS_UNDITHERED = 2**16
 _SMALLEST = 2.0**-200
 _SHARED_UNIT = 2.0**-SHARED_BITS
 # What each shard reports, in its row of `totals`: first the sums of its sampled rows on each plane.
 FIELDS = 8
 _LARGEST_G, _LARGEST_H, _SUM_G, _SUM_H, _SQUARES, _FLATTENED = range(2, FIELDS)
+LARGEST = slice(_LARGEST_G, _LARGEST_H + 1)  # the fields that shards combine by a maximum, not a sum
 
 
 class Derivatives(NamedTuple):

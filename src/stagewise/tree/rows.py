@@ -75,6 +75,13 @@ class Rows(Protocol):
     def restore(self, scores: Array) -> None: ...
 
 
+def even_shards(rows: int, threads: int) -> Array:
+    """Where each shard starts, and then the number of rows."""
+    per_thread = min(-(-rows // (_SHARD_ROWS * threads)), _MOST_SHARDS_PER_THREAD)
+    shards = max(1, min(threads * per_thread, rows // _FEWEST_SHARD_ROWS))
+    return np.arange(shards + 1) * rows // shards
+
+
 class LocalRows:
     """Rows in this process's memory, shared between threads.
 
@@ -95,9 +102,7 @@ class LocalRows:
         self._board, threads = team.board, team.threads
 
         if shard_starts is None:
-            per_thread = min(-(-rows // (_SHARD_ROWS * threads)), _MOST_SHARDS_PER_THREAD)
-            shards = max(1, min(threads * per_thread, rows // _FEWEST_SHARD_ROWS))
-            shard_starts = np.arange(shards + 1) * rows // shards
+            shard_starts = even_shards(rows, threads)
         shards = len(shard_starts) - 1
         self._layout = Layout(
             shard_starts=shard_starts,
@@ -149,10 +154,8 @@ class LocalRows:
         flatness: float,
         weights: Array | None = None,
     ) -> Units:
-        fit, board, totals = self.fit, self._board, self._totals
-        pair = (fit.gradients[output], fit.hessians[output]) if output < len(fit.scores) else self._mixed
-        weights = fit.weights if weights is None else weights
-        derivatives = Derivatives(pair[0], pair[1], weights, self._layout.shard_starts, flatness)
+        board, totals = self._board, self._totals
+        derivatives = self._derivatives(output, flatness, self.fit.weights if weights is None else weights)
         planes = self._fewest_planes
         while True:
             if len(self._words) < planes:
@@ -166,14 +169,20 @@ class LocalRows:
         self._planted, self._partial = True, share < 1
         return Units.of(scales, planes, first, last)
 
+    def _derivatives(self, output: int, flatness: float, weights: Array) -> Derivatives:
+        fit = self.fit
+        pair = (fit.gradients[output], fit.hessians[output]) if output < len(fit.scores) else self._mixed
+        return Derivatives(pair[0], pair[1], weights, self._layout.shard_starts, flatness)
+
     def curvatures(self, tree: Tree, output: int) -> Array:
-        fit, scale = self.fit, curvature_scale(self.total_weight)
-        derivatives = Derivatives(
-            fit.gradients[output], fit.hessians[output], fit.weights, self._layout.shard_starts
-        )
+        scale = curvature_scale(self.total_weight)
+        return self.whole_curvatures(tree, output, scale) / scale
+
+    def whole_curvatures(self, tree: Tree, output: int, scale: float) -> Array:
+        derivatives = self._derivatives(output, 0.0, self.fit.weights)
         sums = np.empty((len(self._totals), len(tree.nodes)), np.int64)
         sum_curvatures(self._board, tree.nodes, self._layout, derivatives, scale, sums)
-        return sums.sum(axis=0) / scale
+        return sums.sum(axis=0)
 
     def mix_outputs(self, mixture: Array) -> None:
         mix_outputs(self._board, self.fit, mixture, *self._mixed)
@@ -183,10 +192,14 @@ class LocalRows:
         return np.empty((2, self.count), np.float32)
 
     def leaf_sums(self, tree: Tree) -> Array:
-        self._summed, scale = (tree, self.leaves(tree)), curvature_scale(self.total_weight)
+        scale = curvature_scale(self.total_weight)
+        return self.whole_leaf_sums(tree, scale) / scale
+
+    def whole_leaf_sums(self, tree: Tree, scale: float) -> Array:
+        self._summed = tree, self.leaves(tree)
         sums = np.zeros((len(self.fit.scores), len(tree.nodes), 2), np.int64)
         sum_outputs(self._board, self.fit, self._summed[1], scale, sums)
-        return sums.T / scale
+        return sums.T
 
     def add_vectors(self, tree: Tree, vectors: Array) -> None:
         leaves = self._summed[1] if self._summed and self._summed[0] is tree else self.leaves(tree)
@@ -194,6 +207,11 @@ class LocalRows:
 
     def descend(self, tree: Tree, first: int, stop: int, histograms: Array) -> None:
         self._reserve(len(tree.nodes))
+        if first > 0:
+            split_rows(self._board, first, stop, tree, self.binning.columns, self._binned, self._layout)
+        self._build(tree, first, stop, histograms)
+
+    def _build(self, tree: Tree, first: int, stop: int, histograms: Array) -> None:
         planes, slots, _ = histograms.shape
         if self._builder.locks.shape[1] < slots:
             self._builder = self._builder._replace(
@@ -201,8 +219,6 @@ class LocalRows:
                 locks=np.empty((len(self._binned.by_row), slots), np.int64),
             )
         board, binned, layout = self._board, self._binned, self._layout
-        if first > 0:
-            split_rows(board, first, stop, tree, self.binning.columns, binned, layout)
         build_histograms(
             board, first, stop, tree.nodes, self._builder, binned, layout, self._words[:planes], histograms
         )

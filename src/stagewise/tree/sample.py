@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from stagewise.losses.evaluation import Fit
-from stagewise.runtime.hashing import row_lots
 from stagewise.runtime.jit import Array
+from stagewise.runtime.shards import gathered, lots_for
 
 GLIMPSE_ROWS = 2**13
 _GLIMPSE_KEY = 0x617
@@ -39,6 +39,10 @@ class Sample(NamedTuple):
 
     def glimpsed(self) -> tuple[Array, Fit]:
         """A fixed few thousand of the rows, enough to tell the size of the residuals, and a fit to them."""
-        count = len(self.target)
-        rows = np.flatnonzero(row_lots(_GLIMPSE_KEY, count) < GLIMPSE_ROWS / count)
-        return rows, Sample(None, self.target, self.weights).take(rows).fit_at(np.empty(0))
+        rows, drawn = Sample(None, self.target, self.weights).drawn(GLIMPSE_ROWS)
+        return rows, drawn.fit_at(np.empty(0))
+
+    def drawn(self, most: int) -> tuple[Array, "Sample"]:
+        """All the rows, or about `most` chosen by their numbers; and those in this process, with no table."""
+        rows = np.flatnonzero(lots_for(self.target, _GLIMPSE_KEY) < most / len(self.target))
+        return rows, Sample(*map(gathered, self._replace(binned=None, encoded=None).take(rows)))

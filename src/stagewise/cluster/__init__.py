@@ -1,0 +1,1 @@
+"""Rows kept in shards: on a Dask cluster's workers, or on this machine's disk."""

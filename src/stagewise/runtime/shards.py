@@ -1,0 +1,59 @@
+"""Writing a pass over the rows once, whether they are in one array or in shards that are kept elsewhere."""
+
+import functools
+from collections.abc import Callable, Iterable
+from typing import Any, cast
+
+from stagewise.runtime.hashing import row_lots
+from stagewise.runtime.jit import Array, Function
+
+
+class Sharded:
+    """Stands for an array or a table whose rows are in shards. The kinds are in the `cluster` package.
+
+    An array takes NumPy's elementwise operations, indexing, and reductions such as `max`. Whatever else
+    would need its rows is an error.
+    """
+
+    numbering: Any  # knows how many rows each shard has, and runs functions on those that have any
+
+
+def on_each(function: Callable[..., Any], *arguments: Any) -> list[Any]:
+    """The function's result for each shard of its arguments, in no fixed order. A plain array is one."""
+    numbering = _numbering(arguments)
+    return [function(*arguments)] if numbering is None else list(numbering.ask(function, *arguments))
+
+
+def mapped(function: Callable[..., Any], *arguments: Any) -> Any:
+    """The result of a function that treats each row by itself, left where its rows are."""
+    numbering = _numbering(arguments)
+    return function(*arguments) if numbering is None else numbering.map(function, *arguments)
+
+
+def rowwise(function: Function) -> Function:
+    """Let a function that treats each row by itself take sharded arrays."""
+
+    @functools.wraps(function)
+    def anywhere(*arguments: Any) -> Any:
+        return function(*arguments) if _numbering(arguments) is None else mapped(anywhere, *arguments)
+
+    return cast(Function, anywhere)
+
+
+def lots_for(rows: Any, key: int) -> Array:
+    """`row_lots`, by each row's number in the whole."""
+    return rows.numbering.lots(key) if isinstance(rows, Sharded) else row_lots(key, len(rows))
+
+
+def gathered(array: Any) -> Any:
+    """In this process's memory, and in the rows' order."""
+    return array.numbering.gather(array) if isinstance(array, Sharded) else array
+
+
+def _numbering(arguments: Iterable[Any]) -> Any:
+    for argument in arguments:
+        if isinstance(argument, Sharded):
+            return argument.numbering
+        if isinstance(argument, tuple) and (found := _numbering(argument)) is not None:
+            return found
+    return None

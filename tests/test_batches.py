@@ -1,0 +1,246 @@
+"""Parquet files read in batches. They share their shards with a cluster's, so most cases are tried here."""
+
+import math
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import stagewise as sw
+from partitioned import FEATURES, assert_same_bits, uneven_cuts, whole_table
+from stagewise.auto import candidates
+from stagewise.boosting.problem import capped_weights
+from stagewise.cluster import batches, survey
+from stagewise.cluster.arrays import Numbering
+from stagewise.cluster.placement import share_out
+from stagewise.cluster.rounding import measure, round_rows, rounding_for
+from stagewise.cluster.shard import Runs
+from stagewise.data.table import open_table
+from stagewise.losses.averages import weighted_quantile
+from stagewise.runtime.hashing import row_lots
+from stagewise.runtime.sums import order_free_sum
+from stagewise.runtime.team import Team
+from stagewise.tree.quantize import FIELDS, LARGEST, MOST_ROWS, Derivatives, needs_two_planes
+
+TABLE = whole_table()
+TABLE["query"] = np.repeat(np.arange(300), 10) * 7 % 300
+TABLE["grade"] = np.digitize(TABLE.y, [2, 5, 8])
+TABLE["query weight"] = 1.0 + TABLE["query"] % 3
+QUICK = {"n_estimators": 3, "subsample": 0.7, "max_depth": 4}
+
+
+@pytest.fixture(autouse=True)
+def small_shards_on_disk(monkeypatch):
+    monkeypatch.setattr(batches, "_FEWEST_SHARD_ROWS", 700)
+    monkeypatch.setattr(batches, "_MOST_VALUES_IN_MEMORY", 0)
+    monkeypatch.setattr(batches, "_FEWEST_BYTES_ON_DISK", 4096)
+
+
+def scanned(table, folder, cuts):
+    for index, (start, stop) in enumerate(zip(cuts, cuts[1:])):
+        table.iloc[start:stop].to_parquet(folder / f"part-{index}.parquet", index=True)
+    return sw.scan_parquet(folder)
+
+
+@pytest.fixture(scope="module")
+def files(tmp_path_factory):
+    return scanned(TABLE, tmp_path_factory.mktemp("files"), [cut // 10 * 10 for cut in uneven_cuts(3000, 12)])
+
+
+def fit(estimator, table, y="y", **roles):
+    return estimator.fit(table[FEATURES], table[y], **{role: table[name] for role, name in roles.items()})
+
+
+WEIGHTED, OFFSET = {"sample_weight": "weight"}, {"offset": "offset"}
+REGRESSOR, CLASSIFIER, RANKER = sw.BoostRegressor, sw.BoostClassifier, sw.BoostRanker
+CASES = {
+    "weights": (REGRESSOR, {}, "y", WEIGHTED | OFFSET),
+    "two targets": (REGRESSOR, {"growth": "symmetric"}, ["y", "second"], {}),
+    "leafwise": (REGRESSOR, {"max_leaves": 9, "max_bin": 1000}, "y", {}),
+    "constraints": (
+        REGRESSOR,
+        {"monotone_constraints": {"b": 1}, "interaction_constraints": [["a", "b"], ["shop", "d"]]},
+        "y",
+        {},
+    ),
+    "absolute": (REGRESSOR, {"loss": "absolute_error"}, "y", OFFSET),
+    "quantiles": (REGRESSOR, {"loss": sw.losses.Quantile([0.1, 0.8])}, "y", WEIGHTED),
+    "huber": (REGRESSOR, {"loss": "huber"}, "y", WEIGHTED),
+    "tukey": (REGRESSOR, {"loss": "tukey"}, "y", OFFSET),
+    "poisson": (REGRESSOR, {"loss": "poisson"}, "count", WEIGHTED | OFFSET),
+    "gamma": (REGRESSOR, {"loss": "gamma"}, "query weight", {}),
+    "tweedie": (REGRESSOR, {"loss": "tweedie"}, "count", {}),
+    "custom": (
+        REGRESSOR,
+        {"loss": sw.losses.Custom(lambda y, p: math.sqrt(1 + (y - p) ** 2))},
+        "y",
+        WEIGHTED,
+    ),
+    "binary": (CLASSIFIER, {"class_weight": {True: 3}}, "flag", OFFSET),
+    "exponential": (CLASSIFIER, {"loss": "exponential", "class_weight": "balanced"}, "flag", {}),
+    "classes": (CLASSIFIER, {}, "label", WEIGHTED),
+    "lambdamart": (RANKER, {}, "grade", {"qid": "query", "sample_weight": "query weight"}),
+    "rankboost": (RANKER, {"loss": "rankboost"}, "y", {"qid": "query"}),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_the_same_bits(files, case):
+    kind, parameters, y, roles = CASES[case]
+    ours, local = (fit(kind(**QUICK | parameters), table, y, **roles) for table in (files, TABLE))
+    assert_same_bits(ours, local)
+
+
+def test_a_wild_target_widens_the_words(tmp_path):
+    table = TABLE.assign(y=np.where(TABLE.index == 2000, 1e12, TABLE.y))
+    estimators = (REGRESSOR(n_estimators=3, learning_rate=1.0, reg_lambda=0) for _ in range(2))
+    assert_same_bits(*map(fit, estimators, (scanned(table, tmp_path, [0, 900, 3000]), table)))
+
+
+def test_resuming_and_metrics_on_rows_in_memory(files):
+    def fitted(table):
+        estimator = CLASSIFIER(n_estimators=2, warm_start=True, eval_metric="auc", subsample=0.8)
+        validation = {"X_val": TABLE[FEATURES][:500], "y_val": TABLE.flag[:500]}
+        estimator.fit(table[FEATURES], table["flag"], **validation)
+        return estimator.set_params(n_estimators=4).fit(table[FEATURES], table["flag"], **validation)
+
+    assert_same_bits(fitted(files), fitted(TABLE))
+
+
+def test_every_kind_of_column(tmp_path):
+    rows, rng = 6000, np.random.default_rng(0)
+    late, base = np.arange(rows) >= 4000, pd.Timestamp("2024-01-01")
+    table = pd.DataFrame(
+        {
+            "twice, far apart": ["x", *["common"] * (rows - 2), "x"],
+            "late text": np.where(late, rng.choice(["p", "q"], rows), None),
+            "late number": np.where(late, rng.normal(size=rows), np.nan),
+            "nothing": np.nan,
+            "spelt number": rng.normal(size=rows).round(3).astype(str),
+            "spelt date": (base + pd.to_timedelta(rng.integers(0, 400, rows), "D")).astype(str),
+            "milliseconds": base + pd.to_timedelta(rng.integers(0, 10**9, rows), "ms"),
+            "nanoseconds": base + pd.to_timedelta(rng.integers(0, 9000, rows), "ns"),
+            "huge": np.where(late, 2**62 + rng.integers(0, 50, rows), rng.integers(0, 9, rows)),
+            "declared": rng.integers(0, 20, rows) / 10,
+            "coded": pd.Categorical(rng.choice(["k", "l", "m"], rows)),
+            "flag": rng.random(rows) > 0.5,
+        }
+    ).assign(y=rng.normal(size=rows) + late)
+    ours, local = (
+        REGRESSOR(n_estimators=4, categorical_features=["declared"]).fit(each.drop(columns="y"), each["y"])
+        for each in (scanned(table, tmp_path, [0, 1, 1500, 4000, rows]), table)
+    )
+    assert_same_bits(ours, local)
+    encodings = ours.model_.schema.encodings
+    assert "x" in encodings[0].levels and len(encodings[7].steps) == 4096 and not encodings[6].steps
+
+
+def test_predictions_in_batches(files):
+    model = fit(REGRESSOR(**QUICK), TABLE, **OFFSET)
+    assert np.array_equal(model.predict(files, files["offset"]), model.predict(TABLE, TABLE.offset))
+    assert model.score(files, files["y"], offset=0) == model.score(TABLE, TABLE.y, offset=0)
+
+
+def test_folders_globs_and_lists(tmp_path):
+    for number in (10, 2, 1):
+        (folder := tmp_path / f"year={number}").mkdir()
+        pd.DataFrame({"x": [number + 0.5] if number == 2 else [number]}, index=[7]).to_parquet(
+            folder / "a.parquet"
+        )
+    (tmp_path / "_SUCCESS").touch()
+    assert np.asarray(sw.scan_parquet(tmp_path)).tolist() == [[1, 1], [2.5, 2], [10, 10]]
+    assert np.asarray(sw.scan_parquet(tmp_path / "*/a.parquet")).tolist() == [1, 2.5, 10]
+    assert np.asarray(sw.scan_parquet(sorted(tmp_path.glob("*/*")))).tolist() == [1, 10, 2.5]
+    with pytest.raises(FileNotFoundError, match="no Parquet files"):
+        sw.scan_parquet(tmp_path / "*.pq")
+    with pytest.raises(KeyError, match="Did you mean 'year'"):
+        sw.scan_parquet(tmp_path).drop("years")
+
+
+@pytest.mark.parametrize(
+    "estimator, roles, message",
+    [
+        (sw.AdaBoostRegressor(), {}, "AdaBoostRegressor needs all the rows"),
+        (sw.GradientBoostingRegressor(), {}, "GradientBoostingRegressor needs"),
+        (sw.BoostSurvival(), {"event": "flag"}, "BoostSurvival needs"),
+        (REGRESSOR(n_estimators=2, trace=True), {}, "trace=True needs"),
+        (REGRESSOR(device="cuda"), {}, "device='cuda' needs"),
+        (REGRESSOR(eval_metric=["mae", max]), {}, "A function as eval_metric needs"),
+        (REGRESSOR(eval_metric="mae"), {"X_val": FEATURES, "y_val": "y"}, "eval_metric needs"),
+        (REGRESSOR(), {"time_order": "a"}, "time_order needs"),
+    ],
+)
+def test_refusals_come_before_any_work(files, monkeypatch, estimator, roles, message):
+    monkeypatch.delattr(batches, "BatchCrew")
+    with pytest.raises((TypeError, ValueError), match=message):
+        fit(estimator, files, **roles)
+
+
+def test_what_only_the_rows_can_show(files, monkeypatch):
+    with pytest.raises(ValueError, match="more than one partition"):
+        fit(RANKER(**QUICK), files, "grade", qid="count")
+    with pytest.raises(ValueError, match="negative weights"):
+        fit(REGRESSOR(**QUICK), files, sample_weight="offset")
+    monkeypatch.setattr(survey, "_MOST_DISTINCT", 100)
+    with pytest.raises(ValueError, match="'street' has over 100 distinct"):
+        fit(REGRESSOR(**QUICK), files)
+
+
+def in_shards(*arrays):
+    """Each row is a partition, and the shards take them in turn."""
+    crew = batches.BatchCrew([{"X": open_table(np.zeros((400, 1)))}] * len(arrays[0]), 1)
+    numbering = Numbering(crew, enumerate([1] * len(arrays[0])))
+    return [numbering.map(lambda runs, array: array[runs.positions], numbering, array) for array in arrays]
+
+
+@given(
+    st.lists(
+        st.tuples(st.floats(-1e300, 1e300), st.floats(2**-20, 2**30, width=32)), min_size=1, max_size=12
+    ),
+    st.sampled_from([0.01, 0.25, 0.5, 0.99]),
+)
+def test_statistics_do_not_depend_on_the_shards(rows, level):
+    values, weights = np.array(rows)[:, 0], np.array(rows)[:, 1].astype(np.float32)
+    sharded, sharded_weights = in_shards(values, weights)
+    assert weighted_quantile(sharded, weights[:0], level) == weighted_quantile(values, weights[:0], level)
+    assert weighted_quantile(sharded, sharded_weights, level) == weighted_quantile(values, weights, level)
+    assert order_free_sum(sharded) == order_free_sum(values)
+    assert (
+        sharded.numbering.gather(capped_weights(sharded_weights)).tolist() == capped_weights(weights).tolist()
+    )
+
+
+def test_rows_draw_lots_by_their_numbers():
+    assert Runs.of([1, 3], np.array([5, 2, 0, 3])).lots(2**55).tolist() == row_lots(2**55, 10)[5:].tolist()
+
+
+def test_partitions_move_only_to_even_the_load():
+    threads = {"a": 1, "b": 1}
+    assert share_out([5, 4, 6, 5], ["a", "b", "b", "a"], threads) == [("a", [0, 3]), ("b", [1, 2])]
+    assert share_out([5, 5, 5, 5], ["a"] * 4, threads) == [("a", [0, 1]), ("b", [2, 3])]
+    assert share_out([9], ["b"], threads) == [("b", [0])]
+
+
+@pytest.mark.parametrize("outlier", [1.0, 1e9])
+def test_billions_of_rows_fit_the_words(outlier):
+    """A block of rows stands for as many copies of itself as the limit allows. Their totals are its own times that."""
+    block, board = 2**12, Team(1).board
+    copies = MOST_ROWS // block
+    gradients = np.nextafter(np.float32(1), 0) - np.random.default_rng(0).random(block, np.float32) / 1000
+    gradients[0] *= outlier
+    of = Derivatives(gradients, np.ones(block, np.float32), gradients[:0], np.array([0, block]))
+    largest, totals = np.zeros((2, 1, FIELDS), np.int64)
+    for _ in range(2):
+        totals[:, LARGEST] = largest[:, LARGEST]
+        measure(board, of, largest, totals)
+    pooled = np.array([[int(each) * copies for each in totals[0, LARGEST.stop :]]], np.int64)  # or it raises
+    totals[:, LARGEST.stop :] = pooled
+
+    assert needs_two_planes(gradients[:0], block * copies)
+    how, words = rounding_for(totals, block * copies, 2, 0), np.empty((2, block), np.int64)
+    round_rows(board, of, how, words, totals)
+    assert all(sum(map(abs, plane.tolist())) * copies < 2**62 for plane in words)
+    assert np.abs(words[0] / how.gradient_scale / gradients - 1).max() < (2e-8 if outlier == 1 else 0.01)
+    assert words[1].min() >= 2**26
