@@ -45,7 +45,7 @@ def as_dask(table, cuts):
         return da.from_array(table, chunks=(tuple(np.diff(cuts).tolist()), *[2] * (table.ndim - 1)))
     pieces = [dask.delayed(table.iloc[start:stop], pure=False) for start, stop in zip(cuts, cuts[1:])]
     with dask.config.set({"dataframe.convert-string": False}):
-        return dd.from_delayed(pieces, meta=table.iloc[:0], verify_meta=False)
+        return dd.from_delayed(pieces, meta=table.iloc[:0])
 
 
 def assert_same_bits(ours, local):
