@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from stagewise.cluster.crew import Crew
 from stagewise.cluster.parquet import joined
-from stagewise.cluster.shard import Partition, Request, Shard, in_groups, substituted
+from stagewise.cluster.shard import Outbox, Partition, Request, Shard, in_groups, substituted
 from stagewise.runtime.team import Team, thread_count
 
 _FEWEST_SHARD_ROWS, _MOST_SHARDS = 2**20, 32
@@ -49,11 +49,13 @@ class BatchCrew(Crew):
         tables = [next(iter(partition.values())) for partition in partitions]
         rows, values = [table.rows for table in tables], sum(table.rows * table.width for table in tables)
         self._team = Team(thread_count(n_jobs, values // 10_000)).__enter__()
-        self._shards = []
+        self._shards, outbox = [], Outbox()
         for group in in_groups(range(len(rows)), rows, max(_FEWEST_SHARD_ROWS, sum(rows) // _MOST_SHARDS)):
             shelf = _Shelf()
             store = shelf.store if values > _MOST_VALUES_IN_MEMORY else lambda value: value
-            self._shards.append((Shard({at: partitions[at] for at in group}, self._team, store), shelf))
+            self._shards.append(
+                (Shard({at: partitions[at] for at in group}, self._team, store, outbox), shelf)
+            )
 
     def _send(self, request: Request) -> Iterator[Any]:
         for shard, shelf in self._shards:

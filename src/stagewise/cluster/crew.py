@@ -44,7 +44,7 @@ class Crew:
         self._gone: set[Name] = set()
 
     def ask(self, rows: Kept | None, function: Callable[..., Any], *arguments: Any) -> Iterator[Any]:
-        """The answer of each shard that has any of the rows. They must all be read."""
+        """The answer of each shard that has any of the rows. They must all be read, each before the next."""
         self._waiting.append(_step(rows, function, arguments).call)
         return self.flush()
 

@@ -10,7 +10,7 @@ import numpy as np
 from stagewise.cluster.arrays import ByOutput, Numbering
 from stagewise.cluster.pilot import Pilot
 from stagewise.cluster.rounding import flattens_most, rounding_for
-from stagewise.cluster.shard import PARTITIONS
+from stagewise.cluster.shard import OUTBOX, PARTITIONS
 from stagewise.cluster.shard_rows import Probe, ShardRows, packed
 from stagewise.data.binning import Binning
 from stagewise.losses import Loss
@@ -56,7 +56,7 @@ class ShardedRows:
         self.total_weight = order_free_sum(sample.weights) if len(sample.weights) else self.count
         self._numbering: Numbering = sample.binned.numbering
         self._crew, self._outputs = self._numbering.crew, len(start)
-        arguments = binning, sample._replace(encoded=None), start, self._numbering, team
+        arguments = binning, sample._replace(encoded=None), start, self._numbering, team, OUTBOX
         self.kept = self._crew.keep(self._numbering.kept, ShardRows, *arguments)
         if self._crew.can_lose_shards:
             self._remember(ShardRows.check, self._numbering.ask_partitions(ShardRows.checksums, self))
@@ -166,4 +166,5 @@ def pooled_totals(answers: Iterable[Array]) -> Array:
 
 
 def _added(answers: Iterable[Any]) -> Any:
-    return functools.reduce(lambda so_far, own: tuple(map(np.add, so_far, own)), answers)
+    """Each is read before the next is asked for, which may overwrite it."""
+    return functools.reduce(lambda so_far, own: tuple(map(np.add, so_far, own)), answers, (0, 0, 0))

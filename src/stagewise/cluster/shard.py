@@ -1,6 +1,7 @@
 """A shard: some partitions of the caller's table, and the values that a fit has made of them."""
 
 import dataclasses
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
@@ -20,7 +21,7 @@ class Name:
     number: int
 
 
-TEAM, PARTITIONS, POSITIONS = Name(-1), Name(-2), Name(-3)
+TEAM, OUTBOX, PARTITIONS, POSITIONS = map(Name, range(-4, 0))
 
 
 class Call(NamedTuple):
@@ -57,10 +58,25 @@ class Runs(NamedTuple):
         return np.concatenate([row_lots(key_from_row(key, first), count) for first, count in runs])
 
 
+class Outbox:
+    """Room for one answer after another. Fresh memory would cost as much as sending it does."""
+
+    def __init__(self) -> None:
+        self._words = np.empty(0, np.int64)
+
+    def integers(self, *shape: int) -> Array:
+        if len(self._words) < (size := math.prod(shape)):
+            self._words = np.empty(size, np.int64)
+        return self._words[:size].reshape(shape)
+
+
 class Shard:
-    def __init__(self, partitions: Mapping[int, Partition], team: Team, store: Callable[[Any], Any]) -> None:
+    def __init__(
+        self, partitions: Mapping[int, Partition], team: Team, store: Callable[[Any], Any], outbox: Outbox
+    ) -> None:
         """`partitions` is by position, rising. `store` may move a value that is to be kept."""
-        self._values: dict[Name, Any] = {TEAM: team, PARTITIONS: partitions, POSITIONS: list(partitions)}
+        self._values: dict[Name, Any] = {TEAM: team, OUTBOX: outbox}
+        self._values |= {PARTITIONS: partitions, POSITIONS: list(partitions)}
         self._store = store
 
     def serve(self, request: Request) -> list[Any]:

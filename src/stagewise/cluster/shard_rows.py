@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stagewise.cluster.rounding import measure, round_rows
-from stagewise.cluster.shard import Runs
+from stagewise.cluster.shard import Outbox, Runs
 from stagewise.data.binning import Binning
 from stagewise.losses import Loss
 from stagewise.runtime.hashing import key_from_row
@@ -37,7 +37,9 @@ def packed(tree: Tree) -> PackedTree:
 class ShardRows(LocalRows):
     """A tree may arrive with nodes that the rows have not reached yet. They catch up."""
 
-    def __init__(self, binning: Binning, sample: Sample, start: Array, runs: Runs, team: Team) -> None:
+    def __init__(
+        self, binning: Binning, sample: Sample, start: Array, runs: Runs, team: Team, outbox: Outbox
+    ) -> None:
         # In a stretch of consecutive rows, their numbers in the shard and in the whole differ by a constant.
         shifts = runs.firsts - runs.starts[:-1]
         breaks = np.flatnonzero(np.diff(shifts, prepend=-1))
@@ -45,7 +47,7 @@ class ShardRows(LocalRows):
         bounds = [*starts.searchsorted(runs.starts[breaks]).tolist(), len(starts) - 1]
         self._stretches = list(zip(shifts[breaks].tolist(), bounds, bounds[1:], strict=False))
         super().__init__(binning, sample, start, team, starts)
-        self._runs, self._reached, self._planes = runs, 1, 1
+        self._runs, self._outbox, self._reached, self._planes = runs, outbox, 1, 1
 
     def tally(self, loss: Loss, ahead: Probe | None) -> tuple[Array, Array | None]:
         return loss.tally(self.fit, self.workspace), None if ahead is None else self.measure(ahead)
@@ -81,7 +83,7 @@ class ShardRows(LocalRows):
         tree = self._reach(sent)
         tree.nodes["slot"] = tree.nodes["subtract"] = NO_SLOT
         tree.nodes["slot"][built] = np.arange(len(built))
-        histograms = np.empty((self._planes, len(built), self.binning.cells), np.int64)
+        histograms = self._outbox.integers(self._planes, len(built), self.binning.cells)
         self._build(tree, first, len(tree.nodes), histograms)
         return tree.nodes["rows"][first:].copy(), histograms
 

@@ -13,11 +13,10 @@ from typing import Any
 import cloudpickle
 import distributed
 import numpy as np
-from distributed.protocol import to_serialize
 
 from stagewise.cluster.crew import Crew
 from stagewise.cluster.placement import Placer
-from stagewise.cluster.shard import Partition, Request, Shard
+from stagewise.cluster.shard import Outbox, Partition, Request, Shard
 from stagewise.runtime.team import Team, thread_count
 
 _MOST_LOSSES_IN_A_ROW = 3
@@ -29,7 +28,9 @@ class ShardActor:
         offered = distributed.get_worker().state.nthreads
         team = Team(thread_count(n_jobs, offered) if n_jobs else offered).__enter__()
         weakref.finalize(self, team.__exit__)
-        self._shard = Shard(dict(zip(positions, partitions, strict=True)), team, lambda value: value)
+        self._shard = Shard(
+            dict(zip(positions, partitions, strict=True)), team, lambda value: value, Outbox()
+        )
         self._served = 0
 
     def serve(self, message: bytes, number: int) -> "_Reply | None":
@@ -107,7 +108,7 @@ class WorkerCrew(Crew):
 
     async def _ask(self, post: _Post, message: bytes) -> _Reply | None:
         """As `distributed.Actor` calls a method, but never by way of the scheduler."""
-        arguments, post.served = [to_serialize(message), post.served], post.served + 1
+        arguments, post.served = [message, post.served], post.served + 1
         try:
             reply = await self._client.rpc(post.address).actor_execute(
                 actor=post.actor.key, function="serve", args=arguments
