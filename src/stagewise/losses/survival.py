@@ -19,13 +19,13 @@ def _partial_likelihood(fit: Fit, risks: Array, hazards: Array) -> float:
     scores, highest = fit.scores[0], -np.inf
     for row in span(0, len(scores)):
         highest = max(highest, scores[row])
-    for at in span(0, len(scores)):
-        risks[at] = exp(scores[at] - highest)
+    for row in span(0, len(scores)):
+        risks[row] = exp(scores[row] - highest)
     at_risk = loss = 0.0
     for tie in range(len(fit.stops) - 1, -1, -1):
         events = 0.0
         for position in span(fit.stops[tie - 1] if tie else 0, fit.stops[tie]):
-            row = np.uint64(fit.order[position])
+            row = np.uint64(fit.order[position])  # type: ignore[assignment]
             weight, is_event = weight_of(fit.weights, row), fit.target[row] > 0
             at_risk, events = at_risk + weight * risks[row], events + weight * is_event
             loss -= weight * is_event * (scores[row] - highest)
@@ -35,7 +35,7 @@ def _partial_likelihood(fit: Fit, risks: Array, hazards: Array) -> float:
     for tie in range(len(fit.stops)):
         so_far += hazards[tie]
         for position in span(fit.stops[tie - 1] if tie else 0, fit.stops[tie]):
-            row = np.uint64(fit.order[position])
+            row = np.uint64(fit.order[position])  # type: ignore[assignment]
             expected = risks[row] * so_far  # also a bound on the row's curvature
             fit.gradients[0, row], fit.hessians[0, row] = expected - (fit.target[row] > 0), expected
     return loss

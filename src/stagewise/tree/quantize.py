@@ -139,9 +139,7 @@ def choose_rounding(totals: Array, rows: int, planes: int, key: int) -> Rounding
 @inline
 def _scaled(row: int, of: Derivatives, how: Rounding) -> tuple[float, float]:
     weight = weight_of(of.weights, row)
-    return of.gradients[row] * weight * how.gradient_scale, weight_of(
-        of.hessians, row
-    ) * weight * how.hessian_scale
+    return of.gradients[row] * weight * how.gradient_scale, _hessian(of, row) * weight * how.hessian_scale
 
 
 @inline
