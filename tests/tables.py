@@ -3,6 +3,8 @@
 import numpy as np
 import pandas as pd
 
+HASTY = {"learning_rate": 0.6, "early_stopping_rounds": 2}  # the whole automatic fit, in few rounds
+
 
 def numbers(rows=600, columns=4, seed=0, gaps=0.0, levels=None):
     """Features, and a noisy target with a step, a slope and an interaction."""

@@ -11,7 +11,7 @@ from sklearn.metrics import log_loss
 
 import stagewise as sw
 from stagewise.auto.folds import holdouts
-from stagewise.boosting import monitor
+from stagewise.boosting import monitor, progress
 from stagewise.boosting.problem import Boundaries
 from tables import labels_from, mixed, numbers, rmse
 
@@ -26,7 +26,9 @@ def noisy():
 @pytest.fixture
 def ticking(monkeypatch):
     """A clock that gains a second whenever it is read, which is about once a round."""
-    monkeypatch.setattr(monitor, "working_clock", itertools.count().__next__)
+    clock = itertools.count().__next__
+    monkeypatch.setattr(monitor, "working_clock", clock)
+    monkeypatch.setattr("stagewise.auto.fit.working_clock", clock)
 
 
 def test_early_stopping_keeps_the_best_round(noisy):
@@ -88,7 +90,7 @@ def test_time_limit_stops_in_time(rounds, ticking):
 
 def test_a_refit_cut_short_gives_way_to_the_search():
     X, y = numbers()
-    model = sw.BoostRegressor(callbacks=[lambda now: now.phase == "refit"]).fit(X, y)
+    model = sw.BoostRegressor(effort="low", callbacks=[lambda now: now.phase == "refit"]).fit(X, y)
     assert model.n_estimators_ == np.argmin(model.history_["validation"]) + 1
 
 
@@ -119,14 +121,14 @@ def test_progress_bar(verbose, is_terminal, is_long, is_shown, monkeypatch):
     screen = io.StringIO()
     screen.isatty = lambda: is_terminal
     monkeypatch.setattr(sys, "stderr", screen)
-    monkeypatch.setattr(monitor, "_SECONDS_BEFORE_BAR", 0 if is_long else 1e6)
+    monkeypatch.setattr(progress, "_SECONDS_BEFORE_BAR", 0 if is_long else 1e6)
     sw.BoostRegressor(n_estimators=3, verbose=verbose).fit(*numbers())
     assert ("rounds" in screen.getvalue()) == is_shown
 
 
-def test_the_automatic_fit_refits_what_it_chose_on_all_rows():
+def test_low_effort_refits_what_it_chose_on_all_rows():
     frame, y = mixed()
-    model = sw.BoostRegressor(max_depth=3, reg_lambda=7).fit(frame, y)
+    model = sw.BoostRegressor(effort="low", max_depth=3, reg_lambda=7).fit(frame, y)
     assert (
         model.chosen_params_.items()
         >= {"max_depth": 3, "reg_lambda": 7, "n_estimators": model.n_estimators_}.items()
@@ -136,8 +138,8 @@ def test_the_automatic_fit_refits_what_it_chose_on_all_rows():
     )
 
 
-def test_the_automatic_fit_never_trains_on_the_validation_rows(noisy):
-    model = sw.BoostRegressor().fit(**noisy)
+def test_low_effort_never_trains_on_the_validation_rows(noisy):
+    model = sw.BoostRegressor(effort="low").fit(**noisy)
     again = sw.BoostRegressor(**model.chosen_params_).fit(noisy["X"], noisy["y"])
     np.testing.assert_array_equal(model.predict(noisy["X_val"]), again.predict(noisy["X_val"]))
     assert rmse(model.predict(noisy["X_val"]), noisy["y_val"]) == pytest.approx(

@@ -84,7 +84,7 @@ def test_one_long_query(loss):
 
 def test_validation_is_by_query_and_stops_at_the_highest():
     held = QUERIES < 8
-    model = sw.BoostRanker(eval_metric=["map", "ndcg@3"], learning_rate=0.3)
+    model = sw.BoostRanker(eval_metric=["map", "ndcg@3"], learning_rate=0.3, effort="low")
     model.fit(
         X[~held], GRADES[~held], qid=QUERIES[~held], X_val=X[held], y_val=GRADES[held], qid_val=QUERIES[held]
     )

@@ -7,7 +7,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import stagewise as sw
-from tables import mixed, numbers
+from tables import HASTY, mixed, numbers
 
 REASON = (
     "Holdouts, row sampling, bin edges and default penalties count rows, so a weight of 2 is not two rows."
@@ -16,7 +16,11 @@ NOT_REPEATS = {f"check_sample_weight_equivalence_on_{kind}_data": REASON for kin
 
 
 @parametrize_with_checks(
-    [kind(n_estimators=rounds) for kind in (sw.BoostRegressor, sw.BoostClassifier) for rounds in (None, 30)]
+    [
+        kind(**each)
+        for kind in (sw.BoostRegressor, sw.BoostClassifier)
+        for each in (HASTY, {"n_estimators": 20})
+    ]
     + [
         sw.AdaBoostClassifier(),
         sw.AdaBoostRegressor(),

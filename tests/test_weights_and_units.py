@@ -8,21 +8,20 @@ import stagewise as sw
 from stagewise.boosting.problem import capped_weights
 from stagewise.runtime.team import Team
 from stagewise.tree import quantize, rows
-from tables import labels_from, mixed, numbers, raw_scores, rmse
+from tables import HASTY, labels_from, mixed, numbers, raw_scores, rmse
 
-BOTH_FITS = pytest.mark.parametrize("rounds", [30, None])
+BOTH_FITS = pytest.mark.parametrize(
+    "fit", [{"n_estimators": 30, "learning_rate": 0.3}, HASTY], ids=["plain", "automatic"]
+)
 
 
 @BOTH_FITS
 @pytest.mark.parametrize("factor", [1e-200, 1 / 600, 1e200])
 @pytest.mark.parametrize("kind", [sw.BoostRegressor, sw.BoostClassifier])
-def test_the_unit_of_weight_changes_nothing(kind, factor, rounds):
+def test_the_unit_of_weight_changes_nothing(kind, factor, fit):
     X, y = numbers()
     y, weights = y if kind is sw.BoostRegressor else y > 2, np.random.default_rng(0).lognormal(size=len(y))
-    a, b = (
-        raw_scores(kind(n_estimators=rounds, learning_rate=0.3).fit(X, y, each), X)
-        for each in (weights, weights * factor)
-    )
+    a, b = (raw_scores(kind(**fit).fit(X, y, each), X) for each in (weights, weights * factor))
     np.testing.assert_allclose(a, b, atol=1e-9)
 
 
@@ -30,9 +29,9 @@ def test_the_unit_of_weight_changes_nothing(kind, factor, rounds):
 @pytest.mark.parametrize(
     ("scale", "shift"), [(1e-300, 0), (1e-8, 0), (1e300, 0), (2e307, 0), (1, 1e9), (1, -1e13)]
 )
-def test_the_unit_of_the_target_changes_little(scale, shift, rounds):
+def test_the_unit_of_the_target_changes_little(scale, shift, fit):
     X, y = numbers()
-    model = sw.BoostRegressor(n_estimators=rounds, learning_rate=0.3)
+    model = sw.BoostRegressor(**fit)
     expected = rmse(model.fit(X, y).predict(X), y)
     assert rmse((model.fit(X, y * scale + shift).predict(X) - shift) / scale, y) == pytest.approx(
         expected, rel=0.15
@@ -57,23 +56,25 @@ def test_whole_weights_act_as_repeats():
 
 
 @BOTH_FITS
-def test_rows_of_weight_zero_are_as_if_absent(rounds):
+def test_rows_of_weight_zero_are_as_if_absent(fit):
     frame, y = mixed(900)
     y, kept = labels_from(y, 3).astype(float), np.arange(900) % 3 > 0
-    model = sw.BoostClassifier(n_estimators=rounds, subsample=0.7)
+    model = sw.BoostClassifier(**fit, subsample=0.7)
     expected = model.fit(frame[kept], y[kept]).predict_proba(frame)
     spoilt = frame.assign(a=frame["a"].where(kept, 50), shop=frame["shop"].where(kept, "other"))
     y[~kept] = np.resize([np.nan, 9], 300)
     np.testing.assert_array_equal(model.fit(spoilt, y, kept).predict_proba(frame), expected)
 
 
-@pytest.mark.parametrize("rounds", [100, None])
+@pytest.mark.parametrize(
+    "fit", [{"n_estimators": 100}, HASTY | {"learning_rate": 0.3}], ids=["plain", "automatic"]
+)
 @pytest.mark.parametrize("weight", [1e4, 1e8, 1e14])
 @pytest.mark.parametrize("heavy_row", [0, 1, 2])
-def test_one_heavy_row_does_not_flatten_the_rest(heavy_row, weight, rounds):
+def test_one_heavy_row_does_not_flatten_the_rest(heavy_row, weight, fit):
     (X, y), (X_test, y_test) = numbers(1000), numbers(1000, seed=1)
     weights = np.where(np.arange(1000) == heavy_row, weight, 1)
-    model = sw.BoostRegressor(n_estimators=rounds)
+    model = sw.BoostRegressor(**fit)
     easy = rmse(model.fit(X, y).predict(X_test), y_test)
     assert rmse(model.fit(X, y, weights).predict(X_test), y_test) < easy + 0.1
 
@@ -127,9 +128,9 @@ def test_validation_weights_are_capped_only_where_a_row_would_decide():
 
 
 @BOTH_FITS
-def test_constant_data(rounds):
+def test_constant_data(fit):
     X, y = numbers()
-    model = sw.BoostRegressor(n_estimators=rounds)
+    model = sw.BoostRegressor(**fit)
     assert set(model.fit(X, np.full(len(y), 0.7)).predict(X)) == {0.7}
     assert not model.feature_importances_.any()
     assert model.fit(np.ones_like(X), y).predict(X) == pytest.approx(y.mean(), abs=0.05)
@@ -178,9 +179,9 @@ def test_labels_from_any_library(labels, wrap):
 
 
 @BOTH_FITS
-def test_one_class_rare_classes_and_many_classes(rounds):
+def test_one_class_rare_classes_and_many_classes(fit):
     X, _ = numbers(levels=40)
-    model = sw.BoostClassifier(n_estimators=rounds)
+    model = sw.BoostClassifier(**fit)
     assert model.fit(X, ["only"] * len(X)).predict_proba(X).tolist() == [[1.0]] * len(X)
     y = (X[:, 0] > 0).astype(int)
     y[0], y[1:5], X[1:5, 2] = 2, 3, 9

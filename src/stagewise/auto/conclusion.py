@@ -43,8 +43,9 @@ def conclude(job: Job, entries: list[Entry], panel: Panel, splits: list[Split]) 
     runs, weights = zip(
         *_with_searches([entry for entry in entries if entry.final], len(entries) > 1), strict=True
     )
-    start = task.predicting_scale(lead.final.start + shift)
-    model = merged([run.model(task) for run in runs], np.array(weights), start)
+    start = lead.final.start  # a booster that saw other rows has another
+    start = start + sum(own * (run.start - start) for run, own in zip(runs, weights, strict=True))
+    model = merged([run.model(task) for run in runs], np.array(weights), task.predicting_scale(start + shift))
     scores = [own + shift[:, None] for own in scores]
 
     outcome = Outcome(
@@ -73,10 +74,17 @@ def _with_searches(kept: list[Entry], is_blend: bool) -> list[tuple[Any, Array]]
         *((entry.final, entry.weights * (1 - share)) for entry in refitted),
         *((entry.final, entry.weights) for entry in kept if entry.final is entry.search),
         *(
-            (dataclasses.replace(entry.search, stages=stages), entry.weights * share / splits)
+            (run, entry.weights * share / splits)
             for entry in refitted
-            for stages in [entry.search.stages, *entry.search.others][: max(0, splits)]
+            for run in _each_split(entry.search)[: max(0, splits)]
         ),
+    ]
+
+
+def _each_split(search: Run) -> list[Run]:
+    return [
+        dataclasses.replace(search, stages=stages, start=held_out.start)
+        for stages, held_out in zip([search.stages, *search.others], search.held_out, strict=True)
     ]
 
 

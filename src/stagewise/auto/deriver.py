@@ -12,7 +12,7 @@ from stagewise.boosting.monitor import Run
 from stagewise.boosting.plain import Job
 from stagewise.data.resident import to_host
 from stagewise.learners.base import random_key
-from stagewise.model.derived import Derived, fill, widened
+from stagewise.model.derived import Derived, dense, fill, widened
 from stagewise.runtime.hashing import row_lots
 from stagewise.runtime.jit import Array
 
@@ -24,7 +24,7 @@ class Deriver:
 
     def __init__(self, job: Job, scout: Run, train: Array) -> None:
         problem, task = job.problem, job.problem.task
-        self._table, self._leans = to_host(problem.train.encoded), constant_leans(job)
+        self._table, self._leans = dense(to_host(problem.train.encoded)), constant_leans(job)
         groups, lots = (
             problem.boundaries.groups,
             row_lots(random_key("inner folds", job.seed), len(self._table)),

@@ -22,6 +22,7 @@ from stagewise.runtime.cache import working_clock
 _MOST_ROUNDS, _TOLERANCE = 5_000, 5e-4
 _FEWEST_ROUNDS_TO_JUDGE, _FAR_BEHIND = 100, 0.15
 _ROWS_FOR_ALL_BINS, _FEWER_BINS = 10_000, 64
+_MOST_SPARSE_CELLS = 2**22  # deriving columns makes a sparse table dense
 _ROWS_TO_SPARE = 300_000  # from here, the held-out rows would add too little to repay a refit
 
 
@@ -138,6 +139,8 @@ class _Race:
 
     def _derive(self, scout: Run) -> None:
         problem, splits = self._job.problem, self._ground.splits
-        if not scipy.sparse.issparse(problem.train.encoded) and problem.task.constraints.interactions is None:
+        table = problem.train.encoded
+        is_dense_enough = not scipy.sparse.issparse(table) or math.prod(table.shape) <= _MOST_SPARSE_CELLS
+        if is_dense_enough and problem.task.constraints.interactions is None:
             train = splits[0][0] if splits else np.arange(len(problem.train.target))
             self._ground.deriver = Deriver(self._job, scout, train)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stagewise.boosting.plain import Job
+from stagewise.boosting.problem import capped_weights
 from stagewise.boosting.start import best_start
 from stagewise.learners.base import random_key
 from stagewise.losses.evaluation import Workspace
@@ -33,7 +34,7 @@ def leans_at(job: Job, scores: Array) -> Leans:
     """The derivatives at some scores. Many outputs are mixed down to a few."""
     fit = job.problem.train.fit_at(np.zeros(0)).moved_to(scores)
     job.problem.task.loss.for_newton_trees().adapted(fit).differentiate(fit, Workspace.of(job.team))
-    weights = fit.every_weight()
+    weights = fit._replace(weights=capped_weights(fit.weights)).every_weight()
     pulls, masses = -fit.gradients * weights, fit.hessians * weights
     if not job.problem.task.loss.has_newton_step:
         masses = np.tile(weights, (len(pulls), 1))

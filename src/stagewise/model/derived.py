@@ -51,7 +51,8 @@ class Arithmetic:
     width = 1
 
     def values(self, table: Array) -> Array:
-        return OPERATIONS[self.operation](*(table[:, column].astype(float) for column in self.columns))[None]
+        # Adding zero turns -0.0 into 0.0, or dividing by the two would differ.
+        return OPERATIONS[self.operation](*(table[:, at].astype(float) + 0.0 for at in self.columns))[None]
 
     def describe(self, names: Sequence[str]) -> str:
         return f" {self.operation} ".join(names)
@@ -158,6 +159,10 @@ def _places(known: Array, keys: Array) -> Array:
     return np.where(known.take(places) == keys, places, len(known) - 1)
 
 
+def dense(table: Any) -> Array:
+    return table if isinstance(table, np.ndarray) else table.toarray()
+
+
 def widened(table: Array, extra: int) -> Array:
     """A copy with room for more columns."""
     wider = np.zeros((len(table), table.shape[1] + extra), table.dtype, order="F")
@@ -176,9 +181,7 @@ def fill(table: Array, first: int, derived: Sequence[Derived]) -> None:
 def extended(table: Any, derived: Sequence[Derived]) -> Any:
     if not derived:
         return table
-    wider = widened(
-        table if isinstance(table, np.ndarray) else table.toarray(), sum(each.width for each in derived)
-    )
+    wider = widened(dense(table), sum(each.width for each in derived))
     fill(wider, table.shape[1], derived)
     return wider
 

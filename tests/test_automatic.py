@@ -1,0 +1,159 @@
+"""The automatic fit: its derived columns, its blend, and its account of itself."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.metrics import log_loss
+
+import stagewise as sw
+from stagewise.auto import statistics
+from stagewise.auto.leans import Leans
+from stagewise.model.derived import Calendar, Lookup
+from tables import HASTY, labels_from, mixed, numbers, raw_scores, rmse
+
+
+@pytest.fixture(scope="module")
+def shops():
+    """A target made of a ratio, a weekday and a category of many levels; and a blend of the first 3,000 rows."""
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(
+        {
+            "spent": rng.uniform(1, 9, 6000),
+            "visits": rng.uniform(1, 9, 6000),
+            "day": np.datetime64("2020-01-01") + rng.integers(0, 2000, 6000),
+            "shop": rng.integers(0, 200, 6000),
+        }
+    )
+    y = np.sin(3 * frame["spent"] / frame["visits"]) + (frame["day"].dt.dayofweek > 4)
+    y = (y + rng.normal(size=200)[frame["shop"]] + rng.normal(0, 0.3, 6000)).to_numpy()
+    frame["shop"] = frame["shop"].map("s{}".format)
+    return frame, y, sw.BoostRegressor(learning_rate=0.2).fit(frame[:3000], y[:3000])
+
+
+def test_the_blend_beats_one_booster_and_estimates_its_own_loss(shops):
+    frame, y, blend = shops
+    single = sw.BoostRegressor(learning_rate=0.2, effort="low").fit(frame[:3000], y[:3000])
+    loss = rmse(blend.predict(frame[3000:]), y[3000:])
+    assert loss < 0.8 * rmse(single.predict(frame[3000:]), y[3000:])
+    assert blend.search_["loss"] == pytest.approx(loss, rel=0.15)
+    assert {"day of week of day", "statistics by shop"} <= set(blend.search_["derived"])
+    assert {"spent / visits", "visits / spent"} & set(blend.search_["derived"])
+    assert all(each["name"] in blend.summary() for each in blend.search_["candidates"])
+    assert blend.feature_importances_.sum() == pytest.approx(1)
+
+
+def test_a_blend_is_saved_whole_and_predicts_each_row_alike(shops, tmp_path):
+    frame, _, blend = shops
+    blend.save(tmp_path / "m.sw")
+    loaded, new = sw.load(tmp_path / "m.sw"), frame[3000:3040].copy()
+    new.loc[3000, "shop"], new.loc[3001, "day"], new.loc[3002, "visits"] = "unseen", None, np.nan
+    assert loaded.summary() == blend.summary()
+    assert [loaded.predict(new[row : row + 1])[0] for row in range(40)] == blend.predict(new).tolist()
+
+
+def test_a_blend_refuses_to_resume(shops, tmp_path):
+    frame, y, blend = shops
+    blend.save(tmp_path / "m.sw")
+    with pytest.raises(ValueError, match=r"blend.*effort='low'"):
+        sw.load(tmp_path / "m.sw").set_params(warm_start=True, n_estimators=9000).fit(frame, y)
+
+
+def test_calendar_parts_are_pandas():
+    times = pd.to_datetime(np.random.default_rng(0).integers(-(2**31), 2**32, 500), unit="s")
+    seconds = times.as_unit("s").asi8[:, None].astype(float)
+    parts = {
+        "day of week": times.dayofweek,
+        "day of month": times.day - 1,
+        "day of year": times.dayofyear - 1,
+    }
+    for part, expected in parts.items():
+        assert Calendar([0], part).values(seconds)[0].tolist() == expected.tolist()
+
+
+def test_a_rows_statistics_come_from_the_other_folds():
+    rng = np.random.default_rng(0)
+    table, folds = rng.integers(0, 9, (200, 1)).astype(float), np.arange(200) % 4
+    leans = Leans(rng.normal(size=(1, 200)), rng.uniform(0.5, 2, (1, 200)))
+    grouping = statistics.Grouping.of(table, (0,), {0: 9})
+    lookup, own = statistics.cross_fit(grouping, leans, np.arange(200), folds)
+    assert isinstance(lookup, Lookup)
+    for row in range(200):
+        alike = table[:, 0] == table[row, 0]
+        for step, rows in (
+            (own[0, row], alike & (folds != folds[row])),
+            (lookup.values(table)[0, row], alike),
+        ):
+            expected = leans.pulls[0, rows].sum() / (leans.masses[0, rows].sum() + grouping.prior)
+            assert step == pytest.approx(expected, abs=1e-6)
+
+
+@pytest.mark.parametrize("classes", [0, 2, 5])
+@pytest.mark.parametrize("rows_to_an_id", [1, 3])
+def test_noise_with_an_id_column_gives_the_constant(classes, rows_to_an_id):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(rng.normal(size=(6000, 4)), columns=list("abcd"))
+    frame["id"], y = rng.permutation(np.arange(6000) // rows_to_an_id).astype(str), rng.normal(size=6000)
+    frame["id"] = "c" + frame["id"]
+    if classes:
+        y = labels_from(y, classes)
+        model = sw.BoostClassifier().fit(frame[:3000], y[:3000])
+        assert log_loss(y[3000:], model.predict_proba(frame[3000:])) < 1.01 * np.log(classes)
+    else:
+        model = sw.BoostRegressor().fit(frame[:3000], y[:3000])
+        assert rmse(model.predict(frame[3000:]), y[3000:]) < 1.01 * y[3000:].std()
+
+
+def test_the_validation_rows_are_scored_as_new_ones_and_never_learnt():
+    frame, y = mixed(1500)
+    y[1000:] += 2 * np.random.default_rng(0).normal(size=500)
+    model = sw.BoostRegressor(**HASTY).fit(frame[:1000], y[:1000], X_val=frame[1000:], y_val=y[1000:])
+    assert model.search_["loss"] == pytest.approx(rmse(model.predict(frame[1000:]), y[1000:]))
+    assert model.search_["loss"] > 1.9
+
+
+def test_groups_keep_the_estimate_honest():
+    """Each group's rows share a target, and their columns tell only which group they are in."""
+    rng = np.random.default_rng(0)
+    groups = np.arange(1200) // 6
+    frame, y = pd.DataFrame({"x": rng.normal(size=200)[groups], "g": groups}), rng.normal(size=200)[groups]
+    model = sw.BoostRegressor(**HASTY, categorical_features=["g"])
+    assert (
+        model.fit(frame, y).search_["loss"] < 0.5 < 0.9 < model.fit(frame, y, groups=groups).search_["loss"]
+    )
+
+
+@pytest.mark.parametrize("classes", [2, 4])
+@pytest.mark.parametrize("effort", ["normal", "high"])
+def test_every_candidate_obeys_what_is_set(classes, effort):
+    X, y = numbers(400)
+    settings = {"max_depth": 2, "reg_lambda": 7.0, "subsample": 0.6, "learning_rate": 0.5}
+    model = sw.BoostClassifier(effort=effort, early_stopping_rounds=2, **settings).fit(
+        X, labels_from(y, classes)
+    )
+    for candidate in model.search_["candidates"]:
+        assert candidate["parameters"].items() >= (settings | {"leaf_penalty_share": 1}).items()
+    assert np.diff(model.model_.terms.tree_starts).max() <= 7
+
+
+def test_stumps_give_an_additive_model():
+    X, y = numbers(500, 3)
+    model = sw.BoostRegressor(max_depth=1, **HASTY).fit(X, y + X[:, 0] * X[:, 1])
+    corners = np.array([[a, b, 0] for a in (-0.5, 0.5) for b in (-0.5, 0.5)])
+    assert model.predict(corners) @ [1, -1, -1, 1] == pytest.approx(0, abs=1e-9)
+
+
+@pytest.mark.parametrize("classes", [0, 4])
+def test_one_blend_on_any_number_of_threads(classes):
+    frame, y = mixed(12_000)
+    kind, y = (sw.BoostClassifier, labels_from(y, classes)) if classes else (sw.BoostRegressor, y)
+    one, three = (kind(**HASTY, n_jobs=threads).fit(frame, y) for threads in (1, 3))
+    assert one.model_.derived
+    assert np.array_equal(raw_scores(one, frame), raw_scores(three, frame))
+
+
+@pytest.mark.parametrize(("rows", "columns", "classes"), [(20, 3, 2), (100, 1000, 2), (1500, 3, 100)])
+def test_odd_shapes_give_a_sensible_model(rows, columns, classes):
+    X = np.random.default_rng(0).uniform(size=(rows + 500, columns))
+    y = (X[:, 0] * classes).astype(int)
+    model = sw.BoostClassifier(**HASTY).fit(X[:rows], y[:rows])
+    assert log_loss(y[rows:], model.predict_proba(X[rows:]), labels=model.classes_) < 0.75 * np.log(classes)
