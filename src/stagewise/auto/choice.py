@@ -62,8 +62,12 @@ def choose(
 
 def _choose_arithmetic(table: Array, columns: list[int], residuals: Leans) -> list[Derived]:
     """The sums, differences, products and ratios along which the residuals still lean most."""
+    finite = {column: table[np.isfinite(table[:, column]), column] for column in columns}
+    medians = {
+        column: float(np.sort(own)[len(own) // 2]) if len(own) else 0.0 for column, own in finite.items()
+    }
     trying = [
-        Arithmetic(list(pair), operation)
+        Arithmetic(list(pair), operation, [medians[column] for column in pair])
         for pair in itertools.combinations(columns, 2)
         for operation in OPERATIONS
     ]

@@ -14,6 +14,7 @@ from stagewise.boosting.plain import Job, Outcome
 from stagewise.boosting.problem import Problem, Task
 from stagewise.boosting.start import best_start
 from stagewise.cuda.access import gpu_adder
+from stagewise.data.fingerprint import fingerprint
 from stagewise.data.resident import is_on_gpu, to_host
 from stagewise.data.table import open_table
 from stagewise.data.targets import TargetScale, read_columns
@@ -47,6 +48,7 @@ class Facts(NamedTuple):
     scale: Sequence[Any] = ()  # the target's exponent and origin in training
     roles: dict[str, Any] | None = None  # the columns that the command read offsets, queries and so on from
     search: dict[str, Any] | None = None  # what an automatic fit tried and kept
+    fingerprint: dict[str, Any] | None = None  # of the latest fit's rows, so that a report can know them
 
 
 class Estimator(Explaining, Shipping, Poser):
@@ -171,6 +173,7 @@ class Estimator(Explaining, Shipping, Poser):
 
         with Team(thread_count(self.n_jobs, table.rows * table.width // self._VALUES_PER_THREAD)) as team:
             posed = self._pose(inputs, held_out, previous, team)
+            known = known._replace(fingerprint=fingerprint(posed[1].encoded, team))
             keeps_table = previous is not None or self._keeps_table()
             problem = Problem.prepare(*posed, settled["max_bin"], gpu or LocalHome(team), keeps_table)
             del posed  # the encoded table need not outlive the binning

@@ -47,6 +47,7 @@ CALENDAR_PARTS: dict[str, Callable[[Array], Array]] = {  # from seconds since 19
 class Arithmetic:
     columns: Sequence[int]  # two
     operation: str
+    centres: Sequence[float] = ()  # the columns' medians, which explanations measure from
 
     width = 1
 

@@ -7,7 +7,22 @@ if importlib.util.find_spec("matplotlib") is None:
 
 from stagewise.plot.components import curves, paths
 from stagewise.plot.diagram import tree
+from stagewise.plot.effects import partial_dependence
+from stagewise.plot.explanations import beeswarm, dependence, waterfall
 from stagewise.plot.overview import importances, learning_curves, losses
 from stagewise.plot.traces import point_weights, rounds
 
-__all__ = ["curves", "importances", "learning_curves", "losses", "paths", "point_weights", "rounds", "tree"]
+__all__ = [
+    "beeswarm",
+    "curves",
+    "dependence",
+    "importances",
+    "learning_curves",
+    "losses",
+    "partial_dependence",
+    "paths",
+    "point_weights",
+    "rounds",
+    "tree",
+    "waterfall",
+]

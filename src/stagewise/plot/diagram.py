@@ -3,24 +3,27 @@
 from typing import Any
 
 import numpy as np
+from sklearn.utils.validation import check_is_fitted
 
 from stagewise.data.encodings import NUMBER, Categories, Ordered
-from stagewise.model.forest import Forest
-from stagewise.plot.canvas import column_names, one_axes, plain
+from stagewise.explain.columns import names_with_derived
+from stagewise.explain.leaves import forest_of
+from stagewise.explain.nodes import right_level_codes
+from stagewise.model.forest import EVERY_OUTPUT
+from stagewise.plot.canvas import one_axes, plain
 
 _MOST_LEVELS = 3
 
 
 def tree(model: Any, index: int = 0, *, max_depth: int = 3, ax: Any = None) -> Any:
     """The tree at `index`, down to `max_depth`. Leaves show what they add to the score."""
-    names, forest = column_names(model), model.model_.terms
-    if not isinstance(forest, Forest):
-        raise ValueError("This model's learners are not stagewise's trees.")
+    check_is_fitted(model)
+    names, forest = list(map(plain, names_with_derived(model.model_))), forest_of(model.model_)
     if index not in range(len(forest)):
         raise ValueError(f"index must be from 0 to {len(forest) - 1}, not {index!r}.")
     nodes, first, ends = forest[index], forest.tree_starts[index], 0
-    set_stops = np.cumsum(forest.set_words(model.model_.schema.level_counts()))
-    factor = model._SCORE_FACTOR if len(model.model_.start) == 1 else 1
+    set_stops = np.cumsum(forest.set_words(model.model_.level_counts()))
+    outputs, output, values = model._output_names(), forest.tree_outputs[index], forest.leaf_numbers()[first:]
     places: dict[int, tuple[float, int]] = {}
 
     def place(node: int, depth: int) -> float:
@@ -48,12 +51,21 @@ def tree(model: Any, index: int = 0, *, max_depth: int = 3, ax: Any = None) -> A
                 ax.plot([x, child_x], [y, child_y], color="0.6", linewidth=1)
                 answer += ", gap" * bool(nodes["missing_left"][node] == (child == left))
                 ax.text((x + child_x) / 2, y - 0.5, answer, **_style("white", "none", 7))
+        elif left:
+            text = "…"
+        elif output == EVERY_OUTPUT:
+            vector = forest.vectors.reshape(-1, len(model.model_.start))[int(values[node])]
+            text = f"{plain(outputs[vector.argmax()] if outputs else '', 12)}\n{vector.max():+.3g}"
         else:
-            text = "…" if left else f"{nodes['value'][node] * factor:+.3g}"
+            text = f"{values[node] * model._score_factor():+.3g}"
         ax.text(x, y, text, **_style("#e6eef7" if left else "#fdebd7", "0.5", 8))
     ax.set(xlim=(-0.6, ends - 0.4), ylim=(-deepest - 0.3, 0.3))
-    if (outputs := len(model.model_.start)) > 1:
-        ax.set_title(f"round {index // outputs + 1}: the score of {plain(model.classes_[index % outputs])}")
+    if outputs:
+        number = np.searchsorted(forest.round_starts(len(outputs)), index, "right")
+        shown = (
+            "each leaf's largest step" if output == EVERY_OUTPUT else f"the score of {plain(outputs[output])}"
+        )
+        ax.set_title(f"round {number}: {shown}")
     ax.set_axis_off()
     return ax
 
@@ -65,10 +77,8 @@ def _style(fill: str, edge: str, size: int) -> dict[str, Any]:
 
 def _question(name: str, node: Any, encoding: Any, words: Any) -> str:
     if isinstance(encoding, Categories):
-        goes_right = np.unpackbits(words.view(np.uint8), bitorder="little")[1:]
-        left = [
-            plain(level, 12) for level, right in zip(encoding.levels, goes_right, strict=False) if not right
-        ]
+        right = set(right_level_codes(words, 0, len(encoding.levels)).tolist())
+        left = [plain(level, 12) for code, level in enumerate(encoding.levels) if code not in right]
         return f"{name} in\n{', '.join(left[:_MOST_LEVELS])}" + f" +{len(left) - _MOST_LEVELS}" * (
             len(left) > _MOST_LEVELS
         )

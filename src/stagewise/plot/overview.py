@@ -6,7 +6,7 @@ import numpy as np
 
 from stagewise.losses import AbsoluteError, Exponential, Huber, LogLoss, Loss, Quantile, SquaredError, Tukey
 from stagewise.losses.evaluation import Fit, Workspace
-from stagewise.plot.canvas import column_names, grid, one_axes
+from stagewise.plot.canvas import column_names, grid, one_axes, plain
 from stagewise.runtime.jit import Array
 from stagewise.runtime.team import Team
 
@@ -14,14 +14,16 @@ from stagewise.runtime.team import Team
 def learning_curves(model: Any, *, ax: Any = None) -> Any:
     """The training and validation loss after each round, with a dot at the best validation loss."""
     column_names(model)
+    if not model.history_:
+        raise ValueError("This model has no history: it was not fitted by stagewise.")
     ax = one_axes(ax)
-    for name in ("train", "validation")[: 1 + ("validation" in model.history_)]:
+    for name in filter(model.history_.get, ("train", "validation")):
         curve = model.history_[name]
         (line,) = ax.plot(np.arange(1, len(curve) + 1), curve, label=name)
         if name == "validation":
             best = (np.nanargmax if model.metric_.startswith("NDCG") else np.nanargmin)(curve)
             ax.scatter(best + 1, curve[best], color=line.get_color(), zorder=3)
-    ax.set(xlabel="round", ylabel=model.metric_)
+    ax.set(xlabel="round", ylabel=plain(model.metric_))
     ax.legend()
     return ax
 

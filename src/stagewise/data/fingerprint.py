@@ -1,0 +1,98 @@
+"""A few numbers by which to tell later whether a table has the training rows. They hold none of its values.
+
+Each row is hashed, with its values rounded to float32 so that a trip through a text file changes nothing.
+Only sums over many rows are kept: one of all the hashes, and a count sketch, from which the overlap
+with another table can be estimated.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse
+
+from stagewise.data.matrix import Matrix, value_at, view_matrix
+from stagewise.runtime.hashing import mix
+from stagewise.runtime.intrinsics import bits_of_single
+from stagewise.runtime.jit import Array, inline, kernel, span
+from stagewise.runtime.team import Team, spread
+
+_MOST_BUCKETS, _ROWS_PER_BUCKET = 256, 4
+_MOST_SKETCHED = 2**16  # of more rows, those with the lowest hashes stand for the rest
+_BLOCK = 4096
+_DEVIATIONS = 4  # an overlap within so many of chance is taken as none
+
+
+class Overlap(NamedTuple):
+    is_same: bool  # the same rows, in any order
+    share: float  # of the table's distinct rows, roughly how many were trained on; 0 if too few to tell
+
+
+def fingerprint(encoded: Any, team: Team) -> dict[str, Any] | None:
+    """None for a table that is not in this machine's memory."""
+    if not (isinstance(encoded, np.ndarray) or scipy.sparse.issparse(encoded)):
+        return None
+    hashes = _row_hashes(encoded, team)
+    sketched = _sketched(hashes, len(hashes))
+    buckets = min(_MOST_BUCKETS, len(sketched) // _ROWS_PER_BUCKET)
+    return {"rows": len(hashes), "sum": _total(hashes), "sketch": _sketch(sketched, buckets).tolist()}
+
+
+def overlap(known: dict[str, Any], encoded: Any) -> Overlap:
+    hashes, theirs = _row_hashes(encoded, Team(1)), np.array(known["sketch"], float)
+    if (len(hashes), _total(hashes)) == (known["rows"], known["sum"]):
+        return Overlap(True, 1.0)
+    sketched = _sketched(hashes, known["rows"])
+    products = theirs * _sketch(sketched, len(theirs))
+    is_clear = products.sum() > _DEVIATIONS * np.sqrt(np.square(products).sum())
+    return Overlap(False, min(1.0, float(products.sum()) / len(sketched)) if is_clear else 0.0)
+
+
+def _total(hashes: Array) -> str:
+    return f"{int(hashes.sum()) >> 16:012x}"
+
+
+def _sketched(hashes: Array, training_rows: int) -> Array:
+    highest = (2**64 - 1) * min(_MOST_SKETCHED, training_rows) // training_rows
+    ordered = np.sort(hashes[hashes <= np.uint64(highest)])
+    return ordered[np.diff(ordered, prepend=~ordered[:1]) != 0]
+
+
+def _sketch(hashes: Array, buckets: int) -> Array:
+    """Each row adds 1 or -1 to one bucket."""
+    if not buckets:
+        return np.zeros(0, int)
+    low = (hashes & np.uint64(0xFFFFFF)).astype(np.intp)
+    return np.bincount((low >> 1) % buckets, 2 * (low & 1) - 1, buckets).astype(int)
+
+
+def _row_hashes(encoded: Any, team: Team) -> Array:
+    hashes = np.zeros(encoded.shape[0], np.int64)
+    matrix = view_matrix(encoded.tocsr() if scipy.sparse.issparse(encoded) else encoded)
+    _hash_rows(team.board, matrix, encoded.shape[1], hashes)
+    return hashes.view(np.uint64)
+
+
+@inline
+def _cell_hash(matrix: Matrix, position: int, column: int) -> int:
+    """Zero for a zero, so that a sparse table hashes as its dense twin does."""
+    value = np.float32(value_at(matrix.singles, matrix.doubles, position))
+    bits = np.int64(bits_of_single(value)) if value == value else 1
+    return mix(bits << 32, column) if value != 0 else 0
+
+
+@inline
+def _hash_block(block: int, _: int, matrix: Matrix, width: int, hashes: Array) -> None:
+    for row in range(block * _BLOCK, min((block + 1) * _BLOCK, len(hashes))):
+        total = 0
+        if len(matrix.row_starts):
+            for entry in span(matrix.row_starts[row], matrix.row_starts[row + 1]):
+                total += _cell_hash(matrix, np.int64(entry), np.int64(matrix.columns[entry]))
+        else:
+            for column in range(width):
+                total += _cell_hash(matrix, row * matrix.row_step + column * matrix.column_step, column)
+        hashes[row] = mix(total, 0)
+
+
+@kernel
+def _hash_rows(board: Array, matrix: Matrix, width: int, hashes: Array) -> None:
+    spread(board, -(-len(hashes) // _BLOCK), _hash_block, (matrix, width, hashes))

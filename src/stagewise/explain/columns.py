@@ -1,0 +1,73 @@
+"""From the model's columns and codes back to the caller's names and values."""
+
+from typing import Any
+
+import numpy as np
+
+from stagewise.data.encodings import NUMBER, Categories, Ordered
+from stagewise.data.schema import Schema
+from stagewise.model.model import Model
+from stagewise.runtime.jit import Array
+
+_FARTHEST_SECOND = 2.0**43  # beyond any calendar, and within what microseconds can count
+
+
+def names_of(schema: Schema) -> list[str]:
+    return list(schema.names or (f"x{position}" for position in range(schema.width)))
+
+
+def position_in(schema: Schema, column: str | int) -> int:
+    """Unnamed columns also answer to the names that they are shown by."""
+    if schema.names is None and isinstance(column, str) and column in (names := names_of(schema)):
+        return names.index(column)
+    return schema.position_of(column)
+
+
+def names_with_derived(model: Model) -> list[str]:
+    names = names_of(model.schema)
+    for each in model.derived:
+        name = each.describe([names[column] for column in each.columns])
+        names += [name] if each.width == 1 else [f"{name} [{part}]" for part in range(each.width)]
+    return names
+
+
+def unranked(schema: Schema, position: int, codes: Array) -> Array:
+    """Numbers or seconds, where the column is encoded by rank."""
+    encoding = schema.encodings.get(position)
+    if not (isinstance(encoding, Ordered) and encoding.steps):
+        return codes
+    steps = np.array([*(step for step, _ in encoding.steps), np.nan])
+    places = np.where(np.isfinite(codes), np.clip(codes, 0, len(steps) - 2), -1).astype(np.intp)
+    return np.where(np.isfinite(codes), steps[places], codes)
+
+
+def decoded(schema: Schema, position: int, codes: Array) -> Array:
+    """Floats, dates, or objects for levels and booleans, where None is a gap. Durations stay in seconds."""
+    encoding = schema.encodings.get(position, NUMBER)
+    if isinstance(encoding, Categories):
+        return np.array([*encoding.levels, None], object)[np.nan_to_num(codes, nan=-1).astype(np.intp)]
+    if encoding.kind == "boolean":
+        return np.where(np.isnan(codes), np.array(None), codes > 0)
+    numbers = unranked(schema, position, codes)
+    if encoding.kind != "date":
+        return numbers
+    ticks = np.clip(np.nan_to_num(numbers.astype(float)), -_FARTHEST_SECOND, _FARTHEST_SECOND) * 1e6
+    return np.where(np.isnan(numbers), np.datetime64("NaT", "us"), ticks.round().astype("M8[us]"))
+
+
+def cell_text(cell: Any) -> str:
+    """One decoded value, for people. A level that training did not see twice is a gap to the model."""
+    if cell is None:
+        return "missing or new"
+    if cell != cell:
+        return "missing"
+    if isinstance(cell, np.datetime64):
+        return str(np.datetime_as_string(cell, "auto")).replace("T", " ")
+    return number_for_people(cell) if isinstance(cell, float | np.floating) else str(cell)
+
+
+def number_for_people(number: Any) -> str:
+    """Four digits, but all of a whole part: 2024 and 31,250 rather than 3.125e+04."""
+    if 1e3 <= abs(number) < 1e12:
+        return f"{number:,.0f}" if abs(number) >= 1e4 else f"{number:.0f}"
+    return f"{number + 0.0:.4g}"

@@ -1,0 +1,110 @@
+"""What happens to predictions when columns are changed. Any model can be asked this."""
+
+import dataclasses
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import scipy.sparse
+
+from stagewise.data.column import read_column
+from stagewise.data.design import column_of
+from stagewise.data.encodings import NUMBER, Categories
+from stagewise.data.schema import Schema
+from stagewise.explain.columns import decoded, names_of
+from stagewise.runtime.jit import Array
+
+Scorer = Callable[[Any], Array]  # from encoded rows to [row, output]
+_TAIL = 0.01  # of a column's values at each end, which would stretch the grid
+_PAIRS_OF_ROWS = 2000
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class PartialDependence:
+    """Predictions with one column set to each of `values`, in every row."""
+
+    column: str
+    values: Array
+    individual: Array  # [row, value], or [row, value, output]
+    average: Array  # [value], or [value, output]
+    output_names: list[Any] | None
+    scale: str  # what is predicted, in words
+
+
+def usual_values(schema: Schema, position: int, encoded: Any, most: int) -> Array:
+    """Encoded: a category's commonest levels, or a number's quantiles; then a gap, if the rows have one."""
+    column = column_of(encoded, position)
+    present = column[np.isfinite(column)]
+    values, counts = np.unique(present, return_counts=True)
+    if len(values) > most and isinstance(schema.encodings.get(position), Categories):
+        values = np.sort(values[np.argsort(-counts, kind="stable")[:most]])
+    elif len(values) > most:
+        # Quantiles of the distinct values too, since a column that is mostly zero has few of its own.
+        shares = np.linspace(_TAIL, 1 - _TAIL, most)
+        grids = (np.unique(np.quantile(each, shares, method="nearest")) for each in (present, values))
+        values = next(grid for grid in grids if 2 * len(grid) > most)
+    return np.append(values, np.nan) if np.isnan(column).any() or not len(values) else values
+
+
+def given_values(schema: Schema, position: int, values: Any) -> Array:
+    name, encoding = repr(names_of(schema)[position]), schema.encodings.get(position, NUMBER)
+    cells = np.asarray(values, object if isinstance(values, list | tuple) else None)
+    if cells.ndim != 1 or not len(cells):
+        raise ValueError(f"values must be a list of at least one value of {name}.")
+    column = read_column(cells, name, as_category=position in schema.encodings)
+    codes = encoding.encode(column, name).astype(float)
+    if isinstance(encoding, Categories) and (new := np.isnan(codes) & ~np.isnan(column.values)).any():
+        raise ValueError(
+            f"values has {cells[new].tolist()[0]!r}, which is not a level of {name} in the model."
+        )
+    return codes
+
+
+def curves_along(
+    predict: Scorer, schema: Schema, encoded: Any, position: int, codes: Array
+) -> tuple[Array, Array]:
+    """The values for people, and [row, value, output]."""
+    curves = [predict(_with_columns(encoded, {position: code})) for code in codes]
+    return decoded(schema, position, codes), np.stack(curves, axis=1)
+
+
+def interaction_table(score: Scorer, schema: Schema, encoded: Any, positions: Sequence[int]) -> Any:
+    """Swap one column of a pair for another row's, then the other, then both.
+
+    If the two changes add up, the pair does not interact. A quarter of the mean squared shortfall is the
+    variance of all the terms that hold both columns, in the model's analysis of variance.
+    """
+    rows = encoded.shape[0]
+    own, others = np.random.default_rng(0).integers(rows, size=(2, _PAIRS_OF_ROWS))
+    sample, donors = encoded[own], encoded[others]
+    swapped = {position: column_of(donors, position) for position in positions}
+    before = score(sample)
+    alone = {position: score(_with_columns(sample, {position: swapped[position]})) for position in positions}
+    pairs, strengths = list(itertools.combinations(positions, 2)), []
+    for pair in pairs:
+        both = score(_with_columns(sample, {position: swapped[position] for position in pair}))
+        shortfall = (both - alone[pair[0]]) - (alone[pair[1]] - before)
+        strengths.append(np.hypot.reduce(shortfall.ravel()) / np.sqrt(4 * shortfall.size))
+    names = names_of(schema)
+    first, second = (pa.array([names[pair[side]] for pair in pairs], pa.string()) for side in (0, 1))
+    table = pa.table({"first": first, "second": second, "strength": np.array(strengths, float)})
+    return table.sort_by([("strength", "descending")])
+
+
+def _with_columns(encoded: Any, columns: Mapping[int, Any]) -> Any:
+    """A copy, with a value or a vector in place of some columns."""
+    if not scipy.sparse.issparse(encoded):
+        changed = encoded.astype(np.float64)
+        for position, values in columns.items():
+            changed[:, position] = values
+        return changed
+    cells, rows = encoded.tocoo(), encoded.shape[0]
+    kept = ~np.isin(cells.col, list(columns))
+    parts = [
+        (cells.data[kept], cells.row[kept], cells.col[kept]),
+        *((np.full(rows, values), np.arange(rows), np.full(rows, at)) for at, values in columns.items()),
+    ]
+    data, *places = map(np.concatenate, zip(*parts, strict=True))
+    return scipy.sparse.csr_array((data, tuple(places)), encoded.shape)

@@ -1,0 +1,92 @@
+"""What `explain` returns."""
+
+import dataclasses
+from typing import Any, Self
+
+import numpy as np
+import scipy.sparse
+
+from stagewise.data.design import column_of
+from stagewise.data.schema import Schema, suggestion
+from stagewise.explain.columns import cell_text, decoded, names_of, position_in
+from stagewise.runtime.jit import Array
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Explanation:
+    """SHAP values: a row's `values`, summed over its columns, and its `base_values` make its raw score.
+
+    Indexing takes rows, and keeps their axis.
+    """
+
+    values: Array  # [row, column], or [row, column, output]
+    base_values: Array  # [row], or [row, output]; any offset is in here
+    data: Any = dataclasses.field(repr=False)  # the rows as the model reads them: levels are numbered
+    schema: Schema = dataclasses.field(repr=False)
+    output_names: list[Any] | None  # the classes, quantiles or positions along the third axis
+    scale: str  # what the raw score is, in words
+
+    @property
+    def feature_names(self) -> list[str]:
+        return names_of(self.schema)
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __getitem__(self, rows: Any) -> Self:
+        kept = np.atleast_1d(np.arange(len(self))[rows])
+        return dataclasses.replace(
+            self, values=self.values[kept], base_values=self.base_values[kept], data=self.data[kept]
+        )
+
+    def of(self, label: Any) -> Self:
+        """The explanation of one class, quantile or output."""
+        if self.output_names is None:
+            return self
+        output = output_position(self.output_names, label)
+        return dataclasses.replace(
+            self,
+            values=self.values[:, :, output],
+            base_values=self.base_values[:, output],
+            output_names=None,
+            scale=f"{self.scale} ({self.output_names[output]})",
+        )
+
+    def importances(self) -> Array:
+        """The mean size of each column's values."""
+        return np.abs(self.values).reshape(len(self), self.schema.width, -1).mean(axis=(0, 2))
+
+    def column(self, column: str | int) -> Array:
+        """One column of the rows, as numbers, dates or levels."""
+        return self.column_at(position_in(self.schema, column))
+
+    def column_at(self, position: int) -> Array:
+        return decoded(self.schema, position, column_of(self.data, position))
+
+    def to_shap(self) -> Any:
+        """A `shap.Explanation`, for that package's plots."""
+        try:
+            import shap
+        except ModuleNotFoundError as error:
+            raise ModuleNotFoundError(
+                "to_shap needs shap: install stagewise with its extra `shap`."
+            ) from error
+        data = self.data.toarray() if scipy.sparse.issparse(self.data) else self.data
+        shown = data.astype(object) if self.schema.encodings else None
+        for position in self.schema.encodings:
+            shown[:, position] = list(map(cell_text, self.column_at(position)))  # type: ignore[index]
+        return shap.Explanation(
+            self.values,
+            self.base_values,
+            data,
+            display_data=shown,
+            feature_names=self.feature_names,
+            output_names=self.output_names and list(map(str, self.output_names)),
+        )
+
+
+def output_position(names: list[Any], label: Any) -> int:
+    if label not in names:
+        hint = "" if label is None else suggestion(str(label), list(map(str, names)))
+        raise ValueError(f"label must be one of {names}, not {label!r}.{hint}")
+    return names.index(label)

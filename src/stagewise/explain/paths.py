@@ -1,0 +1,106 @@
+"""A forest as explanations see it: each node knows the path that leads to it."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse
+
+from stagewise.model.forest import EVERY_OUTPUT, Forest
+from stagewise.runtime.bitsets import contains
+from stagewise.runtime.jit import Array, Record, inline, kernel
+
+BLOCK = 128  # rows that go down a tree together
+STEP = np.dtype(
+    [
+        ("threshold", np.float64),
+        ("value", np.float64),  # in a tree for every output, a place in `vectors`
+        ("cover", np.float64),
+        ("share", np.float64),  # of its parent's cover
+        ("reach", np.float64),  # the product of the shares on its path
+        ("earlier_share", np.float64),  # that of the shares above it that are for its parent's column
+        ("set_start", np.int64),  # -1 for a number
+        ("left", np.int32),
+        ("parent", np.int32),
+        ("column", np.int32),  # a place in `columns`
+        ("depth", np.int32),
+        ("earlier_depth", np.int32),  # where the last of those splits leads to, or 0
+        ("distinct", np.int32),  # how many columns its path asks about
+        ("missing_left", np.bool_),
+    ],
+    align=True,
+)
+
+
+class Paths(NamedTuple):
+    steps: Array  # [node]
+    right_sets: Array
+    vectors: Array
+    tree_starts: Array
+    tree_outputs: Array
+    columns: Array  # rising: those that the splits read, and any others that were asked for
+
+
+def trace_paths(forest: Forest, level_counts: Array, also: int = 0) -> Paths:
+    """The first `also` columns get a place whether or not a split reads them."""
+    nodes, set_words = forest.nodes, forest.set_words(level_counts)
+    columns = np.union1d(nodes["column"], np.arange(also)).astype(np.int64)
+    steps = np.zeros(len(nodes), STEP)
+    for name in ("threshold", "left", "missing_left"):
+        steps[name] = nodes[name]
+    steps["value"], steps["column"] = forest.leaf_numbers(), columns.searchsorted(nodes["column"])
+    steps["cover"] = np.clip(np.nan_to_num(nodes["weight"]), 0, 1e300)
+    steps["set_start"] = np.where(set_words > 0, np.cumsum(set_words) - set_words, -1)
+    borrowed = forest.right_sets, forest.vectors, forest.tree_starts, forest.tree_outputs
+    right_sets, vectors, starts, outputs = (each.copy() for each in borrowed)  # they may be read-only
+    _link_steps(steps, starts)
+    return Paths(steps, right_sets, vectors, starts, outputs, columns)
+
+
+@kernel
+def _link_steps(every_step: Array, tree_starts: Array) -> None:
+    for tree in range(len(tree_starts) - 1):
+        steps = every_step[tree_starts[tree] : tree_starts[tree + 1]]
+        steps[0].share = steps[0].reach = 1.0
+        for node in range(len(steps)):
+            split, above = steps[node], node
+            if not split.left:
+                continue
+            while above and steps[steps[above].parent].column != split.column:
+                above = steps[above].parent
+            cover = steps[split.left].cover + steps[split.left + 1].cover
+            for side in range(2):
+                child = steps[split.left + side]
+                child.parent, child.depth, child.earlier_depth = node, split.depth + 1, steps[above].depth
+                child.share = child.cover / cover if cover else 0.5  # symmetric trees split empty nodes too
+                child.reach, child.distinct = split.reach * child.share, split.distinct + (above == 0)
+                child.earlier_share = steps[above].earlier_share * steps[above].share if above else 1.0
+
+
+def mean_scores(paths: Paths, outputs: int) -> Array:
+    """What the trees add to each output when nothing is known of a row."""
+    is_leaf = paths.steps["left"] == 0
+    owners = np.repeat(paths.tree_outputs, np.diff(paths.tree_starts))[is_leaf]
+    reach, values = paths.steps["reach"][is_leaf], paths.steps["value"][is_leaf]
+    is_own = owners != EVERY_OUTPUT
+    shared = (reach[~is_own, None] * paths.vectors.reshape(-1, outputs)).sum(axis=0)
+    return np.bincount(owners[is_own], (reach * values)[is_own], outputs) + shared
+
+
+def in_blocks(table: Any, columns: Array) -> Array:
+    """Some columns of a table as [block, column, row]. Zeros, which are also a level, fill the last block."""
+    rows, size = table.shape[0], min(BLOCK, table.shape[0])
+    padded = np.zeros((rows + -rows % size, len(columns)))
+    padded[:rows] = table[:, columns].toarray() if scipy.sparse.issparse(table) else table[:, columns]
+    return padded.reshape(-1, size, len(columns)).transpose(0, 2, 1).copy()
+
+
+@inline
+def number_goes_right(value: float, threshold: float, missing_left: bool) -> bool:
+    return (value > threshold) | ((value != value) & (not missing_left))
+
+
+@inline
+def goes_right(split: Record, right_sets: Array, value: float) -> bool:
+    if split.set_start < 0:
+        return number_goes_right(value, split.threshold, split.missing_left)
+    return contains(right_sets, split.set_start, int(value) + 1 if value == value else 0) != 0
