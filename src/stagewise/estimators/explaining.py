@@ -60,7 +60,7 @@ class Explaining:
         offset: Any = None,
         sample_weight: Any = None,
     ) -> effects.PartialDependence:
-        """Each row's prediction, and their average, as `column` takes each of `values`, or so many of its own.
+        """Each row's prediction, and their mean, as `column` takes each of `values`, or so many of its own.
 
         A classifier's prediction is a probability here: of the second of two classes, or of each of more.
         """

@@ -8,6 +8,7 @@ import scipy.sparse
 
 from stagewise.data.design import column_of
 from stagewise.data.schema import Schema, suggestion
+from stagewise.data.targets import read_weights
 from stagewise.explain.columns import cell_text, decoded, names_of, position_in
 from stagewise.runtime.jit import Array
 
@@ -52,9 +53,10 @@ class Explanation:
             scale=f"{self.scale} ({self.output_names[output]})",
         )
 
-    def importances(self) -> Array:
+    def importances(self, sample_weight: Any = None) -> Array:
         """The mean size of each column's values."""
-        return np.abs(self.values).reshape(len(self), self.schema.width, -1).mean(axis=(0, 2))
+        sizes = np.abs(np.atleast_3d(self.values)).mean(axis=2)
+        return np.average(sizes, axis=0, weights=read_weights(sample_weight, "sample_weight", len(self)))
 
     def column(self, column: str | int) -> Array:
         """One column of the rows, as numbers, dates or levels."""

@@ -20,7 +20,7 @@ def partial_dependence(
     """
     if not isinstance(effect, PartialDependence):
         raise TypeError(
-            f"This plot takes the result of model.partial_dependence(X, column), not a {type(effect).__name__}."
+            f"This plot takes the result of model.partial_dependence(...), not a {type(effect).__name__}."
         )
     individual, average, names, scale = effect.individual, effect.average, effect.output_names, effect.scale
     if names and label is not None:
