@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from stagewise.estimators.newton import BoostClassifier, BoostRegressor
     from stagewise.estimators.ranker import BoostRanker
     from stagewise.estimators.survival import BoostSurvival
+    from stagewise.files.table import read_table
 
 __all__ = [
     "AdaBoostClassifier",
@@ -32,6 +33,7 @@ __all__ = [
     "load",
     "losses",
     "plot",
+    "read_table",
 ]
 
 
@@ -39,6 +41,8 @@ def __getattr__(name: str) -> Any:
     """Import on first use: scikit-learn and Numba take a second, which `stagewise --help` should not."""
     if name in ("learners", "losses", "plot"):
         return importlib.import_module(f"stagewise.{name}")
+    if name == "read_table":
+        return importlib.import_module("stagewise.files.table").read_table
     if name not in __all__:
         raise AttributeError(f"module 'stagewise' has no attribute {name!r}")
     home = {"Round": "boosting.monitor", "Checkpoint": "estimators.checkpoint"}.get(

@@ -70,12 +70,28 @@ PARAMETERS: dict[str, tuple[Any, str]] = {
 }
 
 
-_COLUMN_LISTS = {
+COLUMN_LISTS = {
     "categorical": "treat its values as codes",
     "drop": "leave it out",
     "increasing": "the prediction may only rise with it",
     "decreasing": "the prediction may only fall with it",
     "interact": "several, with commas: only these may share a tree's path",
+}
+_READING: dict[str, tuple[Any, str, str]] = {
+    "--format": (str, "NAME", "csv, parquet, excel, jsonl, arff or libsvm"),
+    "--encoding": (str, "NAME", "such as cp1252 or cp932"),
+    "--separator": (str, "CHARACTER", "between a CSV's cells; tab for a tab"),
+    "--sheet": (str, "NAME", "which of a workbook's sheets"),
+    "--skip-rows": (int, "N", "lines above the header"),
+    "--skip-footer": (int, "N", "rows below the data, such as totals"),
+    "--date-format": (str, "FORMAT", "how dates are written, such as %%d/%%m/%%Y"),
+    "--first-index": (int, "N", "0 or 1: the index of a LIBSVM file's first column"),
+}
+_READING_SWITCHES = {
+    "--no-header": "the first row is data; columns are named 0, 1, 2...",
+    "--no-quotes": "quotes in a CSV are ordinary characters",
+    "--decimal-comma": "1,234 is a little over 1",
+    "--decimal-point": "1,234 is over a thousand",
 }
 
 
@@ -85,7 +101,10 @@ class _Parser(argparse.ArgumentParser):
 
 
 def _build_parser() -> argparse.ArgumentParser:
-    parser = _Parser(prog="stagewise", description="Gradient boosting for tables in CSV and Parquet files.")
+    parser = _Parser(
+        prog="stagewise",
+        description="Gradient boosting for tables in CSV, Parquet, Excel, JSON Lines, ARFF or LIBSVM.",
+    )
     parser.add_argument("--version", action="version", version=f"stagewise {__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
     train = commands.add_parser("train", help="fit a model and save it")
@@ -98,23 +117,19 @@ def _build_parser() -> argparse.ArgumentParser:
     for command in (predict, evaluate, report, export):
         command.add_argument("model", type=Path, help="a saved model")
     for command in (train, predict, evaluate, report):
-        command.add_argument("data", type=Path, help="a CSV or Parquet file")
-        command.add_argument(
-            "--skip-rows", type=int, default=0, metavar="N", help="lines above the CSV's header"
-        )
-        command.add_argument("--decimal-comma", action="store_true", help="the CSV writes 1.5 as 1,5")
-        command.add_argument(
-            "--date-format", metavar="FORMAT", help="how the CSV writes dates, as %%d/%%m/%%Y"
-        )
+        command.add_argument("data", type=Path, help="a table's file, or - for standard input")
+        reading = command.add_argument_group("reading the table (found from the file where not given)")
+        for flag, (kind, metavar, text) in _READING.items():
+            reading.add_argument(flag, type=kind, metavar=metavar, help=text)
+        for flag, text in _READING_SWITCHES.items():
+            reading.add_argument(flag, action="store_true", help=text)
 
-    train.add_argument(
-        "--target", required=True, action="append", metavar="COLUMN", help="what to predict; repeatable"
-    )
+    train.add_argument("--target", action="append", metavar="COLUMN", help="what to predict; repeatable")
     train.add_argument("-o", "--output", required=True, type=Path, metavar="MODEL", help="where to save")
     methods = ["newton", "gradient", "adaboost", "linear", "spline"]
     train.add_argument("--method", choices=methods, default="newton", help="the kind of boosting")
     train.add_argument("--task", choices=["classification", "regression"], help="instead of inferring it")
-    for name, text in _COLUMN_LISTS.items():
+    for name, text in COLUMN_LISTS.items():
         train.add_argument(
             f"--{name}", action="append", default=[], metavar="COLUMN", help=f"{text}; repeatable"
         )
@@ -127,13 +142,16 @@ def _build_parser() -> argparse.ArgumentParser:
         predict.add_argument(
             f"--{role}", metavar="COLUMN", help="if not the one that the model was trained on"
         )
+    predict.add_argument(
+        "--keep", action="append", default=[], metavar="COLUMN", help="copy it to the output; repeatable"
+    )
     predict.add_argument("--times", type=_times, metavar="T,T", help="also give the chance of surviving each")
     group = train.add_argument_group("parameters (chosen for you where not given)")
     for name, (kind, text) in PARAMETERS.items():
         flag = "--" + name.replace("_", "-")
         group.add_argument(flag, type=kind, default=argparse.SUPPRESS, metavar="X", help=text)
     predict.add_argument(
-        "-o", "--output", type=Path, help="a CSV or Parquet file, instead of standard output"
+        "-o", "--output", type=Path, help="a .csv, .tsv or .parquet file, instead of standard output"
     )
     for command in (evaluate, report):
         command.add_argument(

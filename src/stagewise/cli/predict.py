@@ -1,51 +1,62 @@
 """`stagewise predict`."""
 
 import argparse
-import csv
-import io
-import re
 import sys
-from typing import Any, BinaryIO
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet
 
-from stagewise.cli.cells import Spelling
-from stagewise.cli.files import check_output, read_file
+from stagewise.cli.files import check_output, print_remarks, read_data
+from stagewise.cli.output import write_csv, write_parquet
 from stagewise.cli.roles import model_roles, read_roles, target_names
 from stagewise.cli.tables import features_for
 from stagewise.estimators.loading import load
+from stagewise.files.cells import decoded
+from stagewise.files.reading import DataFile
 from stagewise.runtime.files import replacing
 from stagewise.runtime.jit import Array
 
-_FORMULA = re.compile(r"[=@\t\r]|[-+](?![\d.]*$)")
-_ROWS_PER_WRITE = 2**16
+_CELLS_PER_BATCH = 2**19
+_NOT_WRITTEN = (".xlsx", ".xls", ".ods", ".json", ".jsonl", ".arff", ".gz", ".zip")
 
 
 def run(arguments: argparse.Namespace) -> None:
     output = arguments.output
-    if output:
-        check_output(output, arguments.data, arguments.model)
-    estimator, file = load(arguments.model), read_file(arguments.data, arguments.skip_rows)
-    spelling = Spelling(arguments.decimal_comma, arguments.date_format)
-    roles = model_roles(estimator, arguments)
-    features = features_for(
-        estimator.model_.schema, file, spelling, [*target_names(estimator), *roles.values()]
-    )
-    columns = _predictions(
-        estimator, features, read_roles(roles, file, spelling).get("offset"), arguments.times
-    )
-
     if output is None:
-        _write_csv(columns, sys.stdout.buffer)
+        write_csv(_tables(load(arguments.model), arguments), sys.stdout.buffer)
         return
+    check_output(output, arguments.data, arguments.model)
+    if (suffix := output.suffix.lower()) in _NOT_WRITTEN:
+        raise ValueError(f"Predictions are written as .csv, .tsv or .parquet, not as {suffix}.")
+    tables = _tables(load(arguments.model), arguments)
     with replacing(output) as stream:
-        if output.suffix == ".parquet":
-            pyarrow.parquet.write_table(pa.table(columns), stream)
+        if suffix == ".parquet":
+            rows = write_parquet(tables, stream)
         else:
-            _write_csv(columns, stream)
-    print(f"Wrote {file.rows:,} predictions to {output}.", file=sys.stderr)
+            rows = write_csv(tables, stream, "\t" if suffix == ".tsv" else ",")
+    print(f"Wrote {rows:,} predictions to {output}.", file=sys.stderr)
+
+
+def _tables(estimator: Any, arguments: argparse.Namespace) -> Iterator[Any]:
+    roles = model_roles(estimator, arguments)
+    for file in read_data(arguments, estimator, _CELLS_PER_BATCH):
+        kept = list(dict.fromkeys(map(file.find, arguments.keep)))
+        features = features_for(
+            estimator.model_.schema, file, [*target_names(estimator), *roles.values()], kept
+        )
+        columns = _predictions(estimator, features, read_roles(roles, file).get("offset"), arguments.times)
+        if taken := columns.keys() & kept:
+            raise ValueError(f"--keep {min(taken)} would clash with the output's column of that name.")
+        yield pa.table(columns | {name: _as_given(file, name) for name in kept})
+    print_remarks(file, sys.stderr)
+
+
+def _as_given(file: DataFile, name: str) -> Any:
+    """Text formats give text, since a later batch may hold other kinds of value than the first."""
+    column = decoded(file.columns[name])
+    return column.cast(pa.large_string()) if file.is_text else column
 
 
 def _predictions(
@@ -78,21 +89,3 @@ def _predictions(
 
 def _named(kind: str, names: Any, values: Array) -> dict[str, Array]:
     return {f"{kind}_{name}": column for name, column in zip(names, values.T, strict=True)}
-
-
-def _write_csv(columns: dict[str, Array], stream: BinaryIO) -> None:
-    text = io.TextIOWrapper(stream, encoding="utf-8", newline="")
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(columns)
-    for first in range(0, len(next(iter(columns.values()))), _ROWS_PER_WRITE):
-        writer.writerows(
-            zip(*(_cells(each[first : first + _ROWS_PER_WRITE]) for each in columns.values()), strict=True)
-        )
-    text.detach()
-
-
-def _cells(values: Array) -> list[Any]:
-    """A label that a spreadsheet would run as a formula gets the apostrophe that marks it as text."""
-    if values.dtype.kind in "fiub":
-        return values.tolist()
-    return [f"'{label}" if _FORMULA.match(label) else label for label in np.asarray(values, str).tolist()]

@@ -7,10 +7,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from stagewise.cli.cells import Spelling
-from stagewise.cli.files import DataFile
 from stagewise.cli.main import ROLES
 from stagewise.data.targets import finite_numbers
+from stagewise.files.cells import as_codes, decoded, infer
+from stagewise.files.libsvm import LABEL
+from stagewise.files.reading import DataFile
 from stagewise.runtime.jit import Array
 
 
@@ -21,7 +22,11 @@ class Labelled(NamedTuple):
 
     def take(self, mask: Array) -> "Labelled":
         others = {name: values[mask] for name, values in self.others.items()}
-        return Labelled(self.features.filter(mask), self.target[mask], others)
+        return Labelled(_rows_of(self.features, mask), self.target[mask], others)
+
+
+def _rows_of(features: Any, mask: Array) -> Any:
+    return features.filter(mask) if isinstance(features, pa.Table) else features[mask]
 
 
 def given_roles(arguments: argparse.Namespace) -> dict[str, str]:
@@ -48,15 +53,21 @@ def target_names(estimator: Any) -> list[str]:
     return (estimator._facts.roles or {}).get("target") or list(filter(None, [estimator.target_name_]))
 
 
-def read_roles(
-    roles: dict[str, str], file: DataFile, spelling: Spelling, kept: Any = None
-) -> dict[str, Array]:
+def find_targets(file: DataFile, wanted: list[str] | None) -> list[str]:
+    """LIBSVM has no names, and one target."""
+    if file.matrix is not None and len(wanted or ()) < 2:
+        return [LABEL]
+    if not wanted:
+        raise ValueError("Name the column to predict with --target COLUMN.")
+    return list(dict.fromkeys(map(file.find, wanted)))
+
+
+def read_roles(roles: dict[str, str], file: DataFile, kept: Any = None) -> dict[str, Array]:
     """The arguments of `fit` or `predict` that the columns give."""
     arguments = {}
     for role, wanted in roles.items():
-        column = file.columns[name := file.find(wanted)]
-        if file.is_text:
-            column = as_codes(column) if role in ("qid", "groups") else spelling.infer(column, name)
+        name = file.find(wanted)
+        column = as_codes(file, name) if role in ("qid", "groups") else infer(file, name)
         values = to_numpy(column if kept is None else column.filter(kept))
         if role in ("weight", "offset", "exposure", "event"):
             values = finite_numbers(values, f"The --{role} column {name!r}")
@@ -68,13 +79,11 @@ def read_roles(
     return arguments
 
 
-def labelled_rows(
-    features: Any, targets: dict[str, Any], roles: dict[str, str], file: DataFile, spelling: Spelling
-) -> Labelled:
+def labelled_rows(features: Any, targets: dict[str, Any], roles: dict[str, str], file: DataFile) -> Labelled:
     """Leave out the rows that have no target, and say how many; and those that have no weight."""
     present, named = pa.array(np.ones(file.rows, bool)), " or ".join(map(repr, targets))
     for column in targets.values():
-        present = pc.and_not(present, pc.is_null(_decoded(column), nan_is_null=True))
+        present = pc.and_not(present, pc.is_null(decoded(column), nan_is_null=True))
     if present.true_count == 0:
         raise ValueError(f"There are no rows with a value in the target column {named}.")
     if present.false_count:
@@ -82,26 +91,16 @@ def labelled_rows(
             f"Left out {present.false_count:,} of {file.rows:,} rows, "
             f"whose {named} is blank or spelt as a gap, such as NA."
         )
-        features = features.filter(present)
+        features = _rows_of(features, to_numpy(present))
     columns = [to_numpy(column.filter(present)) for column in targets.values()]
     if len(columns) > 1:
         columns = [
             np.column_stack([finite_numbers(*each) for each in zip(columns, map(repr, targets), strict=True)])
         ]
-    rows = Labelled(features, columns[0], read_roles(roles, file, spelling, present))
+    rows = Labelled(features, columns[0], read_roles(roles, file, present))
     weights = rows.others.get("sample_weight")
     return rows if weights is None or weights.all() or not weights.any() else rows.take(weights != 0)
 
 
-def as_codes(raw: Any) -> Any:
-    """Only a blank is a gap, since NA may be a code."""
-    codes = pc.utf8_trim_whitespace(raw)
-    return pc.if_else(pc.equal(codes, ""), None, codes)
-
-
-def _decoded(column: Any) -> Any:
-    return column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
-
-
 def to_numpy(column: Any) -> Array:
-    return np.asarray(_decoded(column))
+    return np.asarray(decoded(column))

@@ -4,11 +4,11 @@ import argparse
 import runpy
 from typing import Any
 
-from stagewise.cli.files import DataFile
 from stagewise.cli.main import PARAMETERS
 from stagewise.estimators.checkpoint import Checkpoint
 from stagewise.estimators.loading import KINDS, BoostRanker, BoostSurvival
 from stagewise.estimators.parameters import check_parameter
+from stagewise.files.reading import DataFile
 from stagewise.learners import Linear, Spline
 from stagewise.losses import AFT, Custom, Tweedie
 

@@ -1,63 +1,64 @@
 """A file's columns, typed for training or as a model expects them."""
 
-import re
+from collections.abc import Sequence
 from typing import Any
 
 import pyarrow as pa
 
-from stagewise.cli.cells import Spelling
-from stagewise.cli.files import DataFile
 from stagewise.cli.roles import Labelled, labelled_rows
 from stagewise.data.encodings import NUMBER, Categories, Ordered
 from stagewise.data.schema import Schema
+from stagewise.files.cells import convert, infer
+from stagewise.files.libsvm import sparse_features, with_dense_features
+from stagewise.files.reading import DataFile
 from stagewise.model.model import Model
 
 _KIND_OF_LABELS = {"b": "boolean", "M": "date", "O": "text", "U": "text", "S": "text"}
 
 
-def features_for(schema: Schema, file: DataFile, spelling: Spelling, others: list[str]) -> Any:
+def features_for(schema: Schema, file: DataFile, others: Sequence[str], ids: Sequence[str] = ()) -> Any:
     """The model's columns, read as they were in training, so that a code such as 007 stays a code."""
+    if file.matrix is not None and schema.names is None:
+        return sparse_features(file, schema.width)
+    file = with_dense_features(file, schema.names)
     names = schema.names or [name for name in file.columns if name not in others]
+    if schema.names is None and len(names) != schema.width:
+        names = [name for name in names if name not in ids]
     if len(names) != schema.width:
         raise ValueError(
             f"The model was trained on {schema.width} unnamed columns, which are matched by position, "
             f"but {file.path} has {len(names)}."
         )
-    if schema.names is None and _look_like_data(names):
-        raise ValueError(f"The first row of {file.path} holds numbers. It must be a header, with names.")
-    columns = {}
+    columns: dict[str, Any] = {}
+    sources: dict[str, str] = {}
     for position, name in enumerate(names):
-        column, encoding = file.columns[file.find(name)], schema.encodings.get(position, NUMBER)
-        if file.is_text and isinstance(encoding, Categories):
-            column = spelling.convert(column, encoding.source, name, encoding.levels)
-        elif file.is_text and isinstance(encoding, Ordered):
-            column = spelling.convert(column, encoding.kind, name)
-        columns[name] = column
+        source, encoding = file.find(name), schema.encodings.get(position, NUMBER)
+        if sources.setdefault(source, name) != name:
+            raise ValueError(
+                f"The model needs both {sources[source]!r} and {name!r}, but {file.path} has one."
+            )
+        if isinstance(encoding, Categories):
+            columns[name] = convert(file, source, encoding.source, encoding.levels)
+        elif isinstance(encoding, Ordered):
+            columns[name] = convert(file, source, encoding.kind)
+        else:
+            columns[name] = pa.nulls(file.rows)
     return pa.table(columns)
 
 
-def _look_like_data(names: list[str]) -> bool:
-    are_positions = names == [str(position) for position in range(len(names))]
-    return not are_positions and all(re.fullmatch(r"[-+]?[\d.]+(e[-+]?\d+)?", name) for name in names)
-
-
-def rows_for(
-    model: Model, names: list[str], roles: dict[str, str], file: DataFile, spelling: Spelling
-) -> Labelled:
+def rows_for(model: Model, names: list[str], roles: dict[str, str], file: DataFile) -> Labelled:
     """A file's labelled rows, read as they were in training. `names` are the targets'."""
     is_one_column = model.link == "sorted" or (model.classes is not None and model.link != "probabilities")
     if len(names) != (wanted := 1 if is_one_column else len(model.start)):
         raise ValueError(f"The model needs {wanted} --target columns, not {len(names)}.")
-    targets = {name: file.columns[name] for name in names}
-    for name, column in targets.items() if file.is_text else ():
-        if model.classes is not None and is_one_column:
+    targets = {}
+    for name in names:
+        if model.classes is None:
+            targets[name] = convert(file, name, "number")
+        elif is_one_column:
             kind = _KIND_OF_LABELS.get(model.classes.dtype.kind, "number")
-            targets[name] = spelling.convert(column, kind, name, model.classes.astype(str).tolist())
+            targets[name] = convert(file, name, kind, model.classes.astype(str).tolist())
         else:
-            targets[name] = (
-                spelling.convert(column, "number", name, ())
-                if model.classes is None
-                else spelling.infer(column, name)
-            )
-    features = features_for(model.schema, file, spelling, [*names, *roles.values()])
-    return labelled_rows(features, targets, roles, file, spelling)
+            targets[name] = infer(file, name)
+    features = features_for(model.schema, file, [*names, *roles.values()])
+    return labelled_rows(features, targets, roles, file)

@@ -1,8 +1,6 @@
 """`stagewise train`."""
 
 import argparse
-import collections
-import re
 from typing import Any
 
 import numpy as np
@@ -10,24 +8,25 @@ import pyarrow as pa
 from sklearn.base import clone, is_classifier
 
 from stagewise.auto.folds import held_out_rows
-from stagewise.cli.cells import Spelling
-from stagewise.cli.files import DataFile, check_output, read_file
-from stagewise.cli.roles import Labelled, as_codes, given_roles, labelled_rows, model_roles
+from stagewise.cli.columns import print_columns, print_top_columns
+from stagewise.cli.files import check_output, print_remarks, read_file
+from stagewise.cli.main import COLUMN_LISTS
+from stagewise.cli.roles import Labelled, find_targets, given_roles, labelled_rows, model_roles
 from stagewise.cli.scores import print_scores
 from stagewise.cli.settings import apply_parameters, new_estimator, read_constraints, read_parameters
 from stagewise.cli.tables import rows_for
-from stagewise.data.encodings import NUMBER, Categories
-from stagewise.data.schema import Schema
 from stagewise.data.targets import finite_numbers, id_codes
-from stagewise.data.text import as_text
 from stagewise.estimators.loading import BoostRanker, BoostRegressor, BoostSurvival, load
 from stagewise.estimators.posing import read_boundaries
+from stagewise.files.cells import as_codes, as_labels, infer
+from stagewise.files.libsvm import sparse_features, with_dense_features
+from stagewise.files.reading import DataFile
 from stagewise.learners.base import random_key
 from stagewise.runtime.cache import working_clock
 from stagewise.runtime.jit import Array
 
 _MOST_INTEGER_CLASSES = 10
-_MOST_LISTED = 12
+_FEW_CLASSES = 12
 _HELD_OUT_SHARE = 0.2
 _TIME_SHARE_FOR_SCORE = 0.3
 
@@ -35,21 +34,23 @@ _TIME_SHARE_FOR_SCORE = 0.3
 def run(arguments: argparse.Namespace) -> None:
     parameters, roles = read_parameters(arguments), given_roles(arguments)
     check_output(arguments.output, arguments.data)
-    file, spelling = (
-        read_file(arguments.data, arguments.skip_rows),
-        Spelling(arguments.decimal_comma, arguments.date_format),
-    )
-    names = list(dict.fromkeys(file.find(each) for each in arguments.target))
-    print(
-        f"Read {file.rows:,} rows and {len(file.columns)} columns from {file.path}.", *file.remarks, sep="\n"
-    )
-    if arguments.resume:
-        estimator = load(arguments.resume)
+    estimator = load(arguments.resume) if arguments.resume else None
+    file = read_file(arguments, estimator)
+    names = find_targets(file, arguments.target)
+    if any(getattr(arguments, flag) for flag in COLUMN_LISTS):
+        file = with_dense_features(file)
+    sparse = "" if file.matrix is None else f", with {file.matrix.nnz:,} sparse entries,"
+    columns = sparse or f" and {len(file.columns)} columns"
+    print(f"Read {file.rows:,} rows{columns} from {file.path}.")
+    print_remarks(file)
+    if estimator is not None:
         roles, described = model_roles(estimator, arguments), f"the model in {arguments.resume}"
-        rows, parameters["warm_start"] = rows_for(estimator.model_, names, roles, file, spelling), True
+        rows, parameters["warm_start"] = rows_for(estimator.model_, names, roles, file), True
+        print_remarks(file)
     else:
         categorical = [file.find(each) for each in arguments.categorical]
-        rows = _typed_rows(file, spelling, names, roles, categorical, arguments.drop)
+        rows = _typed_rows(file, names, roles, categorical, arguments.drop)
+        print_remarks(file)
         task, target = _settle_task(
             rows.target, names, _asked_task(arguments, roles), names[0] in categorical
         )
@@ -67,11 +68,11 @@ def run(arguments: argparse.Namespace) -> None:
     # A fit that holds out no rows by itself is scored by a twin, which takes some of the time.
     limit, needs_twin = estimator.time_limit, estimator.n_estimators is not None and not arguments.resume
     estimator.set_params(time_limit=limit and limit * (1 - _TIME_SHARE_FOR_SCORE * needs_twin))
-    estimator._roles = roles | {"target": names}
+    estimator._roles = roles | {"target": names, "habits": file.reading.habits()}
     began = working_clock()
     estimator.fit(rows.features, rows.target, **rows.others)
     seconds, estimator.target_name_ = working_clock() - began, names[0]
-    _print_columns(estimator.model_.schema)
+    print_columns(estimator.model_.schema)
     print(f"Fitted {estimator.n_estimators_:,} rounds to {len(rows.target):,} rows in {seconds:.1f} s.")
 
     shown = ", ".join(map(repr, names))
@@ -82,7 +83,8 @@ def run(arguments: argparse.Namespace) -> None:
     elif not arguments.resume:
         print(estimator.summary())
         _print_held_out_scores(estimator, rows, shown, *estimator._held_out)
-    _print_top_columns(rows.features.column_names, estimator.feature_importances_)
+    first_index = file.reading.found.get("first_index", 0)
+    print_top_columns(estimator.model_.schema, estimator.feature_importances_, first_index)
     if arguments.resume:
         estimator.set_params(warm_start=False)
     estimator.save(arguments.output)
@@ -105,42 +107,26 @@ def _asked_task(arguments: argparse.Namespace, roles: dict[str, str]) -> str | N
 
 
 def _typed_rows(
-    file: DataFile,
-    spelling: Spelling,
-    names: list[str],
-    roles: dict[str, str],
-    categorical: list[str],
-    drop: list[str],
+    file: DataFile, names: list[str], roles: dict[str, str], categorical: list[str], drop: list[str]
 ) -> Labelled:
     others = {file.find(each) for each in roles.values()}
     if both := others & set(names):
         raise ValueError(f"{min(both)!r} is the target, so it cannot have another role too.")
     unused = others | {file.find(each) for each in drop} - set(names)
-    columns = {each: column for each, column in file.columns.items() if each not in unused}
-    if len(columns) == len(names):
+    used = [each for each in file.columns if each not in unused]
+    if len(used) == len(names) and file.matrix is None:
         raise ValueError(f"{file.path} has no columns to learn from, besides the target {names[0]!r}.")
-    if file.is_text:
-        for each, raw in columns.items():
-            _refuse_total_row(raw, each)
-            columns[each] = as_codes(raw) if each in categorical else spelling.infer(raw, each)
-        name = names[0]
-        is_number = pa.types.is_integer(columns[name].type) or pa.types.is_floating(columns[name].type)
-        if len(names) == 1 and not is_number and name not in categorical:
-            columns[name] = as_text(file.columns[name])  # labels come back as the file spells them
+    columns = {each: (as_codes if each in categorical else infer)(file, each) for each in used}
+    name = names[0]
+    is_number = pa.types.is_integer(columns[name].type) or pa.types.is_floating(columns[name].type)
+    if len(names) == 1 and not is_number and name not in categorical:
+        columns[name] = as_labels(file, name)  # they come back as the file spells them
     targets = {name: columns.pop(name) for name in names}
-    return labelled_rows(pa.table(columns), targets, roles, file, spelling)
-
-
-def _refuse_total_row(raw: Any, name: str) -> None:
-    last = raw[-1].as_py() if len(raw) else None
-    if (
-        last
-        and re.fullmatch(r"\s*(grand )?(totals?|sum):?\s*", last, re.I)
-        and raw.index(last).as_py() == len(raw) - 1
-    ):
-        raise ValueError(
-            f"The last row looks like a total, not data: {name!r} is {last!r} only there. Remove it."
-        )
+    if file.matrix is None:
+        return labelled_rows(pa.table(columns), targets, roles, file)
+    if columns:
+        file.reading.doubt("qid", "Left out the lines' qid. To learn a ranking, pass --qid qid.")
+    return labelled_rows(sparse_features(file), targets, roles, file)
 
 
 def _settle_task(target: Array, names: list[str], task: str | None, is_coded: bool) -> tuple[str, Array]:
@@ -165,7 +151,7 @@ def _settle_task(target: Array, names: list[str], task: str | None, is_coded: bo
     chosen = task or ("classification" if holds == "labels" or is_few or is_coded else "regression")
     if chosen != "classification":
         target = finite_numbers(target, described)
-    elif task is None and distinct > max(_MOST_LISTED, len(target) // 2):
+    elif task is None and distinct > max(_FEW_CLASSES, len(target) // 2):
         raise ValueError(
             f"{described} has {distinct:,} different labels in {len(target):,} rows, like an id. "
             "If they really are classes, pass --task classification."
@@ -173,26 +159,6 @@ def _settle_task(target: Array, names: list[str], task: str | None, is_coded: bo
     reason = "as asked" if task else f"inferred: {name!r} has {distinct:,} distinct {holds}; --task overrides"
     print(f"Task: {chosen} ({reason}).", flush=True)
     return chosen, target
-
-
-def _shown(name: str) -> str:
-    return name if name.isprintable() else repr(name)
-
-
-def _print_columns(schema: Schema) -> None:
-    by_kind = collections.defaultdict(list)
-    for position, name in enumerate(schema.names or ()):
-        encoding = schema.encodings.get(position, NUMBER)
-        if not isinstance(encoding, Categories):
-            by_kind[encoding.kind].append(_shown(name))
-        elif encoding.levels:
-            by_kind["category"].append(f"{_shown(name)} ({len(encoding.levels):,})")
-        else:
-            by_kind["id (unused)"].append(_shown(name))
-    print("Columns:")
-    for kind, names in by_kind.items():
-        more = f" and {len(names) - _MOST_LISTED:,} more" * (len(names) > _MOST_LISTED)
-        print(f"  {kind}: {', '.join(names[:_MOST_LISTED])}{more}")
 
 
 def _print_twin_scores(twin: Any, rows: Labelled, name: str) -> None:
@@ -217,10 +183,3 @@ def _print_held_out_scores(
         return
     print(f"Held-out score, on {held_out.sum():,} rows, of the same settings fitted to the other rows:")
     print_scores(estimator, rows.take(held_out), name, scores)
-
-
-def _print_top_columns(names: list[str], importances: Array) -> None:
-    top = [position for position in np.argsort(-importances, kind="stable")[:8] if importances[position] > 0]
-    print("Top columns, by share of gain:" if top else "No column was worth a split.")
-    for position in top:
-        print(f"  {importances[position]:6.1%}  {_shown(names[position])}")

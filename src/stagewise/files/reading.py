@@ -1,0 +1,119 @@
+"""What is said about a file beforehand, what is learnt while reading it, and the rows that come out."""
+
+import collections
+import dataclasses
+import unicodedata
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from stagewise.data.schema import suggestion
+
+FORMATS = ("csv", "parquet", "excel", "jsonl", "arff", "libsvm")
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    """Whatever is None is found from the file. The command's flags have the same names."""
+
+    format: str | None = None
+    encoding: str | None = None
+    separator: str | None = None
+    no_quotes: bool = False
+    sheet: str | None = None
+    skip_rows: int | None = None
+    skip_footer: int | None = None
+    no_header: bool = False
+    decimal_comma: bool = False
+    decimal_point: bool = False
+    date_format: str | None = None
+    first_index: int | None = None
+
+    def __post_init__(self) -> None:
+        counts = (self.skip_rows or 0, self.skip_footer or 0)
+        for is_met, demand in (
+            (self.format in (None, *FORMATS), f"--format must be one of {', '.join(FORMATS)}."),
+            (self.separator in (None, "tab") or len(self.separator or "") == 1, _ONE_CHARACTER),
+            (min(counts) >= 0, "--skip-rows and --skip-footer cannot be negative."),
+            (not (self.decimal_comma and self.decimal_point), _ONE_MARK),
+            (self.first_index in (None, 0, 1), "--first-index must be 0 or 1."),
+        ):
+            if not is_met:
+                raise ValueError(demand)
+
+
+_ONE_CHARACTER = "--separator must be one character, or the word tab."
+_ONE_MARK = "Pass only one of --decimal-comma and --decimal-point."
+
+
+@dataclasses.dataclass
+class Reading:
+    """One pass over one file. It outlives each batch of rows, so that all of them are read alike."""
+
+    name: str
+    options: Options
+    in_training: Mapping[str, Any]  # the `habits` of the file that a model was trained on
+    found: dict[str, Any] = dataclasses.field(default_factory=dict)  # encoding, separator, first_index
+    spellings: dict[str, str] = dataclasses.field(default_factory=dict)  # decimal marks and date formats
+    remarks: dict[Any, str] = dataclasses.field(default_factory=dict)  # by subject, so each is made once
+    doubts: set[Any] = dataclasses.field(default_factory=set)
+    _told: int = 0
+
+    def new_remarks(self) -> list[str]:
+        new, self._told = list(self.remarks.values())[self._told :], len(self.remarks)
+        return new
+
+    def remark(self, subject: Any, text: str) -> None:
+        self.remarks[subject] = text
+
+    def doubt(self, subject: Any, text: str) -> None:
+        """A remark on a guess, or on something left out. In Python it is a warning."""
+        self.remarks.setdefault(subject, text)
+        self.doubts.add(subject)
+
+    def habits(self) -> dict[str, Any]:
+        """What a model keeps, to settle a later file that is too short to speak for itself."""
+        return self.found | {"spellings": sorted(set(self.spellings.values()))}
+
+
+@dataclasses.dataclass(frozen=True)
+class DataFile:
+    """All of a file's rows, or a batch of them, as Arrow arrays."""
+
+    reading: Reading
+    columns: dict[str, Any]
+    rows: int
+    is_text: bool = True  # its text may spell numbers and dates, which `cells` finds
+    rows_before: int = 0
+    matrix: Any = None  # LIBSVM's features, with each index in the column of that number
+
+    @property
+    def path(self) -> str:
+        return self.reading.name
+
+    def find(self, name: str) -> str:
+        """The name under which the file has a column, perhaps in another case or spacing."""
+        if name in self.columns:
+            return name
+        alike = [each for each in self.columns if folded(each) == folded(name)]
+        if len(alike) == 1:
+            return alike[0]
+        listed = ", ".join(map(repr, list(self.columns)[:8])) + ", ..." * (len(self.columns) > 8)
+        hint = suggestion(name, list(self.columns)) or f" It has {listed}."
+        if "separator" in self.reading.found and "mean" not in hint:
+            hint += " If that is not its header, pass --skip-rows or --separator."
+        raise ValueError(f"{self.path} has no column named {name!r}.{hint}")
+
+
+def folded(text: str) -> str:
+    """The same for two texts that a person would take for one."""
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+
+
+def named_columns(names: Sequence[str], columns: Sequence[Any], reading: Reading) -> dict[str, Any]:
+    for name, count in collections.Counter(names).items():
+        if name and count > 1:
+            raise ValueError(f"{reading.name} has {count} columns named {name!r}; names must be unique.")
+    for position, (name, column) in enumerate(zip(names, columns, strict=True), start=1):
+        if not name and any(str(cell).strip() for cell in column.drop_null().unique()[:2].to_pylist()):
+            reading.doubt(position, f"Left out column {position}, which has no name.")
+    return {name: column for name, column in zip(names, columns, strict=True) if name}

@@ -1,0 +1,112 @@
+"""The formats that name their own columns: Parquet, JSON Lines and ARFF."""
+
+import itertools
+import json
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any, BinaryIO, TextIO
+
+import arff
+import pyarrow as pa
+import pyarrow.parquet
+
+from stagewise.files.objects import column_of
+from stagewise.files.reading import DataFile, Reading, named_columns
+
+_PANDAS_INDEX = re.compile(r"__index_level_\d+__")
+_ATTRIBUTE = r"""(?i)^(\s*@attribute)\s+("[^"]*"|'[^']*'|[^\s{]+)\s*"""
+
+
+def in_batches(items: Iterable[Any], size: int | None) -> Iterator[tuple[int, list[Any]]]:
+    """At least one list, each with the number of items before it."""
+    items, before = iter(items), 0
+    yield before, (batch := list(itertools.islice(items, size)))
+    while (before := before + len(batch)) and (batch := list(itertools.islice(items, size))):
+        yield before, batch
+
+
+def read_parquet(stream: BinaryIO, reading: Reading, cells: int | None) -> Iterator[DataFile]:
+    try:
+        file, before = pyarrow.parquet.ParquetFile(stream, pre_buffer=False, buffer_size=2**16), 0
+        names = ["" if _PANDAS_INDEX.fullmatch(name) else name for name in file.schema_arrow.names]
+        is_whole = not (cells and file.metadata.num_rows)
+        for table in [file.read()] if is_whole else file.iter_batches(1 + (cells or 0) // len(names)):
+            columns = [each.combine_chunks() if is_whole else each for each in table.columns]
+            yield DataFile(reading, named_columns(names, columns, reading), table.num_rows, False, before)
+            before += table.num_rows
+    except (pa.ArrowException, OSError) as error:
+        raise ValueError(f"{reading.name} is not a readable Parquet file: {error}") from error
+
+
+def read_json(text: TextIO, reading: Reading, cells: int | None) -> Iterator[DataFile]:
+    names: dict[str, None] = {}
+    if cells:  # a key may first appear in a later batch
+        names = dict.fromkeys(name for record in _json_records(text, reading) for name in record)
+    for before, batch in in_batches(_json_records(text, reading), cells and 1 + cells // (len(names) or 1)):
+        names = names or dict.fromkeys(name for record in batch for name in record)
+        if not names:
+            raise ValueError(f"{reading.name} is empty.")
+        columns = {name: column_of([record.get(name) for record in batch]) for name in names}
+        yield DataFile(reading, columns, len(batch), rows_before=before)
+
+
+def _json_records(text: TextIO, reading: Reading) -> Iterator[dict[str, Any]]:
+    """One object to a line, or one array of objects."""
+    text.seek(0)
+    for number, line in enumerate(text, start=1):
+        if not line.strip():
+            continue
+        is_array = line.lstrip().startswith("[")
+        try:
+            records = json.loads(line + text.read()) if is_array else [json.loads(line)]
+        except json.JSONDecodeError as error:
+            place = number + (error.lineno - 1) * is_array
+            raise ValueError(
+                f"Line {place} of {reading.name} is not JSON with one object to a line: {error.msg}."
+            ) from error
+        for record in records:
+            if not isinstance(record, dict):
+                raise ValueError(f"Line {number} of {reading.name} holds {record!r:.40}, not an object.")
+            yield dict(_flattened(record, "")) if dict in map(type, record.values()) else record
+
+
+def _flattened(record: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
+    for name, value in record.items():
+        if isinstance(value, dict):
+            yield from _flattened(value, f"{prefix}{name}.")
+        else:
+            yield prefix + name, value
+
+
+def read_arff(text: TextIO, reading: Reading, cells: int | None) -> Iterator[DataFile]:
+    dates: set[str] = set()
+    lines = enumerate(text, start=1)
+    number = 0
+
+    def adapted() -> Iterator[str]:
+        """The library has no dates, and truncates an `integer`, which to Weka is any number."""
+        nonlocal number
+        for number, line in lines:  # noqa: B007
+            if match := re.match(_ATTRIBUTE, line):
+                kind = line[match.end() :].strip()
+                if kind.lower().startswith("date"):
+                    dates.add(match[2].strip("'\""))
+                    kind = "string"
+                line = f"@attribute {match[2]} {'real' if kind.lower() == 'integer' else kind}"
+            yield line.strip().replace("\t", " ", 1) if line.lstrip().startswith("@") else line
+
+    try:
+        content = arff.load(adapted(), return_type=arff.DENSE_GEN)
+        attributes = content["attributes"]
+        for before, rows in in_batches(content["data"], cells and 1 + cells // len(attributes)):
+            columns = {}
+            for position, (name, kind) in enumerate(attributes):
+                is_number = kind in ("REAL", "NUMERIC")
+                column = pa.array([row[position] for row in rows], pa.float64() if is_number else pa.string())
+                columns[name] = column if is_number or name in dates else column.dictionary_encode()
+            yield DataFile(reading, columns, len(rows), rows_before=before)
+    except UnicodeError:
+        raise
+    except (arff.ArffException, pa.ArrowException, ValueError) as error:
+        cause = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", type(error).__name__).lower()
+        raise ValueError(f"Line {number} of {reading.name} is not ARFF that can be read: {cause}.") from error
