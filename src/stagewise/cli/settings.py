@@ -4,11 +4,11 @@ import argparse
 import runpy
 from typing import Any
 
-from stagewise.cli.files import DataFile
 from stagewise.cli.main import PARAMETERS
 from stagewise.estimators.checkpoint import Checkpoint
 from stagewise.estimators.loading import KINDS, BoostRanker, BoostSurvival
 from stagewise.estimators.parameters import check_parameter
+from stagewise.files.reading import DataFile
 from stagewise.learners import Linear, Spline
 from stagewise.losses import AFT, Custom, Tweedie
 
@@ -60,7 +60,7 @@ def new_estimator(method: str, task: str) -> Any:
     if task in ("ranking", "survival"):
         if method != "newton" and not (learner and task == "survival"):
             raise ValueError(f"--method {method} cannot do {task}. Leave it out.")
-        kind = BoostRanker if task == "ranking" else BoostSurvival
+        kind: Any = BoostRanker if task == "ranking" else BoostSurvival
     else:
         kind = KINDS["gradient" if learner else method][task == "classification"]
     return kind(estimator=learner()) if learner else kind()
