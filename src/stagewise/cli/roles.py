@@ -19,10 +19,11 @@ class Labelled(NamedTuple):
     features: Any
     target: Array
     others: dict[str, Array]  # by the names that `fit` gives them
+    positions: Array  # among the file's rows
 
     def take(self, mask: Array) -> "Labelled":
         others = {name: values[mask] for name, values in self.others.items()}
-        return Labelled(_rows_of(self.features, mask), self.target[mask], others)
+        return Labelled(_rows_of(self.features, mask), self.target[mask], others, self.positions[mask])
 
 
 def _rows_of(features: Any, mask: Array) -> Any:
@@ -97,7 +98,7 @@ def labelled_rows(features: Any, targets: dict[str, Any], roles: dict[str, str],
         columns = [
             np.column_stack([finite_numbers(*each) for each in zip(columns, map(repr, targets), strict=True)])
         ]
-    rows = Labelled(features, columns[0], read_roles(roles, file, present))
+    rows = Labelled(features, columns[0], read_roles(roles, file, present), np.flatnonzero(to_numpy(present)))
     weights = rows.others.get("sample_weight")
     return rows if weights is None or weights.all() or not weights.any() else rows.take(weights != 0)
 

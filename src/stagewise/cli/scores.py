@@ -23,17 +23,24 @@ from stagewise.runtime.jit import Array
 
 
 def print_scores(estimator: Any, rows: Labelled, name: str, scores: Array | None = None) -> None:
-    """`scores` are the rows' raw scores, if they are known already."""
+    compared = compare_scores(estimator, rows, name, scores)
+    width = max(9, *map(len, compared)) + 1
+    print(f"  {'':{width}}{'model':>12}{'constant':>12}")
+    for metric, (own, constant) in compared.items():
+        print(f"  {metric:{width}}{own:12.5g}{constant:12.5g}")
+
+
+def compare_scores(
+    estimator: Any, rows: Labelled, name: str, scores: Array | None = None
+) -> dict[str, tuple[float, float]]:
+    """By metric, the model's and the constant's. `scores` are the rows' raw ones, if already known."""
     model, offset, count = estimator.model_, rows.others.get("offset"), len(rows.target)
     scores = estimator._scores(rows.features, offset) if scores is None else scores
     constant = np.tile(estimator._facts.constant, (count, 1)) + (0 if offset is None else offset[:, None])
     weights = read_weights(rows.others.get("sample_weight"), "The weight column", count)
     measure = _MEASURES[estimator._KIND](estimator, rows, weights, f"The target {name}")
     columns = [measure(model.predictions(each)) for each in (scores, constant)]
-    width = max(9, *map(len, columns[0])) + 1
-    print(f"  {'':{width}}{'model':>12}{'constant':>12}")
-    for metric, score in columns[0].items():
-        print(f"  {metric:{width}}{score:12.5g}{columns[1][metric]:12.5g}")
+    return {metric: (score, columns[1][metric]) for metric, score in columns[0].items()}
 
 
 def _regression(estimator: Any, rows: Labelled, weights: Any, described: str) -> Any:
