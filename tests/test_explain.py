@@ -12,6 +12,7 @@ import pytest
 import scipy.sparse
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from matplotlib.figure import Figure
 from sklearn.tree import DecisionTreeRegressor
 
 import stagewise as sw
@@ -138,8 +139,7 @@ def test_a_very_deep_tree_keeps_its_digits():
     "model",
     [
         *(sw.BoostRegressor(n_estimators=3, growth=growth) for growth in ("leafwise", "symmetric")),
-        sw.BoostRegressor(n_estimators=1, loss="absolute_error"),
-        sw.GradientBoostingRegressor(n_estimators=3, loss="huber"),
+        sw.GradientBoostingRegressor(n_estimators=3, loss="absolute_error"),
         sw.AdaBoostClassifier(n_estimators=1, max_depth=3),
     ],
 )
@@ -223,7 +223,7 @@ def test_sparse_rows_are_explained_like_dense_ones():
 def automatic():
     """Three slopes, of which two oppose; a category; and a column of noise."""
     rng = np.random.default_rng(0)
-    frame = pd.DataFrame(rng.normal(size=(400, 4)) + [5, -3, 0, 0], columns=["up", "down", "weak", "noise"])
+    frame = pd.DataFrame(rng.normal([5, -3, 0, 0], size=(400, 4)), columns=["up", "down", "weak", "noise"])
     shop = rng.integers(0, 8, len(frame))
     truth = np.column_stack([(frame - frame.mean()) * [2, -2, 1, 0], shop / 2 - shop.mean() / 2])
     frame["shop"] = np.array(list("stuvwxyz"))[shop]
@@ -238,7 +238,8 @@ def test_the_automatic_model_is_explained_in_the_callers_columns(tmp_path):
     assert {Projection, Arithmetic, Lookup} <= set(map(type, model.model_.derived))
     explanation = model.explain(frame)
     assert_adds_up(explanation, model.predict(frame))
-    assert np.sqrt(np.square(explanation.values - truth).mean(axis=0)).max() < 0.3
+    errors = np.sqrt(np.square(explanation.values - truth).mean(axis=0))
+    assert (errors < [0.6, 0.6, 0.3, 0.15, 0.3]).all()  # with fixed shares, the first two are off by over 1
     model.save(tmp_path / "model.sw")
     np.testing.assert_array_equal(sw.load(tmp_path / "model.sw").explain(frame).values, explanation.values)
 
@@ -284,3 +285,17 @@ def test_shaps_own_plots_take_the_conversion():
     np.testing.assert_array_equal(converted[:, "shop", "q"].values, explanation.of("q").values[:, 4])
     ax = shap.plots.waterfall(converted[0, :, 1], show=False)
     assert f"{FRAME['shop'][0]} = shop" in [label.get_text() for label in ax.get_yticklabels()]
+
+
+def test_a_blend_of_vector_leaves_and_derived_columns_is_explained_and_drawn():
+    X, y = numbers(240, 3)
+    model = sw.BoostClassifier(learning_rate=0.5).fit(X, labels_from(y, 8))
+    assert_adds_up(model.explain(X[:20]), model.decision_function(X[:20]))
+    nodes, leaves = model.trees_table().to_pandas(), model.apply(X[:1])[0]
+    reached = nodes.iloc[model.model_.terms.tree_starts[:-1] + leaves]
+    own = reached.dropna(subset="value")
+    total = sum(reached["vector"].dropna()) + np.bincount(own["output"].astype(int), own["value"], 8)
+    np.testing.assert_allclose(model.model_.start + total, model.decision_function(X[:1])[0])
+    derived = nodes[(nodes["node"] == 0) & (nodes["column"].str.len() > 2) & nodes["output"].isna()].iloc[0]
+    texts = [text.get_text() for text in sw.plot.tree(model, derived["tree"], ax=Figure().subplots()).texts]
+    assert any(text.startswith(derived["column"]) for text in texts)

@@ -99,3 +99,65 @@ def test_rounds_labels_categories_and_dates():
     ticks = sw.plot.rounds(model, frame, Y, column="shop", rounds=2)[0, 0].get_xticklabels()
     assert [tick.get_text() for tick in ticks] == list("uvwxyz")
     assert sw.plot.rounds(model, frame, Y, column="day")[0, 2].lines[0].get_xdata()[0] == frame["day"][0]
+
+
+@pytest.fixture(scope="module")
+def explained():
+    frame = FRAME.assign(day=(np.datetime64("2024-01-01") + np.arange(400)).astype("M8[s]"), flag=Y > 6)
+    model = sw.BoostClassifier(n_estimators=6, max_depth=3).fit(
+        frame, np.array(list("pqr"))[labels_from(Y, 3)]
+    )
+    return model, frame, model.explain(frame)
+
+
+def test_beeswarm(explained):
+    explanation = explained[2]
+    top = explanation.of("q").importances().argmax()
+    ax = sw.plot.beeswarm(explanation, most=8, label="q")
+    np.testing.assert_array_equal(ax.collections[-1].get_offsets()[:, 0], explanation.values[:, top, 1])
+    assert ax.get_yticklabels()[-1].get_text() == explanation.feature_names[top]
+    with pytest.raises(ValueError, match="label must be one of"):
+        sw.plot.beeswarm(explanation)
+    with pytest.raises(TypeError, match=r"model\.explain"):
+        sw.plot.beeswarm(explained[0])
+
+
+@pytest.mark.parametrize("most", [1, 3, 8])
+def test_a_waterfall_runs_from_the_base_to_the_score(explained, most):
+    model, frame, explanation = explained
+    ax = sw.plot.waterfall(explanation, 5, most=most, label="r")
+    assert len(ax.patches) == most
+    assert ax.patches[0].get_x() == pytest.approx(explanation.base_values[5, 2])
+    assert ax.patches[-1].get_x() + ax.patches[-1].get_width() == pytest.approx(
+        model.decision_function(frame)[5, 2]
+    )
+    labels = {label.get_text() for label in ax.get_yticklabels()}
+    assert labels >= (
+        {"day = 2024-01-06", f"shop = {frame['shop'][5]}"} if most == 8 else {f"{9 - most} other columns"}
+    )
+
+
+@pytest.mark.parametrize(
+    ("column", "color"), [("_b", None), ("shop", "c"), ("day", "street"), ("flag", "flag")]
+)
+def test_dependence_shows_every_row(explained, column, color):
+    _, frame, explanation = explained
+    ax = sw.plot.dependence(explanation, column, color=color, label="p")
+    gaps = [line.get_ydata() for line in ax.lines if line.get_label() == "missing"]
+    heights = np.concatenate([*(dots.get_offsets()[:, 1] for dots in ax.collections), *gaps])
+    assert sorted(heights) == sorted(explanation.values[:, frame.columns.get_loc(column), 0])
+
+
+@pytest.mark.parametrize("column", [r"$\oops$", "shop", "day"])
+def test_partial_dependence(explained, column):
+    model, frame, _ = explained
+    effect = model.partial_dependence(frame, column, 8)
+    ax = sw.plot.partial_dependence(effect, curves=4, label="q")
+    assert ax.lines[4].get_label() == "average"
+    np.testing.assert_array_equal(ax.lines[4].get_ydata()[:6], effect.average[:6, 1])
+    assert [line.get_label() for line in sw.plot.partial_dependence(effect).lines[:3]] == list("pqr")
+
+
+def test_a_tree_of_several_outputs():
+    model = sw.BoostRegressor(n_estimators=2, max_depth=1).fit(FRAME, np.column_stack([Y, -Y]))
+    assert sw.plot.tree(model, 3).get_title() == "round 2: the score of 1"

@@ -136,7 +136,7 @@ class Explaining:
         return {"text/plain": repr(self)} | html
 
     def _summary_html(self: Any) -> str:
-        from stagewise.explain.notebook import summary_html  # only a notebook need import the templates
+        from stagewise.explain.markup import summary_html  # only a notebook need import the templates
 
         model, shares = self.model_, getattr(self, "feature_importances_", np.zeros(0))
         names, kinds = names_of(model.schema), {"train": "Training", "validation": "Validation"}

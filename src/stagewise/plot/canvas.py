@@ -57,12 +57,14 @@ def horizontal(ax: Any, cells: Array, most_levels: int = 20) -> tuple[Array, Arr
         if cells.dtype.kind == "M":
             ax.xaxis.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=7))
             ax.xaxis.set_major_formatter(ConciseDateFormatter(locator))
+        else:
+            ax.locator_params(axis="x", nbins=5)
         return cells, np.isfinite(cells)
     commonest = [level for level, _ in collections.Counter(cells.tolist()).most_common(most_levels)]
     levels = sorted(commonest, key=lambda level: (level is None, str(level)))
     labels = [plain(cell_text(level), 16) for level in levels]
     slant = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
-    ax.set_xticks(range(len(levels)), labels, **slant if len(labels) * max(map(len, labels)) > 32 else {})
+    ax.set_xticks(range(len(levels)), labels, **slant if len(labels) * max(map(len, labels)) > 24 else {})
     ax.set_xlim(-0.6, len(levels) - 0.4)
     order = {level: place for place, level in enumerate(levels)}
     places = np.array([order.get(cell, np.nan) for cell in cells], float)

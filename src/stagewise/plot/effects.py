@@ -8,7 +8,7 @@ from stagewise.explain.effects import PartialDependence
 from stagewise.explain.explanation import output_position
 from stagewise.plot.canvas import BLUE, GREY, horizontal, one_axes, plain
 
-_MOST_OUTPUTS = 10
+_MOST_OUTPUTS = 7
 
 
 def partial_dependence(
@@ -43,7 +43,7 @@ def partial_dependence(
         lines = [(average, BLUE, "average")]
     else:
         moved = np.sort(np.argsort(-np.ptp(average, axis=0), kind="stable")[:_MOST_OUTPUTS])
-        lines = [(average[:, output], f"C{output % 10}", plain(names[output], 20)) for output in moved]
+        lines = [(average[:, each], f"C{turn}", plain(names[each], 16)) for turn, each in enumerate(moved)]
     for heights, colour, name in lines:
         ax.plot(x[shown], heights[shown], color=colour, label=name, **style)
     gaps = [] if has_levels else np.flatnonzero(np.isnan(effect.values))[:1].tolist()
@@ -52,5 +52,6 @@ def partial_dependence(
             ax.axhline(heights[gap], color=colour, linestyle=":", linewidth=1.2)
         ax.plot([], [], color=BLUE if names is None else "0.3", linestyle=":", label="if missing")
     ax.set(xlabel=plain(effect.column), ylabel=plain(scale))
-    ax.legend(fontsize="small", ncols=1 + len(lines) // 6)
+    above = {"loc": "lower center", "bbox_to_anchor": (0.5, 1), "borderaxespad": 0, "frameon": False}
+    ax.legend(fontsize="small", ncols=2, handlelength=1.2, columnspacing=1, **above)
     return ax

@@ -33,6 +33,7 @@ def beeswarm(explanation: Explanation, *, most: int = 12, label: Any = None, ax:
     names = explanation.feature_names
     ax.set_yticks(range(len(top)), [plain(names[position], 28) for position in top])
     ax.set(xlabel=_effect(explanation), ylim=(-0.6, len(top) - 0.4))
+    ax.locator_params(axis="x", nbins=6)
     _colour_bar(ax, "the column's value")
     return ax
 
@@ -59,13 +60,15 @@ def waterfall(
     beside = {"xytext": (4, 0), "textcoords": "offset points", "va": "center", "fontsize": "small"}
     for height, step, end in zip(heights, steps, ends, strict=True):
         ax.annotate("+" * bool(step > 0) + number_for_people(step), (max(end, end - step), height), **beside)
-    for name, x, height in (("base", base, -0.9), ("this row", ends[-1], len(steps) - 0.1)):
-        ax.axvline(x, color="0.6", linewidth=0.8, linestyle=":", zorder=0)
-        ax.annotate(f"{name}: {number_for_people(x)}", (x, height), **beside, fontweight="bold")
     low, high = min(base, ends.min()), max(base, ends.max())
+    for name, x, height in (("base", base, -0.9), ("this row", ends[-1], len(steps) - 0.1)):
+        inwards = beside | {"xytext": (-4, 0), "ha": "right"} if x - low > high - x else beside
+        ax.axvline(x, color="0.6", linewidth=0.8, linestyle=":", zorder=0)
+        ax.annotate(f"{name}: {number_for_people(x)}", (x, height), **inwards, fontweight="bold")
     room = (high - low) or abs(high) or 1.0
     ax.set(xlim=(low - 0.04 * room, high + 0.3 * room), ylim=(-1.4, len(steps) + 0.4))
     ax.set_xlabel(plain(explanation.scale, 70))
+    ax.locator_params(axis="x", nbins=6)
     return ax
 
 

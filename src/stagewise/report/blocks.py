@@ -21,7 +21,18 @@ _STYLE = {
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.prop_cycle": matplotlib.cycler(
-        color=[BLUE, RED, "#3c9d6b", "#e39a2d", "#8a63b8", "#2fb0c0", "#8c6a52", "#d978b8", "#6b7682", "#a3a82a"]
+        color=[
+            BLUE,
+            RED,
+            "#3c9d6b",
+            "#e39a2d",
+            "#8a63b8",
+            "#2fb0c0",
+            "#8c6a52",
+            "#d978b8",
+            "#6b7682",
+            "#a3a82a",
+        ]
     ),
     "legend.frameon": False,
     **dict.fromkeys(("text.color", "axes.labelcolor", "xtick.labelcolor", "ytick.labelcolor"), _INK),
@@ -57,7 +68,9 @@ class Section(NamedTuple):
     blocks: Sequence[Block]
 
 
-def chart(title: str, note: str, draw: Callable[[Any], Any], width: float = HALF, height: float = 3.3) -> Chart:
+def chart(
+    title: str, note: str, draw: Callable[[Any], Any], width: float = HALF, height: float = 3.3
+) -> Chart:
     """`draw` is given the axes."""
     with _house_style():
         figure, svg = Figure((width, height), layout="constrained"), io.BytesIO()

@@ -25,30 +25,33 @@ def checks(case: Case) -> list[Block]:
     chosen = chances.argmax(axis=1)
     if len(classes) != 2:
         calibration = _calibration(case, chances.max(axis=1), chosen == truth, "of the likeliest class")
-        return [calibration, _confusion(case, truth, chosen)]
+        return [_confusion(case, truth, chosen), calibration]
     blocks = [_calibration(case, chances[:, 1], truth, f"of {classes[1]}"), _confusion(case, truth, chosen)]
     if np.ptp(truth):
         note = f"What is caught, and what is flagged wrongly, as the threshold for {classes[1]} falls."
         blocks.append(chart("ROC curve", note, functools.partial(_draw_roc, case, truth)))
         note = "The less the two classes overlap, the better the model tells them apart."
-        blocks.append(chart("Probabilities by actual class", note, functools.partial(_draw_spread, case, truth)))
+        blocks.append(
+            chart("Probabilities by actual class", note, functools.partial(_draw_spread, case, truth))
+        )
     return blocks
 
 
 def misses(case: Case, most: int) -> tuple[str, list[Miss]]:
     truth, chances, found = _truth(case), case.predictions, []
-    lead = "The mistakes that the model was surest of."
+    lead = "The rows where the model gave the truth the least chance."
     if truth.ndim == 2:
         sizes = np.where(truth, -case.scores, case.scores)
-        for row in largest(sizes.max(axis=1), most):
+        for row in np.argsort(-sizes.max(axis=1), kind="stable")[:most].tolist():
             label = int(sizes[row].argmax())
             actual = f"{case.targets[label]} {truth[row, label]}"
             found.append(Miss(row, actual, f"a chance of {chances[row, label]:.1%}", label))
         return lead, found
-    classes, chosen = case.estimator.classes_, chances.argmax(axis=1)
-    for row in largest(chances.max(axis=1) - chances[np.arange(len(case)), truth], most):
-        predicted = f"{classes[chosen[row]]} ({chances[row].max():.1%})"
-        contrast = (int(chosen[row]), int(truth[row])) if len(classes) > 2 else (0, None)
+    classes = case.estimator.classes_
+    for row in largest(-np.log(np.maximum(chances[np.arange(len(case)), truth], 1e-300)), most):
+        predicted = f"{classes[chances[row].argmax()]} ({chances[row].max():.1%})"
+        rival = int(np.where(np.arange(len(classes)) == truth[row], -1, chances[row]).argmax())
+        contrast = (rival, int(truth[row])) if len(classes) > 2 else (0, None)
         found.append(Miss(row, str(classes[truth[row]]), predicted, *contrast))
     return lead, found
 
@@ -80,13 +83,17 @@ def _confusion(case: Case, truth: Array, chosen: Array) -> Table:
     names = [*map(str, classes[kept]), *["(the others)"] * (len(classes) > len(kept))]
     counts = np.zeros((len(names), len(names)))
     np.add.at(counts, (places[truth], places[chosen]), case.weights)
+    is_wide, heads = len(names) > 5, names
+    if is_wide and max(map(len, names)) > 6:  # the names would not fit along the top
+        heads = [f"#{number}" for number in range(1, len(names) + 1)]
+        names = [f"{head} {name}" for head, name in zip(heads, names, strict=True)]
     return Table(
         "Confusion",
         f"{_counted(case)} by their actual class, down the side, and the likeliest, along the top.",
-        ["actual \\ predicted", *names],
+        ["actual \\ predicted", *heads],
         [[name, *map(number_for_people, own)] for name, own in zip(names, counts, strict=True)],
         shades=(counts / np.maximum(counts.sum(axis=1, keepdims=True), 1e-300)).tolist(),
-        width=HALF if len(names) <= 5 else WHOLE,
+        width=WHOLE if is_wide else HALF,
     )
 
 

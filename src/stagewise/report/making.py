@@ -7,7 +7,7 @@ from stagewise import plot
 from stagewise.data.encodings import NUMBER
 from stagewise.explain.columns import names_of, number_for_people
 from stagewise.model.forest import Forest
-from stagewise.report.blocks import WHOLE, Block, Section, Table, chart
+from stagewise.report.blocks import Block, Section, Table, chart
 
 _MOST_LISTED = 40
 _OF_THE_RUN = {"callbacks", "n_jobs", "trace", "verbose", "warm_start"}  # these do not shape the model
@@ -15,8 +15,10 @@ _OF_THE_RUN = {"callbacks", "n_jobs", "trace", "verbose", "warm_start"}  # these
 
 def making_section(estimator: Any) -> Section:
     model, facts, search = estimator.model_, estimator._facts, estimator.search_
-    trees = f" ({len(model.terms):,} trees)" * (isinstance(model.terms, Forest) and len(model.terms) != model.rounds)
-    lead = f"A {type(estimator).__name__} of {model.rounds:,} rounds{trees}"
+    trees = f" ({len(model.terms):,} trees)" * (
+        isinstance(model.terms, Forest) and len(model.terms) != model.rounds
+    )
+    lead = f"{type(estimator).__name__}, with {model.rounds:,} rounds{trees}"
     lead += f", fitted to {facts.fingerprint['rows']:,} rows." if facts.fingerprint else "."
     blocks: list[Block] = []
     if estimator.history_:
@@ -56,10 +58,14 @@ def _settings(estimator: Any) -> list[Table]:
         if repr(value) != repr(defaults[name]) and name not in _OF_THE_RUN
     }
     rows = [
-        [name, number_for_people(value) if isinstance(value, float) else str(value), "given" * (name in given)]
+        [
+            name,
+            number_for_people(value) if isinstance(value, float) else str(value),
+            "given" * (name in given),
+        ]
         for name, value in (given | estimator.chosen_params_ | given).items()
     ]
-    note = "Those not given are the leading candidate's." if estimator.search_ else ""
+    note = "Those of the leading candidate." if estimator.search_ else ""
     return [Table("Settings", note, ["parameter", "value", ""], rows, 3)] if rows else []
 
 
@@ -68,10 +74,14 @@ def _columns(estimator: Any) -> Table:
     for position, name in enumerate(names_of(schema)):
         by_kind[schema.encodings.get(position, NUMBER).kind].append(name)
     by_kind["derived"] = (estimator.search_ or {}).get("derived", [])
-    for role, name in (estimator._facts.roles or {}).items():
-        by_kind[role.replace("_", " ")] = name if isinstance(name, list) else [name]
+    roles = estimator._facts.roles or {}
+    by_kind |= {role.replace("_", " "): [name] for role, name in roles.items() if isinstance(name, str)}
     rows = [
-        [kind, "; ".join(names[:_MOST_LISTED]) + f" and {len(names) - _MOST_LISTED:,} more" * (len(names) > _MOST_LISTED)]
+        [
+            kind,
+            "; ".join(names[:_MOST_LISTED])
+            + f" and {len(names) - _MOST_LISTED:,} more" * (len(names) > _MOST_LISTED),
+        ]
         for kind, names in by_kind.items()
         if names
     ]

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from stagewise.data.fingerprint import Overlap, overlap
 from stagewise.explain.columns import number_for_people
-from stagewise.explain.notebook import templates
+from stagewise.explain.markup import templates
 from stagewise.report import classes, numbers, queries, times
 from stagewise.report.blocks import WHOLE, Section, Table
 from stagewise.report.case import Case

@@ -34,7 +34,9 @@ def checks(case: Case) -> list[Block]:
     def draw_scores(ax: Any) -> None:
         leads = case.predictions - group_means(queries, case.predictions, case.weights)[queries]
         groups = equal_groups(leads, _GROUPS)
-        ax.plot(*(group_means(groups, each, case.weights) for each in (leads, relevance - in_query)), marker="o")
+        ax.plot(
+            *(group_means(groups, each, case.weights) for each in (leads, relevance - in_query)), marker="o"
+        )
         ax.set(xlabel="score, above its query's mean", ylabel=f"{mean_of}, above its query's")
 
     return [
@@ -50,14 +52,19 @@ def misses(case: Case, most: int) -> tuple[str, list[Miss]]:
     for row in largest(lost * (places != ideal), most):
         size, query = np.count_nonzero(queries == queries[row]), case.rows.others["qid"][row]
         found.append(
-            Miss(row, number_for_people(relevance[row]), f"place {places[row] + 1} of {size} in query {query}")
+            Miss(
+                row, number_for_people(relevance[row]), f"place {places[row] + 1} of {size} in query {query}"
+            )
         )
     return "The most relevant rows that were ranked lowest.", found
 
 
 def _ranked(case: Case) -> tuple[Array, Array, Array, Array]:
     """Each row's relevance and query; its place from 0 by the model; and its place in the best order."""
-    relevance, queries = finite_numbers(case.rows.target, "The target"), id_codes(case.rows.others["qid"], "qid")
+    relevance, queries = (
+        finite_numbers(case.rows.target, "The target"),
+        id_codes(case.rows.others["qid"], "qid"),
+    )
     lots = np.random.default_rng(0).random(len(case))  # so that the file's order does not settle ties
 
     def places_by(*keys: Array) -> Array:

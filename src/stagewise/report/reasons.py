@@ -1,7 +1,6 @@
 """The sections on why: what matters, how it acts, and what went into the worst errors."""
 
 import dataclasses
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -13,7 +12,7 @@ from stagewise.explain.contributions import why_not_additive
 from stagewise.explain.explanation import Explanation
 from stagewise.model.forest import Forest
 from stagewise.plot.canvas import plain
-from stagewise.report.blocks import HALF, THIRD, WHOLE, Block, Section, Table, chart
+from stagewise.report.blocks import THIRD, WHOLE, Block, Section, Table, chart
 from stagewise.report.case import Case, Miss, largest
 from stagewise.runtime.jit import Array
 
@@ -29,7 +28,11 @@ def column_sections(case: Case) -> list[Section]:
         sizes = estimator.feature_importances_
         lead = f"The score cannot be divided among the columns, because {reason}."
         blocks: list[Block] = [
-            chart("Share of gain", "What each column's splits gained in training.", _drawing(plot.importances, estimator))
+            chart(
+                "Share of gain",
+                "What each column's splits gained in training.",
+                _drawing(plot.importances, estimator),
+            )
         ]
     else:
         rows = case.at(some := case.some(_affordable_rows(estimator.model_)))
@@ -84,7 +87,7 @@ def _affordable_rows(model: Any) -> int:
 def _shap_charts(explanation: Explanation, sizes: Array) -> list[Block]:
     top, names = largest(sizes, _MOST_COLUMNS)[::-1], explanation.feature_names
     height, labels = 1.3 + 0.27 * len(top), explanation.output_names or [None]
-    spreads = np.abs(explanation.values).sum(axis=(0, 1)).reshape(-1)
+    spreads = np.atleast_1d(np.abs(explanation.values).sum(axis=(0, 1)))
 
     def draw_sizes(ax: Any) -> None:
         bars = ax.barh(range(len(top)), sizes[top], 0.66, tick_label=[plain(names[each], 28) for each in top])
@@ -95,7 +98,7 @@ def _shap_charts(explanation: Explanation, sizes: Array) -> list[Block]:
     swarms = (
         chart(
             "Row by row" + f": {labels[output]}" * (len(labels) > 1),
-            "A dot to the right of the line raised that row's score. Categories and gaps are grey.",
+            "A dot right of the line raised its score. Grey: a category or gap.",
             _drawing(plot.beeswarm, explanation, most=len(top), label=labels[output]),
             height=height,
         )
@@ -106,12 +109,21 @@ def _shap_charts(explanation: Explanation, sizes: Array) -> list[Block]:
 
 def _effects(case: Case, top: list[int]) -> Section:
     estimator, rows = case.estimator, case.at(some := case.some(_ROWS_FOR_EFFECTS))
-    schema, given = estimator.model_.schema, {"offset": rows.others.get("offset"), "sample_weight": case.weights[some]}
+    schema, given = (
+        estimator.model_.schema,
+        {"offset": rows.others.get("offset"), "sample_weight": case.weights[some]},
+    )
     names, has_levels, blocks = names_of(schema), schema.level_counts() >= 0, list[Block]()
     for position in top[:_MOST_EFFECTS]:
-        effect = estimator.partial_dependence(rows.features, names[position], 10 if has_levels[position] else 30, **given)
-        blocks.append(chart(names[position], "", _drawing(plot.partial_dependence, effect, curves=40), THIRD, 2.8))
-    pairs = estimator.interactions(rows.features, [names[position] for position in top[:_MOST_PAIRS]]).to_pylist()
+        effect = estimator.partial_dependence(
+            rows.features, names[position], 10 if has_levels[position] else 30, **given
+        )
+        blocks.append(
+            chart(names[position], "", _drawing(plot.partial_dependence, effect, curves=40), THIRD, 3)
+        )
+    pairs = estimator.interactions(
+        rows.features, [names[position] for position in top[:_MOST_PAIRS]]
+    ).to_pylist()
     pairs = [pair for pair in pairs[:_MOST_PAIRS] if pair["strength"] > _NEGLIGIBLE * np.ptp(case.scores)]
     if pairs:
         blocks.append(
@@ -131,7 +143,7 @@ def _effects(case: Case, top: list[int]) -> Section:
 
 
 def _at_fault(explanation: Explanation, miss: Miss) -> Explanation:
-    """The score that went wrong. Among several classes, that is the chosen one's lead over the true one."""
+    """The score that went wrong. Among several classes, that is a rival's lead over the true one."""
     if (names := explanation.output_names) is None:
         return explanation
     own = explanation.of(names[miss.output])
@@ -142,5 +154,5 @@ def _at_fault(explanation: Explanation, miss: Miss) -> Explanation:
         own,
         values=own.values - rival.values,
         base_values=own.base_values - rival.base_values,
-        scale=f"log-odds of {names[miss.output]} over {names[miss.against]}",
+        scale=f"lead of {names[miss.output]} over {names[miss.against]}",
     )

@@ -47,7 +47,9 @@ def checks(case: Case) -> list[Block]:
         draw_diagonal(ax)
 
     return [
-        chart("Survival by risk", "Solid lines are what happened; dashed ones are the predictions.", draw_curves),
+        chart(
+            "Survival by risk", "Solid lines are what happened; dashed ones are the predictions.", draw_curves
+        ),
         chart(
             "Calibration",
             f"The share with no event by {number_for_people(middle[0])}, in groups of like risk.",
@@ -57,9 +59,14 @@ def checks(case: Case) -> list[Block]:
 
 
 def misses(case: Case, most: int) -> tuple[str, list[Miss]]:
-    (times, events), survival = _outcomes(case), case.estimator.model_.baseline.survival
+    (times, events), baseline = _outcomes(case), case.estimator.model_.baseline
+    # Before the first event that the model saw, it gives every row no chance at all of one.
+    earliest = (
+        baseline.times[0] if isinstance(baseline, StepHazard) else times.min(where=times > 0, initial=1)
+    )
+    survival, at = baseline.survival, np.maximum(times, earliest)
     parts = (slice(first, first + _ROWS_AT_ONCE) for first in range(0, len(case), _ROWS_AT_ONCE))
-    chances = np.concatenate([survival(case.predictions[part], times[part]).diagonal().copy() for part in parts])
+    chances = np.concatenate([survival(case.predictions[part], at[part]).diagonal().copy() for part in parts])
     hazards = -np.log(np.clip(chances, 1e-300, 1 - 1e-9))
     deviances = hazards - events * (1 + np.log(hazards))
     return "The rows whose event came much sooner or later than the model expected.", [

@@ -1,4 +1,4 @@
-"""A fitted model in a few lines of HTML, for a notebook."""
+"""HTML from templates: a notebook's summary here, and the report in its own package."""
 
 import functools
 from typing import Any
