@@ -8,13 +8,15 @@ import numpy as np
 import scipy.sparse
 
 from stagewise.data.resident import to_host
+from stagewise.data.singles import last_rounding_to
 from stagewise.runtime.hashing import row_lots
 from stagewise.runtime.jit import Array, inline, kernel
 
 _SAMPLE_ROWS = 2**17
 _FEWEST_BINS_TO_SPARE = 32
 _SAMPLE_KEY = 0x5A3
-_LARGEST = sys.float_info.max
+_LARGEST, _LARGEST_SINGLE = sys.float_info.max, float(np.finfo(np.float32).max)
+_NARROW_BIN = 2.0**-11  # of its values' size: a few thousand steps of a float32
 
 
 def choose_edges(encoded: Any, level_counts: Array, max_bin: int) -> list[Array | None]:
@@ -59,8 +61,13 @@ def _edges_of(values: Array, zeros: int, max_bin: int) -> tuple[Array, int]:
 
 @inline
 def _between(low: float, high: float) -> float:
-    """An edge that `low` does not exceed and `high` does."""
+    """An edge that `low` does not exceed and `high` does.
+
+    If it can, it lies where rounding to float32 changes, so that no value changes sides when rounded.
+    """
     middle = max(low, -_LARGEST) / 2 + min(high, _LARGEST) / 2
+    if np.float32(low) < np.float32(high) and (abs(middle) < _LARGEST_SINGLE or np.isinf(high - low)):
+        return last_rounding_to(min(np.float32(middle), np.nextafter(np.float32(high), np.float32(-np.inf))))
     return middle if low <= middle < high else low
 
 
@@ -110,7 +117,15 @@ def _cut(ordered: Array, zeros: int, max_bin: int, levels: Array, counts: Array)
     for level in range(first, min(stop, distinct - 1)):
         if counts[level] < full and level < stop - 1:
             filled += counts[level]
-            if bins_left <= 1 or (filled * bins_left < rows_left and counts[level + 1] < full):
+            # A bin takes a row or two more, rather than end between values that float32 merges by chance.
+            is_wide = levels[level] - levels[max(edges - 1, 0)] > _NARROW_BIN * abs(levels[level])
+            is_merged = np.float32(levels[level]) == np.float32(levels[level + 1])
+            spare = (
+                3
+                if is_wide and is_merged and 1 / _LARGEST_SINGLE < abs(levels[level]) < _LARGEST_SINGLE
+                else 0
+            )
+            if bins_left <= 1 or ((filled - spare) * bins_left < rows_left and counts[level + 1] < full):
                 continue
             bins_left -= 1
         rows_left, filled = rows_left - filled, 0

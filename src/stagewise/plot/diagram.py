@@ -77,5 +77,7 @@ def _question(name: str, node: Any, encoding: Any, words: Any) -> str:
         return f"{name}\nis present"
     if isinstance(encoding, Ordered) and encoding.steps:
         threshold = encoding.steps[min(int(threshold), len(encoding.steps) - 1)][0]
+    elif 0 < threshold < 1e-45:  # the end of what float32 rounds to zero
+        threshold = 0.0
     shown = np.datetime64(int(threshold), "s") if encoding.kind == "date" else f"{threshold:.4g}"
     return f"{name}\n≤ {shown}"
