@@ -17,7 +17,7 @@ _KIND_OF_LABELS = {"b": "boolean", "M": "date", "O": "text", "U": "text", "S": "
 
 def features_for(schema: Schema, file: DataFile, spelling: Spelling, others: list[str]) -> Any:
     """The model's columns, read as they were in training, so that a code such as 007 stays a code."""
-    names = schema.names or [name for name in file.columns if name not in others]
+    names = schema.names_among(file.columns) or [name for name in file.columns if name not in others]
     if len(names) != schema.width:
         raise ValueError(
             f"The model was trained on {schema.width} unnamed columns, which are matched by position, "

@@ -72,6 +72,35 @@ class Categories:
 
 
 @dataclasses.dataclass(frozen=True)
+class Coded(Categories):
+    """An imported model's categories, which its maker knew by codes. The last level is for any other code."""
+
+    codes: tuple[int, ...] = ()  # of the levels before the last, rising
+    is_named: bool = False  # or else the levels only spell the codes
+    kind = "coded"
+
+    @functools.cached_property
+    def _positions(self) -> dict[str, int]:
+        return {level: position for position, level in enumerate(self.levels[:-1])}
+
+    def encode(self, column: Column, name: str) -> Array:
+        if self.is_named:
+            return super().encode(column, name)
+        if column.categorical or column.kind == "text":
+            raise TypeError(
+                f"The model's file has codes for column {name}, but not their names. "
+                "Pass the integer codes that it was trained on."
+            )
+        return self.by_code(column.values)
+
+    def by_code(self, values: Array) -> Array:
+        known, codes = np.array([*self.codes, np.inf]), np.trunc(values)
+        places = np.minimum(known.searchsorted(codes), len(self.codes))
+        positions = np.where(known[places] == codes, places, len(self.codes))
+        return np.where(np.isnan(values), np.nan, positions).astype(np.float32)
+
+
+@dataclasses.dataclass(frozen=True)
 class Empty:
     """A column with no values in training. It may hold anything later."""
 
@@ -141,6 +170,11 @@ def encoding_to_json(encoding: Encoding) -> dict[str, Any]:
 def encoding_from_json(fields: dict[str, Any]) -> Encoding:
     if fields["kind"] == Categories.kind:
         return Categories(tuple(fields["levels"]), fields["source"])
+    if fields["kind"] == Coded.kind:
+        if len(fields["codes"]) + 1 != len(fields["levels"]):
+            raise ValueError("a column's codes do not match its levels")
+        codes = tuple(map(int, fields["codes"]))
+        return Coded(tuple(fields["levels"]), fields["source"], codes, bool(fields["is_named"]))
     if fields["kind"] == Empty.kind:
         return Empty()
     return Ordered(fields["kind"], tuple((float(value), float(rest)) for value, rest in fields["steps"]))

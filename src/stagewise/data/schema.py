@@ -3,8 +3,8 @@
 import dataclasses
 import difflib
 import numbers
-from collections.abc import Sequence
-from typing import Any, Self
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import scipy.sparse
@@ -13,14 +13,25 @@ from stagewise.data.column import EXACT_IN_DOUBLE, float_type_for
 from stagewise.data.encodings import (
     NUMBER,
     Categories,
+    Coded,
     Encoding,
     encoding_from_json,
     encoding_to_json,
     learn_encoding,
 )
-from stagewise.data.resident import beside
+from stagewise.data.resident import beside, to_host
 from stagewise.data.table import Table
 from stagewise.runtime.jit import Array
+
+NEAR_ZERO = float(np.float32(1e-35))  # LightGBM takes anything up to this for zero
+
+
+class Habits(NamedTuple):
+    """Where the maker of an imported model reads a table otherwise than we do."""
+
+    absent_is_gap: bool = False  # in a sparse matrix
+    zero_is_gap: bool = False  # in a column of plain numbers
+    underscores: bool = False  # in the names, in place of the table's spaces
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,6 +39,7 @@ class Schema:
     width: int
     names: list[str] | None
     encodings: dict[int, Encoding]  # by position; plain numbers are left out, as there may be millions
+    habits: Habits = dataclasses.field(default=Habits())
 
     @classmethod
     def learn(cls, table: Table, categorical_features: Sequence[Any] | None) -> tuple[Self, Any]:
@@ -46,12 +58,43 @@ class Schema:
     def encode(self, table: Table, argument: str = "X", owner: str = "the model") -> Any:
         """The table as a 2-D array or CSR matrix of floats, with NaN for gaps."""
         sources = self._find_columns(table, argument, owner)
+        if self.habits.absent_is_gap and scipy.sparse.issparse(matrix := table.numbers):
+            table = dataclasses.replace(
+                table, source=lambda position: self.dense(matrix[:, [position]])[:, 0]
+            )
         encoded = {}
         for position in range(self.width) if table.numbers is None else self.encodings:
             encoding = self.encodings.get(position, NUMBER)
             column = table.column(sources[position], as_category=position in self.encodings)
-            encoded[position] = encoding.encode(column, table.describe(sources[position]))
-        return _assemble(table, encoded)
+            if isinstance(encoding, Coded) and table.numbers is not None:
+                encoded[position] = encoding.by_code(column.values)
+            else:
+                encoded[position] = encoding.encode(column, table.describe(sources[position]))
+        assembled = _assemble(table, encoded, self.absent)
+        return self._without_zeros(assembled) if self.habits.zero_is_gap else assembled
+
+    @property
+    def absent(self) -> float:
+        """The value of an entry that a sparse matrix does not store."""
+        return np.nan if self.habits.absent_is_gap or self.habits.zero_is_gap else 0.0
+
+    def dense(self, encoded: Any) -> Array:
+        """A matrix as an array, with `absent` for the entries that it does not store."""
+        if not scipy.sparse.issparse(encoded):
+            return encoded
+        stored = encoded.tocoo()
+        array = np.full(encoded.shape, self.absent, np.promote_types(encoded.dtype, np.float32))
+        array[stored.coords] = stored.data
+        return array
+
+    def _without_zeros(self, encoded: Any) -> Any:
+        encoded, is_plain = to_host(encoded).copy(), self.level_counts() < 0
+        values, is_plain = (
+            _stored(encoded),
+            is_plain[encoded.indices] if scipy.sparse.issparse(encoded) else is_plain,
+        )
+        values[is_plain & (np.abs(values) <= NEAR_ZERO)] = np.nan
+        return encoded
 
     def position_of(self, column: str | int) -> int:
         """From a name, or else a position."""
@@ -70,6 +113,11 @@ class Schema:
                 counts[position] = len(encoding.levels)
         return counts
 
+    def names_among(self, given: Collection[str]) -> list[str]:
+        """The columns' names, spelt as a table with the `given` ones has them."""
+        spaced = {name.replace(" ", "_"): name for name in given} if self.habits.underscores else {}
+        return [name if name in given else spaced.get(name, name) for name in self.names or ()]
+
     def _find_columns(self, table: Table, argument: str, owner: str) -> Sequence[int]:
         if self.names is None or table.labels is None:
             if table.width != self.width:
@@ -79,17 +127,19 @@ class Schema:
                 )
             return range(self.width)
         given = {str(label): position for position, label in enumerate(table.labels)}
-        if missing := [name for name in self.names if name not in given]:
+        names = self.names_among(given)
+        if missing := [name for name in names if name not in given]:
             listed = ", ".join(map(repr, missing[:5])) + (
                 f" and {len(missing) - 5} more" * (len(missing) > 5)
             )
-            hint = suggestion(missing[0], sorted(given.keys() - self.names))
+            hint = suggestion(missing[0], sorted(given.keys() - names))
             raise ValueError(f"{argument} is missing columns that the model was trained on: {listed}.{hint}")
-        return [given[name] for name in self.names]
+        return [given[name] for name in names]
 
     def to_json(self) -> dict[str, Any]:
         encodings = {str(position): encoding_to_json(each) for position, each in self.encodings.items()}
-        return {"width": self.width, "names": self.names, "encodings": encodings}
+        habits = [name for name, has in self.habits._asdict().items() if has]
+        return {"width": self.width, "names": self.names, "encodings": encodings, "habits": habits}
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> Self:
@@ -99,7 +149,7 @@ class Schema:
         width, names = int(fields["width"]), fields["names"]
         if not all(0 <= position < width for position in encodings) or (names and len(names) != width):
             raise ValueError("the schema does not match its own width")
-        return cls(width, names, encodings)
+        return cls(width, names, encodings, Habits(**dict.fromkeys(fields.get("habits", ()), True)))
 
 
 def suggestion(wrong: str, choices: Sequence[str]) -> str:
@@ -141,7 +191,7 @@ def _stored(matrix: Any) -> Array:
     return matrix.data if scipy.sparse.issparse(matrix) else matrix
 
 
-def _assemble(table: Table, encoded: dict[int, Array]) -> Any:
+def _assemble(table: Table, encoded: dict[int, Array], absent: float = 0.0) -> Any:
     """The table's own numbers, if it has any, with the encoded columns in their places."""
     matrix = table.numbers
     if matrix is None:
@@ -159,4 +209,6 @@ def _assemble(table: Table, encoded: dict[int, Array]) -> Any:
         return matrix
     order = np.arange(table.width)
     order[list(encoded)] = table.width + np.arange(len(encoded))
-    return scipy.sparse.hstack([matrix, scipy.sparse.csr_array(replacements)], format="csr")[:, order]
+    stored = np.nonzero(replacements != absent)
+    added = scipy.sparse.csr_array((replacements[stored], stored), replacements.shape)
+    return scipy.sparse.hstack([matrix, added], format="csr")[:, order]

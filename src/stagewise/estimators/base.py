@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
+import scipy.sparse
 from sklearn.utils.validation import check_is_fitted
 
 from stagewise.boosting.monitor import Monitor, Run
@@ -47,6 +48,8 @@ class Facts(NamedTuple):
     scale: Sequence[Any] = ()  # the target's exponent and origin in training
     roles: dict[str, Any] | None = None  # the columns that the command read offsets, queries and so on from
     search: dict[str, Any] | None = None  # what an automatic fit tried and kept
+    sparse: str | None = None  # if it was fitted on a sparse matrix: "full", or "with gaps" if that held NaN
+    maker: str | None = None  # the library whose model this is, if it was imported
 
 
 class Estimator(Explaining, Shipping, Poser):
@@ -168,6 +171,8 @@ class Estimator(Explaining, Shipping, Poser):
         known = Facts(
             {}, "", settled, has_text_names, name if isinstance(name, str) and name else None, [], {}
         )
+        if scipy.sparse.issparse(table.numbers):
+            known = known._replace(sparse="with gaps" if np.isnan(table.numbers.data).any() else "full")
 
         with Team(thread_count(self.n_jobs, table.rows * table.width // self._VALUES_PER_THREAD)) as team:
             posed = self._pose(inputs, held_out, previous, team)
@@ -192,6 +197,11 @@ class Estimator(Explaining, Shipping, Poser):
     def _resumed(self) -> tuple[Model, TargetScale] | None:
         if not (getattr(self, "warm_start", False) and hasattr(self, "model_")):
             return None
+        if self._facts.maker:
+            raise ValueError(
+                f"This model is {self._facts.maker}'s, so only that library can add rounds to it. "
+                "Set warm_start=False to fit a new one."
+            )
         if (
             self.model_.derived
             or len((self._facts.search or {}).get("candidates", ())) > 1

@@ -1,4 +1,5 @@
 import os
+from pathlib import Path
 from typing import Any
 
 from stagewise.estimators.adaboost import AdaBoostClassifier, AdaBoostRegressor
@@ -8,6 +9,8 @@ from stagewise.estimators.newton import BoostClassifier, BoostRegressor
 from stagewise.estimators.parameters import parameters_from_json
 from stagewise.estimators.ranker import BoostRanker
 from stagewise.estimators.survival import BoostSurvival
+from stagewise.foreign.imported import Imported
+from stagewise.foreign.reading import read_foreign
 from stagewise.model.file import read_model
 
 KINDS: dict[str, tuple[Any, Any]] = {  # a regressor and a classifier
@@ -20,9 +23,13 @@ KINDS: dict[str, tuple[Any, Any]] = {  # a regressor and a classifier
 def load(path: str | os.PathLike[str]) -> Any:
     """Open a file written by an estimator's `save`, as that kind of estimator. It runs no code from the file.
 
-    Raises ValueError if the file is truncated, altered, foreign, or from a newer stagewise.
+    It also opens XGBoost's JSON and LightGBM's text models; see `docs/moving-in.md`. Raises ValueError if the
+    file is truncated, altered, in any other format, or from a newer stagewise.
     """
-    model, notes = read_model(path)
+    with Path(path).open("rb") as file:
+        if imported := read_foreign(path, file):
+            return _adopted(imported)
+        model, notes = read_model(path, file)
     try:
         kinds = [BoostRanker, BoostSurvival, *(kind for pair in KINDS.values() for kind in pair)]
         kind = {kind.__name__: kind for kind in kinds}[notes["class"]]
@@ -31,3 +38,14 @@ def load(path: str | os.PathLike[str]) -> Any:
         raise ValueError(
             f"{path} is altered or corrupt: its estimator cannot be rebuilt ({error!r})."
         ) from error
+
+
+def _adopted(imported: Imported) -> Any:
+    model, (task, _, loss) = imported.model, imported.objective
+    kind = {"regression": BoostRegressor, "classification": BoostClassifier, "ranking": BoostRanker}[task]
+    estimator, has_names = kind(n_estimators=model.rounds, loss=loss), model.schema.names is not None
+    chosen, constant = {"n_estimators": model.rounds}, imported.constant.tolist()
+    facts = Facts(
+        {"train": []}, estimator._loss().metric, chosen, has_names, None, constant, {}, maker=imported.maker
+    )
+    return estimator._adopt(model, facts)

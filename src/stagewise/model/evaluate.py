@@ -70,11 +70,11 @@ def _probe_dense(matrix: Matrix, first: int, rows: int, probes: Probes, bins: Ar
 def _probe_sparse(matrix: Matrix, first: int, rows: int, probes: Probes, bins: Array, levels: Array) -> None:
     numbers = len(probes.number_columns)
     for probe in range(numbers):
-        zero_bin = bin_of(probes.rulers.doubles, probes.rulers.starts[probe], 0.0)
+        absent_bin = bin_of(probes.rulers.doubles, probes.rulers.starts[probe], probes.absent)
         for position in span(probe * LANES, probe * LANES + rows):
-            bins[position] = zero_bin
+            bins[position] = absent_bin
     for position in span(0, len(levels)):
-        levels[position] = _level_code(0.0)
+        levels[position] = _level_code(probes.absent)
     for row in range(rows):
         for entry in span(matrix.row_starts[first + row], matrix.row_starts[first + row + 1]):
             column, value = matrix.columns[entry], value_at(matrix.singles, matrix.doubles, entry)

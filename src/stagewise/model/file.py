@@ -5,8 +5,7 @@ import json
 import os
 import struct
 import zlib
-from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -69,22 +68,23 @@ def seal(body: bytes, version: int = FORMAT_VERSION) -> bytes:
     return envelope + _CRC.pack(zlib.crc32(envelope)) + body
 
 
-def read_model(path: str | os.PathLike[str]) -> tuple[Model, dict[str, Any]]:
-    body = _unseal(Path(path))
+def read_model(path: str | os.PathLike[str], file: BinaryIO) -> tuple[Model, dict[str, Any]]:
+    body = _unseal(path, file)
     try:
         return _parse(zlib.decompress(body))
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError, zlib.error) as error:
         raise ValueError(f"{path} is altered or corrupt: {error}.") from error
 
 
-def _unseal(path: Path) -> bytes:
-    with path.open("rb") as file:
-        envelope, crc = file.read(_ENVELOPE.size), file.read(_CRC.size)
-        if not _MAGIC.startswith(envelope[: len(_MAGIC)]):
-            raise ValueError(f"{path} is not a stagewise model file: its format is foreign.")
-        if len(crc) < _CRC.size:
-            raise ValueError(f"{path} is truncated: it ends after {len(envelope + crc)} bytes.")
-        body = file.read()
+def _unseal(path: str | os.PathLike[str], file: BinaryIO) -> bytes:
+    envelope, crc = file.read(_ENVELOPE.size), file.read(_CRC.size)
+    if not _MAGIC.startswith(envelope[: len(_MAGIC)]):
+        raise ValueError(
+            f"{path} is not a stagewise model file, nor XGBoost's or LightGBM's: its format is foreign."
+        )
+    if len(crc) < _CRC.size:
+        raise ValueError(f"{path} is truncated: it ends after {len(envelope + crc)} bytes.")
+    body = file.read()
     _, version, length, digest = _ENVELOPE.unpack(envelope)
     if crc != _CRC.pack(zlib.crc32(envelope)):
         claim = f" (It claims a newer format version, {version}.)" if version > FORMAT_VERSION else ""

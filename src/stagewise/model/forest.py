@@ -1,7 +1,7 @@
 """Finished trees, as flat arrays."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -100,6 +100,14 @@ class Forest:
     def set_words(self, level_counts: Array) -> Array:
         """How many words of `right_sets` belong to each node."""
         return np.where(self.nodes["left"] > 0, words_for(level_counts[self.nodes["column"]] + 1), 0)
+
+    def goes_right(self, level_counts: Array) -> Iterator[tuple[int, Array]]:
+        """Each categorical split's node, and whether a gap and then each level goes right there."""
+        words = self.set_words(level_counts)
+        bits = np.unpackbits(self.right_sets.view(np.uint8), bitorder="little").view(bool)
+        firsts, counts = 32 * (np.cumsum(words) - words), level_counts[self.nodes["column"]] + 1
+        for node in np.flatnonzero(words).tolist():
+            yield node, bits[firsts[node] : firsts[node] + counts[node]]
 
     def check(self, level_counts: Array, outputs: int) -> None:
         """Raise unless these are well-formed trees: prediction trusts every index in them."""

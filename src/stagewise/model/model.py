@@ -77,7 +77,9 @@ class Model:
 
     @functools.cached_property
     def _adder(self) -> Predictor | Curves | Foreign:
-        return Predictor(self.terms, self.level_counts()) if isinstance(self.terms, Forest) else self.terms
+        if isinstance(self.terms, Forest):
+            return Predictor(self.terms, self.level_counts(), self.schema.absent)
+        return self.terms
 
     @functools.cached_property
     def _round_starts(self) -> Sequence[int]:

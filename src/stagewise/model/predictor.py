@@ -17,8 +17,8 @@ _WALKED_NODES_PER_PROBE = 1200
 
 
 class Predictor:
-    def __init__(self, forest: Forest, level_counts: Array) -> None:
-        self._probes, self._program = compile_forest(forest, level_counts)
+    def __init__(self, forest: Forest, level_counts: Array, absent: float = 0.0) -> None:
+        self._probes, self._program = compile_forest(forest, level_counts, absent)
         self._probe_count = len(self._probes.number_columns) + len(self._probes.category_columns)
         # Walking is slow once the trees leave the cache. Taking a few at a time repays probing again.
         affordable = _WALKED_NODES_PER_PROBE * max(32, self._probe_count)

@@ -36,6 +36,7 @@ class Probes(NamedTuple):
     rulers: Rulers
     category_columns: Array  # rising
     first_probe: Array  # [column]: its first probe of either kind, counting categories after numbers; or -1
+    absent: float  # the value of an entry that a sparse matrix does not store
 
 
 class Program(NamedTuple):
@@ -56,7 +57,7 @@ class Program(NamedTuple):
         return int(sizes[2 * self.swept_splits + 1 < sizes].sum())
 
 
-def compile_forest(forest: Forest, level_counts: Array) -> tuple[Probes, Program]:
+def compile_forest(forest: Forest, level_counts: Array, absent: float = 0.0) -> tuple[Probes, Program]:
     nodes, set_words, sizes = forest.nodes, forest.set_words(level_counts), np.diff(forest.tree_starts)
     is_split, is_set = nodes["left"] > 0, set_words > 0
     is_number = is_split & ~is_set
@@ -94,7 +95,7 @@ def compile_forest(forest: Forest, level_counts: Array) -> tuple[Probes, Program
     )  # type: ignore[misc]
     queue = np.empty(2 * _MOST_SWEPT + 1, np.int64)
     _plan_sweeps(program, _worth_sweeping(forest, set_words), queue, np.empty(256, np.bool_))
-    return Probes(number_columns, lay_out_rulers(edge_lists), category_columns, first_probe), program
+    return Probes(number_columns, lay_out_rulers(edge_lists), category_columns, first_probe, absent), program
 
 
 def _number_probes(splits: Array) -> tuple[Array, list[Array], Array, Array]:

@@ -1,0 +1,1 @@
+"""Our models, written in other programs' formats."""

@@ -1,0 +1,1 @@
+"""Other libraries' model files, read into ours."""

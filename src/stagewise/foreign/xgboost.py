@@ -1,0 +1,160 @@
+"""XGBoost's JSON model, as its `save_model` writes it."""
+
+import itertools
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import scipy.special
+
+from stagewise.data.encodings import Empty, Encoding, Ordered
+from stagewise.data.schema import Habits
+from stagewise.data.singles import last_rounding_to
+from stagewise.foreign.imported import Columns, Imported, Objective, UnsupportedError, build_model
+from stagewise.foreign.trees import RawTree
+from stagewise.losses import Quantile, Tweedie
+from stagewise.model.forest import EVERY_OUTPUT
+from stagewise.runtime.jit import Array
+
+_PLAIN = Objective("regression", "identity")
+_OBJECTIVES = {
+    **dict.fromkeys(["reg:squarederror", "reg:linear", "reg:squaredlogerror", "reg:expectileerror"], _PLAIN),
+    **dict.fromkeys(["reg:quantileerror", "binary:logitraw"], _PLAIN),
+    "reg:absoluteerror": Objective("regression", "identity", "absolute_error"),
+    "reg:pseudohubererror": Objective("regression", "identity", "huber"),
+    "reg:logistic": Objective("regression", "probabilities"),
+    "count:poisson": Objective("regression", "exp", "poisson"),
+    "reg:gamma": Objective("regression", "exp", "gamma"),
+    **dict.fromkeys(["reg:tweedie", "survival:cox", "survival:aft"], Objective("regression", "exp")),
+    "binary:logistic": Objective("classification", "logistic"),
+    **dict.fromkeys(["multi:softprob", "multi:softmax"], Objective("classification", "softmax")),
+    **dict.fromkeys(["rank:ndcg", "rank:map", "rank:pairwise"], Objective("ranking", "identity")),
+}
+# The base score is stored as a prediction, except under softmax.
+_TO_SCORE: dict[str, Any] = {
+    "exp": np.log,
+    "logistic": scipy.special.logit,
+    "probabilities": scipy.special.logit,
+}
+_FIRST_WITH_WHOLE_NAMES = [3, 4]  # earlier versions count a name's characters, and store that many bytes
+
+
+def read_xgboost(content: bytes) -> Imported:
+    document = json.loads(content)
+    learner = document["learner"]
+    sizes, attributes = learner["learner_model_param"], learner.get("attributes", {})
+    missing = json.loads(attributes.get("scikit_learn", "{}")).get("missing")  # only old versions keep it
+    if missing is not None and not np.isnan(missing):
+        raise UnsupportedError(f"missing={missing}")
+    booster = learner["gradient_booster"]
+    if booster["name"] not in ("gbtree", "dart"):
+        raise UnsupportedError(f"the booster {booster['name']!r}")
+    forest = booster.get("gbtree", booster)["model"]
+    outputs = max(1, int(sizes["num_class"]), int(sizes.get("num_target", 1)))
+    objective = _objective(learner["objective"], outputs)
+    trees = _trees(forest, booster.get("weight_drop", forest.get("weight_drop")))
+    if not trees or outputs > max(len(trees), trees[0].values.shape[1]):
+        raise ValueError("it has too few trees")
+    if "best_iteration" in attributes:
+        trees = trees[: _trees_in(int(attributes["best_iteration"]) + 1, forest, outputs)]
+    base = np.broadcast_to(_singles(sizes["base_score"].strip("[]").split(",")), outputs)
+    start = _TO_SCORE.get(objective.link, np.array)(base)
+    model = build_model(trees, _columns(learner, forest, document["version"]), objective, start)
+    return Imported("XGBoost", model, objective, model.start)
+
+
+def _objective(fields: dict[str, Any], outputs: int) -> Objective:
+    name = fields["name"]
+    if name not in _OBJECTIVES:
+        raise UnsupportedError(f"the objective {name!r}")
+    if name == "reg:expectileerror" and outputs > 1:
+        raise UnsupportedError("several expectiles (reg:expectileerror)")
+    if name == "reg:tweedie":
+        power = float(fields["tweedie_regression_param"]["tweedie_variance_power"])
+        return Objective("regression", "exp", Tweedie(power) if power > 1 else "poisson")
+    if name == "reg:quantileerror":
+        levels = sorted(map(float, fields["quantile_loss_param"]["quantile_alpha"].strip("[]()").split(",")))
+        if len(levels) == outputs > 1:
+            return Objective("regression", "sorted", Quantile(levels))
+        return Objective("regression", "identity", Quantile(levels[0]))
+    return _OBJECTIVES[name]
+
+
+def _trees_in(rounds: int, forest: dict[str, Any], outputs: int) -> int:
+    if rounds < 1:
+        raise ValueError("its best_iteration is negative")
+    if "iteration_indptr" in forest:
+        return int(forest["iteration_indptr"][rounds])
+    return rounds * outputs * int(forest["gbtree_model_param"].get("num_parallel_tree", 1))
+
+
+def _singles(numbers: Sequence[Any]) -> Array:
+    """The file spells each float32 briefly, so the nearest double is not yet its value."""
+    return np.fromiter(numbers, float).astype(np.float32).astype(float)
+
+
+def _trees(forest: dict[str, Any], dart_weights: Sequence[float] | None) -> list[RawTree]:
+    factors = _singles(dart_weights or [1] * len(forest["trees"]))
+    return [_tree(*each) for each in zip(forest["trees"], forest["tree_info"], factors, strict=True)]
+
+
+def _tree(tree: dict[str, Any], output: int, factor: float) -> RawTree:
+    left, right, column, missing_left = (
+        np.fromiter(tree[key], np.int64)
+        for key in ("left_children", "right_children", "split_indices", "default_left")
+    )
+    conditions, width = _singles(tree["split_conditions"]), int(tree["tree_param"]["size_leaf_vector"])
+    if width <= 1:
+        values = np.where(left == -1, conditions, 0)[:, None]
+    elif "leaf_weights" in tree:  # a leaf's right child is then its place among these
+        values = _singles(tree["leaf_weights"]).reshape(-1, width)[np.where(left == -1, right, 0)]
+        output = EVERY_OUTPUT
+    else:
+        raise UnsupportedError("multi_output_tree in the layout of XGBoost before 3.2")
+    codes, sets = np.fromiter(tree.get("categories", ()), np.int64), {}
+    parts = (tree.get(f"categories_{key}", ()) for key in ("nodes", "segments", "sizes"))
+    for node, first, size in zip(*parts, strict=True):
+        if not 0 <= first <= first + size <= len(codes):
+            raise ValueError("a split's categories are outside their list")
+        sets[node] = codes[first : first + size]
+    kinds = np.fromiter(tree.get("split_type", [0] * len(left)), np.int64)
+    sets = {node: sets[node] for node in np.flatnonzero((kinds == 1) & (left != -1)).tolist()}
+    # XGBoost rounds a value to float32, and sends it left if it is then below the condition.
+    thresholds = last_rounding_to(np.nextafter(conditions.astype(np.float32), np.float32(-np.inf)))
+    thresholds[list(sets)], is_never = 0, (conditions == -np.inf) & (kinds == 0) & (left != -1)
+    return RawTree(
+        np.where(is_never, right, left),  # nothing is below -inf, so the sides change places
+        np.where(is_never, left, right),
+        column,
+        np.where(is_never, np.inf, thresholds),
+        (missing_left != 0) != is_never,
+        _singles(tree["sum_hessian"]),
+        _singles(tree["loss_changes"]),
+        values * factor,
+        sets,
+        members_left=False,
+        output=output,
+    )
+
+
+def _columns(learner: dict[str, Any], forest: dict[str, Any], version: list[int]) -> Columns:
+    categories = {}
+    for position, stored in enumerate(forest.get("cats", {}).get("enc", ())):
+        if stored.get("offsets"):
+            text = np.fromiter(stored["values"], np.int64).astype(np.uint8).tobytes()
+            if not text.isascii() and version < _FIRST_WITH_WHOLE_NAMES:
+                raise UnsupportedError("category names outside ASCII, which XGBoost before 3.4 cut short")
+            categories[position] = [text[a:b].decode() for a, b in itertools.pairwise(stored["offsets"])]
+        elif stored["values"]:
+            categories[position] = np.fromiter(stored["values"], np.int64).tolist()
+    # A category that has neither names nor splits may hold anything.
+    by_type: dict[str, Encoding] = {"c": Empty(), "i": Ordered("boolean")}
+    types = enumerate(learner.get("feature_types", ()))
+    return Columns(
+        int(learner["learner_model_param"]["num_feature"]),
+        learner.get("feature_names") or None,
+        categories,
+        {position: by_type[kind] for position, kind in types if kind in by_type},
+        Habits(absent_is_gap=True),
+    )
