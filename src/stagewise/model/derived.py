@@ -20,15 +20,13 @@ OPERATIONS: dict[str, Callable[[Array, Array], Array]] = {
     "/": np.divide,
 }
 _MOST_LISTED_KEYS = 2**18  # up to this many, a table of them all replaces a search
-_DAY, _FARTHEST_DAY = 86_400, 10**9
+DAY, FARTHEST_DAY = 86_400, 10**9
 
 
 def _days_into(period: str) -> Callable[[Array], Array]:
     def part(seconds: Array) -> Array:
         days = (
-            np.clip(np.nan_to_num(seconds // _DAY), -_FARTHEST_DAY, _FARTHEST_DAY)
-            .astype(np.int64)
-            .view("M8[D]")
+            np.clip(np.nan_to_num(seconds // DAY), -FARTHEST_DAY, FARTHEST_DAY).astype(np.int64).view("M8[D]")
         )
         return np.where(np.isfinite(seconds), (days - days.astype(f"M8[{period}]")).astype(float), np.nan)
 
@@ -36,8 +34,8 @@ def _days_into(period: str) -> Callable[[Array], Array]:
 
 
 CALENDAR_PARTS: dict[str, Callable[[Array], Array]] = {  # from seconds since 1970, in UTC
-    "time of day": lambda seconds: seconds % _DAY,
-    "day of week": lambda seconds: (seconds // _DAY + 3) % 7,
+    "time of day": lambda seconds: seconds % DAY,
+    "day of week": lambda seconds: (seconds // DAY + 3) % 7,
     "day of month": _days_into("M"),
     "day of year": _days_into("Y"),
 }
