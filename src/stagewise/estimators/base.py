@@ -21,6 +21,7 @@ from stagewise.data.targets import TargetScale, read_columns
 from stagewise.estimators.explaining import Explaining
 from stagewise.estimators.inputs import Given, read_inputs, read_validation
 from stagewise.estimators.parameters import check_parameter, parameters_to_json, seed_from
+from stagewise.estimators.peers import Suggesting, suggesting
 from stagewise.estimators.posing import Poser, read_offset
 from stagewise.estimators.shipping import Shipping
 from stagewise.estimators.summary import describe_fit
@@ -52,7 +53,7 @@ class Facts(NamedTuple):
     maker: str | None = None  # the library whose model this is, if it was imported
 
 
-class Estimator(Explaining, Shipping, Poser):
+class Estimator(Explaining, Shipping, Suggesting, Poser):
     _VALUES_PER_THREAD: ClassVar[int] = 10_000
     callbacks: Any
     max_bin: int | None
@@ -64,6 +65,7 @@ class Estimator(Explaining, Shipping, Poser):
     verbose: bool | None
     _roles: dict[str, Any] | None = None  # the command sets these before a fit, so that checkpoints have them
 
+    @suggesting
     def fit(
         self,
         X: Any,

@@ -7,6 +7,7 @@ import numpy as np
 from stagewise.data.targets import TargetScale, finite_numbers, id_codes, read_vector, read_weights
 from stagewise.estimators.inputs import Given, Inputs
 from stagewise.estimators.newton import Boost
+from stagewise.estimators.peers import suggesting
 from stagewise.estimators.targets import Predictor
 from stagewise.losses import LambdaMART, RankBoost
 from stagewise.metrics.orders import ndcg
@@ -19,6 +20,7 @@ class BoostRanker(Predictor, Boost):
     _KIND = "ranking"
     _LOSSES = LambdaMART, RankBoost
 
+    @suggesting
     def fit(
         self,
         X: Any,

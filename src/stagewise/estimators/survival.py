@@ -17,6 +17,7 @@ from stagewise.estimators.components import Components
 from stagewise.estimators.inputs import Given, Inputs
 from stagewise.estimators.newton import Boost
 from stagewise.estimators.parameters import check_learner, with_parameter
+from stagewise.estimators.peers import suggesting
 from stagewise.estimators.targets import Predictor
 from stagewise.losses import AFT, Cox
 from stagewise.metrics.orders import concordance
@@ -38,6 +39,7 @@ class BoostSurvival(Predictor, Components, Boost):
     estimator: Any
     __init__ = with_parameter(Boost.__init__, "estimator")
 
+    @suggesting
     def fit(  # type: ignore[override]
         self,
         X: Any,
