@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
+import scipy.sparse
 from sklearn.utils.validation import check_is_fitted
 
 from stagewise.boosting.monitor import Monitor, Run
@@ -21,6 +22,7 @@ from stagewise.data.targets import TargetScale, read_columns
 from stagewise.estimators.explaining import Explaining
 from stagewise.estimators.inputs import Given, read_inputs, read_validation
 from stagewise.estimators.parameters import check_parameter, parameters_to_json, seed_from
+from stagewise.estimators.peers import Suggesting, suggesting
 from stagewise.estimators.posing import Poser, read_offset
 from stagewise.estimators.shipping import Shipping
 from stagewise.estimators.summary import describe_fit
@@ -48,10 +50,12 @@ class Facts(NamedTuple):
     scale: Sequence[Any] = ()  # the target's exponent and origin in training
     roles: dict[str, Any] | None = None  # the columns that the command read offsets, queries and so on from
     search: dict[str, Any] | None = None  # what an automatic fit tried and kept
+    sparse: str | None = None  # if it was fitted on a sparse matrix: "full", or "with gaps" if that held NaN
+    maker: str | None = None  # the library whose model this is, if it was imported
     fingerprint: dict[str, Any] | None = None  # of the latest fit's rows, so that a report can know them
 
 
-class Estimator(Explaining, Shipping, Poser):
+class Estimator(Explaining, Shipping, Suggesting, Poser):
     _VALUES_PER_THREAD: ClassVar[int] = 10_000
     callbacks: Any
     max_bin: int | None
@@ -63,6 +67,7 @@ class Estimator(Explaining, Shipping, Poser):
     verbose: bool | None
     _roles: dict[str, Any] | None = None  # the command sets these before a fit, so that checkpoints have them
 
+    @suggesting
     def fit(
         self,
         X: Any,
@@ -170,6 +175,8 @@ class Estimator(Explaining, Shipping, Poser):
         known = Facts(
             {}, "", settled, has_text_names, name if isinstance(name, str) and name else None, [], {}
         )
+        if scipy.sparse.issparse(table.numbers):
+            known = known._replace(sparse="with gaps" if np.isnan(table.numbers.data).any() else "full")
 
         with Team(thread_count(self.n_jobs, table.rows * table.width // self._VALUES_PER_THREAD)) as team:
             posed = self._pose(inputs, held_out, previous, team)
@@ -195,6 +202,11 @@ class Estimator(Explaining, Shipping, Poser):
     def _resumed(self) -> tuple[Model, TargetScale] | None:
         if not (getattr(self, "warm_start", False) and hasattr(self, "model_")):
             return None
+        if self._facts.maker:
+            raise ValueError(
+                f"This model is {self._facts.maker}'s, so only that library can add rounds to it. "
+                "Set warm_start=False to fit a new one."
+            )
         if (
             self.model_.derived
             or len((self._facts.search or {}).get("candidates", ())) > 1
