@@ -1,4 +1,4 @@
-"""SHAP values beside XGBoost's `pred_contribs`, for the very same trees: XGBoost grows them, and both explain.
+"""SHAP values beside XGBoost's `pred_contribs`, for the same trees: XGBoost grows them, and both explain.
 
 python benchmarks/explain.py [THREADS]
 """

@@ -31,7 +31,7 @@ SECTIONS = ["How good it is", "What matters", "Effects", "The worst errors", "Ho
 TASKS = {  # the other columns, the flags, and what only this task shows
     "regression": ({"y": Y}, "", "Residuals"),
     "binary": ({"y": np.where(Y > 2, IMAGE, "$no$"), "w": 1 + ROWS % 3}, "--weight w", "ROC curve"),
-    "classes": ({"y": labels_from(Y, 3)}, "--method linear", "Confusion"),
+    "classes": ({"y": labels_from(Y, 3)}, "--method gradient", "Confusion"),
     "labels": ({"y": 1 * (Y > 1), "z": 1 * (Y > 4)}, "--target z", "false alarm"),
     "quantiles": ({"y": Y}, "--loss quantile --alpha 0.1,0.9", "The band and the truth"),
     "counts": ({"y": np.abs(Y).round(), "t": 1 + ROWS % 2}, "--loss poisson --exposure t", "deviance"),
@@ -58,7 +58,8 @@ def chart_texts(html):
 
 
 @pytest.mark.parametrize("task", TASKS)
-def test_each_tasks_page_in_a_browser(browser, run, task):
+def test_each_tasks_page_in_a_browser(browser, run, task, monkeypatch):
+    monkeypatch.setattr("stagewise.report.page._MOST_MISSES", 1)  # charts are slow to draw
     columns, flags, own = TASKS[task]
     FEATURES.assign(**columns).to_csv(data := "it's <b>.csv", index=False)
     assert run("train", data, "--target", "y", "-o", "m.sw", "--n-estimators", 5, *flags.split())[0] == 0
@@ -74,7 +75,7 @@ def test_each_tasks_page_in_a_browser(browser, run, task):
     assert page.locator("h2").all_inner_texts() == SECTIONS
     assert page.locator("script, [onerror], header b b").count() == 0
     assert page.evaluate(
-        "document.images.length > 5 && [...document.images].every(each => each.naturalWidth)"
+        "document.images.length > 4 && [...document.images].every(each => each.naturalWidth)"
     )
     text = page.inner_text("body")
     assert [

@@ -73,10 +73,10 @@ def _row_hashes(encoded: Any, team: Team) -> Array:
 
 
 @inline
-def _cell_hash(matrix: Matrix, position: int, column: int) -> int:
+def _cell_hash(matrix: Matrix, position: Any, column: Any) -> int:
     """Zero for a zero, so that a sparse table hashes as its dense twin does."""
     value = np.float32(value_at(matrix.singles, matrix.doubles, position))
-    bits = np.int64(bits_of_single(value)) if value == value else 1
+    bits: Any = np.int64(bits_of_single(value)) if value == value else 1
     return mix(bits << 32, column) if value != 0 else 0
 
 

@@ -31,6 +31,11 @@ def names_with_derived(model: Model) -> list[str]:
     return names
 
 
+def codes_at(schema: Schema, encoded: Any, position: int) -> Array:
+    """One column of encoded rows, as doubles."""
+    return schema.dense(encoded[:, [position]])[:, 0].astype(np.float64)
+
+
 def unranked(schema: Schema, position: int, codes: Array) -> Array:
     """Numbers or seconds, where the column is encoded by rank."""
     encoding = schema.encodings.get(position)

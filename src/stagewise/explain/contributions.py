@@ -61,9 +61,10 @@ def _fill_from_trees(model: Model, forest: Forest, encoded: Any, values: Array, 
         step = team.threads * BLOCK
         step *= max(1, _CREDITS_AT_ONCE // (step * len(paths.columns) * outputs))
         for first in range(0, rows, step):
-            table = extended(encoded[first : first + step], model.derived)
-            credits = credits_of(paths, rules, in_blocks(table, paths.columns), outputs, team)
-            credits = credits[:, :, : table.shape[0]]
+            table = model.schema.dense(
+                extended(encoded[first : first + step], model.derived)[:, paths.columns]
+            )
+            credits = credits_of(paths, rules, in_blocks(table), outputs, team)[:, :, : len(table)]
             if sharing:
                 sharing.hand_back(credits, table)
             values[first : first + step, own] = credits[: len(own)].transpose(2, 0, 1)

@@ -9,11 +9,11 @@ import numpy as np
 import pyarrow as pa
 import scipy.sparse
 
-from stagewise.data.column import read_column
-from stagewise.data.design import column_of
+from stagewise.data.column import is_gap
 from stagewise.data.encodings import NUMBER, Categories
 from stagewise.data.schema import Schema
-from stagewise.explain.columns import decoded, names_of
+from stagewise.data.table import open_table
+from stagewise.explain.columns import codes_at, decoded, names_of
 from stagewise.runtime.jit import Array
 
 Scorer = Callable[[Any], Array]  # from encoded rows to [row, output]
@@ -35,7 +35,7 @@ class PartialDependence:
 
 def usual_values(schema: Schema, position: int, encoded: Any, most: int) -> Array:
     """Encoded: a category's commonest levels, or a number's quantiles; then a gap, if the rows have one."""
-    column = column_of(encoded, position)
+    column = codes_at(schema, encoded, position)
     present = column[np.isfinite(column)]
     values, counts = np.unique(present, return_counts=True)
     if len(values) > most and isinstance(schema.encodings.get(position), Categories):
@@ -49,15 +49,20 @@ def usual_values(schema: Schema, position: int, encoded: Any, most: int) -> Arra
 
 
 def given_values(schema: Schema, position: int, values: Any) -> Array:
-    name, encoding = repr(names_of(schema)[position]), schema.encodings.get(position, NUMBER)
+    name, encoding = names_of(schema)[position], schema.encodings.get(position, NUMBER)
     cells = np.asarray(values, object if isinstance(values, list | tuple) else None)
     if cells.ndim != 1 or not len(cells):
-        raise ValueError(f"values must be a list of at least one value of {name}.")
-    column = read_column(cells, name, as_category=position in schema.encodings)
-    codes = encoding.encode(column, name).astype(float)
-    if isinstance(encoding, Categories) and (new := np.isnan(codes) & ~np.isnan(column.values)).any():
+        raise ValueError(f"values must be a list of at least one value of {name!r}.")
+    alone = dataclasses.replace(
+        schema, width=1, names=[name], encodings={} if encoding == NUMBER else {0: encoding}
+    )
+    codes = alone.encode(open_table({name: cells}))[:, 0].astype(float)
+    if (
+        isinstance(encoding, Categories)
+        and (new := np.isnan(codes) & ~np.array(list(map(is_gap, cells)))).any()
+    ):
         raise ValueError(
-            f"values has {cells[new].tolist()[0]!r}, which is not a level of {name} in the model."
+            f"values has {cells[new].tolist()[0]!r}, which is not a level of {name!r} in the model."
         )
     return codes
 
@@ -79,7 +84,7 @@ def interaction_table(score: Scorer, schema: Schema, encoded: Any, positions: Se
     rows = encoded.shape[0]
     own, others = np.random.default_rng(0).integers(rows, size=(2, _PAIRS_OF_ROWS))
     sample, donors = encoded[own], encoded[others]
-    swapped = {position: column_of(donors, position) for position in positions}
+    swapped = {position: codes_at(schema, donors, position) for position in positions}
     before = score(sample)
     alone = {position: score(_with_columns(sample, {position: swapped[position]})) for position in positions}
     pairs, strengths = list(itertools.combinations(positions, 2)), []

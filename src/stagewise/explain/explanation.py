@@ -4,12 +4,10 @@ import dataclasses
 from typing import Any, Self
 
 import numpy as np
-import scipy.sparse
 
-from stagewise.data.design import column_of
 from stagewise.data.schema import Schema, suggestion
 from stagewise.data.targets import read_weights
-from stagewise.explain.columns import cell_text, decoded, names_of, position_in
+from stagewise.explain.columns import cell_text, codes_at, decoded, names_of, position_in
 from stagewise.runtime.jit import Array
 
 
@@ -63,7 +61,7 @@ class Explanation:
         return self.column_at(position_in(self.schema, column))
 
     def column_at(self, position: int) -> Array:
-        return decoded(self.schema, position, column_of(self.data, position))
+        return decoded(self.schema, position, codes_at(self.schema, self.data, position))
 
     def to_shap(self) -> Any:
         """A `shap.Explanation`, for that package's plots."""
@@ -73,7 +71,7 @@ class Explanation:
             raise ModuleNotFoundError(
                 "to_shap needs shap: install stagewise with its extra `shap`."
             ) from error
-        data = self.data.toarray() if scipy.sparse.issparse(self.data) else self.data
+        data = self.schema.dense(self.data)
         shown = data.astype(object) if self.schema.encodings else None
         for position in self.schema.encodings:
             shown[:, position] = list(map(cell_text, self.column_at(position)))  # type: ignore[index]

@@ -26,7 +26,8 @@ def leaves_of(model: Model, encoded: Any, n_jobs: int | None) -> Array:
     leaves = np.empty((rows, len(model.terms)), np.int32)
     with Team(thread_count(n_jobs, min(leaves.size // _WORK_PER_THREAD, -(-rows // BLOCK)))) as team:
         for first in range(0, rows, step := team.threads * _BLOCKS_PER_THREAD * BLOCK):
-            blocks = in_blocks(extended(encoded[first : first + step], model.derived), paths.columns)
+            table = extended(encoded[first : first + step], model.derived)
+            blocks = in_blocks(model.schema.dense(table[:, paths.columns]))
             _find_leaves(team.board, paths, blocks, leaves[first : first + step])
     return leaves
 

@@ -11,7 +11,6 @@ from stagewise.explain.leaves import forest_of
 from stagewise.explain.paths import trace_paths
 from stagewise.model.forest import EVERY_OUTPUT
 from stagewise.model.model import Model
-from stagewise.runtime.jit import Array
 
 
 def node_table(model: Model, factor: float) -> Any:
@@ -20,11 +19,11 @@ def node_table(model: Model, factor: float) -> Any:
     nodes, steps = forest.nodes, trace_paths(forest, model.level_counts()).steps
     tree = np.repeat(np.arange(len(forest)), np.diff(forest.tree_starts))
     is_leaf, is_set, has_vector = nodes["left"] == 0, steps["set_start"] >= 0, forest.has_vector()
-    thresholds, gaps_left = nodes["threshold"].copy(), nodes["missing_left"].copy()
+    thresholds = nodes["threshold"].copy()
     for position in model.schema.encodings:
         own = nodes["column"] == position
         thresholds[own] = unranked(model.schema, position, thresholds[own])
-    gaps_left[is_set] = forest.right_sets[steps["set_start"][is_set]] & 1 == 0
+    gaps_left, right_levels = _sides(model)
     vector_starts = np.append(0, np.cumsum(has_vector * outputs))
     names = pa.array(names_with_derived(model), pa.string())
     return pa.table(
@@ -38,7 +37,7 @@ def node_table(model: Model, factor: float) -> Any:
             "right": pa.array(nodes["left"] + 1, mask=is_leaf),
             "column": names.take(pa.array(nodes["column"].copy(), mask=is_leaf)),
             "threshold": pa.array(thresholds, mask=is_leaf | is_set),
-            "right_levels": _right_levels(model, steps["set_start"]),
+            "right_levels": right_levels,
             "missing_left": pa.array(gaps_left, mask=is_leaf),
             "gain": pa.array(nodes["gain"].copy(), mask=is_leaf),
             "cover": nodes["weight"].copy(),
@@ -50,23 +49,18 @@ def node_table(model: Model, factor: float) -> Any:
     )
 
 
-def right_level_codes(right_sets: Array, start: int, levels: int) -> Array:
-    """Of the set that begins at `start`, the positions of its levels."""
-    words = right_sets[start : start + levels // 32 + 1].astype("<u4")
-    return np.flatnonzero(np.unpackbits(words.view(np.uint8), bitorder="little")[1 : levels + 1])
-
-
-def _right_levels(model: Model, set_starts: Array) -> Any:
-    forest, sizes = forest_of(model), np.zeros(len(set_starts), np.int64)
+def _sides(model: Model) -> tuple[Any, Any]:
+    """For each node: whether a gap goes left, and the levels that go right."""
+    forest = forest_of(model)
+    gaps_left, sizes = forest.nodes["missing_left"].copy(), np.full(len(forest.nodes), -1)
     levels = {
         position: pa.array(encoding.levels, pa.large_string())
         for position, encoding in model.schema.encodings.items()
         if isinstance(encoding, Categories)
     }
     lists = [pa.array([], pa.large_string())]
-    for node in np.flatnonzero(set_starts >= 0):
-        own = levels[forest.nodes["column"][node]]
-        lists.append(own.take(right_level_codes(forest.right_sets, set_starts[node], len(own))))
-        sizes[node] = len(lists[-1])
-    starts = np.append(0, np.cumsum(sizes))
-    return pa.LargeListArray.from_arrays(starts, pa.concat_arrays(lists), mask=pa.array(set_starts < 0))
+    for node, goes_right in forest.goes_right(model.level_counts()):
+        lists.append(levels[forest.nodes["column"][node]].filter(goes_right[1:]))
+        gaps_left[node], sizes[node] = not goes_right[0], len(lists[-1])
+    starts = np.append(0, np.cumsum(np.maximum(sizes, 0)))
+    return gaps_left, pa.LargeListArray.from_arrays(starts, pa.concat_arrays(lists), mask=pa.array(sizes < 0))

@@ -1,9 +1,8 @@
 """A forest as explanations see it: each node knows the path that leads to it."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-import scipy.sparse
 
 from stagewise.model.forest import EVERY_OUTPUT, Forest
 from stagewise.runtime.bitsets import contains
@@ -86,12 +85,12 @@ def mean_scores(paths: Paths, outputs: int) -> Array:
     return np.bincount(owners[is_own], (reach * values)[is_own], outputs) + shared
 
 
-def in_blocks(table: Any, columns: Array) -> Array:
-    """Some columns of a table as [block, column, row]. Zeros, which are also a level, fill the last block."""
-    rows, size = table.shape[0], min(BLOCK, table.shape[0])
-    padded = np.zeros((rows + -rows % size, len(columns)))
-    padded[:rows] = table[:, columns].toarray() if scipy.sparse.issparse(table) else table[:, columns]
-    return padded.reshape(-1, size, len(columns)).transpose(0, 2, 1).copy()
+def in_blocks(table: Array) -> Array:
+    """As [block, column, row]. Zeros, which are also a level, fill the last block."""
+    (rows, columns), size = table.shape, min(BLOCK, len(table))
+    padded = np.zeros((rows + -rows % size, columns))
+    padded[:rows] = table
+    return padded.reshape(-1, size, columns).transpose(0, 2, 1).copy()
 
 
 @inline

@@ -45,7 +45,7 @@ class Sharing:
         for column in used:
             edges = np.quantile(thresholds[columns == column], np.linspace(0, 1, _POINTS), method="nearest")
             grid[:, column] = *edges, np.inf, np.nan
-        alone = credits_of(paths, lone_rules(paths), in_blocks(grid, paths.columns), outputs, team)
+        alone = credits_of(paths, lone_rules(paths), in_blocks(grid), outputs, team)
         return cls(derived, {column: _steps(grid[:-1, column], alone[column]) for column in used.tolist()})
 
     def hand_back(self, credits: Array, table: Array) -> None:
@@ -74,9 +74,9 @@ def _steps(edges: Array, heights: Array) -> Response:
 
 
 def _pulls(each: Derived, part: int, table: Array, response: Response) -> Iterable[Array]:
-    """For each source, [output, row]. It is the mean of the moves when the source comes first and last."""
+    """For each source, [output, row]: the mean of its moves when it comes first and when it comes last."""
     if isinstance(each, Arithmetic) and each.centres:
-        combine, (usual_a, usual_b) = OPERATIONS[each.operation], each.centres
+        combine, (usual_a, usual_b) = OPERATIONS[each.operation], np.array(each.centres)
         a, b = (table[:, column].astype(float) for column in each.columns)
         lead = (response(combine(a, usual_b)) - response(combine(usual_a, b))) / 2
         return lead, -lead  # the other halves of the moves are equal, as the rest is

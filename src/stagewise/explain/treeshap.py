@@ -42,8 +42,9 @@ class Scratch(NamedTuple):
 
 
 def shapley_rules(paths: Paths) -> Rules:
-    counts = np.maximum.reduceat(paths.steps["distinct"], paths.tree_starts[:-1]).astype(np.int64)
-    counts = np.maximum(1, (counts + 1) // 2)
+    columns = np.maximum.reduceat(paths.steps["distinct"], paths.tree_starts[:-1]).astype(np.int64)
+    # On very long paths fewer will do: the error falls as exp(-4 points² / columns), far below rounding.
+    counts = np.clip((columns + 1) // 2, 1, 1 + (4 * np.sqrt(columns)).astype(np.int64))
     sizes, which = np.unique(counts, return_inverse=True)
     points, weights = np.concatenate([scipy.special.roots_sh_legendre(size) for size in sizes], axis=1)
     return Rules(points, weights, (np.cumsum(sizes) - sizes)[which], counts)

@@ -8,7 +8,6 @@ from sklearn.utils.validation import check_is_fitted
 from stagewise.data.encodings import NUMBER, Categories, Ordered
 from stagewise.explain.columns import names_with_derived
 from stagewise.explain.leaves import forest_of
-from stagewise.explain.nodes import right_level_codes
 from stagewise.model.forest import EVERY_OUTPUT
 from stagewise.plot.canvas import one_axes, plain
 
@@ -22,7 +21,7 @@ def tree(model: Any, index: int = 0, *, max_depth: int = 3, ax: Any = None) -> A
     if index not in range(len(forest)):
         raise ValueError(f"index must be from 0 to {len(forest) - 1}, not {index!r}.")
     nodes, first, ends = forest[index], forest.tree_starts[index], 0
-    set_stops = np.cumsum(forest.set_words(model.model_.level_counts()))
+    sides = dict(forest.goes_right(model.model_.level_counts()))
     outputs, output, values = model._output_names(), forest.tree_outputs[index], forest.leaf_numbers()[first:]
     places: dict[int, tuple[float, int]] = {}
 
@@ -41,11 +40,8 @@ def tree(model: Any, index: int = 0, *, max_depth: int = 3, ax: Any = None) -> A
     for node, (x, y) in places.items():
         left = int(nodes["left"][node])
         if left and left in places:
-            words = forest.right_sets[
-                set_stops[first + node - 1] if first + node else 0 : set_stops[first + node]
-            ]
             encoding = model.model_.schema.encodings.get(nodes["column"][node], NUMBER)
-            text = _question(names[nodes["column"][node]], nodes[node], encoding, words)
+            text = _question(names[nodes["column"][node]], nodes[node], encoding, sides.get(first + node))
             for child, answer in ((left, "yes"), (left + 1, "no")):
                 child_x, child_y = places[child]
                 ax.plot([x, child_x], [y, child_y], color="0.6", linewidth=1)
@@ -75,10 +71,9 @@ def _style(fill: str, edge: str, size: int) -> dict[str, Any]:
     return {"ha": "center", "va": "center", "fontsize": size, "bbox": box}
 
 
-def _question(name: str, node: Any, encoding: Any, words: Any) -> str:
+def _question(name: str, node: Any, encoding: Any, goes_right: Any) -> str:
     if isinstance(encoding, Categories):
-        right = set(right_level_codes(words, 0, len(encoding.levels)).tolist())
-        left = [plain(level, 12) for code, level in enumerate(encoding.levels) if code not in right]
+        left = [plain(encoding.levels[code], 12) for code in np.flatnonzero(~goes_right[1:])]
         return f"{name} in\n{', '.join(left[:_MOST_LEVELS])}" + f" +{len(left) - _MOST_LEVELS}" * (
             len(left) > _MOST_LEVELS
         )

@@ -7,9 +7,8 @@ import scipy.stats
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import LinearSegmentedColormap
 
-from stagewise.data.design import column_of
 from stagewise.data.encodings import Categories
-from stagewise.explain.columns import cell_text, number_for_people, position_in
+from stagewise.explain.columns import cell_text, codes_at, number_for_people, position_in
 from stagewise.explain.explanation import Explanation
 from stagewise.plot.canvas import BLUE, GREY, RED, horizontal, one_axes, plain
 from stagewise.runtime.jit import Array
@@ -61,10 +60,10 @@ def waterfall(
     for height, step, end in zip(heights, steps, ends, strict=True):
         ax.annotate("+" * bool(step > 0) + number_for_people(step), (max(end, end - step), height), **beside)
     low, high = min(base, ends.min()), max(base, ends.max())
-    for name, x, height in (("base", base, -0.9), ("this row", ends[-1], len(steps) - 0.1)):
+    for name, x, y in (("base", base, -0.9), ("this row", ends[-1], len(steps) - 0.1)):
         inwards = beside | {"xytext": (-4, 0), "ha": "right"} if x - low > high - x else beside
         ax.axvline(x, color="0.6", linewidth=0.8, linestyle=":", zorder=0)
-        ax.annotate(f"{name}: {number_for_people(x)}", (x, height), **inwards, fontweight="bold")
+        ax.annotate(f"{name}: {number_for_people(x)}", (x, y), **inwards, fontweight="bold")
     room = (high - low) or abs(high) or 1.0
     ax.set(xlim=(low - 0.04 * room, high + 0.3 * room), ylim=(-1.4, len(steps) + 0.4))
     ax.set_xlabel(plain(explanation.scale, 70))
@@ -149,7 +148,7 @@ def _ranks(explanation: Explanation, position: int) -> Array:
     """From 0 to 1, so that a few extreme values do not take all the colour; NaN where there is no order."""
     if isinstance(explanation.schema.encodings.get(position), Categories):
         return np.full(len(explanation), np.nan)
-    ranks = scipy.stats.rankdata(column_of(explanation.data, position), nan_policy="omit")
+    ranks = scipy.stats.rankdata(codes_at(explanation.schema, explanation.data, position), nan_policy="omit")
     low, high = np.fmin.reduce(ranks), np.fmax.reduce(ranks)
     return (ranks - low) / (high - low) if high > low else ranks * 0 + 0.5
 

@@ -14,7 +14,7 @@ from stagewise.runtime.team import Team
 def learning_curves(model: Any, *, ax: Any = None) -> Any:
     """The training and validation loss after each round, with a dot at the best validation loss."""
     column_names(model)
-    if not model.history_:
+    if not any(model.history_.values()):
         raise ValueError("This model has no history: it was not fitted by stagewise.")
     ax = one_axes(ax)
     for name in filter(model.history_.get, ("train", "validation")):

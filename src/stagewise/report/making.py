@@ -9,7 +9,7 @@ from stagewise.explain.columns import names_of, number_for_people
 from stagewise.model.forest import Forest
 from stagewise.report.blocks import Block, Section, Table, chart
 
-_MOST_LISTED = 40
+_TITLE, _MOST_LISTED = "How the model was made", 40
 _OF_THE_RUN = {"callbacks", "n_jobs", "trace", "verbose", "warm_start"}  # these do not shape the model
 
 
@@ -21,7 +21,10 @@ def making_section(estimator: Any) -> Section:
     lead = f"{type(estimator).__name__}, with {model.rounds:,} rounds{trees}"
     lead += f", fitted to {facts.fingerprint['rows']:,} rows." if facts.fingerprint else "."
     blocks: list[Block] = []
-    if estimator.history_:
+    if facts.maker:
+        lead += f" It was trained by {facts.maker}, whose file has no learning curves or record of its rows."
+        return Section(_TITLE, lead, [_columns(estimator)])
+    if any(estimator.history_.values()):
         note = "The leading candidate, during the search. " * bool(search) + (
             "A dot marks the best round on the validation rows."
             if "validation" in estimator.history_
@@ -35,7 +38,7 @@ def making_section(estimator: Any) -> Section:
             f"{number_for_people(search['constant_loss'])} for a constant."
         )
         blocks.append(_candidates(search, estimator.metric_))
-    return Section("How the model was made", lead, [*blocks, *_settings(estimator), _columns(estimator)])
+    return Section(_TITLE, lead, [*blocks, *_settings(estimator), _columns(estimator)])
 
 
 def _candidates(search: dict[str, Any], metric: str) -> Table:

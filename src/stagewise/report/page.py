@@ -60,10 +60,11 @@ def render(case: Case, metrics: Mapping[str, tuple[float, float]], source: Sourc
         width=WHOLE,
     )
     weighted = " They are weighted." * ("sample_weight" in case.rows.others)
+    lead, misses = task.misses(case, _MOST_MISSES)
     sections = [
         Section("How good it is", f"On {len(case):,} rows.{weighted}", [scores, *task.checks(case)]),
         *column_sections(case),
-        errors_section(case, *task.misses(case, _MOST_MISSES), source.numbers),
+        errors_section(case, lead, misses, source.numbers),
         making_section(estimator),
     ]
     return (
