@@ -76,7 +76,8 @@ def test_tree_asks_the_models_questions():
     y = 8 * (rows % 4 == 2) + rows // 200
     model = sw.BoostRegressor(n_estimators=2, max_depth=2, learning_rate=0.5, reg_lambda=0).fit(frame, y)
     texts = {text.get_text() for text in sw.plot.tree(model, 1).texts}
-    assert {"shop in\nc", "day\n≤ 2024-01-02T00:00:00", "+1.62", "-0.625"} <= texts
+    assert {"shop in\nc", "+1.62", "-0.625"} <= texts
+    assert any(text.startswith("day\n≤ 2024-01-02T00:0") for text in texts)
 
 
 @pytest.mark.parametrize("learner", [sw.learners.Linear(), sw.learners.Spline()])

@@ -104,6 +104,10 @@ def test_new_rows_and_the_place_of_the_worst(run):
     assert "training data" not in html
     assert re.search(r"<h3>(Row \d+)</h3>Actual: (\S+)", html).groups() == ("Row 31", "1234.")
     assert "Another 1 had no target" in html
+    pd.DataFrame(X, columns=["a", "b"]).assign(y=Y).to_csv("all.csv", index=False)
+    sw.BoostRegressor(n_estimators=1).fit(X[:140], pd.Series(Y[:140], name="y")).save("m.sw")
+    assert run("report", "m.sw", "all.csv", "-o", "page.html")[0] == 0
+    assert "are also in the training data" in Path("page.html").read_text("utf-8")
     assert "would be destroyed" in run("report", "m.sw", "new.csv", "-o", "m.sw")[2]
 
 

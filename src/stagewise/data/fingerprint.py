@@ -19,7 +19,7 @@ from stagewise.runtime.team import Team, spread
 _MOST_BUCKETS, _ROWS_PER_BUCKET = 256, 4
 _MOST_SKETCHED = 2**16  # of more rows, those with the lowest hashes stand for the rest
 _BLOCK = 4096
-_DEVIATIONS = 4  # an overlap within so many of chance is taken as none
+_DEVIATIONS = 3.5  # an overlap within so many standard deviations of chance is taken as none
 
 
 class Overlap(NamedTuple):
@@ -42,9 +42,9 @@ def overlap(known: dict[str, Any], encoded: Any) -> Overlap:
     if (len(hashes), _total(hashes)) == (known["rows"], known["sum"]):
         return Overlap(True, 1.0)
     sketched = _sketched(hashes, known["rows"])
-    products = theirs * _sketch(sketched, len(theirs))
-    is_clear = products.sum() > _DEVIATIONS * np.sqrt(np.square(products).sum())
-    return Overlap(False, min(1.0, float(products.sum()) / len(sketched)) if is_clear else 0.0)
+    shared = float((theirs * _sketch(sketched, len(theirs))).sum())
+    chance = np.sqrt(np.square(theirs).sum() * len(sketched) / max(1, len(theirs)))
+    return Overlap(False, min(1.0, shared / len(sketched)) if shared > _DEVIATIONS * chance else 0.0)
 
 
 def _total(hashes: Array) -> str:

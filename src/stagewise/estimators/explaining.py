@@ -44,8 +44,8 @@ class Explaining:
             values, base = np.take_along_axis(values, order[:, None], 2), np.take_along_axis(base, order, 1)
         if len(model.start) == 1:
             values, base = values[:, :, 0], base[:, 0]
-            values *= self._SCORE_FACTOR
-            base *= self._SCORE_FACTOR
+        if (factor := self._score_factor()) != 1:
+            values, base = values * factor, base * factor
         return Explanation(
             values, base, encoded.copy(), model.schema, self._output_names(), self._score_name()
         )

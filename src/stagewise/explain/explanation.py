@@ -33,6 +33,8 @@ class Explanation:
         return len(self.values)
 
     def __getitem__(self, rows: Any) -> Self:
+        if isinstance(rows, tuple | str):
+            raise TypeError("An explanation is indexed by rows alone. Index its values, or call to_shap().")
         kept = np.atleast_1d(np.arange(len(self))[rows])
         return dataclasses.replace(
             self, values=self.values[kept], base_values=self.base_values[kept], data=self.data[kept]
