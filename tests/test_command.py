@@ -1,4 +1,3 @@
-import gzip
 import io
 import subprocess
 import sys
@@ -16,8 +15,7 @@ from tables import mixed, numbers
 QUICK = ["--n-estimators", "8"]
 
 
-@pytest.fixture
-def table():
+def sales():
     frame, y = mixed(400)
     rows = np.arange(400)
     frame = frame.round(3).assign(
@@ -26,6 +24,11 @@ def table():
         flag=rows % 2 == 0,
     )
     return frame.assign(spend=(y + 9 * (rows % 3) + rows % 50 / 5 + 3 * (rows % 2)).round(3))
+
+
+@pytest.fixture
+def table():
+    return sales()
 
 
 def predictions(run, *words):
@@ -40,11 +43,11 @@ def train(run, path, *words, target="spend"):
     return out
 
 
-@pytest.mark.parametrize("suffix", ["csv", "parquet"])
-def test_the_command_gives_the_librarys_model(run, table, suffix):
+@pytest.mark.parametrize(("suffix", "rounds"), [("csv", None), ("parquet", 8)])
+def test_the_command_gives_the_librarys_model(run, table, suffix, rounds):
     shuffled = table.sample(frac=1, random_state=0)
     getattr(shuffled, f"to_{suffix}")(f"d.{suffix}")  # with pandas' index, which must not become a feature
-    out = train(run, f"d.{suffix}")
+    out = train(run, f"d.{suffix}", *QUICK * bool(rounds))
     for expected in (
         "Task: regression (inferred",
         "code (3)",
@@ -54,7 +57,7 @@ def test_the_command_gives_the_librarys_model(run, table, suffix):
         "Top columns",
     ):
         assert expected in out
-    model = sw.BoostRegressor().fit(shuffled.drop(columns="spend"), shuffled["spend"])
+    model = sw.BoostRegressor(n_estimators=rounds).fit(shuffled.drop(columns="spend"), shuffled["spend"])
     table[:1].iloc[:, ::-1].to_csv("one.csv", index=False)
     np.testing.assert_array_equal(
         predictions(run, "m.sw", f"d.{suffix}")["prediction"], model.predict(shuffled)
@@ -70,38 +73,6 @@ def test_the_held_out_score_is_held_out(run):
     out = train(run, "d.csv", "--n-estimators", 200)
     model, constant = map(float, next(line for line in out.splitlines() if "RMSE" in line).split()[1:])
     assert model > constant
-
-
-SAVINGS = {
-    "semicolons": (lambda t: t.to_csv(sep=";", index=False).encode(), []),
-    "tabs": (lambda t: t.to_csv(sep="\t", index=False).encode(), []),
-    "Windows": (lambda t: t.to_csv(index=False, lineterminator="\r\n").encode("utf-8-sig"), []),
-    "quoted": (lambda t: t.to_csv(index=False, quoting=1).encode(), []),
-    "NA": (lambda t: t.to_csv(index=False, na_rep="NA").encode(), []),
-    "spaces": (lambda t: t.to_csv(index=False).replace(",", ", ").encode(), []),
-    "title": (lambda t: b"Sales report\n\n" + t.to_csv(index=False).encode(), ["--skip-rows", "2"]),
-    "decimal commas": (lambda t: t.to_csv(sep=";", decimal=",", index=False).encode(), ["--decimal-comma"]),
-    "day first": (
-        lambda t: t.to_csv(index=False, date_format="%d/%m/%Y").encode(),
-        ["--date-format", "%d/%m/%Y"],
-    ),
-    "gzip": (lambda t: gzip.compress(t.to_csv(index=False).encode()), []),
-}
-
-
-@pytest.mark.parametrize("saving", SAVINGS)
-def test_files_as_people_save_them(run, table, saving):
-    write, flags = SAVINGS[saving]
-    path = Path("it's [1].csv.gz" if saving == "gzip" else "it's [1].csv")
-    path.write_bytes(write(table))
-    Path("it's 1.csv").write_text("a,b\n1,2\n")
-    if flags:
-        assert flags[0] in run("train", path, "--target", "spend", "-o", "m.sw")[2]
-    train(run, path, *QUICK, *flags)
-    expected = (
-        sw.BoostRegressor(n_estimators=8).fit(table.drop(columns="spend"), table["spend"]).predict(table)
-    )
-    np.testing.assert_array_equal(predictions(run, "m.sw", path, *flags)["prediction"], expected)
 
 
 @pytest.mark.parametrize(
@@ -205,27 +176,29 @@ MANY = "".join(f"{row}.5,{row % 2}\n" for row in range(30))
 @pytest.mark.parametrize(
     ("words", "content", "cause"),
     [
-        ([*TRAIN, "Y"], "x,y\n1,2\n", "Did you mean 'y'"),
+        ([*TRAIN, "prize"], "x,price\n1,2\n", "Did you mean 'price'"),
         ([*TRAIN, "y"], "", "is empty"),
         ([*TRAIN, "y"], "x,y\n", "no rows"),
         ([*TRAIN, "y"], "y\n1\n2\n", "no columns to learn from"),
         ([*TRAIN, "y"], "x,y\n1,1\n2,1\n", "one value only"),
         ([*TRAIN, "y"], "x,x,y\n1,2,3\n", "2 columns named 'x'"),
-        ([*TRAIN, "y"], f"x,y\n{MANY}1,2,3\n{MANY}", "Line: 32"),
-        ([*TRAIN, "y"], f"x,y\n{MANY}1\n{MANY}", "Line: 32"),
+        ([*TRAIN, "y"], f"x,y\n{MANY}1,2,3\n{MANY}", "Line 32"),
+        ([*TRAIN, "y"], f"x,y\n{MANY}1\n{MANY}", "Line 32"),
         ([*TRAIN, "y"], f"x,y\n{MANY}oops,1\n", "'x' holds numbers, but data row 31 has 'oops'"),
         ([*TRAIN, "y"], f"x,y\n{MANY.replace(',', ' kg,')}", "data row 1 has '0.5 kg'"),
-        ([*TRAIN, "y"], "x,y\n1990-01,1\n1990-02,2\n", "--date-format"),
+        ([*TRAIN, "y"], "x,y\n01/02/1990,1\n01/03/1990,2\n", "--date-format %d/%m/%Y"),
         ([*TRAIN, "y"], f"x,y\n{MANY}Total,15\n", "looks like a total"),
         ([*TRAIN, "y"], f"x,y\n{MANY}1,inf\n", "infinite"),
-        ([*TRAIN, "y"], "x,y\ncaf\udce9,1\nb,2\n", "UTF-8"),
+        ([*TRAIN, "y", "--encoding", "utf-8"], "x,y\ncaf\udce9,1\nb,2\n", "not all utf-8"),
         ([*TRAIN, "y"], "PAR1 and then rubbish", "Parquet"),
         ([*TRAIN, "y", "--task", "regression"], "x,y\n1,a\n2,b\n", "must be numeric"),
         ([*TRAIN, "y", "--learning-rate", "-1"], "", "learning_rate must be"),
         ([*TRAIN, "y", "--loss", "cox"], f"x,y\n{MANY}", "needs --event"),
         ([*TRAIN, "y", "--method", "gradient", "--alpha", "0.1"], f"x,y\n{MANY}", "--loss quantile"),
         ([*TRAIN, "y", "--lerning-rate", "1"], "", "--lerning-rate"),
-        (["train", "d.csv"], "", "--target"),
+        (["train", "d.csv", "-o", "out"], "x,y\n1,2\n", "--target"),
+        (["predict", "m.sw", "d.csv", "-o", "out.xlsx"], "x\n1\n", "not as .xlsx"),
+        (["predict", "m.sw", "d.csv", "--keep", "prediction"], "x,prediction\n1,2\n", "clash"),
         (["train", "nowhere.csv", "--target", "y", "-o", "out"], "", "No such file"),
         (["train", "d.csv", "--target", "y", "-o", "d.csv"], f"x,y\n{MANY}", "would be destroyed"),
         (["train", "d.csv", "--target", "y", "-o", "no/m.sw"], f"x,y\n{MANY}", "Cannot write"),

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.base import clone
 
 import stagewise as sw
 from tables import labels_from, numbers
@@ -59,10 +60,16 @@ def test_a_task(run, flags, rounds):
     columns, model, arguments, metric = TASKS[flags]
     Path("mine.py").write_text("import stagewise as sw\nloss = sw.losses.Custom(lambda y, f: abs(y - f))")
     FEATURES.assign(**columns).to_csv("d.csv", index=False)
-    words = [*flags.split(), "--learning-rate", 0.5, *["--n-estimators", rounds] * bool(rounds)]
+    words = [
+        *flags.split(),
+        "--learning-rate",
+        0.5,
+        *(["--n-estimators", rounds] if rounds else ["--effort", "low"]),
+    ]
     status, out, err = run("train", "d.csv", "--target", "y", "-o", "m.sw", *words)
     assert (status, metric in out) == (0, True), err
-    model.set_params(learning_rate=0.5, n_estimators=rounds).fit(FEATURES, columns["y"], **arguments)
+    model = clone(model).set_params(**({"n_estimators": rounds} if rounds else {"effort": "low"}))
+    model.set_params(learning_rate=0.5).fit(FEATURES, columns["y"], **arguments)
     expected = model.predict(FEATURES, arguments.get("offset"))
     np.testing.assert_allclose(
         predictions(run, "m.sw", "d.csv")["prediction"], expected if expected.ndim == 1 else expected[:, 1]

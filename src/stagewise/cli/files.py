@@ -9,6 +9,7 @@ from typing import Any
 
 from stagewise.files.formats import read_batches
 from stagewise.files.reading import DataFile, Options
+from stagewise.files.source import STANDARD_INPUT
 
 
 def read_data(
@@ -32,6 +33,7 @@ def print_remarks(file: DataFile, stream: Any = None) -> None:
 
 def check_output(output: Path, *inputs: Path) -> None:
     """Refuse, before any work, a path that cannot be written or would destroy an input."""
+    inputs = tuple(Path("/dev/stdin") if str(each) == STANDARD_INPUT else each for each in inputs)
     if output.is_dir():
         raise ValueError(f"The output {output} is a folder; give a file name.")
     if output.exists() and any(each.exists() and output.samefile(each) for each in inputs):

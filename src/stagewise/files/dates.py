@@ -40,8 +40,6 @@ def read_dates(values: Any, given: str | None) -> dict[str, Any]:
 
 def read_clocks(values: Any) -> Any:
     """Times of day as the time since midnight, or None if any cell is not one."""
-    if pc.match_substring_regex(values[:64], _CLOCK_LIKE).false_count:
-        return None
     if pc.match_substring_regex(values, _CLOCK_LIKE).false_count:
         return None
     dates = _strptime(values, _CLOCKS)

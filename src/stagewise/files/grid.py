@@ -3,10 +3,12 @@
 import collections
 import itertools
 import re
-import statistics
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import pyarrow as pa
+
+from stagewise.data.text import as_values
 from stagewise.files.reading import DataFile, Reading, named_columns
 
 Row = tuple[int, list[Any]]  # its line in the file, and its cells
@@ -53,13 +55,12 @@ def _numbers(cells: list[Any]) -> dict[int, float]:
 def _header_among(top: list[Row], reading: Reading) -> int:
     """The first row that names every column in common use. The leftmost may be an index with no name."""
     filled = [_filled(cells) for _, cells in top]
-    counts = [len(each) for each in filled if each]
-    uses = collections.Counter(itertools.chain(*filled))
-    common = sorted(position for position, count in uses.items() if 2 * count >= len(counts))
-    usual = statistics.median_high(counts)
-    wide = [
-        row for row, each in enumerate(filled) if 2 * len(each) > usual or each == set(common[1:]) != set()
-    ]
+    counts = sorted(len(each) for each in filled if each)
+    usual = counts[(len(counts) - 1) * 3 // 4]
+    # One name above an index and a column is a header, where a title would be in the first cell.
+    wide = [row for row, each in enumerate(filled) if 2 * len(each) > usual or (each, usual) == ({1}, 2)]
+    uses = collections.Counter(position for row in wide for position in filled[row])
+    common = sorted(position for position, count in uses.items() if 2 * count >= len(wide))
     header = next((row for row in wide if filled[row].issuperset(common[1:])), wide[0])
     if _numbers(top[header][1]):  # data, under a header that leaves a column unnamed
         header = wide[0]
@@ -87,9 +88,12 @@ def _header_among(top: list[Row], reading: Reading) -> int:
 
 def _looks_like_data(cells: list[Any], below: list[Any]) -> bool:
     """Numbers wherever the next row has them. As names, they would be positions, years or the like."""
-    own, next_ = _numbers(cells), _numbers(below)
+    own = _numbers(cells)
     values = list(own.values())
-    if not own or values == list(range(len(values))) or not own.keys() >= next_.keys():
+    words = [str(cells[position]) for position in _numbers(below[: len(cells)]).keys() - own]
+    if not own or len(as_values(pa.array(words, pa.string())).drop_null()):
+        return False
+    if values == list(range(max(len(values), min(2, len(cells))))):
         return False
     is_series = len(values) > 1 and all(a < b for a, b in itertools.pairwise(values))
     are_years = all(value.is_integer() and 1800 <= value <= 2200 for value in values)

@@ -14,6 +14,7 @@ from stagewise.files.records import in_batches
 
 LABEL = "label"
 _CELLS_PER_LINE = 64
+_LAST_INDEX = 2**25
 _MOST_DENSE_CELLS, _MOST_DENSE_COLUMNS = 2**28, 2**17
 
 
@@ -39,6 +40,8 @@ def sparse_features(file: DataFile, width: int | None = None) -> Any:
     reading, first = file.reading, _first_index(file, width)
     if first and (file.matrix.indices == 0).any():
         raise ValueError(f"{file.path} has the index 0, but is to count from 1. Pass --first-index 0.")
+    if width is None and file.matrix.shape[1] > _LAST_INDEX:
+        raise ValueError(f"{file.path} has indices above {_LAST_INDEX:,}. Number its columns without gaps.")
     matrix = file.matrix[:, first:]
     if width is not None:
         if matrix.shape[1] > width:

@@ -8,8 +8,7 @@ from stagewise.data.text import parse
 
 MARKS = (".", ",")
 _SYMBOL = r"[$€£¥₹%]"
-_SPACE = r"[ '’\x{2009}\x{202f}]"  # noqa: RUF001
-# Each is tried only if a cell needs it, since most columns need none.
+_SPACE = r"[ '\x{2019}]"
 _RESPELLINGS = (
     (r"\x{2212}", "-"),
     (r"^\((.*)\)$", r"-\1"),
@@ -24,12 +23,9 @@ def read_numbers(values: Any, mark: str) -> Any:
         return plain
     if len(values) > 64 and read_numbers(values[:64], mark) is None:  # failing is slow on a whole column
         return None
-    if not _any(values, r"^[[:ascii:]]*$", invert=True):
-        text = values
-    else:
-        text = pc.utf8_normalize(values, "NFKC")
-        if _any(values, r"[\p{No}\pL]"):  # m² and ½ would lose their meaning
-            return None
+    if _any(values, r"\p{No}"):  # 10² would become 102
+        return None
+    text = pc.utf8_normalize(values, "NFKC") if pc.string_is_ascii(values).false_count else values
     for pattern, replacement in _RESPELLINGS:
         text = _replaced(text, pattern, replacement)
     symbols = pc.unique(pc.extract_regex(text, f"(?P<symbol>{_SYMBOL})").drop_null().field(0)).to_pylist()

@@ -30,12 +30,12 @@ def _chosen_sheet(book: Any, reading: Reading) -> Any:
         if wanted not in book.sheet_names:
             hint = suggestion(str(wanted), book.sheet_names) or f" It has {_listed(book.sheet_names)}."
             raise ValueError(f"{reading.name} has no sheet named {wanted!r}.{hint}")
-        return book.get_sheet_by_name(wanted)
+        return book.get_sheet_by_name(wanted, load_merged_cells=False)
     sheets = [
         sheet
         for each in book.sheets_metadata
         if (each.typ, each.visible) == (calamine.SheetTypeEnum.WorkSheet, calamine.SheetVisibleEnum.Visible)
-        and (sheet := book.get_sheet_by_name(each.name)).height
+        and (sheet := book.get_sheet_by_name(each.name, load_merged_cells=False)).height
     ]
     if not sheets:
         raise ValueError(f"{reading.name} is empty.")

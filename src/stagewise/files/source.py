@@ -21,11 +21,11 @@ from stagewise.files.reading import Reading
 
 STANDARD_INPUT = "-"
 _COMPRESSED: dict[bytes, Any] = {rb"\x1f\x8b": gzip, rb"BZh\d1AY&SY": bz2, rb"\xfd7zXZ": lzma}
-# What Unicode, and spreadsheets on Windows and in Japan, write. More candidates give worse guesses.
 _UNICODE = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
-_LEGACY = ["cp1252", "cp1250", "cp1251", "cp932", "euc_jp", "gb18030", "cp949"]
-_WORD = re.compile(rb"[^\0-?]+")
-_CHUNK, _MOST_WORDS = 2**18, 500
+_COMMON, _RARER = ["cp1252", "cp932", "euc_jp"], ["cp1250", "cp1251", "gb18030", "cp949"]
+_FEW_BYTES = 4  # beyond ASCII: too few to tell a lone £ from a Polish or Serbian letter
+_WORD, _LETTERS = re.compile(rb"[@-\xff]+"), bytes(range(ord("@"), 256))
+_CHUNK, _FAR_ENOUGH, _ENOUGH_WORDS = 2**18, 2**22, 500
 
 
 @contextlib.contextmanager
@@ -38,14 +38,14 @@ def open_bytes(path: str | os.PathLike[str], reading: Reading) -> Iterator[Binar
         if not stream.seekable() or stream.tell():
             shutil.copyfileobj(stream, copy := stack.enter_context(tempfile.TemporaryFile()))
             stream = copy
-        for magic, module in _COMPRESSED.items():
-            if re.match(magic, first_bytes(stream)):
-                stream = stack.enter_context(module.open(stream))
+        start = first_bytes(stream)
+        module = next((module for magic, module in _COMPRESSED.items() if re.match(magic, start)), None)
         try:
+            stream = stack.enter_context(module.open(stream)) if module else stream
             if not first_bytes(stream):
                 raise ValueError(f"{reading.name} is empty.")
             yield stream
-        except (EOFError, gzip.BadGzipFile, lzma.LZMAError, zlib.error) as error:
+        except (EOFError, OSError, lzma.LZMAError, zlib.error) as error:
             raise ValueError(f"{reading.name} is cut short or damaged: {error}.") from error
 
 
@@ -81,7 +81,9 @@ def _encoding_of(stream: BinaryIO, reading: Reading) -> str:
     start = first_bytes(stream, 4096)
     is_wide = start.count(0) > len(start) // 8 or start.startswith((b"\xff\xfe", b"\xfe\xff"))
     words = [start] if is_wide else _words_beyond_ascii(stream)
-    guess = chardet.detect(b" ".join(words), include_encodings=_UNICODE + _LEGACY, compat_names=False)
+    sample = b" ".join(words)
+    candidates = _UNICODE + _COMMON + _RARER * (sum(byte > 127 for byte in sample) > _FEW_BYTES)
+    guess = chardet.detect(sample, include_encodings=candidates, compat_names=False)
     if guess["encoding"] is None:
         raise ValueError(f"{reading.name} is not a table in a known format. If it is text, pass --encoding.")
     if guess["encoding"] in _UNICODE:
@@ -95,9 +97,12 @@ def _encoding_of(stream: BinaryIO, reading: Reading) -> str:
 def _words_beyond_ascii(stream: BinaryIO) -> list[bytes]:
     """The detector expects prose. Digits, and words repeated down a column, would mislead it."""
     words: dict[bytes, None] = {}
-    while len(words) < _MOST_WORDS and (chunk := stream.read(_CHUNK) + stream.readline(_CHUNK)):
-        if not chunk.isascii():
-            words |= dict.fromkeys(word for word in _WORD.findall(chunk) if not word.isascii())
-            if stream.tell() > 64 * _CHUNK:
-                break
+    rest = b""
+    while chunk := rest + (new := stream.read(_CHUNK)):
+        whole = chunk.rstrip(_LETTERS) if new else chunk  # half a character would not be UTF-8
+        rest = chunk[len(whole) :]
+        if not whole.isascii():
+            words |= dict.fromkeys(word for word in _WORD.findall(whole) if not word.isascii())
+        if len(words) > _ENOUGH_WORDS or (words and stream.tell() > _FAR_ENOUGH):
+            break
     return list(words)

@@ -62,7 +62,7 @@ def _in_python(message: str) -> str:
     def argument(flag: re.Match[str]) -> str:
         name, value = flag[1].replace("-", "_"), flag[2]
         if value is None:
-            return f"{name}=True" if name in _SWITCHES else name
+            return f"{name}=True" if name in _SWITCHES else f"{name}=..."
         return (
             f"{name}={f'[{value}]' if name == 'categorical' else value if value.isdigit() else repr(value)}"
         )

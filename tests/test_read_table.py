@@ -1,0 +1,268 @@
+"""Files as people save them give the values that were written, or a message that names the way out."""
+
+import bz2
+import csv
+import datetime as dt
+import gzip
+import io
+import json
+import warnings
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import stagewise as sw
+
+pytestmark = pytest.mark.filterwarnings("error")
+ROWS = np.arange(40)
+CLEAN = pd.DataFrame(
+    {
+        "code": [f"{row:03}" for row in ROWS],
+        "city": np.resize(["Zürich", "São Paulo", "New York, NY"], 40),
+        "day": pd.Timestamp("2024-01-05") + pd.to_timedelta(ROWS * 3, "D"),
+        "price": np.where(ROWS == 3, np.nan, ROWS * 310.25 - 900),
+        "member": ROWS % 2 == 0,
+    }
+)
+EXPECTED = CLEAN.astype(object).where(CLEAN.notna(), None).to_dict("list")
+
+
+def as_csv(**settings):
+    return CLEAN.to_csv(index=False, **settings)
+
+
+def as_workbook(**sheets):
+    book, stream = openpyxl.Workbook(), io.BytesIO()
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append(row)
+    book.save(stream)
+    return stream.getvalue()
+
+
+@pytest.fixture(scope="module")
+def read(tmp_path_factory):
+    path = tmp_path_factory.mktemp("files") / "it's a table"
+
+    def columns(content, **options):
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return sw.read_table(path, **options).to_pydict()
+
+    return columns
+
+
+GRID = [list(EXPECTED), *zip(*EXPECTED.values(), strict=True)]
+RECORDS = CLEAN.to_json(orient="records", lines=True, date_format="iso")
+SAME = {
+    "semicolons and decimal commas": as_csv(sep=";", decimal=","),
+    "bars": as_csv(sep="|", na_rep="?"),
+    "quoted": as_csv(quoting=csv.QUOTE_ALL, na_rep="NA"),
+    "quoted decimal commas": as_csv(decimal=","),
+    "thousands": as_csv(float_format="{:,.2f}".format),
+    "spaces": as_csv(sep="\t").replace("\t", " \t "),
+    "a byte-order mark": as_csv(lineterminator="\r\n").encode("utf-8-sig"),
+    "Excel's Unicode text": as_csv(sep="\t").encode("utf-16"),
+    "UTF-16 with no mark": as_csv().encode("utf-16-le"),
+    "mixed line endings": as_csv().replace("\n", "\r\n", 9).replace("\n", "\r", 3),
+    "accents apart": as_csv().replace("ü", "u\u0308", 3),
+    "empty rows and columns": "\n" + as_csv().replace("\n", ",,\n").replace("\n", "\n \n", 2) + ",,,,,,\n",
+    "gzip": gzip.compress(as_csv().encode()),
+    "bzip2": bz2.compress(as_csv().encode()),
+    **{
+        each: as_csv(date_format=each)
+        for each in [
+            "%d/%m/%Y",
+            "%m/%d/%y",
+            "%Y/%m/%d",
+            "%d-%b-%y",
+            "%B %d, %Y",
+            "%Y年%m月%d日",
+            "%d.%m.%Y 0:00",
+        ]
+    },
+    "Parquet": CLEAN.to_parquet(),
+    "Excel": as_workbook(data=[[], *([None, *row] for row in GRID)]),
+    "JSON Lines": RECORDS,
+    "a JSON array": json.dumps([json.loads(line) for line in RECORDS.splitlines()], indent=1),
+}
+WARNED = {
+    "line 3 as the header": "Sales, 2024\n\n" + as_csv(sep=";", decimal=","),
+    "line 4 as the header": as_workbook(data=[["Sales"], ["Exported:", dt.date(2024, 1, 1)], [], *GRID]),
+    "sep=": "sep=;\n" + as_csv(sep=";"),
+    "column 1, which has no name": CLEAN.to_csv(),
+    "cp1252": as_csv().encode("cp1252"),
+    "sheet 'data', not 'notes'": as_workbook(notes=[["Read me"], ["first"]], data=GRID),
+    "#DIV/0!": as_csv(na_rep="#DIV/0!"),
+    "#REF!": as_workbook(data=[["#REF!" if cell is None else cell for cell in row] for row in GRID]),
+}
+
+
+@pytest.mark.parametrize("saving", SAME)
+def test_the_same_table(read, saving):
+    assert read(SAME[saving]) == EXPECTED
+
+
+@pytest.mark.parametrize("warning", WARNED)
+def test_the_same_table_with_a_warning(read, warning):
+    with pytest.warns(UserWarning, match=warning):
+        assert read(WARNED[warning]) == EXPECTED
+
+
+@pytest.mark.parametrize(
+    ("encoding", "words"),
+    [
+        ("cp932", ["東京", "大阪"]),
+        ("cp932", ["男", "女"]),
+        ("euc_jis_2004", ["東京", "おおさか"]),
+        ("cp1252", ["£5 or €6", "Århus"]),
+    ],
+)
+def test_an_encoding_is_found_from_a_few_words_far_down(read, encoding, words):
+    cells = ["plain" * 200] * 300 + words * 20
+    with pytest.warns(UserWarning, match=encoding):
+        assert read("".join(f"{cell},x\n" for cell in ["a", *cells]).encode(encoding))["a"] == cells
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        (["1.234,5", "-7"], [1234.5, -7]),
+        (["1\xa0234,5", "\u22127,25"], [1234.5, -7.25]),
+        (["1'234.5", "(7.25)", "3-", "+2"], [1234.5, -7.25, -3, 2]),
+        (["$1,234.50", "-$7", "$-8", "($9)"], [1234.5, -7, -8, -9]),
+        (["12,34,567.5", "1,234,567"], [1234567.5, 1234567]),
+        (["12.3%", "100 %"], [0.123, 1]),
+        (["\uff11\uff12", "-"], [12, None]),
+        (["1.234", "5.678"], [1.234, 5.678]),
+        (["0,125", "1,250"], [0.125, 1.25]),
+        (["9007199254740993", "1"], [2**53 + 1, 1]),
+        (["007", "7"], ["007", "7"]),
+        (["8944500102198304826123", "1"], ["8944500102198304826123", "1"]),
+        (["10²", "x"], ["10²", "x"]),
+        (["None", "NA"], ["None", None]),
+        (["18.00.00", "9:05", "1:05 pm"], [dt.timedelta(minutes=each) for each in (1080, 545, 785)]),
+        (["1/31/2024 1:05 PM", "2/1/2024"], [dt.datetime(2024, 1, 31, 13, 5), dt.datetime(2024, 2, 1)]),
+        (["1990-01", "1990-02"], [dt.datetime(1990, 1, 1), dt.datetime(1990, 2, 1)]),
+    ],
+)
+def test_spellings(read, cells, expected):
+    assert read("".join(f"{cell}\tx\n" for cell in ["a", *cells]))["a"] == expected
+
+
+def test_one_column_settles_another(read):
+    table = read("a;b;c;d\n1.234;1,5;01/02/2024;13/02/2024\n")
+    assert (table["a"], table["c"]) == ([1234], [dt.datetime(2024, 2, 1)])
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "expected"),
+    [
+        ("a,b\n01/02/2024,x\n", {"date_format": "%m/%d/%Y"}, [dt.datetime(2024, 1, 2)]),
+        ("a,b\n24/01/31,x\n", {"date_format": "%y/%m/%d"}, [dt.datetime(2024, 1, 31)]),
+        ("a;b\n1.234;x\n", {"decimal_comma": True}, [1234]),
+        ('a,b\n"1,234",x\n', {"decimal_point": True}, [1234]),
+        ("a,b\n1.2.10,x\n", {"categorical": ["a"]}, ["1.2.10"]),
+        ("b,a\nx,1\ny,2\nTotal,3\n", {"skip_footer": 1}, [1, 2]),
+        ("b,a\nx,1\nSource: us\n", {"skip_footer": 1}, [1]),
+        ("By,me,\na,b,c\n" + "1,2,3\n" * 20, {"skip_rows": 1}, [1] * 20),
+        ("5.1,NA,x\n4.9,3,y\n", {"no_header": True}, [5.1, 4.9]),
+        ('b\ta\n1\t"Hi" there\n', {"no_quotes": True}, ['"Hi" there']),
+    ],
+)
+def test_the_message_names_the_option_that_settles_it(read, content, options, expected):
+    with pytest.raises(ValueError, match=f"{min(options)}="):
+        read(content)
+    table = read(content, **options)
+    assert table.get("a", table.get("0")) == expected
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "cause"),
+    [
+        ('a,b\n1,"open\n2,x\n3,y\n', {}, "Line 2 .* quote"),
+        ("a,b\n1,2\n1,2,3\n", {}, "Line 3 .* 3 cells"),
+        ("a,b\n28/02/2024,x\n31/02/2024,y\n", {}, "row 2 has '31/02/2024'"),
+        ("a,b\n01/31/2024,x\n", {"date_format": "%d/%m/%Y"}, "row 1 has '01/31/2024'"),
+        ("a,b\n01/31/2024,x\n", {"date_format": "%Q"}, "strptime format"),
+        ("a;b\n1,5;x\n2.5;y\n", {}, "row 2 has '2.5'"),
+        ("a,b\n$1,x\n€2,y\n", {}, "row 2 has '€2'"),
+        ("a,b\n1%,x\n2,y\n", {}, "row 2 has '2'"),
+        ("a,b\n1,2\n", {"sheet": "x"}, "does not apply"),
+        ("a,b\n1,2\n", {"encoding": "klingon"}, "not known"),
+        (SAME["gzip"][:-30], {}, "cut short"),
+        (SAME["Excel"][:-30], {}, "not a readable workbook"),
+        (SAME["Excel"], {"sheet": "Dta"}, "Did you mean 'data'"),
+        ('{"a": 1}\n{"a": \n', {}, "Line 2 "),
+        ("@relation r\n@attribute a {x,y}\n@data\nx\nz\n", {}, "Line 5 .* bad nominal value"),
+        ("1 2:1 1:1\n", {}, "not a readable LIBSVM"),
+        ("1 2000000000:1\n", {}, "too many for a dense table"),
+    ],
+    ids=lambda each: each if isinstance(each, str) else "",
+)
+def test_what_is_refused(read, content, options, cause):
+    with pytest.raises(ValueError, match=cause):
+        read(content, **options)
+
+
+def test_headers_that_are_numbers_and_gaps_in_a_lone_column(read):
+    assert read("land,2023,2024\nx,1,2\n") == {"land": ["x"], "2023": [1], "2024": [2]}
+    assert read(as_workbook(data=[["land", 2023, 2024], ["x", 1, 2]]))["2024"] == [2]
+    assert read('a\n1\n""\n3\n\n') == {"a": [1, None, 3]}
+
+
+def test_json_with_nested_mixed_and_absent_values(read):
+    table = read('{"a": {"b": 1}, "n": "2.5"}\n\n{"n": 3, "tags": ["x"]}\n')
+    assert table == {"a.b": [1, None], "n": [2.5, 3], "tags": [None, '["x"]']}
+
+
+def test_arff(read):
+    table = read(
+        "% A comment\n@RELATION r\n@ATTRIBUTE\t'my size'\tINTEGER\n@attribute kind{1,'b, c'}\n"
+        '@attribute note string\n@attribute day date "yyyy-MM-dd"\n@data\n'
+        "2.5,'b, c',007,2024-01-02\n% Another\n?,?,?,?\n{2 x, 3 2024-01-03}\n"
+    )
+    assert table == {
+        "my size": [2.5, None, 0],
+        "kind": ["b, c", None, "1"],
+        "note": ["007", None, "x"],
+        "day": [dt.datetime(2024, 1, 2), None, dt.datetime(2024, 1, 3)],
+    }
+
+
+def test_libsvm(read):
+    table = read("# A comment\n+1 qid:7 1:0.5 3:2 # Another\n-1 qid:8 2:1e3\n")
+    assert table == {"label": [1, -1], "qid": [7, 8], "1": [0.5, 0], "2": [0, 1000], "3": [2, 0]}
+
+
+WORDS = st.text("ab é東😀\"',;|\t\n\\", max_size=6).map(lambda text: f"w{text}w")
+
+
+@given(
+    st.lists(st.tuples(WORDS, st.floats(allow_nan=False), st.integers(-(10**15), 10**15)), min_size=1),
+    st.sampled_from(",;\t|"),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
+)
+def test_what_pandas_writes_comes_back(read, rows, separator, encoding):
+    frame = pd.DataFrame([*rows, ("w", 0.5, 1)], columns=["word", "real", "whole"])
+    with warnings.catch_warnings(action="ignore"):  # of words that differ only by spaces
+        assert read(frame.to_csv(index=False, sep=separator).encode(encoding)) == frame.to_dict("list")
+
+
+@pytest.mark.parametrize("saving", ["quoted", "gzip", "bzip2", "Parquet", "Excel", "JSON Lines"])
+def test_a_damaged_file_gives_a_table_or_a_message(read, saving):
+    content, rng, refused = SAME[saving], np.random.default_rng(0), 0
+    for _ in range(15):
+        damaged = np.frombuffer(content.encode() if isinstance(content, str) else content, np.uint8).copy()
+        damaged[rng.integers(len(damaged), size=3)] = rng.integers(256, size=3)
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                assert read(damaged.tobytes())
+        except ValueError as error:
+            assert "a table" in str(error) or "Column" in str(error)
+            refused += 1
+    assert refused
