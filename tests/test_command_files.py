@@ -113,6 +113,13 @@ def test_standard_input_may_be_a_pipe(run, monkeypatch):
     assert [line.split(",")[0] for line in out.split()] == ["prediction", *["no", "yes"] * 20]
 
 
+def test_a_console_that_lacks_a_names_letters(run, monkeypatch):
+    Path("d.csv").write_bytes(("年齢,y\n" + "0,no\n1,yes\n" * 20).encode())
+    monkeypatch.setattr("sys.stdout", console := io.TextIOWrapper(io.BytesIO(), "cp1252"))
+    train(run, "d.csv", *QUICK, target="y")
+    assert rb"number: \u5e74" in console.buffer.getvalue()
+
+
 def test_a_misspelt_category_is_pointed_out(run):
     Path("d.csv").write_text("city,y\n" + "Oslo,1.5\nRome,2.5\n" * 20)
     train(run, "d.csv", *QUICK, target="y")

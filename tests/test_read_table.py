@@ -154,6 +154,10 @@ def test_spellings(read, cells, expected):
     assert read("".join(f"{cell}\tx\n" for cell in ["a", *cells]))["a"] == expected
 
 
+def test_a_date_format_of_digits_alone(read):
+    assert read("a,b\n20240131,125\n", date_format="%Y%m%d") == {"a": [dt.datetime(2024, 1, 31)], "b": [125]}
+
+
 def test_one_column_settles_another(read):
     table = read("a;b;c;d\n1.234;1,5;01/02/2024;13/02/2024\n")
     assert (table["a"], table["c"]) == ([1234], [dt.datetime(2024, 2, 1)])
@@ -189,6 +193,7 @@ def test_the_message_names_the_option_that_settles_it(read, content, options, ex
         ("a,b\n28/02/2024,x\n31/02/2024,y\n", {}, "row 2 has '31/02/2024'"),
         ("a,b\n01/31/2024,x\n", {"date_format": "%d/%m/%Y"}, "row 1 has '01/31/2024'"),
         ("a,b\n01/31/2024,x\n", {"date_format": "%Q"}, "strptime format"),
+        ("a,b\n31/01/24,x\n", {"date_format": "%d/%m/%Y"}, "row 1 has '31/01/24'"),
         ("a;b\n1,5;x\n2.5;y\n", {}, "row 2 has '2.5'"),
         ("a,b\n$1,x\n€2,y\n", {}, "row 2 has '€2'"),
         ("a,b\n1%,x\n2,y\n", {}, "row 2 has '2'"),

@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -162,6 +163,8 @@ def _build_parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _build_parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a console may lack the letters of a column's name
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         importlib.import_module(f"stagewise.cli.{arguments.command}").run(arguments)
         sys.stdout.flush()

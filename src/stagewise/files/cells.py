@@ -27,7 +27,10 @@ def infer(file: DataFile, name: str) -> Any:
         return raw
     values = values_of(raw)
     is_code = pc.match_substring_regex(raw, _CODE).true_count > 0
-    for kind in ("date",) if is_code else ("number", "boolean", "date", "duration"):
+    kinds = ["number", "boolean", "date", "duration"]
+    if file.reading.options.date_format:  # which may be all digits, as %Y%m%d is
+        kinds.insert(0, kinds.pop(2))
+    for kind in ["date"] if is_code else kinds:
         if (values.null_count < len(values) or as_text(raw).null_count == len(raw)) and (
             parsed := read_as(file, name, values, kind)
         ) is not None:

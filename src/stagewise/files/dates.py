@@ -25,7 +25,7 @@ _RIVALS = [order.replace("/", mark) for mark in "/-." for order in _ORDERS]
 
 def read_dates(values: Any, given: str | None) -> dict[str, Any]:
     """The cells as dates, by each format that fits them all. A format that is given has no rivals."""
-    if given and (dates := _strptime(values, _with_clocks(given))) is not None:
+    if given and (dates := _strptime(values, _with_clocks(given))) is not None and _is_modern(dates):
         return {given: dates}
     if (dates := parse(values, "date")) is not None:
         return {ISO: dates}
@@ -34,7 +34,6 @@ def read_dates(values: Any, given: str | None) -> dict[str, Any]:
     first = values.drop_null()[:1]
     formats = _fitting(first, _CERTAIN if given else _CERTAIN + _RIVALS)
     readings = {each: _strptime(values, _with_clocks(each)) for each in formats}
-    # %Y would take 24 for the year 24.
     return {each: dates for each, dates in readings.items() if dates is not None and _is_modern(dates)}
 
 
@@ -47,7 +46,8 @@ def read_clocks(values: Any) -> Any:
 
 
 def _is_modern(dates: Any) -> bool:
-    return pc.min(pc.year(dates)).as_py() >= 1000
+    """%Y would take 24 for the year 24."""
+    return not pc.less(pc.year(dates), 1000).true_count
 
 
 def _with_clocks(day: str) -> list[str]:
