@@ -1,4 +1,4 @@
-"""XGBoost's, LightGBM's and CatBoost's names, and the error that gives ours. `docs/moving-in.md` lists them."""
+"""XGBoost's, LightGBM's and CatBoost's names, and the error that gives ours. See `docs/moving-in.md`."""
 
 import functools
 import inspect

@@ -96,8 +96,8 @@ class Inputs:
         if not all(_INT64.min < value <= _INT64.max for value in values):
             name = repr(self._schema.names[position]) if self._schema.names else position
             raise ValueError(
-                f"Column {name} has values that neither a double nor an int64 holds exactly, so an ONNX graph "
-                "cannot tell them apart. Convert it to floats or text, and fit again."
+                f"Column {name} has values that neither a double nor an int64 holds exactly, so an ONNX "
+                "graph cannot tell them apart. Convert it to floats or text, and fit again."
             )
         return np.array(values, np.int64)
 

@@ -1,4 +1,4 @@
-"""Derived columns in the graph. Thresholds sit on their values, so each step rounds as `model/derived.py` does."""
+"""Derived columns in the graph. Thresholds sit on their values, so each step rounds as ours does."""
 
 from collections.abc import Sequence
 
@@ -25,7 +25,9 @@ def derived_values(op: Graph, derived: Derived, columns: Sequence[str]) -> str:
     """[row, width] doubles, from the [row, 1] columns that it reads."""
     match derived:
         case Arithmetic():
-            values = op(_OPERATORS[derived.operation], *columns)
+            # A runtime would drop an addition of zero, which is how we turn -0.0 into 0.0.
+            unsigned = (op("Where", op("Equal", each, 0.0), 0.0, each) for each in columns)
+            values = op(_OPERATORS[derived.operation], *unsigned)
         case Calendar():
             values = _calendar(op, derived.part, columns[0])
         case Lookup():

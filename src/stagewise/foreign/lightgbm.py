@@ -10,6 +10,7 @@ from stagewise.data.schema import NEAR_ZERO, Habits
 from stagewise.foreign.imported import Columns, Imported, Objective, UnsupportedError, build_model
 from stagewise.foreign.trees import RawTree
 from stagewise.losses import Quantile, Tweedie
+from stagewise.model.forest import Forest
 from stagewise.runtime.jit import Array
 
 _OBJECTIVES = {
@@ -55,8 +56,9 @@ def read_lightgbm(content: bytes) -> Imported:
         raise ValueError("a split's decision_type is out of range")
     columns = _columns(header, settings, tail, Habits(zero_is_gap=_ZERO in missing, underscores=True))
     model = build_model(trees, columns, objective, np.zeros(outputs))
-    # The start is inside the first trees.
-    firsts = np.array([model.terms[index]["value"][0] for index in range(outputs)]) * averaged  # type: ignore[index]
+    forest = model.terms
+    assert isinstance(forest, Forest)
+    firsts = forest.nodes["value"][forest.tree_starts[:outputs]] * averaged  # the start is in the first trees
     return Imported("LightGBM", model, objective, firsts.reshape(len(model.start), -1).sum(axis=1))
 
 

@@ -139,7 +139,7 @@ def _tree(tree: dict[str, Any], output: int, factor: float) -> RawTree:
 
 
 def _columns(learner: dict[str, Any], forest: dict[str, Any], version: list[int]) -> Columns:
-    categories = {}
+    categories: dict[int, Sequence[object]] = {}
     for position, stored in enumerate(forest.get("cats", {}).get("enc", ())):
         if stored.get("offsets"):
             text = np.fromiter(stored["values"], np.int64).astype(np.uint8).tobytes()
