@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
+import scipy.sparse
 from sklearn.utils.validation import check_is_fitted
 
 from stagewise.boosting.monitor import Monitor, Run
@@ -17,6 +18,7 @@ from stagewise.cluster.access import is_partitioned
 from stagewise.cluster.crew import Crew
 from stagewise.cluster.rows import ShardedHome
 from stagewise.cuda.access import gpu_adder
+from stagewise.data.fingerprint import fingerprint
 from stagewise.data.resident import is_on_gpu, to_host
 from stagewise.data.table import open_table
 from stagewise.data.targets import TargetScale, read_columns
@@ -24,6 +26,7 @@ from stagewise.estimators.explaining import Explaining
 from stagewise.estimators.inputs import Given, read_inputs, read_validation
 from stagewise.estimators.parameters import check_parameter, parameters_to_json, seed_from
 from stagewise.estimators.partitions import opened
+from stagewise.estimators.peers import Suggesting, suggesting
 from stagewise.estimators.posing import Poser, read_offset
 from stagewise.estimators.shipping import Shipping
 from stagewise.estimators.summary import describe_fit
@@ -51,9 +54,12 @@ class Facts(NamedTuple):
     scale: Sequence[Any] = ()  # the target's exponent and origin in training
     roles: dict[str, Any] | None = None  # the columns that the command read offsets, queries and so on from
     search: dict[str, Any] | None = None  # what an automatic fit tried and kept
+    sparse: str | None = None  # if it was fitted on a sparse matrix: "full", or "with gaps" if that held NaN
+    maker: str | None = None  # the library whose model this is, if it was imported
+    fingerprint: dict[str, Any] | None = None  # of the latest fit's rows, so that a report can know them
 
 
-class Estimator(Explaining, Shipping, Poser):
+class Estimator(Explaining, Shipping, Suggesting, Poser):
     _VALUES_PER_THREAD: ClassVar[int] = 10_000
     callbacks: Any
     max_bin: int | None
@@ -65,6 +71,7 @@ class Estimator(Explaining, Shipping, Poser):
     verbose: bool | None
     _roles: dict[str, Any] | None = None  # the command sets these before a fit, so that checkpoints have them
 
+    @suggesting
     def fit(
         self,
         X: Any,
@@ -177,11 +184,14 @@ class Estimator(Explaining, Shipping, Poser):
         }
         has_text_names = table.labels is not None and all(isinstance(label, str) for label in table.labels)
         known = Facts({}, "", settled, has_text_names, name, [], {})
+        if scipy.sparse.issparse(table.numbers):
+            known = known._replace(sparse="with gaps" if np.isnan(table.numbers.data).any() else "full")
 
         # The shards have threads of their own, which helpers here would only compete with.
         useful = 1 if crew else table.rows * table.width // self._VALUES_PER_THREAD
         with Team(thread_count(self.n_jobs, useful)) as team:
             posed = self._pose(inputs, held_out, previous, team)
+            known = known._replace(fingerprint=fingerprint(posed[1].encoded, team))
             keeps_table = previous is not None or self._keeps_table()
             home = gpu or (ShardedHome if crew else LocalHome)(team)
             problem = Problem.prepare(*posed, settled["max_bin"], home, keeps_table)
@@ -204,6 +214,11 @@ class Estimator(Explaining, Shipping, Poser):
     def _resumed(self) -> tuple[Model, TargetScale] | None:
         if not (getattr(self, "warm_start", False) and hasattr(self, "model_")):
             return None
+        if self._facts.maker:
+            raise ValueError(
+                f"This model is {self._facts.maker}'s, so only that library can add rounds to it. "
+                "Set warm_start=False to fit a new one."
+            )
         if (
             self.model_.derived
             or len((self._facts.search or {}).get("candidates", ())) > 1
