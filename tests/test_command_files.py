@@ -83,7 +83,7 @@ def test_predict_works_in_batches_and_keeps_ids(run, table, method, monkeypatch)
     expected = {"prediction": model.predict(table).tolist(), "id": table["id"].tolist()}
     assert pd.read_parquet("out.parquet").to_dict("list") == expected
     expected["id"][1] = "'=A1"
-    text = pd.read_csv("out.tsv", sep="\t", keep_default_na=False, float_precision="round_trip")
+    text = pd.read_csv("out.tsv", sep="\t", keep_default_na=False, dtype=str).astype({"prediction": float})
     assert text.to_dict("list") == expected
 
 

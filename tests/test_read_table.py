@@ -81,6 +81,8 @@ SAME = {
             "%Y/%m/%d",
             "%d-%b-%y",
             "%B %d, %Y",
+            "%A, %B %d, %Y",
+            "%Y-%m-%d %H:%M:%S UTC",
             "%Y年%m月%d日",
             "%d.%m.%Y 0:00",
         ]
@@ -218,6 +220,10 @@ def test_headers_that_are_numbers_and_gaps_in_a_lone_column(read):
     assert read("land,2023,2024\nx,1,2\n") == {"land": ["x"], "2023": [1], "2024": [2]}
     assert read(as_workbook(data=[["land", 2023, 2024], ["x", 1, 2]]))["2024"] == [2]
     assert read('a\n1\n""\n3\n\n') == {"a": [1, None, 3]}
+
+
+def test_a_very_long_cell(read):
+    assert read(f"a;b\n{'ACGT' * 10**5};1\n") == {"a": ["ACGT" * 10**5], "b": [1]}
 
 
 def test_json_with_nested_mixed_and_absent_values(read):

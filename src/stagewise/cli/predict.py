@@ -19,6 +19,7 @@ from stagewise.runtime.files import replacing
 from stagewise.runtime.jit import Array
 
 _CELLS_PER_BATCH = 2**19
+_NARROW, _MOST_GROWTH = 512, 16
 _NOT_WRITTEN = (".xlsx", ".xls", ".ods", ".json", ".jsonl", ".arff", ".gz", ".zip")
 
 
@@ -41,7 +42,9 @@ def run(arguments: argparse.Namespace) -> None:
 
 def _tables(estimator: Any, arguments: argparse.Namespace) -> Iterator[Any]:
     roles = model_roles(estimator, arguments)
-    for file in read_data(arguments, estimator, _CELLS_PER_BATCH):
+    # Each batch costs something for each column, so a wide table gets larger ones.
+    growth = min(1 + estimator.model_.schema.width // _NARROW, _MOST_GROWTH)
+    for file in read_data(arguments, estimator, _CELLS_PER_BATCH * growth):
         kept = list(dict.fromkeys(map(file.find, arguments.keep)))
         features = features_for(
             estimator.model_.schema, file, [*target_names(estimator), *roles.values()], kept

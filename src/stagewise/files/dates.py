@@ -13,11 +13,13 @@ ISO = "%Y-%m-%d"
 _MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)\pL*\.?"
 DATE_LIKE = (
     r"^(\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}($|[ T,])|(19|20)\d\d[-/](0[1-9]|1[0-2])$|\d{4}年\d"
-    rf"|\d{{1,2}}[- ]{_MONTH}[- ]\d{{2,4}}|{_MONTH} (\d{{1,2}},? )?\d{{4}})"
+    rf"|(\pL+, )?(\d{{1,2}}[- ]{_MONTH}[- ]\d{{2,4}}|{_MONTH} (\d{{1,2}},? )?\d{{4}}))"
 )
 _CLOCKS = ["%H:%M", "%H:%M:%S", "%H:%M:%S.%f", "%I:%M %p", "%I:%M:%S %p", "%H.%M.%S"]
+_CLOCKS += ["%H:%M:%S UTC", "%H:%M:%S.%f UTC"]
 _CLOCK_LIKE = r"^\d\d?(:\d\d|\.\d\d\.\d\d$)"
 _MONTH_NAMES = ["%d %b %Y", "%d-%b-%Y", "%d-%b-%y", "%b %d, %Y", "%b %d %Y", "%b %Y"]
+_MONTH_NAMES += ["%a, %d %b %Y", "%a, %b %d, %Y"]
 _CERTAIN = [ISO, "%Y/%m/%d", "%Y.%m.%d", "%Y年%m月%d日", "%Y-%m", "%Y/%m", *_MONTH_NAMES]
 _ORDERS = ["%d/%m/%Y", "%m/%d/%Y", "%d/%m/%y", "%m/%d/%y", "%y/%m/%d"]
 _RIVALS = [order.replace("/", mark) for mark in "/-." for order in _ORDERS]
@@ -51,7 +53,7 @@ def _is_modern(dates: Any) -> bool:
 
 
 def _with_clocks(day: str) -> list[str]:
-    days = dict.fromkeys([day, day.replace("%b", "%B")])
+    days = dict.fromkeys([day, day.replace("%b", "%B").replace("%a", "%A")])
     has_clock = any(code in day for code in ("%H", "%I", "%T", "%X", "%c"))
     clocks = [] if has_clock else [gap + clock for gap in (" ", ", ", "T") for clock in _CLOCKS]
     return [each + clock for clock in ["", *clocks] for each in days]

@@ -3,6 +3,7 @@
 import csv
 import dataclasses
 import itertools
+import re
 from collections.abc import Iterator
 from typing import Any, TextIO
 
@@ -15,16 +16,18 @@ from stagewise.files.reading import DataFile, Reading
 
 _SEPARATORS = ",;\t|"
 _SAMPLE_LINES, _SAMPLE_CHARACTERS = 60, 2**15
+_LONG_TEXT = re.compile(r'([^,;\t|"\n]{40})[^,;\t|"\n]+')  # the detector takes quadratic time over it
 _LONGEST_CELL = 2**24
 _CELLS_AS_OBJECTS = 2**16  # few enough to stay in cache on their way into Arrow
+_FEWEST_ROWS = 256  # since each batch costs something for each column
 
 
 def read_delimited(text: TextIO, reading: Reading, cells: int | None) -> Iterator[DataFile]:
-    batches = batches_of(_rows(text, reading), reading, cells or _CELLS_AS_OBJECTS, _to_columns)
+    rows = _rows(text, reading)
     if cells:
-        yield from batches
+        yield from batches_of(rows, reading, cells, _to_columns)
         return
-    parts = list(batches)
+    parts = list(batches_of(rows, reading, _CELLS_AS_OBJECTS, _to_columns, _FEWEST_ROWS))
     columns = {
         name: pa.concat_arrays([each.columns.pop(name) for each in parts]) for name in [*parts[0].columns]
     }
@@ -58,7 +61,9 @@ def _rows(text: TextIO, reading: Reading) -> Iterator[Row]:
 
 
 def _separator_of(top: list[str]) -> str:
-    lines = [line.replace("\0", "")[:_SAMPLE_CHARACTERS] for line in top if line.strip()]
+    lines = [
+        _LONG_TEXT.sub(r"\1", line.replace("\0", ""))[:_SAMPLE_CHARACTERS] for line in top if line.strip()
+    ]
     candidates = [each for each in _SEPARATORS if all(each in line for line in lines)] or list(_SEPARATORS)
     if len(candidates) == 1 or not lines:
         return candidates[0]

@@ -13,7 +13,7 @@ from stagewise.files.reading import DataFile, Reading, named_columns
 
 Row = tuple[int, list[Any]]  # its line in the file, and its cells
 _GLANCE = 200
-_NUMBER = re.compile(r"\s*[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?\s*", re.I)
+_NUMBER = re.compile(r"\s*[-+]?(\d+([.,]\d*)?|[.,]\d+)(e[-+]?\d+)?\s*", re.I)
 _TOTAL = re.compile(r"\s*((grand )?totals?|sum|summe|gesamt|合計|総計):?\s*", re.I)
 
 
@@ -22,6 +22,7 @@ def batches_of(
     reading: Reading,
     cells: int | None,
     to_columns: Callable[[list[list[Any]], int], Sequence[Any]],
+    fewest_rows: int = 1,
 ) -> Iterator[DataFile]:
     """At least one batch, each of about so many cells. `rows` begin after those that the user skips."""
     top = list(itertools.islice(itertools.dropwhile(lambda row: not _filled(row[1]), rows), _GLANCE))
@@ -33,7 +34,7 @@ def batches_of(
         header = _header_among(top, reading) if reading.options.skip_rows is None else 0
         names, first = [str(cell).strip(" \xa0") for cell in top[header][1]], header + 1
     body = _regular(_above_footer(itertools.chain(top[first:], rows), reading), names, reading)
-    size, before = cells and max(1, cells // len(names)), 0
+    size, before = cells and max(fewest_rows, cells // len(names)), 0
     while (batch := list(itertools.islice(body, size))) or not before:
         columns = named_columns(names, to_columns(batch, len(names)), reading)
         yield DataFile(reading, columns, len(batch), rows_before=before)
