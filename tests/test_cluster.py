@@ -1,6 +1,5 @@
 """Fits on real worker processes give the bits of the local fit, whatever the partitions and the faults."""
 
-import dataclasses
 import math
 import os
 import signal
@@ -9,7 +8,6 @@ import time
 import dask
 import dask.array as da
 import numpy as np
-import pandas as pd
 import pytest
 from distributed import Client, LocalCluster
 
@@ -131,6 +129,10 @@ def test_predictions_are_lazy(client):
     for method in (model.predict, model.predict_proba, model.decision_function):
         assert np.array_equal(method(frame).compute(), method(TABLE))
     assert model.score(frame, frame.label) == model.score(TABLE, TABLE.label)
+    lazy, eager = model.explain(frame), model.explain(TABLE)
+    assert all(
+        map(np.array_equal, dask.compute(lazy.values, lazy.base_values), (eager.values, eager.base_values))
+    )
     unread = model.predict(frame.map_partitions(lambda part: 1 / 0, meta=frame._meta))
     with pytest.raises(ZeroDivisionError):
         unread.compute()
@@ -190,6 +192,17 @@ def test_arguments_that_do_not_match(client):
             estimator.fit(frame[FEATURES], y)
     with pytest.raises(ValueError, match="X has no rows"):
         fit(estimator, frame[frame.y > 1e9])
+
+
+def test_the_command_trains_on_a_scheduler(client, run):
+    TABLE[:1000].to_parquet("part-2.parquet")
+    TABLE[1000:].to_parquet("part-10.parquet")
+    dropped = [f"--drop={name}" for name in TABLE.columns.difference([*FEATURES, "label", "weight"])]
+    words = "train part-*.parquet --target label --weight weight --n-estimators 2 -o m.sw".split()
+    status, _, errors = run(*words, *dropped, "--scheduler", client.scheduler.address)
+    assert status == 0, errors
+    local = fit(sw.BoostClassifier(n_estimators=2), TABLE, "label", sample_weight="weight")
+    assert_same_bits(sw.load("m.sw"), local)
 
 
 def drop_a_shard(crew, client):

@@ -7,7 +7,7 @@ from stagewise.losses import Loss
 from stagewise.losses.averages import weighted_quantile
 from stagewise.losses.evaluation import Workspace
 from stagewise.runtime.jit import Array
-from stagewise.runtime.shards import mapped, on_each
+from stagewise.runtime.shards import mapped, summed
 from stagewise.runtime.sums import order_free_sum
 from stagewise.runtime.team import Team
 from stagewise.tree.sample import GLIMPSE_ROWS, Sample
@@ -72,7 +72,7 @@ def _tally(loss: Loss, sample: Sample, start: Array, team: Team) -> Array:
 
 def _search(loss: Loss, sample: Sample, guesses: list[Array], team: Team) -> Array:
     """Go downhill from the best guess, one output at a time, to where the slope changes sign."""
-    tallies = (sum(on_each(_tally, loss, sample, guess, team)) for guess in guesses)
+    tallies = (summed(_tally, loss, sample, guess, team) for guess in guesses)
     losses = [_or_infinity(loss.total(tally, len(guesses[0])), loss) for tally in tallies]
     if min(losses) == np.inf:
         raise ValueError(loss.divergence)

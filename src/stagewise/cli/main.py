@@ -118,7 +118,12 @@ def _build_parser() -> argparse.ArgumentParser:
     for command in (predict, evaluate, report, export):
         command.add_argument("model", type=Path, help="a saved model")
     for command in (train, predict, evaluate, report):
-        command.add_argument("data", type=Path, help="a table's file, or - for standard input")
+        command.add_argument(
+            "data",
+            type=Path,
+            nargs="+",
+            help="files, a glob, a folder of Parquet files, or - for standard input",
+        )
         reading = command.add_argument_group("reading the table (found from the file where not given)")
         for flag, (kind, metavar, text) in _READING.items():
             reading.add_argument(flag, type=kind, metavar=metavar, help=text)
@@ -135,6 +140,9 @@ def _build_parser() -> argparse.ArgumentParser:
             f"--{name}", action="append", default=[], metavar="COLUMN", help=f"{text}; repeatable"
         )
     train.add_argument("--resume", type=Path, metavar="MODEL", help="add rounds to it, up to --n-estimators")
+    train.add_argument(
+        "--scheduler", metavar="ADDRESS", help="train on this Dask cluster, from Parquet files"
+    )
     train.add_argument("--checkpoint", type=int, metavar="N", help="also save after every N rounds")
     for command, count in ((train, len(ROLES)), (evaluate, 5), (report, 5)):
         for role, text in list(ROLES.items())[:count]:

@@ -28,7 +28,7 @@ def run(arguments: argparse.Namespace) -> None:
     if output is None:
         write_csv(_tables(load(arguments.model), arguments), sys.stdout.buffer)
         return
-    check_output(output, arguments.data, arguments.model)
+    check_output(output, *arguments.data, arguments.model)
     if (suffix := output.suffix.lower()) in _NOT_WRITTEN:
         raise ValueError(f"Predictions are written as .csv, .tsv or .parquet, not as {suffix}.")
     tables = _tables(load(arguments.model), arguments)

@@ -13,7 +13,7 @@ from stagewise.runtime.files import replacing
 
 
 def run(arguments: argparse.Namespace) -> None:
-    check_output(arguments.output, arguments.model, arguments.data)
+    check_output(arguments.output, arguments.model, *arguments.data)
     estimator = load(arguments.model)
     file, names, rows = read_labelled(estimator, arguments)
     scores = estimator._scores(rows.features, rows.others.get("offset"))

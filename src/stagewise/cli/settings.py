@@ -12,6 +12,7 @@ from stagewise.files.reading import DataFile
 from stagewise.learners import Linear, Spline
 from stagewise.losses import AFT, Custom, Tweedie
 
+MOST_INTEGER_CLASSES = 10
 _COMPONENTWISE = {"linear": Linear, "spline": Spline}
 
 

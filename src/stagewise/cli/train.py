@@ -11,9 +11,16 @@ from stagewise.auto.folds import held_out_rows
 from stagewise.cli.columns import print_columns, print_top_columns
 from stagewise.cli.files import check_output, print_remarks, read_file
 from stagewise.cli.main import COLUMN_LISTS
+from stagewise.cli.partitions import open_large, train_in_partitions
 from stagewise.cli.roles import Labelled, find_targets, given_roles, labelled_rows, model_roles
 from stagewise.cli.scores import print_scores
-from stagewise.cli.settings import apply_parameters, new_estimator, read_constraints, read_parameters
+from stagewise.cli.settings import (
+    MOST_INTEGER_CLASSES,
+    apply_parameters,
+    new_estimator,
+    read_constraints,
+    read_parameters,
+)
 from stagewise.cli.tables import rows_for
 from stagewise.data.targets import finite_numbers, id_codes
 from stagewise.estimators.loading import BoostRanker, BoostRegressor, BoostSurvival, load
@@ -25,7 +32,6 @@ from stagewise.learners.base import random_key
 from stagewise.runtime.cache import working_clock
 from stagewise.runtime.jit import Array
 
-_MOST_INTEGER_CLASSES = 10
 _FEW_CLASSES = 12
 _HELD_OUT_SHARE = 0.2
 _TIME_SHARE_FOR_SCORE = 0.3
@@ -33,7 +39,9 @@ _TIME_SHARE_FOR_SCORE = 0.3
 
 def run(arguments: argparse.Namespace) -> None:
     parameters, roles = read_parameters(arguments), given_roles(arguments)
-    check_output(arguments.output, arguments.data)
+    check_output(arguments.output, *arguments.data)
+    if (large := open_large(arguments)) is not None:
+        return train_in_partitions(arguments, large, _asked_task(arguments, roles))
     estimator = load(arguments.resume) if arguments.resume else None
     file = read_file(arguments, estimator)
     names = find_targets(file, arguments.target)
@@ -147,7 +155,7 @@ def _settle_task(target: Array, names: list[str], task: str | None, is_coded: bo
             f"{described} has one value only, {target.tolist()[0]!r}, so there is nothing to learn."
         )
     holds = {"f": "numbers", "i": "whole numbers", "u": "whole numbers"}.get(target.dtype.kind, "labels")
-    is_few = holds == "whole numbers" and distinct <= max(2, min(_MOST_INTEGER_CLASSES, len(target) // 2))
+    is_few = holds == "whole numbers" and distinct <= max(2, min(MOST_INTEGER_CLASSES, len(target) // 2))
     chosen = task or ("classification" if holds == "labels" or is_few or is_coded else "regression")
     if chosen != "classification":
         target = finite_numbers(target, described)

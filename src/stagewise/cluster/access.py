@@ -6,8 +6,11 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from stagewise.cluster.crew import Crew
+from stagewise.data.table import Table
+from stagewise.runtime.jit import Array
 
 
 def is_partitioned(table: Any) -> bool:
@@ -18,35 +21,52 @@ def is_partitioned(table: Any) -> bool:
 
 
 def new_crew(tables: Sequence[Mapping[str, Any]], n_jobs: int | None) -> Crew:
-    """For some tables of one kind, each with the arguments that go with it."""
-    kinds = [_is_parquet(next(iter(arguments.values()))) for arguments in tables]
-    if any(kinds) and not all(kinds):
+    """For some tables, each with the arguments that go with it. The first says where the shards are."""
+    first, *others = (next(iter(arguments.values())) for arguments in tables)
+    if any(_is_parquet(each) != _is_parquet(first) for each in others):
         raise TypeError(
             "X and X_val must both be Dask collections or both Parquet files, or X_val in memory."
         )
-    if kinds[0]:
+    if _is_parquet(first):
         from stagewise.cluster import batches, parquet
 
-        return batches.BatchCrew([each for own in tables for each in parquet.partitions_of(own)], n_jobs)
+        partitions = [each for own in tables for each in parquet.partitions_of(own)]
+        if not first.on_cluster:
+            return batches.BatchCrew(partitions, n_jobs)
     check_dask()
     from stagewise.cluster import collections, workers
 
+    if _is_parquet(first):
+        return workers.WorkerCrew(list(map(collections.delayed_whole, partitions)), n_jobs)
     return workers.WorkerCrew([each for own in tables for each in collections.partitions_of(own)], n_jobs)
 
 
-def by_partition(function: Callable[..., Any], owner: Any, X: Any, offset: Any) -> Any:
-    """`function(owner, X, offset)`: lazily for a Dask collection, and a batch at a time for Parquet files."""
+def by_partition(function: Callable[..., Sequence[Array]], owner: Any, X: Any, offset: Any) -> list[Any]:
+    """The arrays that `function(owner, X, offset)` gives: lazy ones for a Dask collection."""
     if not _is_parquet(X):
         from stagewise.cluster import collections
 
         return collections.by_partition(function, owner, X, offset)
-    from stagewise.cluster.parquet import joined, partitions_of
+    from stagewise.cluster.parquet import partitions_of
 
     results = []
     for batch in partitions_of({"X": X} | ({} if offset is None else {"offset": offset})):
         own = np.asarray(joined([batch["offset"]])) if _is_parquet(offset) else offset
         results.append(function(owner, joined([batch["X"]]), own))
-    return np.concatenate(results)
+    return [np.concatenate(pieces) for pieces in zip(*results, strict=True)]
+
+
+def joined(pieces: Sequence[Any]) -> Any:
+    """The partitions of a table, as one in memory."""
+    if isinstance(pieces[0], np.ndarray):
+        return np.concatenate(pieces)
+    if isinstance(pieces[0], Table):
+        return pa.concat_tables(
+            pa.table([*map(each.source, range(each.width))], each.names) for each in pieces
+        )
+    from dask.dataframe.dispatch import concat
+
+    return concat(list(pieces))
 
 
 def check_dask() -> None:

@@ -10,7 +10,6 @@ import numpy as np
 import pyarrow as pa
 
 from stagewise.cluster.crew import Crew
-from stagewise.cluster.parquet import joined
 from stagewise.cluster.shard import Outbox, Partition, Request, Shard, in_groups, substituted
 from stagewise.runtime.team import Team, thread_count
 
@@ -63,9 +62,6 @@ class BatchCrew(Crew):
             shelf.put_back()
             yield from answers
         pa.default_memory_pool().release_unused()
-
-    def joined(self, pieces: Sequence[Any]) -> Any:
-        return joined(pieces)
 
     def close(self) -> None:
         self._team.__exit__()

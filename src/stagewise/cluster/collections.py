@@ -1,6 +1,7 @@
 """Dask's frames and arrays, as lists of partitions."""
 
 import math
+import uuid
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -38,23 +39,30 @@ def partitions_of(arguments: Mapping[str, Any]) -> list[Any]:
     ]
 
 
-def by_partition(function: Callable[..., Any], owner: Any, X: Any, offset: Any) -> Any:
-    """A lazy array of `function(owner, X, offset)` for each partition. X's columns are checked now."""
+def delayed_whole(value: Any) -> Any:
+    """Dask neither looks inside it nor hashes it, and sends it once however many tasks use it."""
+    return dask.delayed(value, name=f"stagewise-{uuid.uuid4().hex}", traverse=False)
+
+
+def by_partition(function: Callable[..., Any], owner: Any, X: Any, offset: Any) -> list[Any]:
+    """A lazy array for each that `function(owner, X, offset)` gives. X's columns are checked now."""
     partitions = partitions_of({"X": X} | ({} if offset is None else {"offset": offset}))
-    nothing = np.empty((0, X.shape[1]), X.dtype) if isinstance(X, dask.array.Array) else X._meta
-    no_offset = offset if offset is None or np.isscalar(offset) else np.zeros((0, *offset.shape[1:]))
-    form = function(owner, nothing, no_offset)
-    shared = dask.delayed(owner, pure=False, traverse=False)  # so that each worker is sent it once
-    rows = X.chunks[0] if isinstance(X, dask.array.Array) else [math.nan] * len(partitions)
-    blocks = [
-        dask.array.from_delayed(
-            dask.delayed(_apply, pure=False)(function, shared, partition),
-            (count, *form.shape[1:]),
-            form.dtype,
+    is_array = isinstance(X, dask.array.Array)
+    no_offset = offset
+    if dask.is_dask_collection(offset):
+        no_offset = np.zeros((0, *offset.shape[1:]))
+    forms = function(owner, np.empty((0, *X.shape[1:]), X.dtype) if is_array else X._meta, no_offset)
+    shared, rows = delayed_whole(owner), X.chunks[0] if is_array else [math.nan] * len(partitions)
+    results = [dask.delayed(_apply, pure=False)(function, shared, partition) for partition in partitions]
+    return [
+        dask.array.concatenate(
+            [
+                dask.array.from_delayed(result[index], (count, *form.shape[1:]), form.dtype)
+                for result, count in zip(results, rows, strict=True)
+            ]
         )
-        for partition, count in zip(partitions, rows, strict=True)
+        for index, form in enumerate(forms)
     ]
-    return dask.array.concatenate(blocks)
 
 
 def _pieces(collection: Any, name: str) -> list[Any]:

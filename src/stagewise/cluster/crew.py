@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 import weakref
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 from stagewise.cluster.shard import TEAM, Call, Name, Request, substituted
@@ -95,10 +95,6 @@ class Crew:
     def _send(self, request: Request) -> Iterator[Any]:
         raise NotImplementedError
 
-    def joined(self, pieces: Sequence[Any]) -> Any:
-        """The partitions' pieces of one argument, as one table or vector in memory."""
-        raise NotImplementedError
-
     def close(self) -> None:
         raise NotImplementedError
 
@@ -114,4 +110,7 @@ def _step(
             return kept.name
         return TEAM if isinstance(argument, Team) else argument
 
-    return _Step(Call(function, substituted(arguments, portable), rows and rows.name, kept_as), sources)
+    return _Step(
+        Call(function, substituted(arguments, portable), None if rows is None else rows.name, kept_as),
+        sources,
+    )

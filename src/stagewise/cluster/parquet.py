@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.dataset
 
+from stagewise.cluster.access import joined
 from stagewise.cluster.shard import Partition, in_groups
 from stagewise.data.schema import suggestion
 from stagewise.data.table import Table
@@ -25,6 +26,7 @@ class ParquetTable:
     """Some columns of Parquet files. `table["name"]` is one column, for `y` or the weights."""
 
     columns: list[str]
+    on_cluster: bool
     _schema: Any = dataclasses.field(repr=False)
     _batches: list[tuple[Any, int]] = dataclasses.field(repr=False)  # some row groups, and their rows
 
@@ -49,12 +51,13 @@ class ParquetTable:
     def batches(self) -> list[Table]:
         """Each reads a column only when asked for it."""
         return [
-            Table((rows, len(self.columns)), functools.partial(self._read, groups), self.columns)
+            Table(
+                (rows, len(self.columns)),
+                functools.partial(_read, groups, self._schema, self.columns),
+                self.columns,
+            )
             for groups, rows in self._batches
         ]
-
-    def _read(self, groups: Any, position: int) -> Any:
-        return groups.to_table(self._schema, [self.columns[position]], use_threads=False)[0]
 
     def _known(self, columns: str | Sequence[str]) -> list[str]:
         names = [columns] if isinstance(columns, str) else list(columns)
@@ -64,14 +67,19 @@ class ParquetTable:
         return names
 
 
-def scan_parquet(source: str | os.PathLike[str] | Sequence[str | os.PathLike[str]]) -> ParquetTable:
+def scan_parquet(
+    source: str | os.PathLike[str] | Sequence[str | os.PathLike[str]], *, on_cluster: bool = False
+) -> ParquetTable:
     """A folder of Parquet files, a glob, a file or a list of files, as a table too large to read at once.
 
     `fit` and `predict` read it a batch at a time. The files of a folder or a glob are taken in the order
     of their names, with numbers by value. In a folder, subfolders named `column=value` give a column.
+    With `on_cluster`, `fit` has the current Dask cluster's workers read the files, at the same paths.
     """
-    dataset, paths = _open_dataset(source)
-    files = sorted(dataset.get_fragments(), key=lambda file: paths.index(file.path))
+    dataset = _open_dataset(source)
+    files = list(dataset.get_fragments())
+    if isinstance(source, str | os.PathLike):
+        files.sort(key=lambda file: natural_order(file.path))
     stored = [file.physical_schema for file in files]
     try:
         schema = pa.unify_schemas([*stored, dataset.schema], promote_options="permissive")
@@ -82,14 +90,17 @@ def scan_parquet(source: str | os.PathLike[str] | Sequence[str | os.PathLike[str
         rows = [group.num_rows for group in file.row_groups]
         for groups in in_groups(range(len(rows)), rows, _BATCH_ROWS):
             batches.append((file.subset(row_group_ids=groups), sum(rows[group] for group in groups)))
+    if not batches:
+        raise ValueError(f"The files of {source} have no rows.")
     index = (stored[0].pandas_metadata or {}).get("index_columns", [])  # pandas' row labels are no column
-    return ParquetTable([name for name in schema.names if name not in index], schema, batches)
+    return ParquetTable([name for name in schema.names if name not in index], on_cluster, schema, batches)
 
 
 def partitions_of(arguments: Mapping[str, Any]) -> list[Partition]:
     """A partition for each batch of the first argument."""
     table_name, table = next(iter(arguments.items()))
-    rows, pieces = [batch.rows for batch in table.batches()], {}
+    rows = [batch.rows for batch in table.batches()]
+    pieces: dict[str, list[Any]] = {}
     for name, values in arguments.items():
         if isinstance(values, ParquetTable):
             pieces[name] = values.batches()
@@ -105,28 +116,24 @@ def partitions_of(arguments: Mapping[str, Any]) -> list[Partition]:
     return [dict(zip(pieces, own, strict=True)) for own in zip(*pieces.values(), strict=True)]
 
 
-def joined(batches: Sequence[Table]) -> Any:
-    """As one Arrow table."""
-    return pa.concat_tables(
-        pa.table([batch.source(position) for position in range(batch.width)], batch.names)
-        for batch in batches
-    )
+def _read(groups: Any, schema: Any, columns: list[str], position: int) -> Any:
+    return groups.to_table(schema, [columns[position]], use_threads=False)[0]
 
 
-def _open_dataset(source: Any) -> tuple[Any, list[str]]:
-    """The dataset, and its files in order."""
-    is_list = not isinstance(source, str | os.PathLike)
-    if not is_list and Path(source).is_dir():
-        dataset = pyarrow.dataset.dataset(source, format="parquet", partitioning="hive")
-    elif is_list or Path(source).exists():
-        paths = [os.fspath(each) for each in source] if is_list else [os.fspath(source)]
-        dataset = pyarrow.dataset.dataset(paths, format="parquet")
+def _open_dataset(source: Any) -> Any:
+    """Its paths are absolute, since a worker may be in another folder."""
+    if not isinstance(source, str | os.PathLike):
+        dataset = pyarrow.dataset.dataset([str(Path(each).absolute()) for each in source], format="parquet")
+    elif Path(source).is_dir():
+        dataset = pyarrow.dataset.dataset(Path(source).absolute(), format="parquet", partitioning="hive")
     else:
-        dataset = pyarrow.dataset.dataset(glob.glob(os.fspath(source), recursive=True), format="parquet")  # noqa: PTH207
-    if not dataset.files:
+        paths = [source] if Path(source).exists() else glob.glob(os.fspath(source), recursive=True)  # noqa: PTH207
+        dataset = _open_dataset(paths) if paths else None
+    if dataset is None or not dataset.files:
         raise FileNotFoundError(f"There are no Parquet files at {source}.")
-    return dataset, dataset.files if is_list else sorted(dataset.files, key=_natural_order)
+    return dataset
 
 
-def _natural_order(path: str) -> list[Any]:
+def natural_order(path: str) -> list[Any]:
+    """A key that puts part-2 before part-10."""
     return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"([0-9]+)", path))]

@@ -67,7 +67,7 @@ class ShardedRows:
         tallies, totals = zip(*self._ask(ShardRows.tally, loss, self._probes.get(0)), strict=True)
         self._remember(ShardRows.tally, loss, None, until="derivatives")
         self._measured = pooled_totals(totals) if 0 in self._probes else None
-        return loss.total(sum(tallies), self._outputs) / self.total_weight
+        return loss.total(np.sum(tallies, axis=0), self._outputs) / self.total_weight
 
     def plant(self, output: int, share: float, sample_key: int, rounding_key: int, flatness: float) -> Units:
         magnitudes = self._measure(output, flatness)
@@ -117,7 +117,7 @@ class ShardedRows:
 
     def curvatures(self, tree: Tree, output: int) -> Array:
         scale = curvature_scale(self.total_weight)
-        return sum(self._ask(ShardRows.sent_curvatures, packed(tree), output, scale)) / scale
+        return self._sum(ShardRows.sent_curvatures, packed(tree), output, scale) / scale
 
     def add(self, tree: Tree, output: int) -> None:
         self._change(ShardRows.add_sent, packed(tree), output)
@@ -127,7 +127,7 @@ class ShardedRows:
 
     def leaf_sums(self, tree: Tree) -> Array:
         scale = curvature_scale(self.total_weight)
-        return sum(self._ask(ShardRows.sent_leaf_sums, packed(tree), scale)) / scale
+        return self._sum(ShardRows.sent_leaf_sums, packed(tree), scale) / scale
 
     def add_vectors(self, tree: Tree, vectors: Array) -> None:
         self._change(ShardRows.add_sent_vectors, packed(tree), vectors.copy())
@@ -150,6 +150,9 @@ class ShardedRows:
 
     def _ask(self, method: Callable[..., Any], *arguments: Any) -> Iterator[Any]:
         return self._numbering.ask(method, self, *arguments)
+
+    def _sum(self, method: Callable[..., Any], *arguments: Any) -> Any:
+        return sum(self._ask(method, *arguments))
 
     def _change(self, method: Callable[..., Any], *arguments: Any, until: Hashable = None) -> None:
         self._crew.change(self._numbering.kept, method, self.kept, *arguments, until=until)

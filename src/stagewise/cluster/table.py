@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import scipy.sparse
 
+from stagewise.cluster.access import joined
 from stagewise.cluster.arrays import Numbering, ShardedArray
 from stagewise.cluster.crew import Crew
 from stagewise.cluster.shard import PARTITIONS, Partition, Runs
@@ -72,7 +73,7 @@ class ShardedTable(Table, Sharded):
         if argument != self.reader.argument:
             return self.numbering.gather(self.sharded(argument))
         pieces = list(self.numbering.ask_partitions(_pieces, self.reader).values())
-        return self.numbering.crew.joined(pieces) if pieces else self
+        return joined(pieces) if pieces else self
 
     def take(self, kept: Any) -> Self:
         reader, shape = self.reader._replace(taken=kept), (len(kept), self.width)

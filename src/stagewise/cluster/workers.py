@@ -12,7 +12,6 @@ from typing import Any
 
 import cloudpickle
 import distributed
-import numpy as np
 
 from stagewise.cluster.crew import Crew
 from stagewise.cluster.placement import Placer
@@ -128,13 +127,6 @@ class WorkerCrew(Crew):
         self._posts.remove(post)
         self._unplaced = sorted(self._unplaced + post.positions)
 
-    def joined(self, pieces: Sequence[Any]) -> Any:
-        if isinstance(pieces[0], np.ndarray):
-            return np.concatenate(pieces)
-        from dask.dataframe.dispatch import concat
-
-        return concat(list(pieces))
-
     def close(self) -> None:
         self._is_closed = True
         self._placer.close()
@@ -146,6 +138,6 @@ def _current_client() -> Any:
         if not client.asynchronous:
             return client
     raise RuntimeError(
-        "Fitting to a Dask collection needs a cluster. Make a blocking dask.distributed.Client first, "
-        "or compute() the table to fit in this process."
+        "This table is for a Dask cluster, and there is no client. Make a blocking dask.distributed.Client "
+        "first, or read the table into memory."
     )

@@ -1,5 +1,6 @@
 """Why a fitted estimator predicts what it does. `docs/explaining.md` describes each method."""
 
+import copy
 import numbers
 from collections.abc import Sequence
 from typing import Any, Literal
@@ -7,6 +8,7 @@ from typing import Any, Literal
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from stagewise.cluster.access import by_partition, is_partitioned
 from stagewise.data.resident import to_host
 from stagewise.data.targets import read_weights
 from stagewise.explain import effects
@@ -28,13 +30,23 @@ _SCORE_NAMES = {
 }
 
 
+def _explained(estimator: Any, X: Any, offset: Any) -> list[Array]:
+    explanation = estimator.explain(X, offset)
+    return [explanation.values, explanation.base_values, explanation.data.astype(np.float64)]
+
+
 class Explaining:
     def explain(self: Any, X: Any, offset: Any = None) -> Explanation:
         """SHAP values, in the columns that the model was fitted to.
 
         With the base values they add up to the raw score: a classifier's `decision_function`, and for
-        the others `predict`, or its logarithm under a log link.
+        the others `predict`, or its logarithm under a log link. Of a Dask collection, they are lazy.
         """
+        if is_partitioned(X):
+            values, base, data = by_partition(_explained, copy.copy(self), X, offset)
+            return Explanation(
+                values, base, data, self.model_.schema, self._output_names(), self._score_name()
+            )
         encoded = to_host(self._encode(X))
         model, offset = self.model_, self._offset(offset, encoded.shape[0])
         values, base = contributions(model, encoded, self.n_jobs)

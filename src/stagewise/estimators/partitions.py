@@ -1,13 +1,14 @@
 """Estimators on tables that come in partitions: Dask collections, and Parquet files read in batches."""
 
 import contextlib
+import copy
 import functools
 from collections.abc import Iterator
 from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from stagewise.auto.candidates import ROWS_FOR_ONE
+from stagewise.auto import candidates
 from stagewise.cluster.access import by_partition, is_partitioned, new_crew
 from stagewise.cluster.crew import Crew
 from stagewise.cluster.table import ShardedTable
@@ -37,7 +38,9 @@ def opened(estimator: Any, train: Given, validation: Given) -> Iterator[Opened]:
     arguments = [_by_name(given, suffix) for suffix, given in parted.items()]
     with contextlib.closing(new_crew(arguments, estimator.n_jobs)) as crew:
         tables = {suffix: ShardedTable.open(crew, f"X{suffix}") for suffix in parted}
-        is_small = estimator.n_estimators is None and _counted_rows(tables[""], train) < ROWS_FOR_ONE
+        is_small = (
+            estimator.n_estimators is None and _counted_rows(tables[""], train) < candidates.ROWS_FOR_ONE
+        )
         if estimator.n_estimators is None and not is_small:
             _refuse_for_large_search(estimator, validation)
         for suffix, table in tables.items():
@@ -52,9 +55,15 @@ def takes_partitions(method: Function) -> Function:
 
     @functools.wraps(method)
     def anywhere(self: Any, X: Any, offset: Any = None) -> Any:
-        return by_partition(anywhere, self, X, offset) if is_partitioned(X) else method(self, X, offset)
+        if is_partitioned(X):
+            return by_partition(functools.partial(_alone, anywhere), copy.copy(self), X, offset)[0]
+        return method(self, X, offset)
 
     return cast(Function, anywhere)
+
+
+def _alone(method: Any, *arguments: Any) -> list[Any]:
+    return [method(*arguments)]
 
 
 def _by_name(given: Given, suffix: str) -> dict[str, Any]:
@@ -99,4 +108,6 @@ def _refuse_for_large_search(estimator: Any, validation: Given) -> None:
         ("eval_metric", validation.X is None and estimator.eval_metric, "Pass X_val in memory"),
     ):
         if is_set:
-            raise ValueError(_REFUSAL.format(setting, f"{ROWS_FOR_ONE:,} rows or more in partitions", remedy))
+            raise ValueError(
+                _REFUSAL.format(setting, f"{candidates.ROWS_FOR_ONE:,} rows or more in partitions", remedy)
+            )

@@ -21,7 +21,7 @@ from stagewise.model.curves import Curves
 from stagewise.model.forest import Forest
 from stagewise.model.model import Model
 from stagewise.runtime.jit import Array
-from stagewise.runtime.shards import mapped, on_each, rowwise
+from stagewise.runtime.shards import mapped, rowwise, summed
 from stagewise.runtime.sums import whole_units
 from stagewise.runtime.team import Team
 
@@ -191,7 +191,7 @@ def _class_weights(wanted: Any, classes: Any, target: Array, weights: Array | No
         raise ValueError("class_weight needs a 1-D y. With several labels a row, use sample_weight.")
     if not isinstance(wanted, Mapping):  # "balanced"
         units = 1 if weights is None else whole_units(weights)
-        totals = sum(on_each(_class_totals, target, units, len(classes)))
+        totals = summed(_class_totals, target, units, len(classes))
         return totals.sum() / np.count_nonzero(totals) / np.where(totals > 0, totals, totals.max())
     factors = np.ones(len(classes))
     if wanted:

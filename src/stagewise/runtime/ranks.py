@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from stagewise.runtime.jit import Array
-from stagewise.runtime.shards import Sharded, on_each
+from stagewise.runtime.shards import Sharded, summed
 
 _DIGIT_BITS = 16
 _SIGN = 1 << 63
@@ -31,7 +31,7 @@ def values_reaching(values: Any, units: Array, amounts: Sequence[int]) -> list[f
 def _select(values: Any, units: Any, amount: int) -> float:
     known = 0
     for shift in range(64 - _DIGIT_BITS, -1, -_DIGIT_BITS):
-        totals = np.cumsum(sum(on_each(_count_digits, values, units, known, shift)))
+        totals = np.cumsum(summed(_count_digits, values, units, known, shift))
         digit = int(totals.searchsorted(amount))
         amount -= int(totals[digit - 1]) if digit else 0
         known = known << _DIGIT_BITS | digit

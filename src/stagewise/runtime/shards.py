@@ -24,6 +24,11 @@ def on_each(function: Callable[..., Any], *arguments: Any) -> list[Any]:
     return [function(*arguments)] if numbering is None else list(numbering.ask(function, *arguments))
 
 
+def summed(function: Callable[..., Any], *arguments: Any) -> Any:
+    """The sum of those results, which must be integers if it is not to depend on the shards."""
+    return sum(on_each(function, *arguments))
+
+
 def mapped(function: Callable[..., Any], *arguments: Any) -> Any:
     """The result of a function that treats each row by itself, left where its rows are."""
     numbering = _numbering(arguments)

@@ -6,7 +6,7 @@ import numpy as np
 
 from stagewise.runtime.intrinsics import bits_of_single
 from stagewise.runtime.jit import Array, inline, kernel
-from stagewise.runtime.shards import mapped, on_each
+from stagewise.runtime.shards import mapped, summed
 
 EXPONENTS = 256
 _BLOCK = 2**14
@@ -40,7 +40,7 @@ def tally_total(tallies: Array) -> float:
 def order_free_sum(values: Array) -> float:
     """The sum of an array, each term rounded to 60 bits below the largest."""
     exponent = math.frexp(max(float(values.max()), -float(values.min())))[1]
-    return math.ldexp(sum(on_each(_whole_sum, values, exponent)), exponent - 60)
+    return math.ldexp(summed(_whole_sum, values, exponent), exponent - 60)
 
 
 def whole_units(weights: Array) -> Array:

@@ -1,0 +1,69 @@
+"""The command on several files."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+import stagewise as sw
+from partitioned import FEATURES, assert_same_bits, whole_table
+from stagewise.auto import candidates
+
+TABLE = whole_table(600)[[*FEATURES, "y", "count"]]
+QUICK = ["--n-estimators", 3, "--target", "y"]
+
+
+def write_parts(suffix):
+    Path("parts").mkdir()
+    for name, table in {"whole": TABLE, "parts/2": TABLE[:250], "parts/10": TABLE[250:]}.items():
+        getattr(table, f"to_{suffix}")(f"{name}.{suffix}", index=False)
+
+
+@pytest.mark.parametrize(
+    "suffix, data, is_large",
+    [
+        ("csv", ["parts/*.csv"], False),
+        ("csv", ["parts/2.csv", "parts/10.csv"], False),
+        ("parquet", ["parts"], False),
+        ("parquet", ["parts"], True),
+        ("parquet", ["parts/*.parquet"], True),
+    ],
+)
+def test_several_files_are_one_table(run, monkeypatch, suffix, data, is_large):
+    write_parts(suffix)
+    monkeypatch.setattr(candidates, "ROWS_FOR_ONE", 100 if is_large else 1000)
+    assert run("train", f"whole.{suffix}", *QUICK, "-o", "whole.sw")[0] == 0
+    status, printed, errors = run("train", *data, *QUICK, "-o", "parts.sw")
+    assert (status, errors) == (0, "")
+    assert printed.startswith("Found 600 rows" if is_large else "Read 600 rows")
+    assert_same_bits(sw.load("parts.sw"), sw.load("whole.sw"))
+    assert run("predict", "parts.sw", *data) == run("predict", "whole.sw", f"whole.{suffix}")
+    assert "on 600 rows" in run("evaluate", "parts.sw", *data)[1]
+
+
+def test_large_files_infer_the_task_and_resume(run, monkeypatch):
+    write_parts("parquet")
+    monkeypatch.setattr(candidates, "ROWS_FOR_ONE", 100)
+    assert "Task: regression" in run("train", "parts", *QUICK, "-o", "m.sw")[1]
+    assert run("train", "parts", "--target=y", "--resume=m.sw", "--n-estimators=5", "-o", "more.sw")[0] == 0
+    assert sw.load("more.sw").n_estimators_ == 5
+    TABLE.assign(y=TABLE["count"] % 3).to_parquet("parts/2.parquet")
+    shutil.copy("parts/2.parquet", "parts/10.parquet")
+    assert "Task: classification" in run("train", "parts", *QUICK, "-o", "m.sw")[1]
+    assert "--offset" in run("train", "parts", *QUICK, "--exposure=count", "-o", "m.sw")[2]
+
+
+def test_mistakes_with_several_files(run):
+    write_parts("csv")
+    before = Path("parts/2.csv").read_bytes()
+    TABLE.drop(columns="b").to_csv("parts/3.csv", index=False)
+    for words, message in [
+        (["parts/*.tsv", "-o", "m.sw"], "No file matches"),
+        (["parts/*.csv", "-o", "m.sw"], "has the column 'b'"),
+        (["parts/*.csv", "-o", "parts/2.csv"], "would be destroyed"),
+        (["parts", "-o", "parts/m.sw"], "input's folder"),
+        (["parts/*.csv", "-o", "m.sw", "--scheduler", "unused"], "needs Parquet"),
+    ]:
+        status, _, errors = run("train", *words, *QUICK)
+        assert status == 1 and message in errors
+    assert Path("parts/2.csv").read_bytes() == before
