@@ -1,5 +1,7 @@
 """Tables in partitions, and the comparison of two fits."""
 
+import itertools
+
 import dask
 import dask.array as da
 import dask.dataframe as dd
@@ -24,6 +26,7 @@ def whole_table(rows=3000, seed=0):
         label=labels,
         count=rng.poisson(np.exp(y / 8)),
         weight=weights,
+        query=np.arange(rows) // 50 * 7 % rows,
         offset=rng.normal(0, 0.2, rows),
     )
 
@@ -43,7 +46,7 @@ def as_dask(table, cuts):
         cuts = uneven_cuts(len(table), cuts)
     if isinstance(table, np.ndarray):
         return da.from_array(table, chunks=(tuple(np.diff(cuts).tolist()), *[2] * (table.ndim - 1)))
-    pieces = [dask.delayed(table.iloc[start:stop], pure=False) for start, stop in zip(cuts, cuts[1:])]
+    pieces = [dask.delayed(table.iloc[start:stop], pure=False) for start, stop in itertools.pairwise(cuts)]
     with dask.config.set({"dataframe.convert-string": False}):
         return dd.from_delayed(pieces, meta=table.iloc[:0])
 

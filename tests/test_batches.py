@@ -1,5 +1,6 @@
 """Parquet files read in batches. They share their shards with a cluster's, so most cases are tried here."""
 
+import itertools
 import math
 
 import numpy as np
@@ -25,7 +26,6 @@ from stagewise.runtime.team import Team
 from stagewise.tree.quantize import FIELDS, LARGEST, MOST_ROWS, Derivatives, needs_two_planes
 
 TABLE = whole_table()
-TABLE["query"] = np.repeat(np.arange(300), 10) * 7 % 300
 TABLE["grade"] = np.digitize(TABLE.y, [2, 5, 8])
 TABLE["query weight"] = 1.0 + TABLE["query"] % 3
 QUICK = {"n_estimators": 3, "subsample": 0.7, "max_depth": 4}
@@ -39,14 +39,14 @@ def small_shards_on_disk(monkeypatch):
 
 
 def scanned(table, folder, cuts):
-    for index, (start, stop) in enumerate(zip(cuts, cuts[1:])):
+    for index, (start, stop) in enumerate(itertools.pairwise(cuts)):
         table.iloc[start:stop].to_parquet(folder / f"part-{index}.parquet", index=True)
     return sw.scan_parquet(folder)
 
 
 @pytest.fixture(scope="module")
 def files(tmp_path_factory):
-    return scanned(TABLE, tmp_path_factory.mktemp("files"), [cut // 10 * 10 for cut in uneven_cuts(3000, 12)])
+    return scanned(TABLE, tmp_path_factory.mktemp("files"), [0, 7, *uneven_cuts(3000, 12)[1:]])
 
 
 def fit(estimator, table, y="y", **roles):
@@ -179,7 +179,7 @@ def test_refusals_come_before_any_work(files, monkeypatch, estimator, roles, mes
 
 
 def test_what_only_the_rows_can_show(files, monkeypatch):
-    with pytest.raises(ValueError, match="more than one partition"):
+    with pytest.raises(ValueError, match="scattered over"):
         fit(RANKER(**QUICK), files, "grade", qid="count")
     with pytest.raises(ValueError, match="negative weights"):
         fit(REGRESSOR(**QUICK), files, sample_weight="offset")
@@ -190,7 +190,7 @@ def test_what_only_the_rows_can_show(files, monkeypatch):
 
 def in_shards(*arrays):
     """Each row is a partition, and the shards take them in turn."""
-    crew = batches.BatchCrew([{"X": open_table(np.zeros((400, 1)))}] * len(arrays[0]), 1)
+    crew = batches.BatchCrew([{"X": open_table(np.zeros((400, 1)))}] * len(arrays[0]), 1, False)
     numbering = Numbering(crew, enumerate([1] * len(arrays[0])))
     return [numbering.map(lambda runs, array: array[runs.positions], numbering, array) for array in arrays]
 
@@ -225,7 +225,7 @@ def test_partitions_move_only_to_even_the_load():
 
 @pytest.mark.parametrize("outlier", [1.0, 1e9])
 def test_billions_of_rows_fit_the_words(outlier):
-    """A block of rows stands for as many copies of itself as the limit allows. Their totals are its own times that."""
+    """A block of rows stands for as many copies of itself as the limit allows, so its totals are multiplied."""
     block, board = 2**12, Team(1).board
     copies = MOST_ROWS // block
     gradients = np.nextafter(np.float32(1), 0) - np.random.default_rng(0).random(block, np.float32) / 1000

@@ -91,6 +91,14 @@ def test_classes_weights_and_early_stopping(client):
     assert_same_bits(fitted(as_dask(TABLE, 6), as_dask(held_out, 2)), local)
 
 
+def test_queries_that_run_over_partitions(client):
+    ours, local = (
+        fit(sw.BoostRanker(n_estimators=2, max_depth=3, subsample=0.7), each, "count", qid="query")
+        for each in (as_dask(TABLE, [0, 60, 60, 70, 100, 1234, 3000]), TABLE)
+    )
+    assert_same_bits(ours, local)
+
+
 def test_arrays_beyond_the_sample_for_edges(client):
     X, y = numbers(140_000, 3, gaps=0.01)
     X[:, 2] = np.round(X[:, 2] * 3)
@@ -136,7 +144,7 @@ def test_predictions_are_lazy(client):
     unread = model.predict(frame.map_partitions(lambda part: 1 / 0, meta=frame._meta))
     with pytest.raises(ZeroDivisionError):
         unread.compute()
-    with pytest.raises(ValueError, match="missing columns.*'shop'"):
+    with pytest.raises(ValueError, match=r"missing columns.*'shop'"):
         model.predict(frame.drop(columns="shop"))
     with pytest.raises(TypeError, match="in memory"):
         model.staged_predict(frame)
@@ -151,10 +159,9 @@ def test_traffic_does_not_grow_with_the_rows(client, monkeypatch):
         return answers
 
     monkeypatch.setattr(workers.WorkerCrew, "_exchange", counting)
-    last_rounds = []
+    last_rounds, marks = [], []
     for rows in (4_000, 40_000):
         X, y = numbers(rows)
-        marks = []
         estimator = sw.BoostClassifier(
             n_estimators=3, max_depth=2, callbacks=[lambda _: marks.append(len(sizes))]
         )
@@ -198,7 +205,7 @@ def test_the_command_trains_on_a_scheduler(client, run):
     TABLE[:1000].to_parquet("part-2.parquet")
     TABLE[1000:].to_parquet("part-10.parquet")
     dropped = [f"--drop={name}" for name in TABLE.columns.difference([*FEATURES, "label", "weight"])]
-    words = "train part-*.parquet --target label --weight weight --n-estimators 2 -o m.sw".split()
+    words = ["train", "part-*.parquet", "--target=label", "--weight=weight", "--n-estimators=2", "-o", "m.sw"]
     status, _, errors = run(*words, *dropped, "--scheduler", client.scheduler.address)
     assert status == 0, errors
     local = fit(sw.BoostClassifier(n_estimators=2), TABLE, "label", sample_weight="weight")

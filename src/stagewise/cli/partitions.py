@@ -1,4 +1,4 @@
-"""`stagewise train` on Parquet files that are never read whole: in batches here, or by a cluster's workers."""
+"""`stagewise train` on Parquet files that are never read whole, but in batches or by a cluster."""
 
 import argparse
 import contextlib

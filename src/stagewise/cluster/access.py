@@ -27,18 +27,21 @@ def new_crew(tables: Sequence[Mapping[str, Any]], n_jobs: int | None) -> Crew:
         raise TypeError(
             "X and X_val must both be Dask collections or both Parquet files, or X_val in memory."
         )
+    has_queries = "qid" in tables[0]
     if _is_parquet(first):
         from stagewise.cluster import batches, parquet
 
         partitions = [each for own in tables for each in parquet.partitions_of(own)]
         if not first.on_cluster:
-            return batches.BatchCrew(partitions, n_jobs)
+            return batches.BatchCrew(partitions, n_jobs, has_queries)
     check_dask()
     from stagewise.cluster import collections, workers
 
     if _is_parquet(first):
-        return workers.WorkerCrew(list(map(collections.delayed_whole, partitions)), n_jobs)
-    return workers.WorkerCrew([each for own in tables for each in collections.partitions_of(own)], n_jobs)
+        delayed = list(map(collections.delayed_whole, partitions))
+    else:
+        delayed = [each for own in tables for each in collections.partitions_of(own)]
+    return workers.WorkerCrew(delayed, n_jobs, has_queries)
 
 
 def by_partition(function: Callable[..., Sequence[Array]], owner: Any, X: Any, offset: Any) -> list[Any]:

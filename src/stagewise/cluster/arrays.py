@@ -117,8 +117,8 @@ class ShardedArray(Sharded, NDArrayOperatorsMixin):
         codes = id_codes(np.concatenate(list(distinct.values())), argument)
         if argument.startswith("qid") and codes.max() + 1 < len(codes):
             raise ValueError(
-                f"Some queries of {argument} have rows in more than one partition, and a query is ranked in "
-                "one place. Bring each together first, as frame.shuffle(on=column) does."
+                f"Some queries of {argument} are scattered over the partitions, and a query is ranked in one "
+                "place. Sort the rows by query first."
             )
         stops = np.cumsum([len(each) for each in distinct.values()])
         by_partition = dict(zip(distinct, np.split(codes, stops[:-1]), strict=True))

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from stagewise.cluster.crew import Crew
+from stagewise.cluster.queries import ends_of, with_whole_queries
 from stagewise.cluster.shard import Outbox, Partition, Request, Shard, in_groups, substituted
 from stagewise.runtime.team import Team, thread_count
 
@@ -43,7 +44,11 @@ class _Shelf:
 
 
 class BatchCrew(Crew):
-    def __init__(self, partitions: Sequence[Partition], n_jobs: int | None) -> None:
+    def __init__(self, partitions: Sequence[Partition], n_jobs: int | None, has_queries: bool) -> None:
+        if has_queries:
+            partitions = with_whole_queries(
+                partitions, [*map(ends_of, partitions)], lambda function: function
+            )
         super().__init__(len(partitions))
         tables = [next(iter(partition.values())) for partition in partitions]
         rows, values = [table.rows for table in tables], sum(table.rows * table.width for table in tables)

@@ -1,7 +1,7 @@
 """Computing partitions on a Dask cluster, and making an actor of each worker's."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import distributed
@@ -15,17 +15,31 @@ _MOST_ROWS_PER_SHARD = 2**30
 class Placer:
     """It holds every future that a fit makes, so that none outlives the fit in a traceback."""
 
-    def __init__(self, client: Any, partitions: Sequence[Any]) -> None:
-        self._client, self._partitions = client, partitions
+    def __init__(self, client: Any) -> None:
+        self._client = client
         self._futures: list[Any] = []
+        self._surveyed: list[Any] = []
         self.unreachable: set[str] = set()
 
-    def place(self, positions: list[int], actor: type, *arguments: Any) -> list[tuple[str, list[int], Any]]:
+    def survey(self, function: Callable[..., Any], partitions: Sequence[Any]) -> list[Any]:
+        """The function's result for each partition. They stay computed until some have been placed."""
+        return self._compute(function, partitions)[1]
+
+    def _compute(
+        self, function: Callable[..., Any], partitions: Sequence[Any]
+    ) -> tuple[list[Any], list[Any]]:
+        computed = self._hold(self._client.compute(list(partitions)))
+        results = self._hold(self._client.map(function, computed, pure=False))
+        self._surveyed += computed + results
+        self._wait(results, {})
+        return computed, self._client.gather(results)
+
+    def place(
+        self, partitions: dict[int, Any], actor: type, *arguments: Any
+    ) -> list[tuple[str, list[int], Any]]:
         """Each new actor's address, partitions and future. One whose worker was lost is not finished."""
-        computed = self._hold(self._client.compute([self._partitions[at] for at in positions]))
-        sizes = self._hold(self._client.map(_count_rows, computed, pure=False))
-        self._wait(sizes, {})
-        rows, holders = self._client.gather(sizes), self._client.who_has(computed)
+        computed, rows = self._compute(_count_rows, list(partitions.values()))
+        positions, holders = list(partitions), self._client.who_has(computed)
         shares = share_out(rows, [holders.get(each.key, ()) for each in computed], self._workers())
         placed = []
         for address, own in shares:
@@ -35,7 +49,7 @@ class Placer:
             )
             placed.append((address, numbers, self._hold([future])[0]))
         self._wait([future for *_, future in placed], {future.key: address for address, _, future in placed})
-        self.release(computed + sizes)
+        self.release(self._surveyed)
         return placed
 
     def release(self, futures: list[Any]) -> None:

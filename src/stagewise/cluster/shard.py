@@ -7,6 +7,8 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from stagewise.data.table import Table
+from stagewise.data.targets import read_columns
 from stagewise.runtime.hashing import key_from_row, row_lots
 from stagewise.runtime.jit import Array
 from stagewise.runtime.team import Team
@@ -82,8 +84,14 @@ class Shard:
     def serve(self, request: Request) -> list[Any]:
         """The answer, or nothing if the last call is not for this shard."""
         answers = []
-        for call in request.calls:
-            answers = self._run(call)
+        try:
+            for call in request.calls:
+                answers = self._run(call)
+        except Exception as error:
+            error.add_note(
+                f"Any count is of one shard, whose first partition is {self._values[POSITIONS][0]}."
+            )
+            raise
         for name in request.forgotten:
             self._values.pop(name, None)
         return answers
@@ -99,6 +107,20 @@ class Shard:
 
     def _look_up(self, argument: Any) -> Any:
         return self._values[argument] if isinstance(argument, Name) else argument
+
+
+def read_piece(partition: Partition, argument: str, rows: int) -> Array:
+    """A value, or a few, for each of the partition's rows."""
+    piece = partition[argument]
+    if isinstance(piece, Table):
+        columns = [read_columns(piece.source(each), argument, rows) for each in range(piece.width)]
+        piece = np.stack(columns, axis=1)
+    if len(piece := np.full(rows, piece) if np.isscalar(piece) else piece) != rows:
+        raise ValueError(
+            f"A partition of {argument} has {len(piece):,} values for {rows:,} rows. Take the arguments "
+            "from one frame, or give them the same chunks."
+        )
+    return read_columns(piece, argument, rows)
 
 
 def substituted(value: Any, substitute: Callable[[Any], Any]) -> Any:

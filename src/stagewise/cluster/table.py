@@ -10,14 +10,13 @@ import scipy.sparse
 from stagewise.cluster.access import joined
 from stagewise.cluster.arrays import Numbering, ShardedArray
 from stagewise.cluster.crew import Crew
-from stagewise.cluster.shard import PARTITIONS, Partition, Runs
+from stagewise.cluster.shard import PARTITIONS, Partition, Runs, read_piece
 from stagewise.cluster.survey import Tally, merged, survey, to_encoding
 from stagewise.data.binned import Binned, apply_binning, joined_bins
 from stagewise.data.binning import Binning
 from stagewise.data.encodings import NUMBER, Encoding
 from stagewise.data.schema import Schema
 from stagewise.data.table import Table, open_table
-from stagewise.data.targets import read_columns
 from stagewise.model.model import Model
 from stagewise.runtime.jit import Array
 from stagewise.runtime.shards import Sharded
@@ -143,19 +142,12 @@ def _pieces(reader: _Reader) -> dict[int, Any]:
 
 
 def _read_vector(reader: _Reader, argument: str) -> Array:
-    pieces = []
-    for position, rows in reader.runs.slices():
-        piece, count = reader.partitions[position][argument], rows.stop - rows.start
-        if isinstance(piece, Table):
-            columns = [read_columns(piece.source(each), argument, count) for each in range(piece.width)]
-            piece = np.stack(columns, axis=1)
-        if len(piece := np.full(count, piece) if np.isscalar(piece) else piece) != count:
-            raise ValueError(
-                f"A partition of {argument} has {len(piece):,} values, but that of {reader.argument} has "
-                f"{count:,} rows. Take both from one frame, or give them the same chunks."
-            )
-        pieces.append(read_columns(piece, argument, count))
-    return np.concatenate(pieces)
+    return np.concatenate(
+        [
+            read_piece(reader.partitions[at], argument, rows.stop - rows.start)
+            for at, rows in reader.runs.slices()
+        ]
+    )
 
 
 def _survey(reader: _Reader, declared: set[int], exactly: set[int]) -> dict[int, Tally]:

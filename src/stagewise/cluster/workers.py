@@ -11,19 +11,28 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import cloudpickle
+import dask
 import distributed
 
 from stagewise.cluster.crew import Crew
 from stagewise.cluster.placement import Placer
+from stagewise.cluster.queries import ends_of, with_whole_queries
 from stagewise.cluster.shard import Outbox, Partition, Request, Shard
 from stagewise.runtime.team import Team, thread_count
+from stagewise.version import __version__
 
 _MOST_LOSSES_IN_A_ROW = 3
 _POLL_SECONDS, _SECONDS_TO_NOTICE = 0.1, 5.0
 
 
 class ShardActor:
-    def __init__(self, positions: list[int], partitions: list[Partition], n_jobs: int | None) -> None:
+    def __init__(
+        self, positions: list[int], partitions: list[Partition], n_jobs: int | None, version: str
+    ) -> None:
+        if version != __version__:
+            raise RuntimeError(
+                f"A worker has stagewise {__version__}, and the client {version}. Install one on all."
+            )
         offered = distributed.get_worker().state.nthreads
         team = Team(thread_count(n_jobs, offered) if n_jobs else offered).__enter__()
         weakref.finalize(self, team.__exit__)
@@ -60,11 +69,20 @@ class _Post:
 class WorkerCrew(Crew):
     can_lose_shards = True
 
-    def __init__(self, partitions: Sequence[Any], n_jobs: int | None) -> None:
+    def __init__(self, partitions: Sequence[Any], n_jobs: int | None, has_queries: bool) -> None:
         """Each partition is a `dask.delayed` one."""
-        super().__init__(len(partitions))
         self._client, self._n_jobs = _current_client(), n_jobs
-        self._placer = Placer(self._client, partitions)
+        self._placer = Placer(self._client)
+        if has_queries:
+            try:
+                partitions = with_whole_queries(
+                    partitions, self._placer.survey(ends_of, partitions), dask.delayed
+                )
+            except BaseException:
+                self._placer.close()
+                raise
+        super().__init__(len(partitions))
+        self._delayed = partitions
         self._posts: list[_Post] = []
         self._is_closed = False
         self._unplaced = list(range(len(partitions)))
@@ -82,7 +100,9 @@ class WorkerCrew(Crew):
         return iter(answers)
 
     def _place(self) -> list[_Post]:
-        placed = self._placer.place(self._unplaced, ShardActor, self._n_jobs)
+        placed = self._placer.place(
+            {at: self._delayed[at] for at in self._unplaced}, ShardActor, self._n_jobs, __version__
+        )
         posts = [_Post(*each) for each in placed]
         self._posts, self._unplaced = self._posts + posts, []
         return posts

@@ -192,7 +192,7 @@ class Estimator(Explaining, Shipping, Suggesting, Poser):
         with Team(thread_count(self.n_jobs, useful)) as team:
             posed = self._pose(inputs, held_out, previous, team)
             known = known._replace(fingerprint=fingerprint(posed[1].encoded, team))
-            keeps_table = previous is not None or self._keeps_table()
+            keeps_table = previous is not None or (self._keeps_table() and not crew)
             home = gpu or (ShardedHome if crew else LocalHome)(team)
             problem = Problem.prepare(*posed, settled["max_bin"], home, keeps_table)
             del posed  # the encoded table need not outlive the binning

@@ -74,7 +74,7 @@ class BoostSurvival(Predictor, Components, Boost):
 
     def predict_survival(self, X: Any, times: Any, offset: Any = None) -> Array:
         """[row, time]: the chance of having had no event by then."""
-        risks, times = self.predict(X, offset), np.atleast_1d(times)
+        risks, times = np.asarray(self.predict(X, offset)), np.atleast_1d(times)
         assert self.model_.baseline is not None
         return self.model_.baseline.survival(
             risks, _read_times(read_vector(times, "times", len(times)), "times")
@@ -82,7 +82,7 @@ class BoostSurvival(Predictor, Components, Boost):
 
     def score(self, X: Any, time: Any, sample_weight: Any = None, *, event: Any, offset: Any = None) -> float:
         """Harrell's concordance: 1 for a perfect order, and 0.5 for chance."""
-        risks = self.predict(X, offset)
+        risks = np.asarray(self.predict(X, offset))
         times, events = (read_vector(*each, len(risks)) for each in ((time, "time"), (event, "event")))
         weights = read_weights(sample_weight, "sample_weight", len(risks))
         return concordance(_read_times(times, "time"), read_events(events, "event"), risks, weights)
