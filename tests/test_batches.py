@@ -225,7 +225,7 @@ def test_partitions_move_only_to_even_the_load():
 
 @pytest.mark.parametrize("outlier", [1.0, 1e9])
 def test_billions_of_rows_fit_the_words(outlier):
-    """A block of rows stands for as many copies of itself as the limit allows, so its totals are multiplied."""
+    """A block of rows stands for as many copies of itself as the limit allows."""
     block, board = 2**12, Team(1).board
     copies = MOST_ROWS // block
     gradients = np.nextafter(np.float32(1), 0) - np.random.default_rng(0).random(block, np.float32) / 1000
