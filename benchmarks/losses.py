@@ -1,4 +1,4 @@
-"""Training time for each loss that a peer has, at matched settings: 200,000 rows by 28, 100 trees of depth 6."""
+"""Training time for each loss that a peer has: 200,000 rows by 28, 100 trees of depth 6, two threads."""
 
 import math
 import timeit

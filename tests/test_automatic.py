@@ -14,7 +14,7 @@ from tables import HASTY, labels_from, mixed, numbers, raw_scores, rmse
 
 @pytest.fixture(scope="module")
 def shops():
-    """A target made of a ratio, a weekday and a category of many levels; and a blend of the first 3,000 rows."""
+    """A target made of a ratio, a weekday and a category of many levels; a blend of its first half."""
     rng = np.random.default_rng(0)
     frame = pd.DataFrame(
         {
