@@ -57,6 +57,7 @@ MODELS = {
     "multi:softmax": (xgb("Classifier", objective="multi:softmax"), THREE, {}),
     "softmax of two": (xgb("Classifier", objective="multi:softprob", num_class=2), Y > 4, {}),
     "labels": (xgb("Classifier"), np.c_[Y > 1, Y < 3], {}),
+    "constant labels": (xgb("Classifier"), np.c_[Y > 1, Y > 99, Y < 99], {}),
     "targets": (xgb(), np.c_[Y, AMOUNT], {}),
     "vector leaves": (xgb("Classifier", multi_strategy="multi_output_tree"), THREE, {}),
     "rank:ndcg": (xgb("Ranker"), THREE, QUERIES),
@@ -146,6 +147,11 @@ def test_lightgbms_ordered_categories_are_told_from_numbers(load):
     assert_alike(load(theirs).predict(frame), theirs.predict(frame))
     with pytest.raises(ValueError, match="pandas_categorical lists whose columns"):
         load(lgb().fit(frame.assign(x=THREE[::-1]), Y))
+
+
+def test_the_start_is_xgboosts_for_a_rare_class(load):
+    theirs = xgb("Classifier", base_score=0.99999).fit(X, Y > 0)
+    assert_alike(load(theirs).decision_function(X), theirs.predict(X, output_margin=True))
 
 
 def test_covers_are_the_makers(load):

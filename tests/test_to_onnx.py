@@ -143,6 +143,7 @@ def test_the_automatic_model_and_the_command(run, path):
     assert_runs_alike(model, rows, path)
     assert run("export", "m.sw", "-o", "command.onnx")[0] == 0
     assert path.with_name("command.onnx").read_bytes() == path.read_bytes()
+    assert "cannot hold the automatic fit's derived columns" in run("export", "m.sw", "-o", "m.json")[2]
 
 
 def test_vector_leaves_beside_plain_ones(path):
@@ -196,6 +197,9 @@ def test_imported_models(path):
     for theirs in (lgb.booster_, xgb):
         theirs.save_model(path.with_suffix(".json"))
         assert_runs_alike(sw.load(path.with_suffix(".json")), rows, path)
+    frame = pd.DataFrame({"x": X[:, 0], "c": pd.Categorical.from_codes(THREE, [*"zyx"]), "n": pd.Categorical(Y // 2)})
+    lightgbm.LGBMRegressor(verbose=-1, **small).fit(frame, Y).booster_.save_model(path.with_suffix(".txt"))
+    assert_runs_alike(sw.load(path.with_suffix(".txt")), frame, path)
 
 
 def test_refusals(path, monkeypatch):

@@ -95,6 +95,16 @@ def test_an_arrays_categories_are_their_own_codes(path):
     assert_alike(model.predict(rows), exported(model, path).predict(rows))
 
 
+def test_an_import_goes_back_with_its_vector_leaves_and_codes(path):
+    rows = np.c_[X.clip(-9, 9), np.array([0, 3, 70, np.nan])[labels_from(np.sin(Y), 4)]]
+    coded = xgboost.XGBRegressor(feature_types=[*"qqqqc"], enable_categorical=True, n_jobs=1, **FEW)
+    vectors = xgboost.XGBRegressor(multi_strategy="multi_output_tree", n_jobs=1, **FEW)
+    probes = np.vstack([rows, np.c_[rows[:, :4], np.full(len(Y), 5)]])
+    for theirs in (coded, vectors):
+        theirs.fit(rows, np.c_[Y, 9 * np.sin(Y)]).save_model(path)
+        assert_alike(exported(sw.load(path), path).predict(probes), theirs.predict(probes))
+
+
 def test_a_sparse_fit_serves_sparse_rows(path):
     rows = np.c_[np.where(np.abs(X) < 0.6, X, 0), labels_from(np.sin(Y), 4)]
     sparse = scipy.sparse.csr_matrix(rows)

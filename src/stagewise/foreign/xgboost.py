@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import scipy.special
 
 from stagewise.data.encodings import Empty, Encoding, Ordered
 from stagewise.data.schema import Habits
@@ -31,12 +30,6 @@ _OBJECTIVES = {
     **dict.fromkeys(["multi:softprob", "multi:softmax"], Objective("classification", "softmax")),
     **dict.fromkeys(["rank:ndcg", "rank:map", "rank:pairwise"], Objective("ranking", "identity")),
 }
-# The base score is stored as a prediction, except under softmax.
-_TO_SCORE: dict[str, Any] = {
-    "exp": np.log,
-    "logistic": scipy.special.logit,
-    "probabilities": scipy.special.logit,
-}
 _FIRST_WITH_WHOLE_NAMES = [3, 4]  # earlier versions count a name's characters, and store that many bytes
 
 
@@ -59,7 +52,7 @@ def read_xgboost(content: bytes) -> Imported:
     if "best_iteration" in attributes:
         trees = trees[: _trees_in(int(attributes["best_iteration"]) + 1, forest, outputs)]
     base = np.broadcast_to(_singles(sizes["base_score"].strip("[]").split(",")), outputs)
-    start = _TO_SCORE.get(objective.link, np.array)(base)
+    start = _start(base, objective.link)
     model = build_model(trees, _columns(learner, forest, document["version"]), objective, start)
     return Imported("XGBoost", model, objective, model.start)
 
@@ -79,6 +72,13 @@ def _objective(fields: dict[str, Any], outputs: int) -> Objective:
             return Objective("regression", "sorted", Quantile(levels))
         return Objective("regression", "identity", Quantile(levels[0]))
     return _OBJECTIVES[name]
+
+
+def _start(base: Array, link: str) -> Array:
+    """The base score is stored as a prediction, except under softmax."""
+    if link in ("logistic", "probabilities"):  # XGBoost's float32 odds are coarse near 1, so do as it does
+        return -np.log(1 / np.clip(base, 1e-6, 1 - 1e-6).astype(np.float32) - 1).astype(float)
+    return np.log(base) if link == "exp" else base.copy()
 
 
 def _trees_in(rounds: int, forest: dict[str, Any], outputs: int) -> int:
