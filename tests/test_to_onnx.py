@@ -197,7 +197,9 @@ def test_imported_models(path):
     for theirs in (lgb.booster_, xgb):
         theirs.save_model(path.with_suffix(".json"))
         assert_runs_alike(sw.load(path.with_suffix(".json")), rows, path)
-    frame = pd.DataFrame({"x": X[:, 0], "c": pd.Categorical.from_codes(THREE, [*"zyx"]), "n": pd.Categorical(Y // 2)})
+    frame = pd.DataFrame(
+        {"x": X[:, 0], "c": pd.Categorical.from_codes(THREE, [*"zyx"]), "n": pd.Categorical(Y // 2)}
+    )
     lightgbm.LGBMRegressor(verbose=-1, **small).fit(frame, Y).booster_.save_model(path.with_suffix(".txt"))
     assert_runs_alike(sw.load(path.with_suffix(".txt")), frame, path)
 

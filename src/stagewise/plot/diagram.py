@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from stagewise.data.encodings import NUMBER, Categories, Ordered
+from stagewise.data.singles import last_rounding_to
 from stagewise.model.forest import Forest
 from stagewise.plot.canvas import column_names, one_axes, plain
 
@@ -77,7 +78,10 @@ def _question(name: str, node: Any, encoding: Any, words: Any) -> str:
         return f"{name}\nis present"
     if isinstance(encoding, Ordered) and encoding.steps:
         threshold = encoding.steps[min(int(threshold), len(encoding.steps) - 1)][0]
-    elif 0 < threshold < 1e-45:  # the end of what float32 rounds to zero
-        threshold = 0.0
+    elif abs(threshold) < 1e38 and threshold == last_rounding_to(single := np.float32(threshold)):
+        # It was moved to the end of a float32's range, so show the zero or whole hour that it stood for.
+        hour = round(threshold / 3600) * 3600
+        is_hour = encoding.kind == "date" and np.float32(hour) == single
+        threshold = hour if is_hour else float(single)
     shown = np.datetime64(int(threshold), "s") if encoding.kind == "date" else f"{threshold:.4g}"
     return f"{name}\n≤ {shown}"
