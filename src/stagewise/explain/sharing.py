@@ -12,7 +12,7 @@ from typing import Self
 
 import numpy as np
 
-from stagewise.explain.paths import Paths, in_blocks
+from stagewise.explain.paths import BLOCK, Paths, in_blocks
 from stagewise.explain.treeshap import credits_of, lone_rules
 from stagewise.model.derived import (
     OPERATIONS,
@@ -27,7 +27,7 @@ from stagewise.model.derived import (
 from stagewise.runtime.jit import Array
 from stagewise.runtime.team import Team
 
-_POINTS = 255
+_POINTS = 2 * BLOCK - 2  # with infinity and a gap, two blocks of rows
 Response = Callable[[Array], Array]  # from a column's values to [output, value]
 
 
