@@ -23,7 +23,7 @@ def beeswarm(explanation: Explanation, *, most: int = 12, label: Any = None, ax:
     """A dot for each row and column, coloured by the row's value there. Categories and gaps are grey."""
     explanation = _one_output(explanation, label)
     top = np.argsort(-explanation.importances(), kind="stable")[: _at_least_one(most)][::-1]
-    shown, ax = _thinned(explanation), one_axes(ax, (7, 1.2 + 0.36 * len(top)))
+    shown, ax = _thinned(explanation), one_axes(ax, (7, 1.2 + 0.36 * max(3, len(top))))
     span = float(np.ptp(shown.values[:, top])) or 1.0
     ax.axvline(0, color="0.8", linewidth=1, zorder=0)
     for height, position in enumerate(top):

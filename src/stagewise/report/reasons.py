@@ -86,7 +86,7 @@ def _affordable_rows(model: Any) -> int:
 
 def _shap_charts(explanation: Explanation, sizes: Array) -> list[Block]:
     top, names = largest(sizes, _MOST_COLUMNS)[::-1], explanation.feature_names
-    height, labels = 1.3 + 0.27 * len(top), explanation.output_names or [None]
+    height, labels = 1.3 + 0.27 * max(4, len(top)), explanation.output_names or [None]
     spreads = np.atleast_1d(np.abs(explanation.values).sum(axis=(0, 1)))
 
     def draw_sizes(ax: Any) -> None:
