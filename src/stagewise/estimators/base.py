@@ -15,6 +15,7 @@ from stagewise.boosting.plain import Job, Outcome
 from stagewise.boosting.problem import Problem, Task
 from stagewise.boosting.start import best_start
 from stagewise.cuda.access import gpu_adder
+from stagewise.data.fingerprint import fingerprint
 from stagewise.data.resident import is_on_gpu, to_host
 from stagewise.data.table import open_table
 from stagewise.data.targets import TargetScale, read_columns
@@ -51,6 +52,7 @@ class Facts(NamedTuple):
     search: dict[str, Any] | None = None  # what an automatic fit tried and kept
     sparse: str | None = None  # if it was fitted on a sparse matrix: "full", or "with gaps" if that held NaN
     maker: str | None = None  # the library whose model this is, if it was imported
+    fingerprint: dict[str, Any] | None = None  # of the latest fit's rows, so that a report can know them
 
 
 class Estimator(Explaining, Shipping, Suggesting, Poser):
@@ -178,6 +180,7 @@ class Estimator(Explaining, Shipping, Suggesting, Poser):
 
         with Team(thread_count(self.n_jobs, table.rows * table.width // self._VALUES_PER_THREAD)) as team:
             posed = self._pose(inputs, held_out, previous, team)
+            known = known._replace(fingerprint=fingerprint(posed[1].encoded, team))
             keeps_table = previous is not None or self._keeps_table()
             problem = Problem.prepare(*posed, settled["max_bin"], gpu or LocalHome(team), keeps_table)
             del posed  # the encoded table need not outlive the binning
