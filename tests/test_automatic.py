@@ -131,7 +131,7 @@ def test_every_candidate_obeys_what_is_set(classes, effort):
         X, labels_from(y, classes)
     )
     for candidate in model.search_["candidates"]:
-        assert candidate["parameters"].items() >= (settings | {"leaf_penalty_share": 1}).items()
+        assert candidate["parameters"].items() >= settings.items()
     assert np.diff(model.model_.terms.tree_starts).max() <= 7
 
 

@@ -18,7 +18,6 @@ _MANY_ROWS = 500_000
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Variant(Recipe):
     random_cuts: bool = False  # each number offers one cut, at a random quantile of the node's rows
-    leaf_penalty_share: float = 1.0  # of `reg_lambda`, once the splits are chosen
     shared_trees: bool = False  # one tree serves all the classes
 
     def method(self, setting: Setting) -> Method:

@@ -1,26 +1,26 @@
 """Choosing what to derive from the caller's columns."""
 
 import itertools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from stagewise.auto.leans import Leans
-from stagewise.auto.statistics import choose_combinations
+from stagewise.auto.statistics import Cuts, Grouping, assess, choose_combinations
 from stagewise.boosting.problem import Task
 from stagewise.model.derived import CALENDAR_PARTS, OPERATIONS, Arithmetic, Calendar, Derived
 from stagewise.runtime.jit import Array
 
 _FEW_LEVELS, _MOST_CATEGORIES = 4, 64  # a category with so few levels needs no statistics
 _PAIRED_NUMBERS, _MOST_ARITHMETIC, _MOST_PROJECTED = 6, 10, 256
-_COMBINED_COLUMNS, _MOST_KEY_VALUES, _COARSE_BINS = 9, 40, 8
-_MOST_COMBINATIONS, _ROWS_PER_COMBINATION, _FEWEST_COMBINATIONS = 32, 600, 6
+_COMBINED_COLUMNS, _MOST_KEY_VALUES, _COARSE_BINS = 9, 40, 20
+_MOST_COMBINATIONS, _ROWS_PER_COMBINATION, _FEWEST_COMBINATIONS = 64, 300, 12
+_NUMBERS_AS_CODES, _ROWS_PER_CODE, _STANDARD_ERRORS = 12, 8, 2.0
 
 
 class Choice(NamedTuple):
     fixed: list[Derived]  # these need no fitting
-    keyed: list[tuple[int, ...]]  # the columns, or combinations, to take statistics by
-    cuts: dict[int, Any]  # of those columns, as a `Lookup` has them
+    keyed: list[Cuts]  # the columns, or combinations, to take statistics by
     projected: list[int] | None  # the numbers for a linear model, if there may be one
 
 
@@ -39,11 +39,12 @@ def choose(
     ]
     dates = [column for column in numbers if getattr(encodings.get(column), "kind", None) == "date"]
     fixed: list[Derived] = [Calendar([column], part) for column in dates for part in CALENDAR_PARTS]
-    cuts: dict[int, Any] = {column: int(counts[column]) for column in categories}
-    keyed: list[tuple[int, ...]] = [(column,) for column in categories if counts[column] > _FEW_LEVELS]
+    cuts: Cuts = {column: int(counts[column]) for column in categories}
+    keyed = [{column: cuts[column]} for column in categories if counts[column] > _FEW_LEVELS]
     keyed = keyed[:_MOST_CATEGORIES]
+    keyed += _choose_codes(table, numbers[: _NUMBERS_AS_CODES // len(leans.pulls)], residuals)
     if not may_combine:
-        return Choice(fixed, keyed, cuts, None)
+        return Choice(fixed, keyed, None)
 
     fixed += _choose_arithmetic(table, numbers[:_PAIRED_NUMBERS], residuals)
     wanted = min(_MOST_COMBINATIONS, len(table) // _ROWS_PER_COMBINATION) // len(leans.pulls)
@@ -57,7 +58,19 @@ def choose(
             cuts[column] = edges[:-1].tolist()
         combined = [column for column in ranked if column in cuts][:_COMBINED_COLUMNS]
         keyed += choose_combinations(table, combined, cuts, coarse, leans, wanted)
-    return Choice(fixed, keyed, cuts, sorted(numbers[:_MOST_PROJECTED]))
+    return Choice(fixed, keyed, sorted(numbers[:_MOST_PROJECTED]))
+
+
+def _choose_codes(table: Array, columns: list[int], residuals: Leans) -> list[Cuts]:
+    """The numbers whose exact values recur and tell something, as those of prices and limits do."""
+    chosen = []
+    for column in columns:
+        values = np.unique(table[np.isfinite(table[:, column]), column]).astype(float)
+        if _MOST_KEY_VALUES < len(values) < len(table) / _ROWS_PER_CODE:
+            cuts = {column: values[:-1].tolist()}
+            if assess(Grouping.of(table, cuts).groups, residuals)[1] > _STANDARD_ERRORS:
+                chosen.append(cuts)
+    return chosen
 
 
 def _choose_arithmetic(table: Array, columns: list[int], residuals: Leans) -> list[Derived]:

@@ -16,7 +16,7 @@ from stagewise.model.derived import Derived, dense, fill, widened
 from stagewise.runtime.hashing import row_lots
 from stagewise.runtime.jit import Array
 
-_INNER_FOLDS, _ROWS_TO_CHOOSE_BY, _MOST_PROJECTED_STATISTICS = 8, 40_000, 128
+_INNER_FOLDS, _ROWS_TO_CHOOSE_BY, _MOST_PROJECTED_STATISTICS = 16, 40_000, 128
 
 
 class Deriver:
@@ -40,23 +40,21 @@ class Deriver:
         residuals = leans_at(job, np.ascontiguousarray(scores.T)).take(rows)
         # Stumps ask for a model in which no two columns interact.
         may_combine = getattr(scout.plan, "max_depth", 0) != 1 and getattr(scout.plan, "max_leaves", 0) != 2
-        self._fixed, keyed, cuts, numbers = choose(
+        self._fixed, keyed, numbers = choose(
             task, self._table[rows], ranked, self._leans.take(rows), residuals, may_combine
         )
 
-        groupings, leans = (
-            (Grouping.of(self._table, columns, cuts) for columns in keyed),
-            self._leans.take(train),
-        )
+        groupings, leans = (Grouping.of(self._table, cuts) for cuts in keyed), self._leans.take(train)
         self._groupings = [
             each._replace(prior=statistics.assess(each.groups[train], leans)[0]) for each in groupings
         ]
-        self.summarised = [columns[0] for columns in keyed if len(columns) == 1]
+        alone = [column for cuts in keyed if len(cuts) == 1 for column in cuts]
+        self.summarised = [column for column in alone if task.schema.level_counts()[column] >= 0]
         self.kinds, models = [type(each).__name__ for each in self._fixed], len(leans.pulls)
         steps: list[int] = []
-        for columns in keyed:
-            steps += range(first := task.schema.width + len(self.kinds), first + models * (len(columns) == 1))
-            self.kinds += ["Lookup" if len(columns) == 1 else "Combination"] * (models + 1)
+        for cuts in keyed:
+            steps += range(first := task.schema.width + len(self.kinds), first + models)
+            self.kinds += ["Lookup" if len(cuts) == 1 else "Combination"] * (models + 1)
         self._projected = [] if numbers is None else numbers + steps[:_MOST_PROJECTED_STATISTICS]
         self.kinds += ["Projection"] * models * (len(self._projected) > 1)
 

@@ -16,21 +16,21 @@ from stagewise.runtime.jit import Array
 
 _PRIORS = (1.0, 4.0, 16.0, 64.0, 256.0)  # in rows
 _MOST_KEY_COLUMNS = 3
+Cuts = dict[int, Any]  # by column, as a `Lookup` has them
 
 
 class Grouping(NamedTuple):
     """The rows, grouped by their values in some columns."""
 
-    columns: tuple[int, ...]
-    cuts: list[Any]
+    cuts: Cuts
     keys: Array
     groups: Array  # [row]: a place in `keys`
     prior: float = _PRIORS[0]
 
     @classmethod
-    def of(cls, table: Array, columns: tuple[int, ...], cuts: dict[int, Any]) -> "Grouping":
-        own = [cuts[column] for column in columns]
-        return cls(columns, own, *np.unique(combination_keys(table, columns, own), return_inverse=True))
+    def of(cls, table: Array, cuts: Cuts) -> "Grouping":
+        keys = combination_keys(table, list(cuts), list(cuts.values()))
+        return cls(cuts, *np.unique(keys, return_inverse=True))
 
 
 def left_out_steps(groups: Array, leans: Leans, prior: float) -> Array:
@@ -56,14 +56,18 @@ def assess(groups: Array, leans: Leans) -> tuple[float, float]:
 
 
 def choose_combinations(
-    table: Array, columns: Sequence[int], cuts: dict[int, Any], coarse: set[int], leans: Leans, most: int
-) -> list[tuple[int, ...]]:
+    table: Array, columns: Sequence[int], cuts: Cuts, coarse: set[int], leans: Leans, most: int
+) -> list[Cuts]:
     """The pairs and triples that explain most of what the columns, each alone, leave.
 
     One `coarse` number may join a category; trees combine numbers well enough by themselves.
     """
+
+    def cuts_of(combination: tuple[int, ...]) -> Cuts:
+        return {column: cuts[column] for column in combination}
+
     for column in columns:
-        groups = Grouping.of(table, (column,), cuts).groups
+        groups = Grouping.of(table, cuts_of((column,))).groups
         leans = leans._replace(
             pulls=leans.pulls - leans.masses * left_out_steps(groups, leans, assess(groups, leans)[0])
         )
@@ -73,16 +77,16 @@ def choose_combinations(
         trying = {
             each for each in trying if sum(column in coarse for column in each) <= _has_category(each, cuts)
         }
-        worth |= {each: assess(Grouping.of(table, each, cuts).groups, leans)[1] for each in sorted(trying)}
+        worth |= {each: assess(Grouping.of(table, cuts_of(each)).groups, leans)[1] for each in sorted(trying)}
         best = sorted(worth, key=lambda each: -worth[each])[:most]
         trying = {tuple(sorted({*each, column})) for each in best[:3] for column in columns} - worth.keys()
         trying = {
             each for each in trying if np.prod([float(key_count(cuts[column])) for column in each]) < 2**62
         }
-    return best
+    return [cuts_of(each) for each in best]
 
 
-def _has_category(columns: tuple[int, ...], cuts: dict[int, Any]) -> bool:
+def _has_category(columns: tuple[int, ...], cuts: Cuts) -> bool:
     return any(isinstance(cuts[column], int) for column in columns)
 
 
@@ -107,8 +111,8 @@ def cross_fit(grouping: Grouping, leans: Leans, train: Array, folds: Array) -> t
     rows = np.bincount(groups, minlength=size)
     statistics = np.array([*tables, rows], np.float32)[:, rows > 0]
     lookup = Lookup(
-        list(grouping.columns),
-        grouping.cuts,
+        list(grouping.cuts),
+        list(grouping.cuts.values()),
         grouping.keys[rows > 0].tolist(),
         statistics.tolist(),
     )

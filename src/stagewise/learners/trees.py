@@ -75,7 +75,6 @@ class TreeLearner:
         units = rows.plant(output, sampler.share, *keys, _FLATNESS[self._fit], *weights)
         penalties = penalties_in(units, self._settings)
         tree = grow(self._bench, units, penalties, random_key("columns", sampler.seed, round_number, output))
-        penalties = penalties._replace(reg_lambda=penalties.reg_lambda * self._settings.leaf_penalty_share)
         if self._fit == "reweighted":
             set_reweighted_values(tree.nodes, rows.curvatures(tree, output), penalties, units)
         else:

@@ -29,5 +29,4 @@ class TreeSettings:
     colsample_bynode: float = 1.0
     min_split_rows: int = 2
     random_cuts: bool = False
-    leaf_penalty_share: float = 1.0  # of `reg_lambda`, once the splits are chosen
     constraints: Constraints = Constraints()
