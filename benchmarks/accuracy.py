@@ -1,5 +1,6 @@
 """Test RMSE or log loss at each library's defaults, on real tables. One thread, a seeded 75/25 split."""
 
+import importlib.util
 import time
 from typing import Any
 
@@ -22,6 +23,10 @@ def defaults(library: str, kind: str, frame: pd.DataFrame) -> tuple[Any, pd.Data
         quiet = {"verbose": 0, "allow_writing_files": False}
         frame = frame.assign(**{name: frame[name].cat.codes for name in coded})
         return getattr(catboost, "CatBoost" + kind)(cat_features=coded, thread_count=1, **quiet), frame
+    if library == "chimeraboost":
+        frame = frame.assign(**{name: frame[name].cat.codes for name in coded})
+        model = getattr(importlib.import_module(library), "ChimeraBoost" + kind)
+        return model(cat_features=coded or None, thread_count=1), frame
     if library == "lightgbm":
         return getattr(lightgbm, "LGBM" + kind)(n_jobs=1, verbose=-1), frame
     if library == "xgboost":
@@ -44,9 +49,11 @@ def score(library: str, frame: pd.DataFrame, y: np.ndarray) -> dict[str, float]:
 
 
 if __name__ == "__main__":
-    for name in ("concrete", "credit", "hpc"):  # compile each loss first
-        score("stagewise", *datasets.REAL[name]())
-    libraries = ["stagewise", "lightgbm", "xgboost", "catboost"]
+    in_numba = ["stagewise", *["chimeraboost"] * bool(importlib.util.find_spec("chimeraboost"))]
+    for library in in_numba:
+        for name in ("concrete", "credit", "hpc"):  # compile each loss first
+            score(library, *datasets.REAL[name]())
+    libraries = [*in_numba, "lightgbm", "xgboost", "catboost"]
     results = {
         (name, each): score(each, *make()) for name, make in datasets.REAL.items() for each in libraries
     }
@@ -54,5 +61,6 @@ if __name__ == "__main__":
         table = values.unstack()
         ratios = table[libraries[1:]].rdiv(table["stagewise"], axis=0)
         summary = {"median": ratios.median(), "tables below 1": (ratios < 1).sum()}
+        summary["geometric mean"] = np.exp(np.log(ratios).mean())
         print(f"\nstagewise's {measure} over each peer's")
         print(pd.concat([ratios, pd.DataFrame(summary).T]).to_string(float_format="{:.3f}".format))

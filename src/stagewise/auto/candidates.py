@@ -11,7 +11,8 @@ from stagewise.boosting.recipe import Recipe
 from stagewise.boosting.steps import fixed_step
 from stagewise.learners.shared_trees import SharedTreeLearner
 
-_EVERY_KIND = ("Calendar", "Arithmetic", "Lookup", "Combination", "Projection")
+_FEWER_KINDS = ("Calendar", "Arithmetic", "Lookup", "Projection")
+_EVERY_KIND = (*_FEWER_KINDS, "Combination")
 _MANY_ROWS = 500_000
 
 
@@ -67,7 +68,7 @@ def candidates(problem: Problem, given: Mapping[str, Any], effort: str) -> list[
         candidate(
             "derived columns",
             200,
-            _EVERY_KIND,
+            _FEWER_KINDS if rows < _MANY_ROWS else _EVERY_KIND,
             growth="depthwise",
             max_depth=leaves.bit_length(),
             max_leaves=None,
