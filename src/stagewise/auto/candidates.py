@@ -11,7 +11,8 @@ from stagewise.boosting.recipe import Recipe
 from stagewise.boosting.steps import fixed_step
 from stagewise.learners.shared_trees import SharedTreeLearner
 
-_EVERY_KIND = ("Calendar", "Arithmetic", "Lookup", "Combination", "Projection")
+_FEWER_KINDS = ("Calendar", "Arithmetic", "Lookup", "Projection")
+_EVERY_KIND = (*_FEWER_KINDS, "Combination")
 _MANY_ROWS = 500_000
 ROWS_FOR_ONE = 2_000_000
 
@@ -19,7 +20,6 @@ ROWS_FOR_ONE = 2_000_000
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Variant(Recipe):
     random_cuts: bool = False  # each number offers one cut, at a random quantile of the node's rows
-    leaf_penalty_share: float = 1.0  # of `reg_lambda`, once the splits are chosen
     shared_trees: bool = False  # one tree serves all the classes
 
     def method(self, setting: Setting) -> Method:
@@ -69,7 +69,7 @@ def candidates(problem: Problem, given: Mapping[str, Any], effort: str) -> list[
         candidate(
             "derived columns",
             200,
-            _EVERY_KIND,
+            _FEWER_KINDS if rows < _MANY_ROWS else _EVERY_KIND,
             growth="depthwise",
             max_depth=leaves.bit_length(),
             max_leaves=None,
