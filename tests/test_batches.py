@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 import stagewise as sw
 from partitioned import FEATURES, assert_same_bits, uneven_cuts, whole_table
 from stagewise.auto import candidates
-from stagewise.boosting.problem import capped_weights
+from stagewise.auto.folds import holdouts
+from stagewise.boosting.problem import Boundaries, capped_weights
 from stagewise.cluster import batches, survey
 from stagewise.cluster.arrays import Numbering
 from stagewise.cluster.placement import share_out
@@ -28,6 +29,7 @@ from stagewise.tree.quantize import FIELDS, LARGEST, MOST_ROWS, Derivatives, nee
 TABLE = whole_table()
 TABLE["grade"] = np.digitize(TABLE.y, [2, 5, 8])
 TABLE["query weight"] = 1.0 + TABLE["query"] % 3
+TABLE["heavy"] = TABLE.weight**2
 QUICK = {"n_estimators": 3, "subsample": 0.7, "max_depth": 4}
 
 
@@ -57,6 +59,7 @@ WEIGHTED, OFFSET = {"sample_weight": "weight"}, {"offset": "offset"}
 REGRESSOR, CLASSIFIER, RANKER = sw.BoostRegressor, sw.BoostClassifier, sw.BoostRanker
 CASES = {
     "weights": (REGRESSOR, {}, "y", WEIGHTED | OFFSET),
+    "a heavy row": (REGRESSOR, {}, "y", {"sample_weight": "heavy"}),
     "two targets": (REGRESSOR, {"growth": "symmetric"}, ["y", "second"], {}),
     "leafwise": (REGRESSOR, {"max_leaves": 9, "max_bin": 1000}, "y", {}),
     "constraints": (
@@ -93,10 +96,56 @@ def test_the_same_bits(files, case):
     assert_same_bits(ours, local)
 
 
-def test_a_wild_target_widens_the_words(tmp_path):
-    table = TABLE.assign(y=np.where(TABLE.index == 2000, 1e12, TABLE.y))
+AUTOMATIC = {
+    "quantiles": (REGRESSOR, {"loss": sw.losses.Quantile([0.1, 0.8]), "effort": "low"}, "y", WEIGHTED),
+    "counts": (REGRESSOR, {"loss": "poisson"}, ["count", "grade"], {"groups": "street"}),
+    "classes": (CLASSIFIER, {}, "label", {}),
+    "validation": (CLASSIFIER, {}, "flag", {"X_val": FEATURES, "y_val": "flag"}),
+    "ranking": (RANKER, {}, "grade", {"qid": "query"}),
+}
+
+
+def briefly(kind, **parameters):
+    return kind(callbacks=[lambda latest: latest.number == 3], max_leaves=6, **parameters)
+
+
+@pytest.mark.parametrize("case", AUTOMATIC)
+def test_the_automatic_fit_of_many_rows(files, monkeypatch, case):
+    monkeypatch.setattr(candidates, "ROWS_FOR_ONE", 1000)
+    monkeypatch.setattr("stagewise.auto.fit._MOST_SCORED", 1000)
+    monkeypatch.setattr("stagewise.auto.fit._ROWS_TO_SPARE", 0 if case == "counts" else 10**6)
+    monkeypatch.delattr("stagewise.cluster.table.ShardedTable.collected")
+    kind, parameters, y, roles = AUTOMATIC[case]
+    ours, local = (fit(briefly(kind, **parameters), table, y, **roles) for table in (files, TABLE))
+    assert_same_bits(ours, local)
+    assert len(ours.search_["candidates"]) == 1 and 600 < ours.search_["held_out_rows"] < 1400
+
+
+def test_the_automatic_fit_of_few_rows_gathers_them(files, monkeypatch):
+    monkeypatch.setattr(candidates, "ROWS_FOR_ONE", 2900)  # more than have any weight
+    ours, local = (fit(briefly(REGRESSOR, effort="high"), table, **WEIGHTED) for table in (files, TABLE))
+    assert_same_bits(ours, local)
+    with pytest.raises(ValueError, match="effort='high' needs"):
+        fit(REGRESSOR(effort="high"), files)
+
+
+def test_a_vast_holdout_keeps_rare_classes_in_training(monkeypatch):
+    monkeypatch.setattr(candidates, "ROWS_FOR_ONE", 1000)
+    classes = np.append(np.arange(100_000) % 2, 2 + np.arange(450) // 9)
+    [(train, held_out)] = holdouts(classes, classes, Boundaries(), 0)
+    assert np.array_equal(np.union1d(train, held_out), np.arange(len(classes)))
+    assert np.bincount(classes[held_out]) == pytest.approx([5000, 5000], rel=0.05)
+
+
+def test_a_wild_target_widens_the_words(tmp_path, monkeypatch):
+    planes = []
+    monkeypatch.setattr(
+        "stagewise.cluster.rows.rounding_for", lambda *of: planes.append(of[2]) or rounding_for(*of)
+    )
+    table = TABLE.assign(y=TABLE.y + 1e12 * (TABLE.index == 2000) - 1e12 * (TABLE.index == 5))
     estimators = (REGRESSOR(n_estimators=3, learning_rate=1.0, reg_lambda=0) for _ in range(2))
     assert_same_bits(*map(fit, estimators, (scanned(table, tmp_path, [0, 900, 3000]), table)))
+    assert 2 in planes
 
 
 def test_resuming_and_metrics_on_rows_in_memory(files):

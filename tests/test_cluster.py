@@ -212,7 +212,7 @@ def test_the_command_trains_on_a_scheduler(client, run):
     assert_same_bits(sw.load("m.sw"), local)
 
 
-def drop_a_shard(crew, client):
+def drop_a_shard(crew):
     """As if its worker had been restarted, at no cost."""
     post = crew._posts[0]
     crew._placer.release([post.actor])
@@ -233,7 +233,7 @@ def test_a_shard_can_be_rebuilt_at_every_step(client, monkeypatch):
         function = request.calls[-1].function
         seen.append(function)
         if self._posts and seen.count(function) == (3 if function in vars(ShardRows).values() else 1):
-            drop_a_shard(self, client)
+            drop_a_shard(self)
         return send(self, request)
 
     monkeypatch.setattr(workers.WorkerCrew, "_send", losing)
@@ -241,12 +241,33 @@ def test_a_shard_can_be_rebuilt_at_every_step(client, monkeypatch):
     assert seen.count(ShardRows.build) >= 3
 
 
+@pytest.mark.parametrize("rows_for_one", [1000, 10_000], ids=["distributed", "gathered"])
+def test_the_automatic_fit(client, monkeypatch, rows_for_one):
+    monkeypatch.setattr("stagewise.auto.candidates.ROWS_FOR_ONE", rows_for_one)
+    monkeypatch.setattr("stagewise.auto.folds._ENOUGH_HELD_OUT", 100)
+    send, seen = workers.WorkerCrew._send, []
+
+    def losing(self, request):
+        seen.append(request.calls[-1].function)
+        if seen[-1] is ShardRows.sent_leaf_sums and seen.count(seen[-1]) in (2, 4):
+            drop_a_shard(self)
+        return send(self, request)
+
+    monkeypatch.setattr(workers.WorkerCrew, "_send", losing)
+    ours, local = (
+        fit(sw.BoostClassifier(max_leaves=4, callbacks=[lambda latest: latest.number == 2]), each, "label")
+        for each in (as_dask(TABLE, 3), TABLE)
+    )
+    assert_same_bits(ours, local)
+    assert seen.count(ShardRows.sent_leaf_sums) == (4 if rows_for_one < len(TABLE) else 0)
+
+
 def test_partitions_that_change_are_noticed(client, monkeypatch):
     send = workers.WorkerCrew._send
 
     def losing(self, request):
         if request.calls[-1].function is ShardRows.build:
-            drop_a_shard(self, client)
+            drop_a_shard(self)
         return send(self, request)
 
     monkeypatch.setattr(workers.WorkerCrew, "_send", losing)

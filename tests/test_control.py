@@ -155,7 +155,7 @@ def test_the_automatic_fit_does_not_learn_noise():
 
 def test_holdouts_are_disjoint_and_leave_every_class_to_train_on():
     classes = np.repeat([0, 1, 2, 3], [200, 50, 2, 1])
-    splits = holdouts(len(classes), classes, Boundaries(), seed=3)
+    splits = holdouts(classes, classes, Boundaries(), seed=3)
     assert sorted(np.concatenate([held_out for _, held_out in splits])) == list(range(252))
     for train, held_out in splits:
         assert sorted([*train, *held_out]) == list(range(253))

@@ -65,10 +65,10 @@ def test_groups_keep_repeated_rows_from_leaking():
 
 def test_holdouts_keep_groups_whole_and_take_the_latest():
     groups = np.random.default_rng(0).integers(0, 40, 500)
-    splits = holdouts(500, None, Boundaries(groups=groups), 0)
+    splits = holdouts(groups, None, Boundaries(groups=groups), 0)
     assert sorted(np.concatenate([held_out for _, held_out in splits])) == list(range(500))
     assert all(set(groups[train]).isdisjoint(groups[held_out]) for train, held_out in splits)
-    ((train, held_out),) = holdouts(500, None, Boundaries(times=groups), 0)
+    ((train, held_out),) = holdouts(groups, None, Boundaries(times=groups), 0)
     assert groups[train].max() < groups[held_out].min()
     assert 90 < len(held_out) < 125
 

@@ -14,7 +14,11 @@ from stagewise.learners.shared_trees import SharedTreeLearner
 _FEWER_KINDS = ("Calendar", "Arithmetic", "Lookup", "Projection")
 _EVERY_KIND = (*_FEWER_KINDS, "Combination")
 _MANY_ROWS = 500_000
-ROWS_FOR_ONE = 2_000_000
+ROWS_FOR_ONE = 2_000_000  # from here the fit needs only sums of the rows, so that a cluster can match it
+
+
+def is_vast(rows: int) -> bool:
+    return rows >= ROWS_FOR_ONE
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -86,4 +90,4 @@ def candidates(problem: Problem, given: Mapping[str, Any], effort: str) -> list[
         candidate("symmetric", 250, ("Calendar", "Lookup"), growth="symmetric", max_depth=6, max_leaves=None),
         candidate("large trees", 200, random_cuts=True, max_leaves=3 * leaves, reg_lambda=0.3),
     ]
-    return everyone if effort == "high" else everyone[: 4 if rows < _MANY_ROWS else 2]
+    return everyone if effort == "high" else everyone[: 1 if is_vast(rows) else 4 if rows < _MANY_ROWS else 2]

@@ -15,6 +15,7 @@ from stagewise.losses import Quantile
 from stagewise.model.merge import merged
 from stagewise.model.model import Model
 from stagewise.runtime.jit import Array
+from stagewise.runtime.shards import Sharded
 
 _SEARCH_SHARE, _MOST_TREES = 0.35, 3000
 
@@ -51,7 +52,7 @@ def conclude(job: Job, entries: list[Entry], panel: Panel, splits: list[Split]) 
     outcome = Outcome(
         lead.final, lead.search.history, model, scored=fitted, search=_record(entries, panel, scores, model)
     )
-    if not splits:
+    if not splits or isinstance(splits[0][1], Sharded):
         return outcome
     rows, everyone = np.concatenate([held for _, held in splits]), job.problem.train
     in_order = np.concatenate(scores, axis=1)[:, rows.argsort()]
@@ -90,8 +91,8 @@ def _each_split(search: Run) -> list[Run]:
 
 def _blend_fitted(lead: Any, members: list[tuple[Run, Array]]) -> Any:
     """The blend's scores on the rows that it was fitted to, if they were kept."""
-    if lead is None:
-        return None
+    if lead is None or (len(members) == 1 and (members[0][1] == 1).all()):
+        return lead
     constant = lead.sample.fit_at(lead.start).scores
     # A member whose refit ran out of time has other rows, so the rest stand in for it.
     alike = [(run.fitted.scores, own) for run, own in members if run.fitted.scores.shape == constant.shape]

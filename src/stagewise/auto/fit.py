@@ -6,23 +6,26 @@ import numpy as np
 import scipy.sparse
 
 from stagewise.auto.blend import Panel
-from stagewise.auto.candidates import Candidate, Variant
+from stagewise.auto.candidates import Candidate, Variant, is_vast
 from stagewise.auto.conclusion import Entry, conclude
 from stagewise.auto.deriver import Deriver
 from stagewise.auto.folds import holdouts, strata
-from stagewise.auto.ground import Ground
+from stagewise.auto.ground import Ground, Split
 from stagewise.boosting.booster import new_booster
-from stagewise.boosting.monitor import Phase, Run, Stopping
+from stagewise.boosting.monitor import Phase, Run, Scored, Stopping
 from stagewise.boosting.plain import Job, Outcome, fit_plain
 from stagewise.boosting.progress import Progress
 from stagewise.boosting.recipe import Recipe
 from stagewise.learners.base import random_key
+from stagewise.model.baseline import SURVIVAL_LINKS
 from stagewise.runtime.cache import working_clock
+from stagewise.runtime.shards import gathered
 
 _MOST_ROUNDS, _TOLERANCE = 5_000, 5e-4
 _FEWEST_ROUNDS_TO_JUDGE, _FAR_BEHIND = 100, 0.15
 _ROWS_FOR_ALL_BINS, _FEWER_BINS = 10_000, 64
 _MOST_SPARSE_CELLS = 2**22  # deriving columns makes a sparse table dense
+_MOST_SCORED = 2**18
 _ROWS_TO_SPARE = 300_000  # from here, the held-out rows would add too little to repay a refit
 
 
@@ -31,7 +34,11 @@ def fit_automatic(
 ) -> Outcome:
     """`patience` and `max_bin` are the caller's, if any."""
     problem, rows = job.problem, len(job.problem.train.target)
-    splits = [] if problem.validation else holdouts(rows, strata(problem), problem.boundaries, job.seed)
+    splits = (
+        []
+        if problem.validation
+        else holdouts(problem.train.target, strata(problem), problem.boundaries, job.seed)
+    )
     if not splits and not problem.validation:  # one row, or one to a class: there is nothing to validate on
         return fit_plain(job, candidates[0].plan, Stopping(100))
     # Derived columns are many and alike, so each can do with fewer bins.
@@ -43,6 +50,8 @@ def fit_automatic(
             job, Ground(job, splits, derived_bins, not isinstance(candidates[0].plan, Recipe)), progress
         )
         entries = race.search(candidates, patience)
+        if is_vast(rows) and len(candidates) == 1 and problem.task.link not in SURVIVAL_LINKS:
+            splits = _thin_out(entries[0].search, splits)
         panel, scored = (
             Panel(problem.task, entries[0].search.held_out, job.team),
             [each.search.held_out for each in entries],
@@ -52,6 +61,18 @@ def fit_automatic(
             [entry._replace(weights=own) for entry, own in zip(entries, weights, strict=True)]
         )
     return conclude(job, entries, panel, splits)
+
+
+def _thin_out(search: Run, splits: list[Split]) -> list[Split]:
+    """Keep enough of the held-out rows to report on and calibrate by, in this process's memory."""
+    thinned = []
+    for index, each in enumerate(search.held_out):
+        rows, sample = each.sample.drawn(_MOST_SCORED // len(search.held_out))
+        search.held_out[index] = Scored(
+            sample, each.start, np.ascontiguousarray(gathered(each.scores.T[rows]).T)
+        )
+        thinned += [(train, held_out[rows]) for train, held_out in splits[index : index + 1]]
+    return thinned
 
 
 class _Race:

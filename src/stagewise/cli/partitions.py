@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from stagewise.auto import candidates
+from stagewise.auto.candidates import is_vast
 from stagewise.cli.columns import print_columns, print_top_columns
 from stagewise.cli.roles import find_targets, given_roles, model_roles
 from stagewise.cli.settings import (
@@ -40,7 +40,7 @@ def open_large(arguments: argparse.Namespace) -> ParquetTable | None:
     if not (arguments.scheduler or (is_parquet and (is_folder or len(paths) > 1))):
         return None
     table = scan_parquet(paths[0] if is_folder else paths, on_cluster=bool(arguments.scheduler))
-    is_large = arguments.method == "newton" and len(table) >= candidates.ROWS_FOR_ONE
+    is_large = arguments.method == "newton" and is_vast(len(table))
     return table if arguments.scheduler or is_large else None
 
 

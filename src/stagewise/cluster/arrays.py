@@ -1,8 +1,9 @@
 """Arrays whose rows are in shards."""
 
+import dataclasses
 import operator
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
@@ -125,10 +126,14 @@ class ShardedArray(Sharded, NDArrayOperatorsMixin):
         return self.numbering.map(_code_ids, self.numbering, self, by_partition, argument)
 
 
-class ByOutput(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class ByOutput:
     """[output, row], as scores are. It can only be turned back."""
 
     T: ShardedArray
+
+    def __len__(self) -> int:
+        return self.T.shape[1]
 
 
 def _call_method(value: Any, method: str, *arguments: Any) -> Any:

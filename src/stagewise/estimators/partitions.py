@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from stagewise.auto import candidates
+from stagewise.auto.candidates import ROWS_FOR_ONE, is_vast
 from stagewise.cluster.access import by_partition, is_partitioned, new_crew
 from stagewise.cluster.crew import Crew
 from stagewise.cluster.table import ShardedTable
@@ -38,9 +38,7 @@ def opened(estimator: Any, train: Given, validation: Given) -> Iterator[Opened]:
     arguments = [_by_name(given, suffix) for suffix, given in parted.items()]
     with contextlib.closing(new_crew(arguments, estimator.n_jobs)) as crew:
         tables = {suffix: ShardedTable.open(crew, f"X{suffix}") for suffix in parted}
-        is_small = (
-            estimator.n_estimators is None and _counted_rows(tables[""], train) < candidates.ROWS_FOR_ONE
-        )
+        is_small = estimator.n_estimators is None and not is_vast(_counted_rows(tables[""], train))
         if estimator.n_estimators is None and not is_small:
             _refuse_for_large_search(estimator, validation)
         for suffix, table in tables.items():
@@ -108,6 +106,4 @@ def _refuse_for_large_search(estimator: Any, validation: Given) -> None:
         ("eval_metric", validation.X is None and estimator.eval_metric, "Pass X_val in memory"),
     ):
         if is_set:
-            raise ValueError(
-                _REFUSAL.format(setting, f"{candidates.ROWS_FOR_ONE:,} rows or more in partitions", remedy)
-            )
+            raise ValueError(_REFUSAL.format(setting, f"{ROWS_FOR_ONE:,} rows or more in partitions", remedy))

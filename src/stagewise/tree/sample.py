@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from stagewise.losses.evaluation import Fit
+from stagewise.runtime.hashing import row_lots
 from stagewise.runtime.jit import Array
-from stagewise.runtime.shards import gathered, lots_for
+from stagewise.runtime.shards import gathered, lots_for, mapped
 
 GLIMPSE_ROWS = 2**13
 _GLIMPSE_KEY = 0x617
@@ -43,6 +44,11 @@ class Sample(NamedTuple):
         return rows, drawn.fit_at(np.empty(0))
 
     def drawn(self, most: int) -> tuple[Array, "Sample"]:
-        """All the rows, or about `most` chosen by their numbers; and those in this process, with no table."""
-        rows = np.flatnonzero(lots_for(self.target, _GLIMPSE_KEY) < most / len(self.target))
+        """All the rows, or about `most` in whole queries; and those in this process, with no table."""
+        share = most / len(self.target)
+        if self.keys is None:
+            rows = np.flatnonzero(lots_for(self.target, _GLIMPSE_KEY) < share)
+        else:
+            lots = row_lots(_GLIMPSE_KEY, int(self.keys.max()) + 1)
+            rows = np.flatnonzero(mapped(np.take, (lots < share) | (lots == lots.min()), self.keys))
         return rows, Sample(*map(gathered, self._replace(binned=None, encoded=None).take(rows)))
