@@ -276,6 +276,21 @@ def test_partitions_that_change_are_noticed(client, monkeypatch):
         fit(sw.BoostRegressor(n_estimators=2), unsteady)
 
 
+def test_a_hopeless_fit_ends(client, monkeypatch):
+    async def lose(*_):
+        return None
+
+    with monkeypatch.context() as patch:
+        patch.setattr(workers.WorkerCrew, "_ask", lose)
+        patch.setattr(workers, "_SECONDS_TO_NOTICE", 0)
+        with pytest.raises(RuntimeError, match=r"cannot reach the workers|lost 3 times"):
+            fit(sw.BoostRegressor(n_estimators=2), as_dask(TABLE, 3))
+    monkeypatch.setattr(placement, "_PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(client, "scheduler_info", lambda **_: {"workers": {}})
+    with pytest.raises(RuntimeError, match="No worker has been able"):
+        fit(sw.BoostRegressor(n_estimators=2), as_dask(TABLE, 3))
+
+
 def test_a_worker_killed_in_mid_tree(client, monkeypatch, caplog):
     send, builds, pids = workers.WorkerCrew._send, [], client.run(os.getpid)
 
