@@ -38,7 +38,6 @@ VARIANTS = {
     "no linear model": hiding("Projection"),
     "no random cuts": racing(lambda all: [each for each in all if each.name != "random cuts"]),
     "no small trees": racing(lambda all: [each for each in all if each.name != "small trees"]),
-    "no boosters from the search": mock.patch("stagewise.auto.conclusion._MOST_TREES", 0),
 }
 
 if __name__ == "__main__":

@@ -74,7 +74,7 @@ def test_a_rows_statistics_come_from_the_other_folds():
     rng = np.random.default_rng(0)
     table, folds = rng.integers(0, 9, (200, 1)).astype(float), np.arange(200) % 4
     leans = Leans(rng.normal(size=(1, 200)), rng.uniform(0.5, 2, (1, 200)))
-    grouping = statistics.Grouping.of(table, (0,), {0: 9})
+    grouping = statistics.Grouping.of(table, {0: 9})
     lookup, own = statistics.cross_fit(grouping, leans, np.arange(200), folds)
     assert isinstance(lookup, Lookup)
     for row in range(200):

@@ -17,8 +17,6 @@ from stagewise.model.model import Model
 from stagewise.runtime.jit import Array
 from stagewise.runtime.shards import Sharded
 
-_SEARCH_SHARE, _MOST_TREES = 0.35, 3000
-
 
 class Entry(NamedTuple):
     candidate: Candidate
@@ -41,12 +39,9 @@ def conclude(job: Job, entries: list[Entry], panel: Panel, splits: list[Split]) 
         shift = quantile_shifts(task.loss.levels, held_out)
     elif task.link == "exp":
         shift = balancing_shifts(task.loss, fitted.sample, fitted.scores, job.team)
-    runs, weights = zip(
-        *_with_searches([entry for entry in entries if entry.final], len(entries) > 1), strict=True
-    )
-    start = lead.final.start  # a booster that saw other rows has another
-    start = start + sum(own * (run.start - start) for run, own in zip(runs, weights, strict=True))
-    model = merged([run.model(task) for run in runs], np.array(weights), task.predicting_scale(start + shift))
+    start = lead.final.start  # a member whose refit ran out of time has another
+    start = task.predicting_scale(start + shift + sum(own * (run.start - start) for run, own in members))
+    model = merged([run.model(task) for run, _ in members], np.array([own for _, own in members]), start)
     scores = [own + shift[:, None] for own in scores]
 
     outcome = Outcome(
@@ -60,33 +55,6 @@ def conclude(job: Job, entries: list[Entry], panel: Panel, splits: list[Split]) 
         held_out=(np.isin(np.arange(len(everyone.target)), rows), task.predicting_scale(in_order.T)),
         scored=Scored(everyone, lead.final.start, in_order) if len(rows) == len(everyone.target) else fitted,
     )
-
-
-def _with_searches(kept: list[Entry], is_blend: bool) -> list[tuple[Any, Array]]:
-    """The search's own boosters are already grown, and their noise is not the refit's, so they join it.
-
-    The refits come first, since theirs are the derived columns that the model keeps.
-    """
-    refitted = [entry for entry in kept if entry.final is not entry.search]
-    trees = sum(len(stage.terms) for entry in kept for stage in entry.search.stages)
-    splits = min(1 + len(kept[0].search.others), _MOST_TREES // trees - 1) if is_blend else 0
-    share = _SEARCH_SHARE if splits > 0 else 0.0
-    return [
-        *((entry.final, entry.weights * (1 - share)) for entry in refitted),
-        *((entry.final, entry.weights) for entry in kept if entry.final is entry.search),
-        *(
-            (run, entry.weights * share / splits)
-            for entry in refitted
-            for run in _each_split(entry.search)[: max(0, splits)]
-        ),
-    ]
-
-
-def _each_split(search: Run) -> list[Run]:
-    return [
-        dataclasses.replace(search, stages=stages, start=held_out.start)
-        for stages, held_out in zip([search.stages, *search.others], search.held_out, strict=True)
-    ]
 
 
 def _blend_fitted(lead: Any, members: list[tuple[Run, Array]]) -> Any:

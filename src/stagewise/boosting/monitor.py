@@ -63,7 +63,6 @@ class Run:
     assemble: Callable[[list[Any]], Terms]
     derived: Sequence[Derived]
     stages: list[Stage] = dataclasses.field(default_factory=list)
-    others: list[list[Stage]] = dataclasses.field(default_factory=list)  # the other boosters' rounds
     history: dict[str, list[float]] = dataclasses.field(default_factory=dict)
     held_out: list[Scored] = dataclasses.field(default_factory=list)  # each booster's validation rows
     fitted: Any = None  # the first's training rows, `Scored`, if the model's last touches need them
@@ -108,12 +107,9 @@ class Monitor:
         first, early = boosters[0], _EarlyStop(stopping, task)
         run, now = Run(first.plan, first.start, first.assemble, task.derived), working_clock()
         so_far = functools.partial(self.so_far, run)
-        run.others = [[] for _ in boosters[1:]]
-        every_stages = [run.stages, *run.others]
         in_step = zip(*(booster.stages for booster in boosters), strict=False)
         for number, stages in zip(range(task.first_round + 1, stopping.rounds + 1), in_step, strict=False):
-            for own, stage in zip(every_stages, stages, strict=True):
-                own.append(stage)
+            run.stages.append(stages[0])
             losses, metrics = _mean_figures(stages, task)
             for name, figure in (losses | metrics).items():
                 run.history.setdefault(name, []).append(figure)
@@ -131,8 +127,7 @@ class Monitor:
             if is_due or next_is_late or run.was_stopped:
                 break
         if stopping.patience is not None:
-            for own in every_stages:
-                del own[early.best_round - task.first_round :]
+            del run.stages[early.best_round - task.first_round :]
         elif stopping.keeps_scores:
             _keep_scores(run, boosters, task)
         return run
