@@ -24,7 +24,7 @@ def shops():
             "shop": rng.integers(0, 200, 6000),
         }
     )
-    y = np.sin(3 * frame["spent"] / frame["visits"]) + (frame["day"].dt.dayofweek > 4)
+    y = np.sin(3 * frame["spent"] / frame["visits"]) + (frame["day"].dt.day_of_week > 4)
     y = (y + rng.normal(size=200)[frame["shop"]] + rng.normal(0, 0.3, 6000)).to_numpy()
     frame["shop"] = frame["shop"].map("s{}".format)
     return frame, y, sw.BoostRegressor(learning_rate=0.2).fit(frame[:3000], y[:3000])
@@ -62,9 +62,9 @@ def test_calendar_parts_are_pandas():
     times = pd.to_datetime(np.random.default_rng(0).integers(-(2**31), 2**32, 500), unit="s")
     seconds = times.as_unit("s").asi8[:, None].astype(float)
     parts = {
-        "day of week": times.dayofweek,
+        "day of week": times.day_of_week,
         "day of month": times.day - 1,
-        "day of year": times.dayofyear - 1,
+        "day of year": times.day_of_year - 1,
     }
     for part, expected in parts.items():
         assert Calendar([0], part).values(seconds)[0].tolist() == expected.tolist()

@@ -25,15 +25,17 @@ def test_a_stump_finds_the_best_subset(levels, seed):
     assert rmse(stump.fit(codes[:, None], y).predict(codes[:, None]), y) == pytest.approx(best, rel=1e-5)
 
 
-@pytest.mark.parametrize("rounds", [100, None])
+@pytest.mark.parametrize(
+    "fit", [{"n_estimators": 100}, {"learning_rate": 0.2, "early_stopping_rounds": 5}], ids=str
+)
 @pytest.mark.parametrize("rows_per_id", [1, 2, 5, 40])
-def test_an_id_column_is_not_overfitted(rows_per_id, rounds):
+def test_an_id_column_is_not_overfitted(rows_per_id, fit):
     X, y = numbers(8000)
     rng = np.random.default_rng(1)
     y = y + rng.normal(size=8000)
     frame = pd.DataFrame(X).assign(id=np.tile(rng.permutation(4000) // rows_per_id, 2).astype(str))
     without, with_id = (
-        rmse(sw.BoostRegressor(n_estimators=rounds).fit(each[:4000], y[:4000]).predict(each[4000:]), y[4000:])
+        rmse(sw.BoostRegressor(**fit).fit(each[:4000], y[:4000]).predict(each[4000:]), y[4000:])
         for each in (frame.drop(columns="id"), frame)
     )
     assert with_id < 1.015 * without

@@ -7,7 +7,7 @@ import shutil
 from importlib.resources import files
 from pathlib import Path
 
-import matplotlib
+import matplotlib.pyplot
 import pytest
 
 import stagewise as sw
@@ -31,6 +31,7 @@ def test_python_examples(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {}
     exec(compile("\n".join(blocks(page, "python")), page.name, "exec"), names)
+    matplotlib.pyplot.close("all")
     assert names["sw"] is sw
 
 

@@ -284,6 +284,7 @@ def test_shaps_own_plots_take_the_conversion():
     converted = explanation.to_shap()
     assert isinstance(converted, shap.Explanation)
     np.testing.assert_array_equal(converted[:, "shop", "q"].values, explanation.of("q").values[:, 4])
+    pytest.importorskip("matplotlib.pyplot").figure()  # shap draws on the current one
     ax = shap.plots.waterfall(converted[0, :, 1], show=False)
     assert f"{FRAME['shop'][0]} = shop" in [label.get_text() for label in ax.get_yticklabels()]
 

@@ -72,5 +72,13 @@ class Ground:
             level_counts[self.deriver.summarised] = 0
         task = dataclasses.replace(problem.task, derived=derived)
         return Problem.prepare(
-            task, train, held_out, problem.boundaries, self._derived_bins, problem.home, False, level_counts
+            task,
+            train,
+            held_out,
+            problem.boundaries,
+            self._derived_bins,
+            problem.home,
+            self._job.team.threads,
+            False,
+            level_counts,
         )

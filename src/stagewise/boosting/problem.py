@@ -89,6 +89,7 @@ class Problem:
         boundaries: Boundaries,
         max_bin: int,
         home: Home,
+        threads: int,
         keep_table: bool,
         level_counts: Array | None = None,
     ) -> Self:
@@ -97,7 +98,7 @@ class Problem:
 
         matrix = _by_column(train.encoded)
         binning = Binning.learn(
-            matrix, task.schema.level_counts() if level_counts is None else level_counts, max_bin
+            matrix, task.schema.level_counts() if level_counts is None else level_counts, max_bin, threads
         )
         held_out = validation and binned(validation, _by_column(validation.encoded))
         return cls(task, home, binning, binned(train, matrix), held_out, boundaries, max_bin)

@@ -36,6 +36,7 @@ from stagewise.tree.frontier import (
     split_next,
 )
 from stagewise.tree.gain import Penalties
+from stagewise.tree.grower import Bench
 from stagewise.tree.nodes import Tree, enlarged, new_tree
 from stagewise.tree.quantize import Units
 from stagewise.tree.search import Groups, Searcher, new_searcher, sample_group, search_block, settle_group
@@ -62,7 +63,7 @@ class _Moves(NamedTuple):
     split_next: Callable[[], None]
 
 
-class DeviceBench:
+class DeviceBench(Bench):
     def __init__(self, planted: Planted, binning: Binning, settings: TreeSettings) -> None:
         self._planted, self._binning = planted, binning
         frontier = new_frontier(settings, planted.lists.shape[1], binning.cells, _BUDGET)

@@ -40,9 +40,9 @@ class Binning:
     cells: int
 
     @classmethod
-    def learn(cls, encoded: Any, level_counts: Array, max_bin: int) -> Self:
+    def learn(cls, encoded: Any, level_counts: Array, max_bin: int, threads: int = 1) -> Self:
         """From a dense array or a CSC matrix."""
-        chosen = choose_edges(encoded, level_counts, max_bin)
+        chosen = choose_edges(encoded, level_counts, max_bin, threads)
         varying = {source: edges for source, edges in enumerate(chosen) if edges is not None}
         columns = np.zeros(len(varying), COLUMN)
         columns["source"] = list(varying)

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, cast
 
 import numpy as np
@@ -14,6 +15,7 @@ from stagewise.runtime.jit import Array, inline, kernel
 from stagewise.runtime.shards import Sharded
 
 _SAMPLE_ROWS = 2**17
+_ROWS_TO_SHARE = 2**14  # a shorter column is sorted before another thread could start
 _FEWEST_BINS_TO_SPARE = 32
 _SAMPLE_KEY = 0x5A3
 _ONCE_EACH = np.empty(0, np.int64)
@@ -21,22 +23,34 @@ _LARGEST, _LARGEST_SINGLE = sys.float_info.max, float(np.finfo(np.float32).max)
 _NARROW_BIN = 2.0**-11  # of its values' size: a few thousand steps of a float32
 
 
-def choose_edges(encoded: Any, level_counts: Array, max_bin: int) -> list[Array | None]:
+def choose_edges(encoded: Any, level_counts: Array, max_bin: int, threads: int) -> list[Array | None]:
     """The edges of each column of a dense, CSC or sharded matrix; None for a column that never varies."""
     share = _SAMPLE_ROWS / encoded.shape[0]
     sample, doubtful = _sampled(encoded, share), []
     chosen: list[Array | None] = [None] * len(level_counts)
     is_sparse = scipy.sparse.issparse(encoded)
-    for column in (np.flatnonzero(np.diff(encoded.indptr)) if is_sparse else np.arange(len(chosen))).tolist():
-        if level_counts[column] >= 0:
-            chosen[column] = np.arange(level_counts[column] - 1) + 0.5 if level_counts[column] else None
-            continue
-        chosen[column], distinct = _edges_of(*_ordered(sample, column), max_bin)
+    stored = np.flatnonzero(np.diff(encoded.indptr)) if is_sparse else np.arange(len(chosen))
+    for column in stored[level_counts[stored] > 0].tolist():
+        chosen[column] = np.arange(level_counts[column] - 1) + 0.5
+    numbers = stored[level_counts[stored] < 0].tolist()
+    for column, (edges, distinct) in zip(numbers, _cut_each(sample, numbers, max_bin, threads), strict=True):
+        chosen[column] = edges
         if share < 1 and distinct <= max_bin + 1:  # the sample may have missed a rare value
             doubtful.append(column)
     for column, whole in zip(doubtful, _whole_columns(encoded, doubtful), strict=True):
         chosen[column] = _edges_of(*whole, max_bin)[0]
     return chosen
+
+
+def _cut_each(sample: Any, columns: list[int], max_bin: int, threads: int) -> list[tuple[Array | None, int]]:
+    def cut(column: int) -> tuple[Array | None, int]:
+        return _edges_of(*_ordered(sample, column), max_bin)
+
+    if threads == 1 or scipy.sparse.issparse(sample) or len(sample) < _ROWS_TO_SHARE:
+        return list(map(cut, columns))
+    first = list(map(cut, columns[:1]))  # compile on this thread, where Ctrl-C can interrupt it
+    with ThreadPoolExecutor(threads, "stagewise") as pool:
+        return first + list(pool.map(cut, columns[1:]))
 
 
 def _sampled(encoded: Any, share: float) -> Any:

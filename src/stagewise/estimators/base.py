@@ -194,7 +194,7 @@ class Estimator(Explaining, Shipping, Suggesting, Poser):
             known = known._replace(fingerprint=fingerprint(posed[1].encoded, team))
             keeps_table = previous is not None or (self._keeps_table() and not crew)
             home = gpu or (ShardedHome if crew else LocalHome)(team)
-            problem = Problem.prepare(*posed, settled["max_bin"], home, keeps_table)
+            problem = Problem.prepare(*posed, settled["max_bin"], home, team.threads, keeps_table)
             del posed  # the encoded table need not outlive the binning
 
             def so_far(run: Run) -> Any:

@@ -59,7 +59,7 @@ class TreeVoter:
         self._rows, self._classes = rows, max(2, classes)
         self._algorithm, self._settings = algorithm, settings
         self._class_rows = ClassRows(rows, self._classes, team)
-        self._bench = self._class_rows.bench(settings, self._classes)
+        self._bench = self._class_rows.bench(settings)
         is_stump = settings.max_depth == 1 or settings.max_leaves == 2
         self._by_error = algorithm == "discrete" and classes <= 2 and is_stump
 

@@ -7,6 +7,7 @@ On a GPU every thread of the block runs every line, but each takes only its shar
 import numpy as np
 
 from stagewise.runtime.jit import Array, inline, span
+from stagewise.runtime.words import SUMMED_AT_ONCE, sum_along
 
 
 @inline
@@ -46,9 +47,11 @@ def toggle_at(words: Array, index: int, bits: int) -> None:
 @inline
 def running_sums(cells: Array, out: Array) -> None:
     """The cumulative sums of whole numbers. `out` may be `cells`."""
-    so_far = 0
-    for index in span(0, len(out)):
-        so_far += int(cells[index])
+    so_far, whole = out.dtype.type(0), len(out) & -SUMMED_AT_ONCE
+    for first in range(0, whole, SUMMED_AT_ONCE):
+        so_far += sum_along(cells, first, out, so_far)
+    for index in span(whole, len(out)):
+        so_far += cells[index]
         out[index] = so_far
 
 

@@ -9,6 +9,7 @@ from stagewise.runtime.jit import Array
 from stagewise.runtime.team import Team
 from stagewise.tree.frontier import SYMMETRIC, Budget, new_frontier, plant_root, split_next
 from stagewise.tree.gain import Penalties
+from stagewise.tree.grower import Bench
 from stagewise.tree.nodes import Tree, enlarged, new_tree
 from stagewise.tree.quantize import Units
 from stagewise.tree.search import find_splits, new_searcher
@@ -21,7 +22,7 @@ _CELLS_PER_BLOCK = 2**13
 Descent = Callable[[Tree, int, int, Array], None]
 
 
-class LocalBench:
+class LocalBench(Bench):
     """Holds one tree after another, reusing its memory."""
 
     def __init__(
@@ -55,9 +56,12 @@ class LocalBench:
     def is_growing(self) -> bool:
         return self._first < self._stop
 
-    def descend(self) -> None:
+    def _make_room(self) -> None:
         if len(self._tree.nodes) <= 2 * self._stop:  # make room for every leaf to split
             self._tree = Tree(*(enlarged(array, 4 * self._stop) for array in self._tree))
+
+    def descend(self) -> None:
+        self._make_room()
         self._descend(self._tree, self._first, self._stop, self._histograms)
 
     def find_splits(self) -> None:

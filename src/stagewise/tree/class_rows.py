@@ -8,10 +8,13 @@ import numpy as np
 
 from stagewise.runtime.jit import Array, kernel, span
 from stagewise.runtime.team import Team
+from stagewise.tree.bench import LocalBench
+from stagewise.tree.grower import Bench
 from stagewise.tree.histograms import is_built
 from stagewise.tree.nodes import Tree
 from stagewise.tree.quantize import SHARED_BITS, Units
 from stagewise.tree.rows import LocalRows
+from stagewise.tree.settings import TreeSettings
 
 
 class ClassRows(LocalRows):
@@ -21,7 +24,10 @@ class ClassRows(LocalRows):
         sizes = np.bincount(rows.target, minlength=classes)
         super().__init__(rows.binning, rows.sample, np.empty(0), team, np.cumsum([0, *sizes]))
         self._by_class = np.argsort(self.target, kind="stable").astype(np.uint32)
-        self._lead = 0
+        self._classes, self._lead = classes, 0
+
+    def bench(self, settings: TreeSettings) -> Bench:
+        return LocalBench(self.descend, self.count, self.binning, settings, self._team, self._classes)
 
     def plant_weights(self, weights: Array, lead: int) -> Units:
         """Plant rows whose weights add up to 1. Class `lead` takes plane 0, which orders categories."""

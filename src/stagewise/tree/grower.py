@@ -23,6 +23,12 @@ class Bench(Protocol):
     def split_next(self) -> None:
         """Give the next batch of leaves their children."""
 
+    def advance(self) -> None:
+        """Make the three moves. A bench may make them several times over."""
+        self.descend()
+        self.find_splits()
+        self.split_next()
+
     def tree(self) -> Tree:
         """Valid until the next root is planted."""
 
@@ -31,7 +37,5 @@ def grow(bench: Bench, units: Units, penalties: Penalties, key: int) -> Tree:
     """Grow a tree on the rows just planted."""
     bench.plant_root(units, penalties, key)
     while bench.is_growing():
-        bench.descend()
-        bench.find_splits()
-        bench.split_next()
+        bench.advance()
     return bench.tree()

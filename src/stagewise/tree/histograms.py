@@ -8,6 +8,7 @@ from stagewise.data.binned import TILE_COLUMNS, Binned
 from stagewise.runtime.intrinsics import prefetch
 from stagewise.runtime.jit import Array, Record, inline, kernel, span
 from stagewise.runtime.team import lock, spread, threads_of, unlock
+from stagewise.runtime.words import four_bytes
 from stagewise.tree.nodes import NO_SLOT
 from stagewise.tree.partition import LOOK_AHEAD, Layout
 
@@ -29,6 +30,8 @@ class Builder(NamedTuple):
 @inline
 def _sum_run(tile: Array, words: Array, order: Array, run: Array, next_start: int, sums: Array) -> None:
     width, stop = tile.shape[1], run[1]
+    in_fours = width & -4
+    last_sums = sums[in_fours * STRIDE :]
     for position in span(run[0], stop):
         ahead = position + LOOK_AHEAD
         coming = order[np.uint64(ahead if ahead < stop else ahead - stop + next_start)]
@@ -37,10 +40,17 @@ def _sum_run(tile: Array, words: Array, order: Array, run: Array, next_start: in
         prefetch(words, coming)
         row = order[position]
         word, bins = words[row], tile[row]
-        for column in range(TILE_COLUMNS):  # a fixed count, so that the loop is unrolled whole
-            if column >= width:
+        # Fixed counts let these loops unroll whole. Fewer loads let the processor see further ahead.
+        for first in range(0, TILE_COLUMNS, 4):
+            if first >= in_fours:
                 break
-            sums[np.uint64(column * STRIDE + bins[column])] += word
+            four = four_bytes(bins, first)
+            for place in range(4):
+                sums[np.uint64((first + place) * STRIDE) + np.uint8(four >> np.uint64(8 * place))] += word
+        for place in range(3):
+            if in_fours + place >= width:
+                break
+            last_sums[np.uint64(place * STRIDE + bins[np.uint64(in_fours + place)])] += word
 
 
 @inline

@@ -12,11 +12,11 @@ from stagewise.losses.evaluation import Fit, Workspace
 from stagewise.runtime.jit import Array
 from stagewise.runtime.sums import order_free_sum
 from stagewise.runtime.team import Team
-from stagewise.tree.bench import LocalBench
 from stagewise.tree.groups import add_by_group
 from stagewise.tree.grower import Bench
 from stagewise.tree.histograms import PIECE, STRIDE, Builder, build_histograms
 from stagewise.tree.nodes import Tree, enlarged
+from stagewise.tree.one_call import OneCallBench, Planted
 from stagewise.tree.outputs import mix_outputs, sum_outputs
 from stagewise.tree.partition import (
     LOOK_AHEAD,
@@ -126,8 +126,8 @@ class LocalRows:
     def differentiate(self, loss: Loss) -> float:
         return loss.differentiate(self.fit, self.workspace) / self.total_weight
 
-    def bench(self, settings: TreeSettings, outputs: int = 1) -> Bench:
-        return LocalBench(self.descend, self.count, self.binning, settings, self._team, outputs)
+    def bench(self, settings: TreeSettings) -> Bench:
+        return OneCallBench(self._ready_for, self.descend, self.count, self.binning, settings, self._team, 1)
 
     def glimpse(self) -> Fit:
         if self.count <= GLIMPSE_ROWS:
@@ -212,16 +212,18 @@ class LocalRows:
         self._build(tree, first, stop, histograms)
 
     def _build(self, tree: Tree, first: int, stop: int, histograms: Array) -> None:
+        binned, layout, builder, words = self._ready_for(tree, histograms)
+        build_histograms(self._board, first, stop, tree.nodes, builder, binned, layout, words, histograms)
+
+    def _ready_for(self, tree: Tree, histograms: Array) -> Planted:
+        self._reserve(len(tree.nodes))
         planes, slots, _ = histograms.shape
         if self._builder.locks.shape[1] < slots:
             self._builder = self._builder._replace(
                 pieces=np.empty(slots * len(self._totals), PIECE),
                 locks=np.empty((len(self._binned.by_row), slots), np.int64),
             )
-        board, binned, layout = self._board, self._binned, self._layout
-        build_histograms(
-            board, first, stop, tree.nodes, self._builder, binned, layout, self._words[:planes], histograms
-        )
+        return Planted(self._binned, self._layout, self._builder, self._words[:planes])
 
     def add(self, tree: Tree, output: int) -> None:
         """Add a finished tree to the scores of all the rows, whether or not it was grown on them."""
