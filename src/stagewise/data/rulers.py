@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from stagewise.data.matrix import Matrix
-from stagewise.runtime.intrinsics import prefetch
+from stagewise.runtime.intrinsics import prefetch, skip
 from stagewise.runtime.jit import Array, inline, span
-from stagewise.runtime.vectors import GROUP, count_below
+from stagewise.runtime.vectors import GROUP, aligned_bytes, count_below, count_under_each, store
 
 MOST_EDGES = 254  # with the bin for gaps, 256 bins
 
@@ -32,7 +32,13 @@ def lay_out_rulers(edge_lists: Sequence[Array]) -> Rulers:
     with np.errstate(over="ignore", under="ignore"):
         singles = doubles.astype(np.float32)
         singles = np.where(singles > doubles, np.nextafter(singles, np.float32(-np.inf)), singles)
-    return Rulers(starts[:-1], doubles, singles)
+    return Rulers(starts[:-1], _aligned(doubles), _aligned(singles))
+
+
+def _aligned(marks: Array) -> Array:
+    copy = aligned_bytes(1, marks.nbytes)[0].view(marks.dtype)
+    copy[:] = marks
+    return copy
 
 
 @inline
@@ -42,16 +48,17 @@ def bin_of(marks: Array, start: int, value: float) -> int:
 
 
 @inline
-def _bin_values(values: Array, position: int, step: int, marks: Array, start: int, out: Array) -> None:
-    is_short = marks[start] == np.inf
-    for row in span(0, len(out)):
-        value = values[np.uint64(position)]
+def _bin_values(values: Array, position: int, step: int, ahead: int, marks: Array, out: Array) -> None:
+    """A ruler of few edges is quicker turned round: each edge is compared with a group of values."""
+    grouped = len(out) // GROUP * GROUP if marks[0] == np.inf else 0
+    edges = count_below(marks, GROUP, np.inf)
+    for row in range(0, grouped, GROUP):
+        prefetch(values, ahead + row)
+        store(out, row, count_under_each(values, position, step, skip(marks, GROUP), edges))
+        position += GROUP * step
+    for row in span(grouped, len(out)):
         prefetch(values, position + GROUP)  # the columns that come next, or the rows
-        out[row] = (
-            (value == value) + count_below(marks, start + GROUP, value)
-            if is_short
-            else bin_of(marks, start, value)
-        )
+        out[row] = bin_of(marks, 0, values[np.uint64(position)])
         position += step
 
 
@@ -59,7 +66,10 @@ def _bin_values(values: Array, position: int, step: int, marks: Array, start: in
 def bin_column(matrix: Matrix, column: int, first_row: int, rulers: Rulers, ruler: int, out: Array) -> None:
     """Fill `out` with the bins of one column of a dense matrix, from `first_row` on."""
     position = first_row * matrix.row_step + column * matrix.column_step
+    step, start = matrix.row_step, rulers.starts[ruler]
+    # Where a row's values lie together, each column fetches its share of the rows that come next.
+    ahead = position + len(out) if step == 1 else (first_row + len(out)) * step + column * len(out)
     if len(matrix.singles):
-        _bin_values(matrix.singles, position, matrix.row_step, rulers.singles, rulers.starts[ruler], out)
+        _bin_values(matrix.singles, position, step, ahead, skip(rulers.singles, start), out)
     else:
-        _bin_values(matrix.doubles, position, matrix.row_step, rulers.doubles, rulers.starts[ruler], out)
+        _bin_values(matrix.doubles, position, step, ahead, skip(rulers.doubles, start), out)

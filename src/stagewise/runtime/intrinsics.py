@@ -48,6 +48,19 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
 
 
 @operation
+def skip(_: Any, array: Any, count: Any) -> Any:
+    """`array[count:]` with no test of the bounds, which in an inner loop costs more than the work."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        rest = context.make_array(array)(context, builder, args[0])
+        rest.data, rest.nitems = builder.gep(rest.data, [args[1]]), builder.sub(rest.nitems, args[1])
+        rest.shape = cgutils.pack_array(builder, [rest.nitems])
+        return rest._getvalue()
+
+    return array(array, types.int64), emit
+
+
+@operation
 def yield_processor(_: Any) -> Any:
     """Let another thread run, if one is waiting for this processor."""
 

@@ -5,32 +5,38 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import models, register_model
 
 from stagewise.runtime.intrinsics import I8, I32, I64, call_symbol, element_pointer, operation
 from stagewise.runtime.jit import Array
 
 LANES = 512  # several registers' worth, so that consecutive operations do not wait for each other
+WORD = 64
+WORDS = LANES // WORD
 GROUP = 16
 _LINE = 64
 
-_BYTES = ir.VectorType(I8, LANES)
+_BYTES, _WORDS = ir.VectorType(I8, LANES), ir.VectorType(I64, WORDS)
+_WORD_OF_BYTES, _GROUP_OF_BYTES = ir.VectorType(I8, WORD), ir.VectorType(I8, GROUP)
 
 
-class _LanesType(types.Type):
-    """`LANES` unsigned bytes, held in registers."""
+class _VectorType(types.Type):
+    """A value that is held in registers."""
 
-    def __init__(self) -> None:
-        super().__init__("Lanes")
+    def __init__(self, name: str, vector: Any) -> None:
+        super().__init__(name)
+        self.vector = vector
 
 
-@register_model(_LanesType)
-class _LanesModel(models.PrimitiveModel):
+@register_model(_VectorType)
+class _VectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, numba_type: Any) -> None:
-        super().__init__(manager, numba_type, _BYTES)
+        super().__init__(manager, numba_type, numba_type.vector)
 
 
-_lanes = _LanesType()
+_lanes, _bits = _VectorType("Lanes", _BYTES), _VectorType("Bits", _WORDS)  # a byte a lane, and a bit a lane
+_group = _VectorType("Group", _GROUP_OF_BYTES)
 
 
 def _repeat(builder: Any, value: Any, count: int) -> Any:
@@ -57,51 +63,89 @@ def count_below(_: Any, array: Any, start: Any, value: Any) -> Any:
 
 
 @operation
+def count_under_each(_: Any, values: Any, start: Any, step: Any, marks: Any, count: Any) -> Any:
+    """For `GROUP` values, `step` apart: 0 for NaN, or else 1 more than how many of `marks[:count]` are less."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        first = element_pointer(context, builder, signature, args)
+        group = ir.VectorType(first.type.pointee, GROUP)(None)
+        for lane in range(GROUP):
+            value = builder.load(builder.gep(first, [builder.mul(args[2], I64(lane))]))
+            group = builder.insert_element(group, value, I32(lane))
+        present = builder.zext(builder.fcmp_ordered("==", group, group), _GROUP_OF_BYTES)
+        counts = cgutils.alloca_once_value(builder, present)
+        every_mark = context.make_array(marks)(context, builder, args[3]).data
+        with cgutils.for_range(builder, args[4]) as loop:
+            mark = _repeat(builder, builder.load(builder.gep(every_mark, [loop.index])), GROUP)
+            is_under = builder.zext(builder.fcmp_ordered("<", mark, group), _GROUP_OF_BYTES)
+            builder.store(builder.add(builder.load(counts), is_under), counts)
+        return builder.load(counts)
+
+    return _group(values, types.int64, types.int64, marks, types.int64), emit
+
+
+@operation
 def lanes_of(_: Any, value: Any) -> Any:
     return _lanes(types.uint8), lambda _, builder, __, args: _repeat(builder, args[0], LANES)
 
 
 @operation
-def load_lanes(_: Any, array: Any, start: Any, minus: Any) -> Any:
-    """`array.flat[start : start + LANES] - minus`, wrapping around at zero."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        loaded = _load(builder, element_pointer(context, builder, signature, args), _BYTES)
-        return builder.sub(loaded, _repeat(builder, args[2], LANES))
-
-    return _lanes(array, start, types.uint8), emit
+def bits_from(_: Any, word: Any) -> Any:
+    return _bits(types.int64), lambda _, builder, __, args: _repeat(builder, args[0], WORDS)
 
 
 @operation
-def store_lanes(_: Any, array: Any, start: Any, lanes: Any) -> Any:
+def load_bits(_: Any, words: Any, start: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _load(builder, element_pointer(context, builder, signature, args), _WORDS)
+
+    return _bits(words, start), emit
+
+
+@operation
+def store(_: Any, array: Any, start: Any, vector: Any) -> Any:
+    """Write a vector, from `array.flat[start]` on."""
+
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        address = builder.bitcast(element_pointer(context, builder, signature, args), _BYTES.as_pointer())
-        builder.store(args[2], address, align=1)
+        address = element_pointer(context, builder, signature, args)
+        builder.store(args[2], builder.bitcast(address, args[2].type.as_pointer()), align=1)
 
-    return types.void(array, start, _lanes), emit
+    return types.void(array, start, vector), emit
+
+
+def _bitwise(instruction: str) -> Any:
+    @operation
+    def combine(_: Any, first: Any, second: Any) -> Any:
+        return _bits(_bits, _bits), lambda _, builder, __, args: getattr(builder, instruction)(*args)
+
+    return combine
+
+
+in_both, in_either, in_one = _bitwise("and_"), _bitwise("or_"), _bitwise("xor")
 
 
 @operation
-def shortfall_where(_: Any, labels: Any, label: Any, values: Any, least: Any, others: Any) -> Any:
-    """`where(labels == label, maximum(least - values, 0), others)`."""
+def bits_at_least(_: Any, array: Any, start: Any, minus: Any, least: Any) -> Any:
+    """A bit for each of `WORD` bytes: whether it is at least `least` after losing `minus`, wrapping round."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        label, least = _repeat(builder, args[1], LANES), _repeat(builder, args[3], LANES)
-        shortfall = call_symbol(builder, f"llvm.usub.sat.v{LANES}i8", _BYTES, [least, args[2]])
-        return builder.select(builder.icmp_unsigned("==", args[0], label), shortfall, args[4])
+        loaded = _load(builder, element_pointer(context, builder, signature, args), _WORD_OF_BYTES)
+        moved = builder.sub(loaded, _repeat(builder, args[2], WORD))
+        return builder.bitcast(builder.icmp_unsigned(">=", moved, _repeat(builder, args[3], WORD)), I64)
 
-    return _lanes(_lanes, types.uint8, _lanes, types.uint8, _lanes), emit
+    return types.uint64(array, start, types.uint8, types.uint8), emit
 
 
 @operation
-def add_where_zero(_: Any, lanes: Any, step: Any, tested: Any) -> Any:
-    """`where(tested == 0, lanes + step, lanes)`, wrapping around."""
+def add_where(_: Any, words: Any, start: Any, lanes: Any, step: Any) -> Any:
+    """Add `step`, wrapping round, to the lanes whose bits are set from `words[start]` on."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        stepped = builder.add(args[0], _repeat(builder, args[1], LANES))
-        return builder.select(builder.icmp_unsigned("==", args[2], _BYTES(None)), stepped, args[0])
+        address = element_pointer(context, builder, signature, args)
+        chosen = _load(builder, address, ir.VectorType(ir.IntType(1), LANES))
+        return builder.select(chosen, builder.add(args[2], _repeat(builder, args[3], LANES)), args[2])
 
-    return _lanes(_lanes, types.uint8, _lanes), emit
+    return _lanes(words, start, _lanes, types.uint8), emit
 
 
 def aligned_bytes(rows: int, width: int) -> Array:
