@@ -48,7 +48,7 @@ class Categories:
     kind = "category"
 
     @functools.cached_property
-    def _positions(self) -> dict[str, int]:
+    def positions(self) -> dict[str, int]:
         return {level: position for position, level in enumerate(self.levels)}
 
     def encode(self, column: Column, name: str) -> Array:
@@ -57,7 +57,7 @@ class Categories:
         if self.source != "text" and column.kind == "text":
             column = column.parsed(self.source) or column
         texts, codes = column.levels()
-        positions = [self._positions.get(text, np.nan) for text in texts]
+        positions = [self.positions.get(text, np.nan) for text in texts]
         return np.array([*positions, np.nan], np.float32)[codes]
 
     def _refuse_unless_numbers_match(self, column: Column, name: str) -> None:
@@ -80,7 +80,7 @@ class Coded(Categories):
     kind = "coded"
 
     @functools.cached_property
-    def _positions(self) -> dict[str, int]:
+    def positions(self) -> dict[str, int]:
         return {level: position for position, level in enumerate(self.levels[:-1])}
 
     def encode(self, column: Column, name: str) -> Array:

@@ -71,7 +71,7 @@ class Schema:
             else:
                 encoded[position] = encoding.encode(column, table.describe(sources[position]))
         assembled = _assemble(table, encoded, self.absent)
-        return self._without_zeros(assembled) if self.habits.zero_is_gap else assembled
+        return self.without_zeros(assembled) if self.habits.zero_is_gap else assembled
 
     @property
     def absent(self) -> float:
@@ -87,7 +87,7 @@ class Schema:
         array[stored.coords] = stored.data
         return array
 
-    def _without_zeros(self, encoded: Any) -> Any:
+    def without_zeros(self, encoded: Any) -> Any:
         encoded, is_plain = to_host(encoded).copy(), self.level_counts() < 0
         values, is_plain = (
             _stored(encoded),

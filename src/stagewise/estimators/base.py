@@ -24,6 +24,7 @@ from stagewise.estimators.inputs import Given, read_inputs, read_validation
 from stagewise.estimators.parameters import check_parameter, parameters_to_json, seed_from
 from stagewise.estimators.peers import Suggesting, suggesting
 from stagewise.estimators.posing import Poser, read_offset
+from stagewise.estimators.serving import Serving
 from stagewise.estimators.shipping import Shipping
 from stagewise.estimators.summary import describe_fit
 from stagewise.model.file import write_model
@@ -55,7 +56,7 @@ class Facts(NamedTuple):
     fingerprint: dict[str, Any] | None = None  # of the latest fit's rows, so that a report can know them
 
 
-class Estimator(Explaining, Shipping, Suggesting, Poser):
+class Estimator(Explaining, Serving, Shipping, Suggesting, Poser):
     _VALUES_PER_THREAD: ClassVar[int] = 10_000
     callbacks: Any
     max_bin: int | None

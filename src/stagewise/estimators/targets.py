@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
-from sklearn.metrics import d2_pinball_score, r2_score
 
 from stagewise.data.targets import (
     TargetScale,
@@ -31,6 +30,11 @@ class Predictor(Estimator):
         scores = self._scores(X, offset)
         return self.model_.predictions(scores)
 
+    def predict_one(self, row: Any, offset: Any = None) -> Any:
+        """`predict` for one row, in microseconds. It takes a dict, a list or a 1-D array."""
+        scores = self._row_scores(row, offset)
+        return self.model_.predictions(scores)[0]
+
     def staged_predict(self, X: Any, offset: Any = None) -> Iterator[Array]:
         """The predictions after each round."""
         return (self.model_.predictions(scores) for scores in self._staged_scores(X, offset))
@@ -41,6 +45,8 @@ class Regressor(RegressorMixin, Predictor):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
         """R²; for several quantiles, the mean share of the constants' pinball loss that is removed."""
+        from sklearn.metrics import d2_pinball_score, r2_score  # slow to import, and serving needs neither
+
         predictions = self.predict(X, offset)
         if self.model_.link != "sorted":
             return float(r2_score(y, predictions, sample_weight=sample_weight))
@@ -70,6 +76,15 @@ class Classifier(ClassifierMixin, Estimator):
         """One column for each of `classes_`; for a 2-D `y`, each label's own probability."""
         scores = self._scores(X, offset)
         return self.model_.predictions(scores)
+
+    def predict_one(self, row: Any, offset: Any = None) -> Any:
+        """`predict` for one row, in microseconds. It takes a dict, a list or a 1-D array."""
+        return self._likeliest(self._row_scores(row, offset))[0]
+
+    def predict_proba_one(self, row: Any, offset: Any = None) -> Array:
+        """`predict_proba` for one row."""
+        scores = self._row_scores(row, offset)
+        return self.model_.predictions(scores)[0]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
         """The share of rows predicted rightly. scikit-learn's own refuses some labels that `fit` takes."""

@@ -227,7 +227,22 @@ def derived_from_json(entries: list[dict[str, Any]], width: int) -> list[Derived
     for each in derived:
         if not all(0 <= column < width for column in each.columns):
             raise ValueError("a derived column reads one that is not there")
+        if not _is_sound(each):
+            raise ValueError("the parts of a derived column do not match")
         with np.errstate(all="ignore"):
             each.values(np.zeros((1, width)))
         width += each.width
     return derived
+
+
+def _is_sound(each: Derived) -> bool:
+    """Compiled code trusts these sizes."""
+    match each:
+        case Lookup():
+            edges = [np.array(cuts, float) for cuts in each.cuts if not isinstance(cuts, int)]
+            rising = all(own.ndim == 1 and (own[:-1] <= own[1:]).all() for own in (np.array(each.keys), *edges))
+            return rising and np.shape(each.statistics) == (max(1, each.width), len(each.keys))
+        case Projection():
+            shapes = np.shape(each.bounds), np.shape(each.slopes)
+            return shapes == ((len(each.columns), 3), (len(each.columns), each.width))
+    return len(each.columns) == (2 if isinstance(each, Arithmetic) else 1)

@@ -7,13 +7,16 @@ from typing import Any
 
 import numpy as np
 
+from stagewise.data.row import RowEncoder
 from stagewise.data.schema import Schema
 from stagewise.model.baseline import Baseline
 from stagewise.model.curves import Curves
-from stagewise.model.derived import Derived, extended, sources
+from stagewise.model.derived import Derived, sources
+from stagewise.model.deriving import Plan, plan_deriving, with_derived
 from stagewise.model.foreign import Foreign
 from stagewise.model.forest import Forest
 from stagewise.model.links import INVERSE_LINKS
+from stagewise.model.one_row import RowScorer
 from stagewise.model.predictor import Predictor
 from stagewise.model.votes import weighted_median
 from stagewise.runtime.jit import Array
@@ -50,6 +53,14 @@ class Model:
             return np.concatenate([self.scores(part, n_jobs) for part in parts])
         return next(self._scores_after([self.rounds], encoded, n_jobs))
 
+    def row_scores(self, row: Any) -> Array | None:
+        """[1, output], for one row as the caller has it; or None if it must go the way of a table."""
+        if self._row_way is None:
+            return None
+        encoder, scorer = self._row_way
+        values = encoder.encode(row, scorer.width)
+        return None if values is None else scorer.scores(values)
+
     def staged_scores(self, encoded: Any, n_jobs: int | None) -> Iterator[Array]:
         return self._scores_after(list(range(1, self.rounds + 1)), encoded, n_jobs)
 
@@ -82,6 +93,17 @@ class Model:
         return self.terms
 
     @functools.cached_property
+    def _deriving(self) -> Plan:
+        return plan_deriving(self.derived, self.schema.width)
+
+    @functools.cached_property
+    def _row_way(self) -> tuple[RowEncoder, RowScorer] | None:
+        if not isinstance(self.terms, Forest):
+            return None
+        scorer = RowScorer(self.terms, self.level_counts(), self.derived, self.start, self.median_weights)
+        return RowEncoder(self.schema), scorer
+
+    @functools.cached_property
     def _round_starts(self) -> Sequence[int]:
         """Each round's first term, and then the number of terms."""
         if isinstance(self.terms, Forest):
@@ -89,12 +111,12 @@ class Model:
         return range(0, len(self.terms) + 1, len(self.terms) // self.rounds)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_adder"}
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
     def _scores_after(self, stops: list[int], encoded: Any, n_jobs: int | None) -> Iterator[Array]:
         """The start value is added last, so that a large one does not swallow small terms."""
         adder, rows = self._adder, encoded.shape[0]
-        prepared = adder.prepare(extended(encoded, self.derived))
+        prepared = adder.prepare(with_derived(encoded, self._deriving, n_jobs) if self.derived else encoded)
         if self.median_weights is None:
             sums = np.zeros((rows, len(self.start)))
             for first, stop in zip([0, *stops], stops, strict=False):

@@ -10,19 +10,28 @@ import functools
 import hashlib
 import logging
 import pickle
+import re
+import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numba
 import numpy as np
-from numba.core.caching import FunctionCache, NullCache
+from numba.core import caching
+from numba.core.compiler import CompileResult
 from numba.core.serialize import dumps
 
 from stagewise.runtime.files import replacing
 
+_COMPILING = "stagewise: compiling kernels, which takes some seconds. They are cached for later runs."
+_COMPILING_EVERY_TIME = (
+    "stagewise: compiling kernels. No cache folder is writable, so every start will do this; "
+    "set NUMBA_CACHE_DIR to keep them, or run `stagewise compile` as the install's owner."
+)
 _compile_seconds = 0.0
+failed_writes: list[OSError] = []
 
 
 def working_clock() -> float:
@@ -31,22 +40,34 @@ def working_clock() -> float:
 
 
 def attach_cache(dispatcher: Any) -> None:
-    dispatcher._cache = _cache_for(dispatcher.py_func)
+    dispatcher._cache = _Cache(dispatcher.py_func)
 
 
 def cached_code(function: Any, key: str, compile_code: Callable[[], bytes]) -> bytes:
     """Code that Numba's dispatcher does not manage, kept beside the kernels' and stamped like them."""
-    cache = _cache_for(function)
+    cache = _Cache(function)
     if (code := cache.read(key)) is None:
         cache.write(key, code := compile_code())
     return code
 
 
-def _cache_for(function: Any) -> "_NoCache":
-    try:
-        return _DiskCache(function)
-    except RuntimeError:  # Numba found no folder that it may write to
-        return _NoCache()
+def folders_for(function: Any) -> Iterator[tuple[Path, bool]]:
+    """Where to look for a function's code, and whether each folder is writable. Only the last can be.
+
+    Numba passes over the others, but someone who could write to them may have filled them.
+    """
+    if not Path(source := function.__code__.co_filename).is_file():
+        return
+    given = [caching.UserProvidedCacheLocator] if numba.config.CACHE_DIR else []
+    for kind in (*given, caching.InTreeCacheLocator, caching.UserWideCacheLocator):
+        locator = kind(function, source)
+        try:
+            locator.ensure_cache_path()
+        except OSError:
+            yield Path(locator.get_cache_path()), False
+        else:
+            yield Path(locator.get_cache_path()), True
+            return
 
 
 @functools.cache
@@ -62,61 +83,46 @@ def _announce(message: str) -> None:
     logging.getLogger("stagewise").warning(message)
 
 
-class _NoCache(NullCache):
+class _Cache(caching.NullCache):
     """Numba asks its cache before compiling and tells it afterwards, which brackets the compilation."""
 
-    notice = (
-        "stagewise: compiling kernels. No cache folder is writable, so every start will do this; "
-        "set NUMBA_CACHE_DIR to keep them."
-    )
+    def __init__(self, function: Any) -> None:
+        self._function = function
+
+    def _name(self, key: str) -> str:
+        code, name = self._function.__code__, re.sub("[<>]", "", self._function.__qualname__)
+        digest = hashlib.sha256(f"{code.co_firstlineno} {sys.implementation.cache_tag} {key}".encode())
+        return f"{Path(code.co_filename).stem}.{name}.{digest.hexdigest()[:16]}.nbc"
 
     def read(self, key: str) -> bytes | None:
-        _announce(self.notice)
+        is_writable = False
+        for folder, is_writable in folders_for(self._function):  # noqa: B007
+            with contextlib.suppress(OSError):
+                stored = (folder / self._name(key)).read_bytes()
+                if stored[:32] == _seal(stored[32:]):
+                    return stored[32:]
+        _announce(_COMPILING if is_writable else _COMPILING_EVERY_TIME)
         self._started = time.perf_counter()
         return None
 
     def write(self, key: str, code: bytes | None) -> None:
         global _compile_seconds
         _compile_seconds += time.perf_counter() - self._started
+        for folder, is_writable in folders_for(self._function):
+            if is_writable and code is not None:
+                try:
+                    with replacing(folder / self._name(key)) as file:
+                        file.write(_seal(code) + code)
+                except OSError as error:  # a full disk should cost the next start its compilation, not this one its fit
+                    failed_writes.append(error)
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        return self.read("")
-
-    def save_overload(self, signature: Any, compiled: Any) -> None:
-        self.write("", None)
-
-
-class _DiskCache(_NoCache):
-    notice = "stagewise: compiling kernels, which takes some seconds. They are cached for later runs."
-
-    def __init__(self, function: Any) -> None:
-        self._numba = FunctionCache._impl_class(function)
-
-    def _path(self, key: str) -> Path:
-        digest = hashlib.sha256(key.encode()).hexdigest()[:16]
-        return Path(self._numba.locator.get_cache_path(), f"{self._numba.filename_base}.{digest}.nbc")
-
-    def read(self, key: str) -> bytes | None:
-        with contextlib.suppress(OSError):
-            stored = self._path(key).read_bytes()
-            if stored[:32] == _seal(stored[32:]):
-                return stored[32:]
-        return super().read(key)
-
-    def write(self, key: str, code: bytes | None) -> None:
-        super().write(key, code)
-        if code is not None:
-            # A full disk should cost the next start its compilation, not this one its fit.
-            with contextlib.suppress(OSError), replacing(self._path(key)) as file:
-                file.write(_seal(code) + code)
-
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        context.refresh()
+        """Numba's own first imports all that it can compile, which finished code has no need of."""
         code = self.read(repr((signature, context.codegen().magic_tuple())))
-        return code and self._numba.rebuild(context, pickle.loads(code))
+        return code and CompileResult._rebuild(context, *pickle.loads(code))
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
-        code = dumps(self._numba.reduce(compiled)) if self._numba.check_cachable(compiled) else None
+        code = None if compiled.library.has_dynamic_globals else dumps(compiled._reduce())
         self.write(repr((signature, compiled.codegen.magic_tuple())), code)
 
 

@@ -26,6 +26,14 @@ def kernel(function: Function) -> Function:
     return dispatcher
 
 
+def unchecked(compiled: Function, *examples: Any) -> Function:
+    """A kernel's code for arguments like these. It skips the look at their types, which takes microseconds.
+
+    Arguments of any other type would be misread, so they must be the package's own.
+    """
+    return compiled.compile(tuple(map(numba.typeof, examples)))  # type: ignore[attr-defined]
+
+
 def inline(function: Function) -> Function:
     """Compile a function that only compiled code calls, into its callers."""
     register(function)

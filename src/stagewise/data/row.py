@@ -1,0 +1,172 @@
+"""One row, encoded without the cost of a table.
+
+A row means what `as_table` of it means. The shortcuts here take only cells whose meaning is plain, and
+leave the rest, and every error, to the table's way.
+"""
+
+import datetime
+import math
+import operator
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+
+from stagewise.data.column import EXACT_IN_DOUBLE, number_text
+from stagewise.data.encodings import Categories, Coded, Empty, Encoding, Ordered
+from stagewise.data.schema import Schema
+from stagewise.runtime.jit import Array
+
+_WHOLE = frozenset({int, bool, np.bool_, np.int8, np.int16, np.int32, np.int64, np.uint8, np.uint16, np.uint32})
+_NUMBERS = _WHOLE | {float, np.float32, np.float64}
+_PLAIN = _NUMBERS | {type(None)}  # NumPy stores None as NaN
+_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d:\d\d(\.\d{1,6})?(Z|[-+]\d\d:[0-5]\d)?)?", re.ASCII)
+_EPOCH, _EPOCH_IN_UTC = datetime.datetime(1970, 1, 1), datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
+_UNUSUAL = object()  # what a reader gives for a cell that it leaves to the table's way
+Reader = Callable[[Any], Any]
+
+
+def as_table(row: Any) -> Any:
+    """The `X` that has just this row."""
+    if isinstance(row := _by_name(row), Mapping | list | tuple):
+        if not isinstance(row, Mapping) and any(isinstance(cell, Mapping | list | tuple | np.ndarray) and cell is not np.ma.masked for cell in row):
+            raise ValueError("The row holds rows or lists, where it needs single values. For a table, use predict.")
+        return [row]
+    if not isinstance(row, np.ndarray):
+        raise TypeError(
+            f"A row must be a dict, a list, a 1-D array or a pandas series, not {type(row).__name__}. "
+            "For a table, use predict."
+        )
+    if row.ndim != 1:
+        raise ValueError(f"A row must be 1-D, but this has shape {row.shape}. For a table, use predict.")
+    return row[None]
+
+
+def _by_name(row: Any) -> Any:
+    if isinstance(row, np.void) and row.dtype.names:
+        return dict(zip(row.dtype.names, row, strict=True))
+    if not nw.dependencies.is_pandas_series(row):
+        return row
+    if not row.index.is_unique:
+        raise ValueError(f"The row has several values named {row.index[row.index.duplicated()][0]!r}.")
+    return dict(zip(row.index.tolist(), row.tolist(), strict=True))
+
+
+class RowEncoder:
+    def __init__(self, schema: Schema) -> None:
+        self._schema, self._width = schema, schema.width
+        # With a name given twice, the getter returns a tuple even for a schema of one column.
+        self._pick = schema.names and operator.itemgetter(*schema.names, schema.names[0])
+        self._readers = [
+            (position, reader) for position, each in schema.encodings.items() if (reader := _reader_for(each))
+        ]
+        self._readers_of_numbers = [  # in an array of numbers, an imported model's categories are its codes
+            (position, _by_code(each) if isinstance(each := schema.encodings[position], Coded) else reader)
+            for position, reader in self._readers
+        ]
+
+    def encode(self, row: Any, room: int) -> Array | None:
+        """The first values of an array of `room` doubles, or None if the row is unusual or wrong."""
+        kind, readers = type(row), self._readers
+        if kind is np.ndarray:
+            if row.shape != (self._width,) or row.dtype.kind not in "fiubOU":
+                return None
+            if row.dtype.kind in "OU":
+                cells = self._read(row.tolist(), readers)
+            else:
+                cells = self._read(row.tolist(), self._readers_of_numbers) if readers else row
+        elif kind is dict:
+            try:
+                cells = self._read([*self._pick(row)[:-1]] if self._pick else [*row.values()], readers)
+            except KeyError:
+                return None
+        elif isinstance(row, list | tuple):
+            cells = self._read([*row], readers)
+        else:
+            return self.encode(dict(row), room) if isinstance(row := _by_name(row), Mapping) else None
+        if cells is None:
+            return None
+        values = np.empty(room)
+        values[: self._width] = cells
+        if self._schema.habits.zero_is_gap:
+            values[: self._width] = self._schema.without_zeros(values[: self._width])
+        return values
+
+    def _read(self, cells: list[Any], readers: list[tuple[int, Reader]]) -> list[Any] | None:
+        if len(cells) != self._width:
+            return None
+        try:
+            for position, reader in readers:
+                cells[position] = reader(cells[position])
+        except (TypeError, ValueError):  # such as a list, which has no hash, or the 30th of February
+            return None
+        return cells if _PLAIN.issuperset(map(type, cells)) else None
+
+
+class _Positions(dict[Any, Any]):
+    """Each level's position. A cell that is not among them is asked about, but never remembered."""
+
+    def __init__(self, known: Mapping[Any, int], otherwise: Reader) -> None:
+        super().__init__(known)
+        self._otherwise = otherwise
+
+    def __missing__(self, cell: Any) -> Any:
+        return None if _is_gap(cell) else self._otherwise(cell)
+
+
+def _is_gap(cell: Any) -> bool:
+    return cell is None or (type(cell) in _NUMBERS and cell != cell)
+
+
+def _is_exact(cell: Any) -> bool:
+    return type(cell) in _NUMBERS and -EXACT_IN_DOUBLE < float(cell) < EXACT_IN_DOUBLE
+
+
+def _reader_for(encoding: Encoding) -> Reader | None:
+    """None for a column that takes numbers as they are."""
+    match encoding:
+        case Coded(is_named=False):
+            return _by_code(encoding)
+        case Categories(source="text"):
+            return _Positions(encoding.positions, lambda cell: None if type(cell) is str else _UNUSUAL).__getitem__
+        case Categories():
+            return _by_spelling(encoding.positions)
+        case Empty():
+            return lambda cell: None if type(cell) in _PLAIN or type(cell) is str else _UNUSUAL
+        case Ordered(kind="number" | "boolean", steps=()):
+            return None
+        case Ordered(kind="date", steps=()):
+            return _seconds_since_1970
+        case Ordered(kind="duration", steps=()):
+            return lambda cell: _seconds(cell) if type(cell) is datetime.timedelta else _gap_or_unusual(cell)
+    return _gap_or_unusual
+
+
+def _gap_or_unusual(cell: Any) -> Any:
+    return None if _is_gap(cell) else _UNUSUAL
+
+
+def _by_code(encoding: Coded) -> Reader:
+    places = {code: place for place, code in enumerate(encoding.codes)}
+    return lambda cell: places.get(math.trunc(float(cell)), len(places)) if _is_exact(cell) else _gap_or_unusual(cell)
+
+
+def _by_spelling(positions: Mapping[str, int]) -> Reader:
+    return lambda cell: positions.get(number_text(float(cell))) if _is_exact(cell) else _gap_or_unusual(cell)
+
+
+def _seconds_since_1970(cell: Any) -> Any:
+    if type(cell) is str and _ISO_DATE.fullmatch(cell):
+        cell = datetime.datetime.fromisoformat(cell)
+    if type(cell) is datetime.date:
+        return _seconds(cell - _EPOCH.date())
+    if isinstance(cell, datetime.datetime) and getattr(cell, "nanosecond", 0) == 0:  # pandas' have those
+        return _seconds(datetime.datetime.__sub__(cell, _EPOCH if cell.utcoffset() is None else _EPOCH_IN_UTC))
+    return _gap_or_unusual(cell)
+
+
+def _seconds(duration: datetime.timedelta) -> float:
+    """Rounded twice, as a column's are."""
+    return (duration.days * 86_400 + duration.seconds) + duration.microseconds / 10**6
