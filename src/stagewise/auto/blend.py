@@ -1,7 +1,7 @@
 """Weighing the candidates by their scores on held-out rows."""
 
 import numpy as np
-import scipy.optimize
+import scipy
 
 from stagewise.boosting.monitor import Scored
 from stagewise.boosting.problem import Task, capped_weights

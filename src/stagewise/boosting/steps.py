@@ -4,7 +4,7 @@ import dataclasses
 import math
 
 import numpy as np
-import scipy.optimize
+import scipy
 
 from stagewise.boosting.loop import Step
 from stagewise.learners.base import Fitted, RowSampler

@@ -4,7 +4,7 @@ import dataclasses
 import difflib
 import numbers
 from collections.abc import Collection, Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 import scipy.sparse
@@ -22,6 +22,7 @@ from stagewise.data.encodings import (
 from stagewise.data.resident import beside, to_host
 from stagewise.data.table import Table
 from stagewise.runtime.jit import Array
+from stagewise.runtime.shards import Sharded
 
 NEAR_ZERO = float(np.float32(1e-35))  # LightGBM takes anything up to this for zero
 
@@ -45,9 +46,11 @@ class Schema:
     def learn(cls, table: Table, categorical_features: Sequence[Any] | None) -> tuple[Self, Any]:
         """The schema of a training table, and the table encoded by it."""
         declared = _declared_positions(table, categorical_features)
-        unusual = range(table.width) if table.numbers is None else declared | _too_large(table.numbers)
+        if isinstance(table, Sharded):
+            schema = cls(table.width, table.names, cast(Any, table).learn_encodings(declared))
+            return schema, schema.encode(table)
         encodings, encoded = {}, {}
-        for position in sorted(unusual):
+        for position in unusual_positions(table, declared):
             column = table.column(position, position in declared)
             encoding = learn_encoding(column, position in declared, table.describe(position))
             encoded[position] = encoding.encode(column, table.describe(position))
@@ -58,6 +61,8 @@ class Schema:
     def encode(self, table: Table, argument: str = "X", owner: str = "the model") -> Any:
         """The table as a 2-D array or CSR matrix of floats, with NaN for gaps."""
         sources = self._find_columns(table, argument, owner)
+        if isinstance(table, Sharded):
+            return cast(Any, table).encoded_by(self)
         if self.habits.absent_is_gap and scipy.sparse.issparse(matrix := table.numbers):
             table = dataclasses.replace(
                 table, source=lambda position: self.dense(matrix[:, [position]])[:, 0]
@@ -178,6 +183,11 @@ def _declared_positions(table: Table, features: Sequence[Any] | None) -> set[int
             hint = suggestion(str(feature), table.names or [])
             raise ValueError(f"categorical_features lists {feature!r}, which is not a column of X.{hint}")
     return positions
+
+
+def unusual_positions(table: Table, declared: set[int]) -> Sequence[int]:
+    """The columns that may need an encoding."""
+    return range(table.width) if table.numbers is None else sorted(declared | _too_large(table.numbers))
 
 
 def _too_large(matrix: Any) -> set[int]:

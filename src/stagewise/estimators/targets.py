@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+import sklearn
 from sklearn.base import ClassifierMixin, RegressorMixin
 
 from stagewise.data.targets import (
@@ -21,11 +22,13 @@ from stagewise.data.targets import (
 )
 from stagewise.estimators.base import Estimator
 from stagewise.estimators.inputs import Inputs
+from stagewise.estimators.partitions import takes_partitions
 from stagewise.losses import Quantile
 from stagewise.runtime.jit import Array
 
 
 class Predictor(Estimator):
+    @takes_partitions
     def predict(self, X: Any, offset: Any = None) -> Array:
         scores = self._scores(X, offset)
         return self.model_.predictions(scores)
@@ -45,16 +48,14 @@ class Regressor(RegressorMixin, Predictor):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
         """R²; for several quantiles, the mean share of the constants' pinball loss that is removed."""
-        from sklearn.metrics import d2_pinball_score, r2_score  # slow to import, and serving needs neither
-
-        predictions = self.predict(X, offset)
+        predictions = np.asarray(self.predict(X, offset))
         if self.model_.link != "sorted":
-            return float(r2_score(y, predictions, sample_weight=sample_weight))
+            return float(sklearn.metrics.r2_score(y, predictions, sample_weight=sample_weight))
         loss = self._loss()
         assert isinstance(loss, Quantile)
         pairs = zip(predictions.T, loss.levels, strict=True)
         return float(
-            np.mean([d2_pinball_score(y, each, sample_weight=sample_weight, alpha=at) for each, at in pairs])
+            np.mean([sklearn.metrics.d2_pinball_score(y, each, sample_weight=sample_weight, alpha=at) for each, at in pairs])
         )
 
     def _learn_target(self, inputs: Inputs) -> tuple[None, TargetScale]:
@@ -69,9 +70,11 @@ class Regressor(RegressorMixin, Predictor):
 class Classifier(ClassifierMixin, Estimator):
     _KIND = "classification"
 
+    @takes_partitions
     def predict(self, X: Any, offset: Any = None) -> Array:
         return self._likeliest(self._scores(X, offset))
 
+    @takes_partitions
     def predict_proba(self, X: Any, offset: Any = None) -> Array:
         """One column for each of `classes_`; for a 2-D `y`, each label's own probability."""
         scores = self._scores(X, offset)
@@ -88,7 +91,7 @@ class Classifier(ClassifierMixin, Estimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
         """The share of rows predicted rightly. scikit-learn's own refuses some labels that `fit` takes."""
-        predictions = self.predict(X, offset)
+        predictions = np.asarray(self.predict(X, offset))
         if predictions.ndim == 2:
             is_right = (predictions == label_marks(read_columns(y, "y", len(predictions)), "y")).all(axis=1)
         else:
@@ -100,6 +103,7 @@ class Classifier(ClassifierMixin, Estimator):
             np.average(is_right, weights=read_weights(sample_weight, "sample_weight", len(is_right)))
         )
 
+    @takes_partitions
     def decision_function(self, X: Any, offset: Any = None) -> Array:
         """The score of the second of two classes, or a score for each of more."""
         return self._decisions(self._scores(X, offset))

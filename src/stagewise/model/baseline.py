@@ -4,7 +4,7 @@ import dataclasses
 from typing import Any, Self
 
 import numpy as np
-import scipy.optimize
+import scipy
 
 from stagewise.runtime.jit import Array
 

@@ -169,8 +169,11 @@ def _look_up(step: Record, plan: Plan, table: Array, start: int, stop: int) -> N
         bucket = (np.uint64(key) * _SCATTER) >> shift
         for entry in span(buckets[bucket], buckets[bucket + np.uint64(1)]):
             found = np.int64(entry) if known[entry] == key else found
-        for each in range(width):
-            table[np.uint64(column + each), row] = statistics[np.uint64(found * width + each)] if found >= 0 else 0
+        keys[row] = found
+    for each in range(width - 1, -1, -1):  # a pass of its own, so that the loads overlap
+        out = table[column + each]
+        for row in span(start, stop):
+            out[row] = statistics[np.uint64(keys[row] * width + each)] if keys[row] >= 0 else 0
 
 
 @inline

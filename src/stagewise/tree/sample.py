@@ -7,6 +7,7 @@ import numpy as np
 from stagewise.losses.evaluation import Fit
 from stagewise.runtime.hashing import row_lots
 from stagewise.runtime.jit import Array
+from stagewise.runtime.shards import gathered, lots_for, mapped
 
 GLIMPSE_ROWS = 2**13
 _GLIMPSE_KEY = 0x617
@@ -39,6 +40,15 @@ class Sample(NamedTuple):
 
     def glimpsed(self) -> tuple[Array, Fit]:
         """A fixed few thousand of the rows, enough to tell the size of the residuals, and a fit to them."""
-        count = len(self.target)
-        rows = np.flatnonzero(row_lots(_GLIMPSE_KEY, count) < GLIMPSE_ROWS / count)
-        return rows, Sample(None, self.target, self.weights).take(rows).fit_at(np.empty(0))
+        rows, drawn = Sample(None, self.target, self.weights).drawn(GLIMPSE_ROWS)
+        return rows, drawn.fit_at(np.empty(0))
+
+    def drawn(self, most: int) -> tuple[Array, "Sample"]:
+        """All the rows, or about `most` in whole queries; and those in this process, with no table."""
+        share = most / len(self.target)
+        if self.keys is None:
+            rows = np.flatnonzero(lots_for(self.target, _GLIMPSE_KEY) < share)
+        else:
+            lots = row_lots(_GLIMPSE_KEY, int(self.keys.max()) + 1)
+            rows = np.flatnonzero(mapped(np.take, (lots < share) | (lots == lots.min()), self.keys))
+        return rows, Sample(*map(gathered, self._replace(binned=None, encoded=None).take(rows)))
