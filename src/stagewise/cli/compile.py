@@ -1,0 +1,84 @@
+"""`stagewise compile`: fill the kernel cache, by rehearsing every method on a small table."""
+
+import argparse
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+import stagewise as sw
+from stagewise.losses import AFT, Custom, Quantile
+from stagewise.runtime import cache
+from stagewise.runtime.jit import Array
+from stagewise.runtime.team import Team
+
+_ROWS, _MORE_CLASSES_THAN_A_BYTE_HOLDS = 600, 300
+_BRIEFLY: dict[str, Any] = {"n_estimators": 2}
+_HASTILY: dict[str, Any] = {"learning_rate": 1.0, "early_stopping_rounds": 1}
+
+
+def run(_: argparse.Namespace) -> None:
+    folders = [folder for folder, is_writable in cache.folders_for(Team.__init__) if is_writable]
+    if not folders:
+        raise OSError("No cache folder is writable. Run this as the install's owner, or set NUMBA_CACHE_DIR.")
+    random = np.random.default_rng(0)
+    X = random.uniform(1, 2, (_ROWS, 4))
+    y = X[:, 0] * X[:, 1] + X[:, 2]
+    with Team(2):
+        for model in (*_with_every_loss(X, y), *_by_every_method(X, y)):
+            model.predict(X)
+        _use(sw.BoostRegressor(**_HASTILY).fit(X, y), X, y)
+    if cache.failed_writes:
+        raise cache.failed_writes[0]
+    # The kernels of each subpackage have a folder of their own.
+    print(f"The kernels are cached under {_root(folders[0])}.")
+
+
+def _root(folder: Any) -> str:
+    return os.fspath(folder.parents[folder.name == "__pycache__"])
+
+
+def _classes(y: Array, count: int) -> Array:
+    return y.argsort().argsort() * count // len(y)
+
+
+def _losses(kind: Any) -> list[Any]:
+    return [loss() for loss in kind._LOSSES if loss is not Custom]
+
+
+def _with_every_loss(X: Array, y: Array) -> Iterator[Any]:
+    for kind in (sw.BoostRegressor, sw.GradientBoostingRegressor):
+        for loss in _losses(kind):
+            yield kind(loss=loss, **_BRIEFLY).fit(X, y)
+    yield sw.BoostRegressor(loss=Quantile([0.1, 0.9]), **_BRIEFLY).fit(X, y)
+    for classifier in (sw.BoostClassifier, sw.GradientBoostingClassifier):
+        for loss in _losses(classifier):
+            yield classifier(loss=loss, **_BRIEFLY).fit(X, _classes(y, 2))
+        for count in (3, _MORE_CLASSES_THAN_A_BYTE_HOLDS):
+            yield classifier(n_estimators=1, max_depth=1).fit(X, _classes(y, count))
+    yield sw.BoostClassifier(**_BRIEFLY).fit(X, X > 1.5)
+    for loss in _losses(sw.BoostRanker):
+        yield sw.BoostRanker(loss=loss, **_BRIEFLY).fit(X, _classes(y, 3), qid=np.arange(_ROWS) // 10)
+    for loss in (*_losses(sw.BoostSurvival), AFT("weibull")):
+        model = sw.BoostSurvival(loss=loss, **_BRIEFLY).fit(X, y, event=X[:, 3] > 1.2)
+        model.score(X, y, event=X[:, 3] > 1.2)
+        yield model
+
+
+def _by_every_method(X: Array, y: Array) -> Iterator[Any]:
+    for table in (X.astype(np.float32), scipy.sparse.csr_array(X)):
+        yield sw.BoostRegressor(subsample=0.5, **_BRIEFLY).fit(table, y, X[:, 3])
+    for count in (2, 3):
+        for algorithm in ("discrete", "real", "gentle", "logit"):
+            yield sw.AdaBoostClassifier(algorithm=algorithm, **_BRIEFLY).fit(X, _classes(y, count))
+    yield sw.AdaBoostRegressor(**_BRIEFLY).fit(X, y)
+    yield sw.BoostClassifier(**_HASTILY).fit(X, _classes(y, 8))
+
+
+def _use(model: Any, X: Array, y: Array) -> None:
+    model.predict_one(X[0])
+    model.explain(X[:5])
+    model.interactions(X[:5])
+    model.apply(X[:5])
