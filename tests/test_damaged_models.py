@@ -79,6 +79,8 @@ def test_damage_is_refused_or_harmless(files, path, which, seed):
                 continue
             scores = model.scores(encoded, 1)
             assert scores.shape == (20, len(model.start))
+            if isinstance(rows, np.ndarray) and (one := model.row_scores(rows[0])) is not None:
+                np.testing.assert_array_equal(one, scores[:1])
             if not len(model.terms.vectors):
                 np.testing.assert_allclose(scores, walk(model, model.schema.dense(encoded)))
 

@@ -19,6 +19,25 @@ def answer():
     return value()
 """
 CALLEE = "from stagewise.runtime.jit import inline\n@inline\ndef value():\n    return {}\n"
+# Permissions do not bind root, so the attempt to write is made to fail.
+READ_ONLY = """
+import tempfile
+def refuse(*arguments, **named):
+    raise PermissionError
+tempfile.TemporaryFile = refuse
+"""
+UNREHEARSED = """
+import gc, importlib, pkgutil, numba, stagewise
+from stagewise.cli.main import main
+assert main(["compile"]) == 0
+for module in pkgutil.walk_packages(stagewise.__path__, "stagewise."):
+    if module.name.split(".")[1] not in ("__main__", "cuda", "plot", "report"):
+        importlib.import_module(module.name)
+for each in gc.get_objects():
+    if type(each) is numba.core.registry.CPUDispatcher and each.__module__.startswith("stagewise"):
+        if not each.signatures:
+            print(each.__qualname__)
+"""
 
 
 @pytest.fixture
@@ -31,10 +50,10 @@ def folder(tmp_path):
     return tmp_path
 
 
-def run(folder, **variables):
+def run(folder, program=PROGRAM, **variables):
     environment = {name: value for name, value in os.environ.items() if name != "NUMBA_CACHE_DIR"} | variables
     done = subprocess.run(
-        [sys.executable, "-B", "-c", PROGRAM],
+        [sys.executable, "-B", "-c", program],
         cwd=folder,
         env=environment,
         capture_output=True,
@@ -58,3 +77,32 @@ def test_no_writable_folder_is_no_error(folder):
     blocker = folder / "stagewise/boosting/__pycache__"
     blocker.touch()
     assert [run(folder, XDG_CACHE_HOME=str(blocker)) for _ in range(2)] == [(1, True)] * 2
+
+
+def test_a_cache_that_its_owner_filled_serves_a_process_that_cannot_write(folder):
+    assert run(folder) == (1, True)
+    assert run(folder, READ_ONLY + PROGRAM) == (1, False)
+
+
+def test_the_command_refuses_at_once_if_it_cannot_write(folder):
+    program = READ_ONLY + "from stagewise.cli.main import main; print(main(['compile']))"
+    assert run(folder, program) == (1, False)
+
+
+def test_the_command_reaches_every_kernel():
+    """This one runs the package itself, whose cache the other tests share."""
+    done = subprocess.run([sys.executable, "-c", UNREHEARSED], capture_output=True, text=True, check=True)
+    assert done.stdout.splitlines()[1:] == []
+    assert done.stdout.startswith("The kernels are cached under")
+
+
+def test_serving_imports_nothing_slow_that_it_does_not_need():
+    program = (
+        "import sys, stagewise as sw; model = sw.load(sys.argv[1]);"
+        "model.predict_one([None] * model.n_features_in_); print(*sys.modules)"
+    )
+    saved = Path(__file__).with_name("saved") / "format-1-trees.sw"
+    done = subprocess.run([sys.executable, "-c", program, saved], capture_output=True, text=True, check=True)
+    assert not {"pandas", "scipy.stats", "scipy.optimize", "sklearn.metrics", "dask"} & set(
+        done.stdout.split()
+    )

@@ -26,10 +26,10 @@ from tables import labels_from, mixed, numbers, raw_scores
 def test_equals_a_naive_walk(settings, classes):
     frame, y = mixed(3000)
     kind = sw.BoostClassifier if classes else sw.BoostRegressor
-    estimator = kind(n_estimators=4, reg_lambda=0, **settings).fit(
+    estimator = kind(n_estimators=9, reg_lambda=0, **settings).fit(
         frame, labels_from(y, classes) if classes else y
     )
-    model, encoded = estimator.model_, estimator._encode(mixed(300, seed=1)[0])
+    model, encoded = estimator.model_, estimator._encode(mixed(150, seed=1)[0])
     thresholds = model.terms.nodes["threshold"]
     encoded[:100, :4] = np.random.default_rng(0).choice([*thresholds, np.inf, -np.inf, 0], (100, 4))
     for matrix in (encoded, encoded.astype(np.float32), np.ascontiguousarray(encoded)):
@@ -37,6 +37,8 @@ def test_equals_a_naive_walk(settings, classes):
         np.testing.assert_array_equal(model.scores(matrix, 2), expected)
         np.testing.assert_array_equal(model.scores(matrix[:3], 2), expected[:3])
         np.testing.assert_array_equal(model.scores(scipy.sparse.csr_array(matrix), 2), expected)
+        one_by_one = [model._row_way[1].scores(np.array(row, float))[0] for row in matrix]
+        np.testing.assert_array_equal(one_by_one, expected)
 
 
 def test_a_column_may_have_more_thresholds_than_a_byte_holds():
@@ -52,6 +54,7 @@ def test_a_column_may_have_more_thresholds_than_a_byte_holds():
     expected = [300, *np.clip(np.arange(1, 700) - 50, 0, 600)]
     for matrix in (x, scipy.sparse.csr_array(x)):
         assert model.scores(matrix, 1)[:, 0].tolist() == expected
+    assert [model.row_scores(row).item() for row in x] == expected
 
 
 def test_large_trees_taken_a_few_at_a_time_give_the_same_bits():

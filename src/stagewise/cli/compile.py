@@ -1,14 +1,18 @@
 """`stagewise compile`: fill the kernel cache, by rehearsing every method on a small table."""
 
 import argparse
-import os
+import tempfile
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import scipy.sparse
 
 import stagewise as sw
+from stagewise.learners import Linear
 from stagewise.losses import AFT, Custom, Quantile
 from stagewise.runtime import cache
 from stagewise.runtime.jit import Array
@@ -26,18 +30,15 @@ def run(_: argparse.Namespace) -> None:
     random = np.random.default_rng(0)
     X = random.uniform(1, 2, (_ROWS, 4))
     y = X[:, 0] * X[:, 1] + X[:, 2]
-    with Team(2):
+    with Team(2):  # which compiles its helpers' loop
         for model in (*_with_every_loss(X, y), *_by_every_method(X, y)):
             model.predict(X)
-        _use(sw.BoostRegressor(**_HASTILY).fit(X, y), X, y)
+        _use(sw.BoostRegressor(**_HASTILY).fit(X, y), X)
+        _fit_in_shards(X, y)
     if cache.failed_writes:
         raise cache.failed_writes[0]
-    # The kernels of each subpackage have a folder of their own.
-    print(f"The kernels are cached under {_root(folders[0])}.")
-
-
-def _root(folder: Any) -> str:
-    return os.fspath(folder.parents[folder.name == "__pycache__"])
+    root = folders[0].parents[folders[0].name == "__pycache__"]  # each subpackage has a folder of its own
+    print(f"The kernels are cached under {root}.")
 
 
 def _classes(y: Array, count: int) -> Array:
@@ -51,7 +52,9 @@ def _losses(kind: Any) -> list[Any]:
 def _with_every_loss(X: Array, y: Array) -> Iterator[Any]:
     for kind in (sw.BoostRegressor, sw.GradientBoostingRegressor):
         for loss in _losses(kind):
-            yield kind(loss=loss, **_BRIEFLY).fit(X, y)
+            yield kind(loss=loss, **_BRIEFLY).fit(X, y, X_val=X, y_val=y)
+    for loss in _losses(sw.GradientBoostingRegressor):
+        yield sw.GradientBoostingRegressor(loss=loss, estimator=Linear(), **_BRIEFLY).fit(X, y)
     yield sw.BoostRegressor(loss=Quantile([0.1, 0.9]), **_BRIEFLY).fit(X, y)
     for classifier in (sw.BoostClassifier, sw.GradientBoostingClassifier):
         for loss in _losses(classifier):
@@ -77,7 +80,15 @@ def _by_every_method(X: Array, y: Array) -> Iterator[Any]:
     yield sw.BoostClassifier(**_HASTILY).fit(X, _classes(y, 8))
 
 
-def _use(model: Any, X: Array, y: Array) -> None:
+def _fit_in_shards(X: Array, y: Array) -> None:
+    """A fit from Parquet files has the kernels of one on a cluster."""
+    with tempfile.TemporaryDirectory() as folder:
+        pq.write_table(pa.table({"x": X[:, 0], "y": y}), Path(folder, "rows.parquet"))
+        rows = sw.scan_parquet(folder)
+        sw.BoostRegressor(**_BRIEFLY).fit(rows.drop("y"), rows["y"])
+
+
+def _use(model: Any, X: Array) -> None:
     model.predict_one(X[0])
     model.explain(X[:5])
     model.interactions(X[:5])

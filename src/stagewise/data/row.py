@@ -14,15 +14,18 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 
-from stagewise.data.column import EXACT_IN_DOUBLE, number_text
+from stagewise.data.column import EXACT_IN_DOUBLE, is_gap, number_text
 from stagewise.data.encodings import Categories, Coded, Empty, Encoding, Ordered
 from stagewise.data.schema import Schema
 from stagewise.runtime.jit import Array
 
-_WHOLE = frozenset({int, bool, np.bool_, np.int8, np.int16, np.int32, np.int64, np.uint8, np.uint16, np.uint32})
-_NUMBERS = _WHOLE | {float, np.float32, np.float64}
+_NUMBERS = frozenset(
+    {bool, int, float, *(np.dtype(code).type for code in "?fd" + np.typecodes["AllInteger"])}
+)
 _PLAIN = _NUMBERS | {type(None)}  # NumPy stores None as NaN
-_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d:\d\d(\.\d{1,6})?(Z|[-+]\d\d:[0-5]\d)?)?", re.ASCII)
+_ISO_DATE = re.compile(
+    r"\d{4}-\d\d-\d\d([T ]([01]\d|2[0-3]):\d\d:\d\d(\.\d{1,6})?(Z|[-+]\d\d:[0-5]\d)?)?", re.ASCII
+)
 _EPOCH, _EPOCH_IN_UTC = datetime.datetime(1970, 1, 1), datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
 _UNUSUAL = object()  # what a reader gives for a cell that it leaves to the table's way
 Reader = Callable[[Any], Any]
@@ -30,9 +33,13 @@ Reader = Callable[[Any], Any]
 
 def as_table(row: Any) -> Any:
     """The `X` that has just this row."""
-    if isinstance(row := _by_name(row), Mapping | list | tuple):
-        if not isinstance(row, Mapping) and any(isinstance(cell, Mapping | list | tuple | np.ndarray) and cell is not np.ma.masked for cell in row):
-            raise ValueError("The row holds rows or lists, where it needs single values. For a table, use predict.")
+    if isinstance(row := _by_name(row), Mapping):
+        return [row]
+    if isinstance(row, list | tuple):
+        if any(isinstance(cell, Mapping | list | tuple) or np.ndim(cell) for cell in row):
+            raise ValueError(
+                "The row holds rows or lists, where it needs single values. For a table, use predict."
+            )
         return [row]
     if not isinstance(row, np.ndarray):
         raise TypeError(
@@ -46,7 +53,7 @@ def as_table(row: Any) -> Any:
 
 def _by_name(row: Any) -> Any:
     if isinstance(row, np.void) and row.dtype.names:
-        return dict(zip(row.dtype.names, row, strict=True))
+        return {name: row[name] for name in row.dtype.names}
     if not nw.dependencies.is_pandas_series(row):
         return row
     if not row.index.is_unique:
@@ -113,11 +120,7 @@ class _Positions(dict[Any, Any]):
         self._otherwise = otherwise
 
     def __missing__(self, cell: Any) -> Any:
-        return None if _is_gap(cell) else self._otherwise(cell)
-
-
-def _is_gap(cell: Any) -> bool:
-    return cell is None or (type(cell) in _NUMBERS and cell != cell)
+        return None if is_gap(cell) else self._otherwise(cell)
 
 
 def _is_exact(cell: Any) -> bool:
@@ -130,7 +133,9 @@ def _reader_for(encoding: Encoding) -> Reader | None:
         case Coded(is_named=False):
             return _by_code(encoding)
         case Categories(source="text"):
-            return _Positions(encoding.positions, lambda cell: None if type(cell) is str else _UNUSUAL).__getitem__
+            return _Positions(
+                encoding.positions, lambda cell: None if type(cell) is str else _UNUSUAL
+            ).__getitem__
         case Categories():
             return _by_spelling(encoding.positions)
         case Empty():
@@ -140,17 +145,19 @@ def _reader_for(encoding: Encoding) -> Reader | None:
         case Ordered(kind="date", steps=()):
             return _seconds_since_1970
         case Ordered(kind="duration", steps=()):
-            return lambda cell: _seconds(cell) if type(cell) is datetime.timedelta else _gap_or_unusual(cell)
+            return _seconds_lasted
     return _gap_or_unusual
 
 
 def _gap_or_unusual(cell: Any) -> Any:
-    return None if _is_gap(cell) else _UNUSUAL
+    return None if is_gap(cell) else _UNUSUAL
 
 
 def _by_code(encoding: Coded) -> Reader:
     places = {code: place for place, code in enumerate(encoding.codes)}
-    return lambda cell: places.get(math.trunc(float(cell)), len(places)) if _is_exact(cell) else _gap_or_unusual(cell)
+    return lambda cell: (
+        places.get(math.trunc(float(cell)), len(places)) if _is_exact(cell) else _gap_or_unusual(cell)
+    )
 
 
 def _by_spelling(positions: Mapping[str, int]) -> Reader:
@@ -163,8 +170,15 @@ def _seconds_since_1970(cell: Any) -> Any:
     if type(cell) is datetime.date:
         return _seconds(cell - _EPOCH.date())
     if isinstance(cell, datetime.datetime) and getattr(cell, "nanosecond", 0) == 0:  # pandas' have those
-        return _seconds(datetime.datetime.__sub__(cell, _EPOCH if cell.utcoffset() is None else _EPOCH_IN_UTC))
+        return _seconds(
+            datetime.datetime.__sub__(cell, _EPOCH if cell.utcoffset() is None else _EPOCH_IN_UTC)
+        )
     return _gap_or_unusual(cell)
+
+
+def _seconds_lasted(cell: Any) -> Any:
+    is_plain = isinstance(cell, datetime.timedelta) and getattr(cell, "nanoseconds", 0) == 0
+    return _seconds(cell) if is_plain else _gap_or_unusual(cell)
 
 
 def _seconds(duration: datetime.timedelta) -> float:

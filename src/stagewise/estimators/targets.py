@@ -55,7 +55,12 @@ class Regressor(RegressorMixin, Predictor):
         assert isinstance(loss, Quantile)
         pairs = zip(predictions.T, loss.levels, strict=True)
         return float(
-            np.mean([sklearn.metrics.d2_pinball_score(y, each, sample_weight=sample_weight, alpha=at) for each, at in pairs])
+            np.mean(
+                [
+                    sklearn.metrics.d2_pinball_score(y, each, sample_weight=sample_weight, alpha=at)
+                    for each, at in pairs
+                ]
+            )
         )
 
     def _learn_target(self, inputs: Inputs) -> tuple[None, TargetScale]:

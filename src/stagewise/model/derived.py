@@ -240,7 +240,9 @@ def _is_sound(each: Derived) -> bool:
     match each:
         case Lookup():
             edges = [np.array(cuts, float) for cuts in each.cuts if not isinstance(cuts, int)]
-            rising = all(own.ndim == 1 and (own[:-1] <= own[1:]).all() for own in (np.array(each.keys), *edges))
+            rising = all(
+                own.ndim == 1 and (own[:-1] <= own[1:]).all() for own in (np.array(each.keys), *edges)
+            )
             return rising and np.shape(each.statistics) == (max(1, each.width), len(each.keys))
         case Projection():
             shapes = np.shape(each.bounds), np.shape(each.slopes)

@@ -78,8 +78,11 @@ class _Pile:
 
 
 def plan_deriving(derived: Sequence[Derived], width: int) -> Plan:
-    steps, inputs = [], []
-    piles = numbers, buckets, keys, statistics = [_Pile(of) for of in (float, np.uint32, np.int64, np.float32)]
+    steps: list[tuple[int, ...]] = []
+    inputs: list[tuple[int, ...]] = []
+    piles = numbers, buckets, keys, statistics = [
+        _Pile(of) for of in (float, np.uint32, np.int64, np.float32)
+    ]
     for each in derived:
         details, variant, starts = [(0, 0, 0)] * len(each.columns), 0, (0, 0, 0)
         match each:
@@ -92,7 +95,9 @@ def plan_deriving(derived: Sequence[Derived], width: int) -> Plan:
             case Lookup():
                 kind, variant = _LOOKUP, 62 - len(each.keys).bit_length()  # most buckets are then empty
                 details = [
-                    (0, -1, key_count(cuts)) if isinstance(cuts, int) else (numbers.add(cuts), len(cuts), key_count(cuts))
+                    (0, -1, key_count(cuts))
+                    if isinstance(cuts, int)
+                    else (numbers.add(cuts), len(cuts), key_count(cuts))
                     for cuts in each.cuts
                 ]
                 own = np.array(each.keys, np.int64)
@@ -102,7 +107,10 @@ def plan_deriving(derived: Sequence[Derived], width: int) -> Plan:
                 starts = (buckets.add(np.cumsum(sizes)), keys.add(own[order]), statistics.add(table))
             case Projection():
                 pairs = zip(each.bounds, each.slopes, strict=True)
-                kind, details = _PROJECTION, [(numbers.add([*bounds, *slopes]), 0, 0) for bounds, slopes in pairs]
+                kind, details = (
+                    _PROJECTION,
+                    [(numbers.add([*bounds, *slopes]), 0, 0) for bounds, slopes in pairs],
+                )
         steps.append((kind, variant, width, each.width, len(inputs), len(inputs) + len(details), *starts))
         inputs += [(column, *rest) for column, rest in zip(each.columns, details, strict=True)]
         width += each.width
@@ -134,7 +142,15 @@ def _count_below(numbers: Array, first: int, count: int, value: float) -> int:
 @inline
 def _combine(operation: int, a: float, b: float) -> float:
     a, b = a + 0.0, b + 0.0
-    return a + b if operation == _ADD else a - b if operation == _SUBTRACT else a * b if operation == _MULTIPLY else a / b
+    return (
+        a + b
+        if operation == _ADD
+        else a - b
+        if operation == _SUBTRACT
+        else a * b
+        if operation == _MULTIPLY
+        else a / b
+    )
 
 
 @inline
@@ -156,7 +172,12 @@ def _look_up(step: Record, plan: Plan, table: Array, start: int, stop: int) -> N
     for row in span(start, stop):
         keys[row] = 0
     for index in span(step.first_input, step.stop_input):
-        column, first, edges, places = (plan.inputs[index].column, plan.inputs[index].first, plan.inputs[index].edges, plan.inputs[index].places)
+        column, first, edges, places = (
+            plan.inputs[index].column,
+            plan.inputs[index].first,
+            plan.inputs[index].edges,
+            plan.inputs[index].places,
+        )
         values = table[column]
         for row in span(start, stop):
             value = values[row]
@@ -168,7 +189,7 @@ def _look_up(step: Record, plan: Plan, table: Array, start: int, stop: int) -> N
         key, found = keys[row], -1
         bucket = (np.uint64(key) * _SCATTER) >> shift
         for entry in span(buckets[bucket], buckets[bucket + np.uint64(1)]):
-            found = np.int64(entry) if known[entry] == key else found
+            found = np.int64(entry) if known[entry] == key else found  # type: ignore[assignment]
         keys[row] = found
     for each in range(width - 1, -1, -1):  # a pass of its own, so that the loads overlap
         out = table[column + each]
@@ -207,7 +228,11 @@ def _derive_block(block: int, _: int, plan: Plan, table: Array) -> None:
             _project(step, plan, table, start, stop)
         else:
             first, kind, variant = plan.inputs[step.first_input], step.kind, step.variant
-            a, b, out = table[first.column], table[plan.inputs[step.stop_input - 1].column], table[step.column]
+            a, b, out = (
+                table[first.column],
+                table[plan.inputs[step.stop_input - 1].column],
+                table[step.column],
+            )
             for row in span(start, stop):
                 if kind == _ARITHMETIC:
                     out[row] = np.float32(_combine(variant, a[row], b[row]))

@@ -170,7 +170,9 @@ def _are_alike(trees: Array, outputs: Array, is_whole: Array) -> bool:
 
 
 @inline
-def _add_together(trees: Array, sweeps: Sweeps, tables: Array, labels: Array, rows: int, totals: Array) -> None:
+def _add_together(
+    trees: Array, sweeps: Sweeps, tables: Array, labels: Array, rows: int, totals: Array
+) -> None:
     """Side by side, the tables need only one register. Four rows' sums are under way at once."""
     for each in range(_TOGETHER):
         table, values = tables[each * LABELS :], sweeps.table_values[sweeps.table_starts[trees[each]] :]
@@ -180,9 +182,9 @@ def _add_together(trees: Array, sweeps: Sweeps, tables: Array, labels: Array, ro
         own, sums = skip(labels, row), skip(totals, row)
         a, b, c, d = sums[0], sums[1], sums[2], sums[3]
         for each in range(_TOGETHER):
-            table, at = each * LABELS, each * LANES
-            a, b = a + tables[table + own[at]], b + tables[table + own[at + 1]]
-            c, d = c + tables[table + own[at + 2]], d + tables[table + own[at + 3]]
+            first, at = each * LABELS, each * LANES
+            a, b = a + tables[first + own[at]], b + tables[first + own[at + 1]]
+            c, d = c + tables[first + own[at + 2]], d + tables[first + own[at + 3]]
         sums[0], sums[1], sums[2], sums[3] = a, b, c, d
 
 

@@ -52,11 +52,19 @@ class RowScorer:
     """Nothing in it changes after it is made, so any number of threads may use it at once."""
 
     def __init__(
-        self, forest: Forest, level_counts: Array, derived: Sequence[Derived], start: Array, median_weights: Array | None
+        self,
+        forest: Forest,
+        level_counts: Array,
+        derived: Sequence[Derived],
+        start: Array,
+        median_weights: Array | None,
     ) -> None:
         self.width, self._start, self._median_weights = len(level_counts), start, median_weights
         if median_weights is not None:  # each tree is then an output of its own
-            forest, start = dataclasses.replace(forest, tree_outputs=np.arange(len(forest))), np.zeros(len(forest))
+            forest, start = (
+                dataclasses.replace(forest, tree_outputs=np.arange(len(forest))),
+                np.zeros(len(forest)),
+            )
         self._walks = walks = _lay_out_walks(forest, level_counts, start)
         self._shape = (1, len(start))
         self._room = 3 * len(forest) + 1 + 2 * len(walks.number_columns) + len(walks.category_columns)
@@ -73,7 +81,11 @@ class RowScorer:
             self._derive(*self._plan, values.reshape(-1, 1))
         sums = np.zeros(self._shape)
         self._score(self._walks, values, np.empty(self._room, np.uint32), sums)
-        return sums if self._median_weights is None else weighted_median(sums, self._median_weights) + self._start
+        return (
+            sums
+            if self._median_weights is None
+            else weighted_median(sums, self._median_weights) + self._start
+        )
 
 
 def _lay_out_walks(forest: Forest, level_counts: Array, start: Array) -> _Walks:

@@ -39,7 +39,10 @@ class Predictor:
         at_once = min(self._trees_at_once, len(trees)) if rows > LANES else len(trees)
         useful = min(rows * (len(trees) + self._probe_count) // _WORK_PER_THREAD, -(-rows // LANES))
         parts = [trees[first : first + at_once] for first in range(0, len(trees), at_once)]
-        tours = [self._whole_tour if len(part) == len(self._trees.outputs) else self._plan_tour(part) for part in parts]
+        tours = [
+            self._whole_tour if len(part) == len(self._trees.outputs) else self._plan_tour(part)
+            for part in parts
+        ]
         program = (self._probes, self._trees, self._sweeps)
         with Team(thread_count(n_jobs, useful)) as team:
             scratch = new_scratch(self._probes, self._sweeps, outputs, team.threads)

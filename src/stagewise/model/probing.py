@@ -8,7 +8,7 @@ from stagewise.model.program import Probes
 from stagewise.runtime.jit import Array, inline, span
 from stagewise.runtime.vectors import LANES
 
-_ROWS_PER_PROBING = 64  # so few that their cache lines last from one column to the next
+_ROWS_PER_PROBING = 32  # so few that their cache lines last from one column to the next
 
 
 @inline
@@ -30,7 +30,14 @@ def probe_dense(matrix: Matrix, first: int, rows: int, probes: Probes, bins: Arr
 
 @inline
 def _probe_entries(
-    matrix: Matrix, values: Array, marks: Array, first: int, rows: int, probes: Probes, bins: Array, levels: Array
+    matrix: Matrix,
+    values: Array,
+    marks: Array,
+    first: int,
+    rows: int,
+    probes: Probes,
+    bins: Array,
+    levels: Array,
 ) -> None:
     numbers, starts = len(probes.number_columns), probes.rulers.starts
     for row in range(rows):

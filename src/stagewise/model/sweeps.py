@@ -56,7 +56,7 @@ def plan_sweeps(forest: Forest, trees: Trees) -> Sweeps:
 
 
 def _meanings(tests: Array, right_sets: Array) -> Array:
-    """Numbers that are equal only for tests that always agree. Large sets seldom recur, so none are compared."""
+    """Equal only for tests that always agree. Large sets seldom recur, so they are not compared."""
     probes, is_small = (tests["codes"] // LANES).astype(np.int64) << 33, tests["is_small_set"]
     meanings = np.where(
         tests["set_start"] < 0, probes + 2 * tests["least"] + tests["shift"], -1 - tests["set_start"]
@@ -69,7 +69,9 @@ def _worth_sweeping(forest: Forest, tests: Array) -> Array:
     """A split is swept if enough rows reach it, or if that is a cheap way to avoid walking at all."""
     starts, sizes, weights = forest.tree_starts[:-1], np.diff(forest.tree_starts), forest.nodes["weight"]
     is_split = forest.nodes["left"] > 0
-    cost = np.select([tests["is_small_set"], tests["set_start"] >= 0], [_SMALL_SET_COST, _LARGE_SET_COST], _NUMBER_COST)
+    cost = np.select(
+        [tests["is_small_set"], tests["set_start"] >= 0], [_SMALL_SET_COST, _LARGE_SET_COST], _NUMBER_COST
+    )
     waste = is_split * np.maximum(0, cost - _STEP_COST * weights / np.repeat(weights[starts] + 1e-300, sizes))
     is_whole = (sizes // 2 <= _MOST_SWEPT) & (np.add.reduceat(waste, starts) < 2 * _STEP_COST)
     return is_split & (np.repeat(is_whole, sizes) | (waste == 0))
@@ -104,8 +106,17 @@ def _label_nodes(trees: Trees, is_worthwhile: Array, queue: Array, is_taken: Arr
                 sweeps.splits[first + splits - 1].step = 0
             while is_taken[(label + step) & 255]:
                 step += 1
-            split, left, right_label = sweeps.splits[first + splits], trees.tests[start + node].left, (label + step) & 255
-            split.question, split.label, split.right_label, split.step = start + node, label, right_label, step
+            split, left, right_label = (
+                sweeps.splits[first + splits],
+                trees.tests[start + node].left,
+                (label + step) & 255,
+            )
+            split.question, split.label, split.right_label, split.step = (
+                start + node,
+                label,
+                right_label,
+                step,
+            )
             is_taken[right_label], highest = True, max(highest, right_label)
             nodes[2 * splits + 1], nodes[2 * splits + 2] = left, left + 1
             labels[2 * splits + 1], labels[2 * splits + 2] = label, right_label

@@ -113,7 +113,9 @@ class _Cache(caching.NullCache):
                 try:
                     with replacing(folder / self._name(key)) as file:
                         file.write(_seal(code) + code)
-                except OSError as error:  # a full disk should cost the next start its compilation, not this one its fit
+                except (
+                    OSError
+                ) as error:  # a full disk should cost the next start its compilation, not this one its fit
                     failed_writes.append(error)
 
     def load_overload(self, signature: Any, context: Any) -> Any:

@@ -64,7 +64,7 @@ def count_below(_: Any, array: Any, start: Any, value: Any) -> Any:
 
 @operation
 def count_under_each(_: Any, values: Any, start: Any, step: Any, marks: Any, count: Any) -> Any:
-    """For `GROUP` values, `step` apart: 0 for NaN, or else 1 more than how many of `marks[:count]` are less."""
+    """For `GROUP` values, `step` apart: 0 for NaN, or else 1 plus how many of `marks[:count]` are less."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         first = element_pointer(context, builder, signature, args)
@@ -72,14 +72,15 @@ def count_under_each(_: Any, values: Any, start: Any, step: Any, marks: Any, cou
         for lane in range(GROUP):
             value = builder.load(builder.gep(first, [builder.mul(args[2], I64(lane))]))
             group = builder.insert_element(group, value, I32(lane))
-        present = builder.zext(builder.fcmp_ordered("==", group, group), _GROUP_OF_BYTES)
+        wide = ir.VectorType(I32, GROUP)  # as a comparison's result is, on most processors
+        present = builder.zext(builder.fcmp_ordered("==", group, group), wide)
         counts = cgutils.alloca_once_value(builder, present)
         every_mark = context.make_array(marks)(context, builder, args[3]).data
         with cgutils.for_range(builder, args[4]) as loop:
             mark = _repeat(builder, builder.load(builder.gep(every_mark, [loop.index])), GROUP)
-            is_under = builder.zext(builder.fcmp_ordered("<", mark, group), _GROUP_OF_BYTES)
+            is_under = builder.zext(builder.fcmp_ordered("<", mark, group), wide)
             builder.store(builder.add(builder.load(counts), is_under), counts)
-        return builder.load(counts)
+        return builder.trunc(builder.load(counts), _GROUP_OF_BYTES)
 
     return _group(values, types.int64, types.int64, marks, types.int64), emit
 
