@@ -15,6 +15,7 @@ from stagewise.runtime.jit import Array, inline, span
 from stagewise.runtime.vectors import GROUP, aligned_bytes, count_below, count_under_each, store
 
 MOST_EDGES = 254  # with the bin for gaps, 256 bins
+_SHORT_RULER_BYTES = 256
 
 
 class Rulers(NamedTuple):
@@ -50,16 +51,18 @@ def bin_of(marks: Array, start: int, value: float) -> int:
 @inline
 def _bin_values(values: Array, position: int, step: int, ahead: int, marks: Array, out: Array) -> None:
     """A ruler of few edges is quicker turned round: each edge is compared with a group of values."""
-    grouped = len(out) // GROUP * GROUP if marks[0] == np.inf else 0
-    edges = count_below(marks, GROUP, np.inf)
-    for row in range(0, grouped, GROUP):
-        prefetch(values, ahead + row)
-        store(out, row, count_under_each(values, position, step, skip(marks, GROUP), edges))
-        position += GROUP * step
-    for row in span(grouped, len(out)):
-        prefetch(values, position + GROUP)  # the columns that come next, or the rows
-        out[row] = bin_of(marks, 0, values[np.uint64(position)])
-        position += step
+    edges = bin_of(marks, 0, np.inf) - 1
+    is_short = edges * values.itemsize <= _SHORT_RULER_BYTES
+    for first in range(0, len(out), GROUP):
+        prefetch(values, ahead + first)
+        if is_short and first + GROUP <= len(out):
+            store(out, first, count_under_each(values, position, step, skip(marks, GROUP), edges))
+            position += GROUP * step
+            continue
+        for row in span(first, min(first + GROUP, len(out))):
+            prefetch(values, position + GROUP)  # the columns that come next
+            out[row] = bin_of(marks, 0, values[np.uint64(position)])
+            position += step
 
 
 @inline

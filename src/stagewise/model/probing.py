@@ -8,7 +8,7 @@ from stagewise.model.program import Probes
 from stagewise.runtime.jit import Array, inline, span
 from stagewise.runtime.vectors import LANES
 
-_ROWS_PER_PROBING = 32  # so few that their cache lines last from one column to the next
+_ROWS_PER_PROBING = 64  # so few that their cache lines last from one column to the next
 
 
 @inline

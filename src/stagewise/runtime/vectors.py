@@ -1,5 +1,6 @@
 """Vector operations, written as generic LLVM vectors so that each processor uses its own instructions."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ WORD = 64
 WORDS = LANES // WORD
 GROUP = 16
 _LINE = 64
+_CHAINS = 4  # of additions that do not wait for each other
 
 _BYTES, _WORDS = ir.VectorType(I8, LANES), ir.VectorType(I64, WORDS)
 _WORD_OF_BYTES, _GROUP_OF_BYTES = ir.VectorType(I8, WORD), ir.VectorType(I8, GROUP)
@@ -44,6 +46,10 @@ def _repeat(builder: Any, value: Any, count: int) -> Any:
     return builder.shuffle_vector(first, first, ir.VectorType(I32, count)(None))
 
 
+def _rearrange(builder: Any, vector: Any, places: list[int]) -> Any:
+    return builder.shuffle_vector(vector, vector, ir.VectorType(I32, len(places))(places))
+
+
 def _load(builder: Any, address: Any, vector: Any) -> Any:
     return builder.load(builder.bitcast(address, vector.as_pointer()), align=1, typ=vector)
 
@@ -64,7 +70,10 @@ def count_below(_: Any, array: Any, start: Any, value: Any) -> Any:
 
 @operation
 def count_under_each(_: Any, values: Any, start: Any, step: Any, marks: Any, count: Any) -> Any:
-    """For `GROUP` values, `step` apart: 0 for NaN, or else 1 plus how many of `marks[:count]` are less."""
+    """For `GROUP` values, `step` apart: 0 for NaN, or else 1 plus how many of `marks[:count]` are less.
+
+    The marks must be padded with infinity to a whole number of groups.
+    """
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         first = element_pointer(context, builder, signature, args)
@@ -74,13 +83,14 @@ def count_under_each(_: Any, values: Any, start: Any, step: Any, marks: Any, cou
             group = builder.insert_element(group, value, I32(lane))
         wide = ir.VectorType(I32, GROUP)  # as a comparison's result is, on most processors
         present = builder.zext(builder.fcmp_ordered("==", group, group), wide)
-        counts = cgutils.alloca_once_value(builder, present)
+        counts = [cgutils.alloca_once_value(builder, each) for each in (present, *[wide(None)] * (_CHAINS - 1))]
         every_mark = context.make_array(marks)(context, builder, args[3]).data
-        with cgutils.for_range(builder, args[4]) as loop:
-            mark = _repeat(builder, builder.load(builder.gep(every_mark, [loop.index])), GROUP)
-            is_under = builder.zext(builder.fcmp_ordered("<", mark, group), wide)
-            builder.store(builder.add(builder.load(counts), is_under), counts)
-        return builder.trunc(builder.load(counts), _GROUP_OF_BYTES)
+        with cgutils.for_range_slice(builder, I64(0), args[4], I64(_CHAINS)) as (index, _):
+            for chain, own in enumerate(counts):
+                mark = builder.load(builder.gep(every_mark, [builder.add(index, I64(chain))]))
+                is_under = builder.fcmp_ordered("<", _repeat(builder, mark, GROUP), group)
+                builder.store(builder.add(builder.load(own), builder.zext(is_under, wide)), own)
+        return builder.trunc(functools.reduce(builder.add, map(builder.load, counts)), _GROUP_OF_BYTES)
 
     return _group(values, types.int64, types.int64, marks, types.int64), emit
 
@@ -142,8 +152,12 @@ def add_where(_: Any, words: Any, start: Any, lanes: Any, step: Any) -> Any:
     """Add `step`, wrapping round, to the lanes whose bits are set from `words[start]` on."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        address = element_pointer(context, builder, signature, args)
-        chosen = _load(builder, address, ir.VectorType(ir.IntType(1), LANES))
+        # Spelt out, since LLVM unpacks a vector of bits one by one where there are no mask registers.
+        bits = _load(builder, element_pointer(context, builder, signature, args), _WORDS)
+        bits = builder.bitcast(_rearrange(builder, bits, [word // 8 for word in range(LANES // 8)]), _BYTES)
+        own = _rearrange(builder, bits, [lane // 16 * 16 + lane % WORD // 8 for lane in range(LANES)])
+        own = builder.and_(own, _BYTES([1 << lane % 8 for lane in range(LANES)]))
+        chosen = builder.icmp_unsigned("!=", own, _BYTES(None))
         return builder.select(chosen, builder.add(args[2], _repeat(builder, args[3], LANES)), args[2])
 
     return _lanes(words, start, _lanes, types.uint8), emit
