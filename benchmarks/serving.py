@@ -21,7 +21,8 @@ import datasets
 import speed
 import stagewise as sw
 
-ROWS, ROWS_TO_FIT, SINGLE_ROWS = 50_000, 5_000, 200
+ROWS, ROWS_TO_FIT, SINGLE_ROWS = 50_000, 5_000, 2_000
+FEWER_FOR_XGBOOST = 20  # single rows, as it takes so much longer over each
 TABLES = {  # and the rounds that give 500 trees, of depth 6
     "dense": (lambda: datasets.dense(ROWS, 28, 2), 500),
     "flights": (lambda: tuple(part[:ROWS] for part in datasets.flights_as_numbers()), 500),
@@ -84,11 +85,11 @@ def one_by_one(models: dict[str, Any], X: Any) -> dict[str, float]:
     """A frame's rows are dicts for us, and frames of one row for XGBoost. It gets one thread, its best."""
     ours, theirs = method(models["stagewise"], "_one"), method(models["xgboost"].set_params(n_jobs=1))
     rows = X[:SINGLE_ROWS].to_dict("records") if isinstance(X, pd.DataFrame) else list(X[:SINGLE_ROWS])
-    tables = [X[row : row + 1] for row in range(SINGLE_ROWS)]
+    tables = [X[row : row + 1] for row in range(SINGLE_ROWS // FEWER_FOR_XGBOOST)]
     times = race({"ours": lambda: [*map(ours, rows)], "theirs": lambda: [*map(theirs, tables)]}, 3)
     return {
         "one row, us": 1e6 * times["ours"] / SINGLE_ROWS,
-        "one row vs xgboost": times["theirs"] / times["ours"],
+        "one row vs xgboost": FEWER_FOR_XGBOOST * times["theirs"] / times["ours"],
     }
 
 

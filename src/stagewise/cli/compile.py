@@ -55,6 +55,8 @@ def _with_every_loss(X: Array, y: Array) -> Iterator[Any]:
             yield kind(loss=loss, **_BRIEFLY).fit(X, y, X_val=X, y_val=y)
     for loss in _losses(sw.GradientBoostingRegressor):
         yield sw.GradientBoostingRegressor(loss=loss, estimator=Linear(), **_BRIEFLY).fit(X, y)
+    for loss in _losses(sw.BoostRegressor):
+        yield sw.BoostRegressor(loss=loss, **_BRIEFLY).fit(X, np.c_[y, y])
     yield sw.BoostRegressor(loss=Quantile([0.1, 0.9]), **_BRIEFLY).fit(X, y)
     for classifier in (sw.BoostClassifier, sw.GradientBoostingClassifier):
         for loss in _losses(classifier):
