@@ -256,6 +256,21 @@ def test_nothing_goes_stale():
     assert [each.predict_one(X[0]) for each in copies] == [first] * 3
 
 
+def test_records_and_masked_rows():
+    frame = pd.DataFrame(X, columns=[*"abcd"])
+    model = sw.BoostRegressor(n_estimators=3).fit(frame, Y)
+    assert_rows_alike(model, frame[:9], frame[[*"dcba"]][:9].to_records())
+    assert_rows_alike(model, X[:9], np.ma.array(np.nan_to_num(X[:9]), mask=np.isnan(X[:9])))
+
+
+def test_derived_columns_taken_a_part_at_a_time_give_the_same_bits(models, monkeypatch):
+    model, table = models["automatic"]
+    whole = model.predict_proba(table)
+    monkeypatch.setattr("stagewise.model.model._VALUES_AT_ONCE", 0)
+    monkeypatch.setattr("stagewise.model.model._FEWEST_ROWS_AT_ONCE", 250)
+    np.testing.assert_array_equal(model.predict_proba(table), whole)
+
+
 def test_many_threads_may_share_a_model(models):
     model, table = copy.deepcopy(models["automatic"])
     rows = table.to_dict("records")

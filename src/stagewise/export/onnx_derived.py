@@ -15,10 +15,9 @@ from stagewise.model.derived import (
     Projection,
     key_count,
 )
+from stagewise.model.deriving import DAYS_IN_400_YEARS, first_days
 
 _OPERATORS = {"+": "Add", "-": "Sub", "*": "Mul", "/": "Div"}
-_DAYS_IN_400_YEARS = 146_097  # after which the calendar repeats
-_PERIODS = {"day of month": ("M", 4800), "day of year": ("Y", 400)}
 
 
 def derived_values(op: Graph, derived: Derived, columns: Sequence[str]) -> str:
@@ -50,9 +49,8 @@ def _calendar(op: Graph, part: str, seconds: str) -> str:
     days = op("Round", op("Div", op("Sub", seconds, time), float(DAY)))
     if part == "day of week":
         return _modulo(op, op("Add", days, 3.0), 7)
-    unit, count = _PERIODS[part]
-    firsts = np.arange(count).astype(f"M8[{unit}]").astype("M8[D]").astype(float)
-    day = _modulo(op, op("Clip", days, -float(FARTHEST_DAY), float(FARTHEST_DAY)), _DAYS_IN_400_YEARS)
+    firsts = first_days(part)
+    day = _modulo(op, op("Clip", days, -float(FARTHEST_DAY), float(FARTHEST_DAY)), DAYS_IN_400_YEARS)
     into = op("Sub", day, op("Gather", firsts, op.count_below(firsts[1:] - 0.5, day)))
     return op("Where", op("IsNaN", days), np.nan, into)
 

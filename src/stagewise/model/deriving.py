@@ -45,8 +45,8 @@ _INPUT = np.dtype(
 _ARITHMETIC, _CALENDAR, _LOOKUP, _PROJECTION = range(4)
 _ADD, _SUBTRACT, _MULTIPLY = map(list(OPERATIONS).index, "+-*")
 _TIME_OF_DAY, _DAY_OF_WEEK = map(list(CALENDAR_PARTS).index, ("time of day", "day of week"))
-_PERIODS = {"day of month": np.arange(4800).astype("M8[M]"), "day of year": np.arange(400).astype("M8[Y]")}
-_DAYS_IN_400_YEARS = 146_097  # after which the calendar repeats
+_PERIODS = {"day of month": ("M", 4800), "day of year": ("Y", 400)}
+DAYS_IN_400_YEARS = 146_097  # after which the calendar repeats
 _SCATTER = np.uint64(0x9E3779B97F4A7C15)  # the top bits of a key's product with this are its bucket
 _LARGEST = float(np.finfo(float).max)
 _BLOCK_ROWS, _CELLS_PER_THREAD = 1024, 2**17
@@ -77,6 +77,12 @@ class _Pile:
         return np.concatenate(self._parts)
 
 
+def first_days(part: str) -> Array:
+    """Of the months, or years, in the 400 years from 1970."""
+    unit, count = _PERIODS[part]
+    return np.arange(count).astype(f"M8[{unit}]").astype("M8[D]").astype(float)
+
+
 def plan_deriving(derived: Sequence[Derived], width: int) -> Plan:
     steps: list[tuple[int, ...]] = []
     inputs: list[tuple[int, ...]] = []
@@ -90,8 +96,8 @@ def plan_deriving(derived: Sequence[Derived], width: int) -> Plan:
                 kind, variant = _ARITHMETIC, list(OPERATIONS).index(each.operation)
             case Calendar():
                 kind, variant = _CALENDAR, list(CALENDAR_PARTS).index(each.part)
-                if (periods := _PERIODS.get(each.part)) is not None:
-                    details[0] = (numbers.add(periods.astype("M8[D]").astype(float)), len(periods), 0)
+                if each.part in _PERIODS:
+                    details[0] = (numbers.add(firsts := first_days(each.part)), len(firsts), 0)
             case Lookup():
                 kind, variant = _LOOKUP, 62 - len(each.keys).bit_length()  # most buckets are then empty
                 details = [
@@ -162,7 +168,7 @@ def _calendar(part: int, seconds: float, periods: Record, numbers: Array) -> flo
         return time
     if part == _DAY_OF_WEEK:
         return (days + 3) % 7
-    day = int(min(max(days, -FARTHEST_DAY), FARTHEST_DAY)) % _DAYS_IN_400_YEARS
+    day = int(min(max(days, -FARTHEST_DAY), FARTHEST_DAY)) % DAYS_IN_400_YEARS
     return day - numbers[periods.first + _count_below(numbers, periods.first, periods.edges, day + 0.5) - 1]
 
 

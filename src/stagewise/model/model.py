@@ -22,7 +22,7 @@ from stagewise.model.votes import weighted_median
 from stagewise.runtime.jit import Array
 
 Terms = Forest | Curves | Foreign
-_ROWS_AT_ONCE = 2**15
+_VALUES_AT_ONCE, _FEWEST_ROWS_AT_ONCE = 2**22, 2048  # so that the copy with derived columns stays small
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,11 +46,11 @@ class Model:
 
     def scores(self, encoded: Any, n_jobs: int | None) -> Array:
         """[row, output], for a table encoded by the schema."""
-        if self.derived and encoded.shape[0] > _ROWS_AT_ONCE:  # so that the wider copy stays small
-            parts = (
-                encoded[first : first + _ROWS_AT_ONCE] for first in range(0, encoded.shape[0], _ROWS_AT_ONCE)
-            )
-            return np.concatenate([self.scores(part, n_jobs) for part in parts])
+        if self.derived:
+            rows, width = encoded.shape[0], self.schema.width + sum(each.width for each in self.derived)
+            if rows > (at_once := max(_FEWEST_ROWS_AT_ONCE, _VALUES_AT_ONCE // width)):
+                parts = (encoded[first : first + at_once] for first in range(0, rows, at_once))
+                return np.concatenate([self.scores(part, n_jobs) for part in parts])
         return next(self._scores_after([self.rounds], encoded, n_jobs))
 
     def row_scores(self, row: Any) -> Array | None:

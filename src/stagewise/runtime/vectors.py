@@ -83,7 +83,9 @@ def count_under_each(_: Any, values: Any, start: Any, step: Any, marks: Any, cou
             group = builder.insert_element(group, value, I32(lane))
         wide = ir.VectorType(I32, GROUP)  # as a comparison's result is, on most processors
         present = builder.zext(builder.fcmp_ordered("==", group, group), wide)
-        counts = [cgutils.alloca_once_value(builder, each) for each in (present, *[wide(None)] * (_CHAINS - 1))]
+        counts = [
+            cgutils.alloca_once_value(builder, each) for each in (present, *[wide(None)] * (_CHAINS - 1))
+        ]
         every_mark = context.make_array(marks)(context, builder, args[3]).data
         with cgutils.for_range_slice(builder, I64(0), args[4], I64(_CHAINS)) as (index, _):
             for chain, own in enumerate(counts):
