@@ -1,7 +1,7 @@
 """Where boosting starts: the constant that minimises the loss, on top of any offset."""
 
 import numpy as np
-import scipy.optimize
+import scipy
 
 from stagewise.losses import Loss
 from stagewise.losses.averages import weighted_quantile

@@ -113,6 +113,7 @@ def _build_parser() -> argparse.ArgumentParser:
     evaluate = commands.add_parser("evaluate", help="score a model on a table that has the target")
     report = commands.add_parser("report", help="write one HTML page about a model and a table")
     export = commands.add_parser("export", help="convert a model to ONNX, or to XGBoost's JSON")
+    commands.add_parser("compile", help="fill the kernel cache now, for an image or a read-only install")
     report.add_argument("-o", "--output", required=True, type=Path, metavar="PAGE", help="an .html file")
     export.add_argument("-o", "--output", required=True, type=Path, help="an .onnx or .json file")
     for command in (predict, evaluate, report, export):

@@ -5,8 +5,9 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-_GAPS = pa.array(["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "?", "<NA>", "NaT"])
-_GAPS_AMONG_VALUES = pa.array(["None", "none", "na", "-", ".", "\\N"])  # among text, these may be levels
+# Lists, as making an Arrow array imports pandas.
+_GAPS = ["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "?", "<NA>", "NaT"]
+_GAPS_AMONG_VALUES = ["None", "none", "na", "-", ".", "\\N"]  # among text, these may be levels
 _TYPES = {
     "number": [pa.int64(), pa.uint64(), pa.float64()],
     "boolean": [pa.bool_()],
@@ -23,8 +24,8 @@ def as_values(raw: Any) -> Any:
     return _without(as_text(raw), _GAPS_AMONG_VALUES)
 
 
-def _without(text: Any, gaps: Any) -> Any:
-    return pc.if_else(pc.is_in(text, gaps), None, text)
+def _without(text: Any, gaps: list[str]) -> Any:
+    return pc.if_else(pc.is_in(text, pa.array(gaps)), None, text)
 
 
 def parse(values: Any, kind: str) -> Any:

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+import sklearn
 from sklearn.base import ClassifierMixin, RegressorMixin
-from sklearn.metrics import d2_pinball_score, r2_score
 
 from stagewise.data.targets import (
     TargetScale,
@@ -33,6 +33,11 @@ class Predictor(Estimator):
         scores = self._scores(X, offset)
         return self.model_.predictions(scores)
 
+    def predict_one(self, row: Any, offset: Any = None) -> Any:
+        """`predict` for one row, in microseconds. It takes a dict, a list or a 1-D array."""
+        scores = self._row_scores(row, offset)
+        return self.model_.predictions(scores)[0]
+
     def staged_predict(self, X: Any, offset: Any = None) -> Iterator[Array]:
         """The predictions after each round."""
         return (self.model_.predictions(scores) for scores in self._staged_scores(X, offset))
@@ -45,12 +50,17 @@ class Regressor(RegressorMixin, Predictor):
         """R²; for several quantiles, the mean share of the constants' pinball loss that is removed."""
         predictions = np.asarray(self.predict(X, offset))
         if self.model_.link != "sorted":
-            return float(r2_score(y, predictions, sample_weight=sample_weight))
+            return float(sklearn.metrics.r2_score(y, predictions, sample_weight=sample_weight))
         loss = self._loss()
         assert isinstance(loss, Quantile)
         pairs = zip(predictions.T, loss.levels, strict=True)
         return float(
-            np.mean([d2_pinball_score(y, each, sample_weight=sample_weight, alpha=at) for each, at in pairs])
+            np.mean(
+                [
+                    sklearn.metrics.d2_pinball_score(y, each, sample_weight=sample_weight, alpha=at)
+                    for each, at in pairs
+                ]
+            )
         )
 
     def _learn_target(self, inputs: Inputs) -> tuple[None, TargetScale]:
@@ -74,6 +84,15 @@ class Classifier(ClassifierMixin, Estimator):
         """One column for each of `classes_`; for a 2-D `y`, each label's own probability."""
         scores = self._scores(X, offset)
         return self.model_.predictions(scores)
+
+    def predict_one(self, row: Any, offset: Any = None) -> Any:
+        """`predict` for one row, in microseconds. It takes a dict, a list or a 1-D array."""
+        return self._likeliest(self._row_scores(row, offset))[0]
+
+    def predict_proba_one(self, row: Any, offset: Any = None) -> Array:
+        """`predict_proba` for one row."""
+        scores = self._row_scores(row, offset)
+        return self.model_.predictions(scores)[0]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
         """The share of rows predicted rightly. scikit-learn's own refuses some labels that `fit` takes."""

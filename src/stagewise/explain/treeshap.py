@@ -14,7 +14,7 @@ makes to `(o - z) / (z (1 - t) + o t)`, so that a column met twice on a path cou
 from typing import NamedTuple
 
 import numpy as np
-import scipy.special
+import scipy
 
 from stagewise.explain.paths import BLOCK, Paths, goes_right, number_goes_right
 from stagewise.runtime.jit import Array, Record, inline, kernel, span

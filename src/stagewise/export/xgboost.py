@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-import scipy.special
+import scipy
 
 from stagewise.data.encodings import Ordered
 from stagewise.data.singles import last_rounding_to

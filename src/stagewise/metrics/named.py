@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
-from sklearn import metrics
+import sklearn
 
 from stagewise.data.schema import suggestion
 from stagewise.metrics import orders
@@ -27,6 +27,11 @@ class Metric(NamedTuple):
     name: str
     measure: Callable[[Truth, Array], float]
     greater_is_better: bool
+
+
+def _theirs(name: str) -> Callable[..., Any]:
+    """One of scikit-learn's, imported on first use: that takes longer than the rest of loading a model."""
+    return lambda *arguments, **named: getattr(sklearn.metrics, name)(*arguments, **named)
 
 
 def _plain(function: Callable[..., Any], **settings: Any) -> Callable[[Truth, Array], float]:
@@ -79,7 +84,7 @@ def _brier(truth: Truth, probabilities: Array) -> float:
 
 def _f1(y: Array, labels: Array, sample_weight: Any) -> Any:
     average = "binary" if y.ndim == 1 and labels.dtype == bool else "macro"
-    return metrics.f1_score(y, labels, average=average, sample_weight=sample_weight, zero_division=0)
+    return sklearn.metrics.f1_score(y, labels, average=average, sample_weight=sample_weight, zero_division=0)
 
 
 def _ndcg(truth: Truth, scores: Array, k: float = np.inf) -> float:
@@ -99,21 +104,21 @@ def _concordance(truth: Truth, risks: Array) -> float:
 # Each entry's spellings, its measure, and whether greater is better.
 _KNOWN: dict[Kind, list[tuple[str, Callable[[Truth, Array], float], bool]]] = {
     "regression": [
-        ("rmse", _plain(metrics.root_mean_squared_error), False),
-        ("mse l2", _plain(metrics.mean_squared_error), False),
-        ("mae l1", _plain(metrics.mean_absolute_error), False),
-        ("mape", _plain(metrics.mean_absolute_percentage_error), False),
-        ("r2", _plain(metrics.r2_score), True),
-        ("poisson_deviance", _plain(metrics.mean_poisson_deviance), False),
-        ("gamma_deviance", _plain(metrics.mean_gamma_deviance), False),
+        ("rmse", _plain(_theirs("root_mean_squared_error")), False),
+        ("mse l2", _plain(_theirs("mean_squared_error")), False),
+        ("mae l1", _plain(_theirs("mean_absolute_error")), False),
+        ("mape", _plain(_theirs("mean_absolute_percentage_error")), False),
+        ("r2", _plain(_theirs("r2_score")), True),
+        ("poisson_deviance", _plain(_theirs("mean_poisson_deviance")), False),
+        ("gamma_deviance", _plain(_theirs("mean_gamma_deviance")), False),
     ],
     "classification": [
         ("log_loss logloss mlogloss", _log_loss, False),
-        ("auc roc_auc", _on_indicators(metrics.roc_auc_score), True),
-        ("average_precision aucpr", _on_indicators(metrics.average_precision_score), True),
-        ("accuracy", _on_labels(metrics.accuracy_score), True),
-        ("error merror", _on_labels(metrics.zero_one_loss), False),
-        ("balanced_accuracy", _on_labels(metrics.balanced_accuracy_score), True),
+        ("auc roc_auc", _on_indicators(_theirs("roc_auc_score")), True),
+        ("average_precision aucpr", _on_indicators(_theirs("average_precision_score")), True),
+        ("accuracy", _on_labels(_theirs("accuracy_score")), True),
+        ("error merror", _on_labels(_theirs("zero_one_loss")), False),
+        ("balanced_accuracy", _on_labels(_theirs("balanced_accuracy_score")), True),
         ("f1", _on_labels(_f1), True),
         ("brier", _brier, False),
     ],

@@ -6,7 +6,6 @@ from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 import scipy.sparse
-from scipy.interpolate import BSpline
 
 from stagewise.data.design import column_of
 from stagewise.runtime.jit import Array
@@ -51,7 +50,7 @@ class Basis:
                 np.column_stack([values / self.unit - self.origin / self.unit, gaps])
             )
         knots = np.pad(self.knots, DEGREE, mode="edge") / self.unit
-        splines = BSpline.design_matrix(
+        splines = scipy.interpolate.BSpline.design_matrix(
             np.clip(np.append(values, self.origin), low, high) / self.unit, knots, DEGREE
         )
         moved = splines[:-1] - splines[np.full(len(values), len(values))]
