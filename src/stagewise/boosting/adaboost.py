@@ -83,12 +83,10 @@ class Reweighting:
     def __init__(
         self, learner: Learner, sampler: RowSampler, validation: LocalRows | None, loss: str
     ) -> None:
-        self._learner, self._sampler, self._validation, self._loss = (
-            learner,
-            sampler,
-            validation,
-            R2_LOSSES[loss],
-        )
+        self._learner = learner
+        self._sampler = sampler
+        self._validation = validation
+        self._loss = R2_LOSSES[loss]
         self.assemble, self._so_far = learner.assemble, 0.0
         self.weights = sampler.rows.fit.every_weight()
         self.weights /= self.weights.sum()

@@ -119,10 +119,8 @@ def with_out_of_bag(
     rows = sampler.rows
     for number in itertools.count(first_round):
         weights = (rows.fit.every_weight() * (sampler.weights(number) == 0)).astype(np.float32)
-        left_out, loss = (
-            rows.fit.moved_to(rows.fit.scores)._replace(weights=weights),
-            adapted(method.loss, rows),
-        )
+        left_out = rows.fit.moved_to(rows.fit.scores)._replace(weights=weights)
+        loss = adapted(method.loss, rows)
         before = loss.differentiate(left_out, rows.workspace)
         if (stage := next(stages, None)) is None:
             return

@@ -44,10 +44,8 @@ def compare_scores(
 
 
 def _regression(estimator: Any, rows: Labelled, weights: Any, described: str) -> Any:
-    target, loss = (
-        finite_numbers(rows.target, described),
-        None if estimator.loss == "custom" else estimator._loss(),
-    )
+    target = finite_numbers(rows.target, described)
+    loss = None if estimator.loss == "custom" else estimator._loss()
     if loss is not None:
         loss.check_target(target, described)
     scale = TargetScale.of(target)  # squares of very large or small values would leave a double's range
@@ -121,10 +119,8 @@ def _survival(estimator: Any, rows: Labelled, weights: Any, described: str) -> A
         raise ValueError(
             "A survival model is scored by which rows had the event. Name that column with --event."
         )
-    times, events = (
-        finite_numbers(rows.target, described),
-        read_events(rows.others["event"], "The --event column"),
-    )
+    times = finite_numbers(rows.target, described)
+    events = read_events(rows.others["event"], "The --event column")
     return lambda risks: {"concordance": concordance(times, events, risks, weights)}
 
 

@@ -99,11 +99,9 @@ class ShardedMatrix(Sharded):
     """A table as its schema encodes it."""
 
     def __init__(self, numbering: Numbering, reader: _Reader, schema: Schema) -> None:
-        self.numbering, self._source, self.shape = (
-            numbering,
-            (reader, schema),
-            (numbering.count, schema.width),
-        )
+        self.numbering = numbering
+        self._source = (reader, schema)
+        self.shape = (numbering.count, schema.width)
 
     def sampled(self, key: int, share: float) -> Array:
         """The rows whose lots are under the share, in this process."""

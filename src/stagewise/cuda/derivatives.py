@@ -103,10 +103,8 @@ def round_rows(
 def summarise(totals: Array, words: Array, summary: Array) -> None:
     planes, rows = words.shape
     how, out = choose_rounding(totals, rows, planes, 0), summary[0]
-    out.gradient_scale, out.hessian_scale, out.dispersion = (
-        how.gradient_scale,
-        how.hessian_scale,
-        how.dispersion,
-    )
+    out.gradient_scale = how.gradient_scale
+    out.hessian_scale = how.hessian_scale
+    out.dispersion = how.dispersion
     out.first, out.last = sum_of(totals, 0), sum_of(totals, planes - 1)
     out.is_too_coarse = is_too_coarse(totals, rows)

@@ -100,11 +100,9 @@ def _merge(columns: Array, most_bins: int, histogram: Array) -> None:
 def build_tiles(builder: Builder, plane: int) -> None:
     """The grid has the same number of blocks for each tile."""
     counts, layout, by_row = builder.counts[0], builder.layout, builder.binned.by_row
-    new_nodes, tile, pieces = (
-        counts.nodes - counts.first_new,
-        cuda.blockIdx.x % len(by_row),
-        cuda.gridDim.x // len(by_row),
-    )
+    new_nodes = counts.nodes - counts.first_new
+    tile = cuda.blockIdx.x % len(by_row)
+    pieces = cuda.gridDim.x // len(by_row)
     work = layout.stops[new_nodes - 1] if new_nodes else 0
     size = max(builder.fewest_rows, (work + pieces - 1) // pieces)
     position = cuda.blockIdx.x // len(by_row) * size

@@ -134,10 +134,8 @@ class _Launch:
     def __call__(self, *more: Any) -> None:
         if self._loaded is None:
             device, signature = _device(), tuple(map(type_of, (*self._arguments, *more)))
-            self._loaded, self._stream = (
-                _load(self._kernel, signature, device.device_id),
-                device.default_stream,
-            )
+            self._loaded = _load(self._kernel, signature, device.device_id)
+            self._stream = device.default_stream
         launch(self._stream, self._config, self._loaded, *self._flat, *_flatten(more))
 
 

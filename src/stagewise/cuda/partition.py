@@ -44,10 +44,8 @@ def _deal(rows: Array, count: int, rights: int, run: Array, destination: Array) 
     own_rights = np.int64(cuda.popc(rights))
     before, everything = sums_before(int(count - own_rights + (own_rights << 32)))
     all_lefts, all_rights = everything & 0xFFFFFFFF, everything >> 32
-    claims, staged = (
-        cuda.shared.array(0, types.int64),
-        cuda.shared.array(0, types.uint32)[2 * cuda.blockDim.x :],
-    )
+    claims = cuda.shared.array(0, types.int64)
+    staged = cuda.shared.array(0, types.uint32)[2 * cuda.blockDim.x :]
     if cuda.threadIdx.x == 0:
         claims[0] = run[START] + cuda.atomic.add(run, LEFTS, all_lefts)
         claims[1] = run[STOP] - cuda.atomic.add(run, RIGHTS, all_rights) - all_rights - all_lefts

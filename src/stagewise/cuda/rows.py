@@ -96,10 +96,8 @@ class DeviceRows:
     def _upload(self, tree: Tree) -> int:
         if self._tree_room < (nodes := len(tree.nodes)):
             self._tree_room = room = max(2 * nodes, 2**10)
-            self._tree, self._sums = (
-                to_device(new_tree(self.binning.columns, room)),
-                empty((room, SUM_COPIES), np.int64),
-            )
+            self._tree = to_device(new_tree(self.binning.columns, room))
+            self._sums = empty((room, SUM_COPIES), np.int64)
             self._walk = walk = Walk(self._tree, empty(room, np.int64), self._columns, self.sample.binned)
             self._pack = pack_tests.over(room, self._tree.nodes, self._columns, walk.tests)
             self._add_tree = add_tree.over(self.count, walk, self._fit.scores)

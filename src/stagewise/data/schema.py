@@ -94,10 +94,8 @@ class Schema:
 
     def without_zeros(self, encoded: Any) -> Any:
         encoded, is_plain = to_host(encoded).copy(), self.level_counts() < 0
-        values, is_plain = (
-            _stored(encoded),
-            is_plain[encoded.indices] if scipy.sparse.issparse(encoded) else is_plain,
-        )
+        values = _stored(encoded)
+        is_plain = is_plain[encoded.indices] if scipy.sparse.issparse(encoded) else is_plain
         values[is_plain & (np.abs(values) <= NEAR_ZERO)] = np.nan
         return encoded
 

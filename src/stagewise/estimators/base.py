@@ -319,10 +319,8 @@ class Estimator(Explaining, Serving, Shipping, Suggesting, Poser):
 
     def _staged_scores(self, X: Any, offset: Any = None) -> Iterator[Array]:
         encoded = self._encode(X)
-        offset, stages = (
-            self._offset(offset, encoded.shape[0]),
-            self.model_.staged_scores(to_host(encoded), self.n_jobs),
-        )
+        offset = self._offset(offset, encoded.shape[0])
+        stages = self.model_.staged_scores(to_host(encoded), self.n_jobs)
         return stages if offset is None else (scores + offset for scores in stages)
 
 

@@ -159,10 +159,8 @@ def with_parameter(init: Callable[..., None], name: str) -> Any:
         setattr(self, name, parameters.pop(name, None))
         init(self, **parameters)
 
-    signature, added = (
-        inspect.signature(init),
-        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None),
-    )
+    signature = inspect.signature(init)
+    added = inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None)
     __init__.__signature__ = signature.replace(parameters=[*signature.parameters.values(), added])  # type: ignore[attr-defined]
     return __init__
 

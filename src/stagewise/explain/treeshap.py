@@ -111,11 +111,9 @@ def _changes(step: Record, t: float) -> tuple[float, float]:
 def _descend(step: Record, points: Array, states: Array, chances: Array, worths: Array) -> None:
     for point in range(len(points)):
         gone, leaving, staying = _factors(step, points[point])
-        above, own, worth = (
-            chances[step.depth - 1, point],
-            chances[step.depth, point],
-            worths[step.depth, point],
-        )
+        above = chances[step.depth - 1, point]
+        own = chances[step.depth, point]
+        worth = worths[step.depth, point]
         for row in span(0, len(states)):
             own[row], worth[row] = above[row] * _choose(states[row], gone, leaving, staying), 0.0
 

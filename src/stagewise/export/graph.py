@@ -22,11 +22,9 @@ def _type_of(dtype: Any) -> int:
 class Graph:
     def __init__(self, reserved: Sequence[str]) -> None:
         """The `reserved` names are the caller's, which no name of ours may take."""
-        self._graph, self._taken, self._numbers = (
-            onnx.GraphProto(name="stagewise"),
-            set(reserved),
-            itertools.count(),
-        )
+        self._graph = onnx.GraphProto(name="stagewise")
+        self._taken = set(reserved)
+        self._numbers = itertools.count()
 
     def unused(self, name: str) -> str:
         while not name or name in self._taken:

@@ -133,11 +133,9 @@ def _tree(fields: dict[str, str], output: int, factor: float) -> RawTree:
 
 
 def _columns(header: dict[str, str], settings: dict[str, str], tail: str, habits: Habits) -> Columns:
-    width, names, ranges = (
-        int(header["max_feature_idx"]) + 1,
-        header["feature_names"].split(" "),
-        header["feature_infos"].split(" "),
-    )
+    width = int(header["max_feature_idx"]) + 1
+    names = header["feature_names"].split(" ")
+    ranges = header["feature_infos"].split(" ")
     if not len(names) == len(ranges) == width:
         raise ValueError("its columns do not match their number")
     lists = json.loads(tail.partition("\npandas_categorical:")[2] or "null") or []

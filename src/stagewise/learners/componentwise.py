@@ -121,10 +121,8 @@ class ComponentwiseLearner:
         """Each column's normal equations, with its functions centred so that the intercept drops out."""
         self._weights, self._means, grams, solvers = weights, self._all @ weights, [], []
         for index, basis in enumerate(self._bases):
-            functions, means = (
-                self.functions(self.rows, index),
-                self._means[self._starts[index] :][: basis.size],
-            )
+            functions = self.functions(self.rows, index)
+            means = self._means[self._starts[index] :][: basis.size]
             if basis.kind == "levels":  # the equations are diagonal, however many levels there are
                 if index not in self._penalties:
                     self._penalties[index] = _ridge_for(means, self._df + 1)

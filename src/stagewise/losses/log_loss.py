@@ -50,10 +50,8 @@ def multinomial(fit: Fit, setting: Setting, start: int, stop: int, scratch: Arra
         gradients, hessians = fit.gradients[label, start:stop], fit.hessians[label, start:stop]
         for row in across(0, rows):
             probability = gradients[row] * totals[row]
-            gradients[row], hessians[row] = (
-                probability - (target[row] == label),
-                probability * (1 - probability),
-            )
+            gradients[row] = probability - (target[row] == label)
+            hessians[row] = probability * (1 - probability)
 
 
 _TWO_CLASSES, _MANY_CLASSES = pointwise(logistic), blockwise(multinomial, is_joint=True)

@@ -74,11 +74,9 @@ def lambdas(work: Array, best: Array, discounts: Array) -> float:
             wrong = (odds[row] if change > 0 else own_odds) / (own_odds + odds[row])
             pull, curvature = change * wrong, abs(change) * wrong * (1 - wrong)
             gradients[row], hessians[row] = gradients[row] + pull, hessians[row] + curvature
-            own_gradient, own_hessian, pulled = (
-                own_gradient - pull,
-                own_hessian + curvature,
-                pulled + abs(pull),
-            )
+            own_gradient = own_gradient - pull
+            own_hessian = own_hessian + curvature
+            pulled = pulled + abs(pull)
         gradients[top], hessians[top] = gradients[top] + own_gradient, hessians[top] + own_hessian
     damping = log(1 + 2 * pulled) / (2 * pulled * _LN2) if pulled > 1e-9 else 1 / _LN2  # of loud queries
     for row in span(0, rows):

@@ -25,12 +25,10 @@ def partial_dependence(
     individual, average, names, scale = effect.individual, effect.average, effect.output_names, effect.scale
     if names and label is not None:
         output = output_position(names, label)
-        individual, average, names, scale = (
-            individual[..., output],
-            average[:, output],
-            None,
-            f"{scale} ({label})",
-        )
+        individual = individual[..., output]
+        average = average[:, output]
+        names = None
+        scale = f"{scale} ({label})"
     ax, has_levels = one_axes(ax), effect.values.dtype == object
     x, has_place = horizontal(ax, effect.values, len(effect.values))
     shown = np.flatnonzero(has_place)[np.argsort(x[has_place], kind="stable")]

@@ -104,12 +104,10 @@ def _draw_residuals(case: Case, actual: Array, predicted: Array, ax: Any) -> Non
 def _draw_band(case: Case, actual: Array, predicted: Array, ax: Any) -> None:
     shown = case.some(400)
     shown = shown[predicted[shown].mean(axis=1).argsort()]
-    actual, low, high, places = (
-        actual[shown],
-        predicted[shown, 0],
-        predicted[shown, -1],
-        np.arange(len(shown)),
-    )
+    actual = actual[shown]
+    low = predicted[shown, 0]
+    high = predicted[shown, -1]
+    places = np.arange(len(shown))
     ax.fill_between(places, low, high, color=BLUE, alpha=0.22, linewidth=0, step="mid")
     ax.scatter(places, actual, 9, np.where((actual < low) | (actual > high), RED, BLUE), linewidths=0)
     ax.set(xlabel=f"{len(shown):,} rows", ylabel=plain(case.targets[0]), xticks=[])

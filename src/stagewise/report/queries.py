@@ -61,10 +61,8 @@ def misses(case: Case, most: int) -> tuple[str, list[Miss]]:
 
 def _ranked(case: Case) -> tuple[Array, Array, Array, Array]:
     """Each row's relevance and query; its place from 0 by the model; and its place in the best order."""
-    relevance, queries = (
-        finite_numbers(case.rows.target, "The target"),
-        id_codes(case.rows.others["qid"], "qid"),
-    )
+    relevance = finite_numbers(case.rows.target, "The target")
+    queries = id_codes(case.rows.others["qid"], "qid")
     lots = np.random.default_rng(0).random(len(case))  # so that the file's order does not settle ties
 
     def places_by(*keys: Array) -> Array:

@@ -109,10 +109,8 @@ def _shap_charts(explanation: Explanation, sizes: Array) -> list[Block]:
 
 def _effects(case: Case, top: list[int]) -> Section:
     estimator, rows = case.estimator, case.at(some := case.some(_ROWS_FOR_EFFECTS))
-    schema, given = (
-        estimator.model_.schema,
-        {"offset": rows.others.get("offset"), "sample_weight": case.weights[some]},
-    )
+    schema = estimator.model_.schema
+    given = {"offset": rows.others.get("offset"), "sample_weight": case.weights[some]}
     names, has_levels, blocks = names_of(schema), schema.level_counts() >= 0, list[Block]()
     for position in top[:_MOST_EFFECTS]:
         effect = estimator.partial_dependence(
