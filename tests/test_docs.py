@@ -63,10 +63,9 @@ def test_the_tutorials_script_makes_its_pictures_and_figures(tmp_path, monkeypat
     assert [figure for figure in re.findall(r"\d+\.\d%|\d\.\d{3}", prose) if figure not in printed] == []
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+def test_the_api_reference_has_every_public_name():
+    pages = "".join(page.read_text() for page in (ROOT / "docs/api").glob("*.md"))
+    assert set(sw.__all__) - set(re.findall(r"^::: stagewise\.(\w+)$", pages, re.M)) == {"__version__"}
 
 
 def test_ci_runs_the_readmes_test_command():

@@ -25,15 +25,20 @@ Phase = Literal["fit", "search", "refit"]
 class Round:
     """What a callback is told after each round. It may return True to stop."""
 
-    number: int  # from 1, within the phase; a resumed fit counts on
+    number: int
+    """From 1, within the phase; a resumed fit counts on."""
     phase: Phase
+    """"fit"; or, in an automatic fit, "search" or "refit"."""
     train_loss: float
+    """As in `history_`."""
     validation_loss: float | None
-    seconds: float  # since the fit began
-    metrics: dict[str, float]  # each `eval_metric`, of the validation rows
-    estimator: Callable[[], Any] = dataclasses.field(
-        repr=False
-    )  # makes a fitted copy, with the rounds so far
+    """None if no rows are held out."""
+    seconds: float
+    """Since the fit began."""
+    metrics: dict[str, float]
+    """Each `eval_metric`, of the validation rows."""
+    estimator: Callable[[], Any] = dataclasses.field(repr=False)
+    """Makes a fitted copy, with the rounds so far."""
 
 
 class Stopping(NamedTuple):
@@ -42,10 +47,8 @@ class Stopping(NamedTuple):
     tolerance: float = 0.0  # progress is a gain of more than this share of all that has been gained
     deadline: float = math.inf  # on the working clock, if before the time limit
     keeps_scores: bool = False  # of the validation rows, at the best round
-    cutoff: tuple[float, float] = (
-        math.inf,
-        math.inf,
-    )  # from this round, a validation loss above this stops it
+    # From this round, a validation loss above this stops it.
+    cutoff: tuple[float, float] = (math.inf, math.inf)
 
 
 class Scored(NamedTuple):

@@ -61,6 +61,8 @@ class Facts(NamedTuple):
 
 
 class Estimator(Explaining, Serving, Shipping, Suggesting, Poser):
+    """The base of every estimator."""
+
     _VALUES_PER_THREAD: ClassVar[int] = 10_000
     callbacks: Any
     max_bin: int | None

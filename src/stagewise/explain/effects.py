@@ -26,11 +26,17 @@ class PartialDependence:
     """Predictions with one column set to each of `values`, in every row."""
 
     column: str
+    """Its name."""
     values: Array
-    individual: Array  # [row, value], or [row, value, output]
-    average: Array  # [value], or [value, output]
+    """That the column was set to."""
+    individual: Array
+    """`[row, value]`, or `[row, value, output]`."""
+    average: Array
+    """`[value]`, or `[value, output]`."""
     output_names: list[Any] | None
-    scale: str  # what is predicted, in words
+    """The classes, quantiles or positions along the last axis."""
+    scale: str
+    """What is predicted, in words."""
 
 
 def usual_values(schema: Schema, position: int, encoded: Any, most: int) -> Array:

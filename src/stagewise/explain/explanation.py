@@ -18,12 +18,17 @@ class Explanation:
     Indexing takes rows, and keeps their axis.
     """
 
-    values: Array  # [row, column], or [row, column, output]
-    base_values: Array  # [row], or [row, output]; any offset is in here
-    data: Any = dataclasses.field(repr=False)  # the rows as the model reads them: levels are numbered
+    values: Array
+    """`[row, column]`, or `[row, column, output]`."""
+    base_values: Array
+    """`[row]`, or `[row, output]`; any offset is in here."""
+    data: Any = dataclasses.field(repr=False)
+    """The rows as the model reads them: levels are numbered."""
     schema: Schema = dataclasses.field(repr=False)
-    output_names: list[Any] | None  # the classes, quantiles or positions along the third axis
-    scale: str  # what the raw score is, in words
+    output_names: list[Any] | None
+    """The classes, quantiles or positions along the third axis."""
+    scale: str
+    """What the raw score is, in words."""
 
     @property
     def feature_names(self) -> list[str]:
