@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from stagewise.boosting.loop import Step
+from stagewise.boosting.steps import class_factor
 from stagewise.learners.base import Fitted, Learner, RowSampler, random_key
 from stagewise.learners.trees import FittedTree
 from stagewise.losses import Loss, SquaredError
@@ -69,8 +70,7 @@ class LogitStep:
             curvature = (fit.hessians[fitted.output] * fit.every_weight() * values**2).sum()
             longest = _LONGEST_LOGIT_STEP / max(np.abs(values).max(), 1e-150)
             size = float(np.clip((pulls * values).sum() / max(curvature, 1e-300), -longest, longest))
-        classes = len(fit.scores)
-        fitted.scale(rate * size * ((classes - 1) / classes or 1))
+        fitted.scale(rate * size * class_factor(len(fit.scores)))
         return Step(size, float(error), float(np.abs(fitted.values()).max()))
 
 

@@ -30,7 +30,7 @@ class _Classic(Plan):
             return TreeLearner(sampler, self.trees, "least_squares")
         if isinstance(self.estimator, Componentwise):
             return ComponentwiseLearner(self.estimator, sampler, task.schema.level_counts())
-        units = task.scale.exponent * max(0, task.loss.power - 1), task.median_weight
+        units = task.loss.gradient_exponent(task.scale), task.median_weight
         return RegressorLearner(self.estimator, sampler, task.schema.level_counts(), units)
 
 

@@ -35,10 +35,10 @@ def _best_start(loss: Loss, sample: Sample, outputs: int, team: Team) -> Array:
             sample._replace(target=target[:, output], offset=each) for output, each in enumerate(offsets)
         )
         return np.concatenate([_best_start(loss, each, 1, team) for each in alone])
-    if offset is not None and loss.power:
-        return loss.best_constant(target - offset[:, 0], sample.weights, outputs)
     guesses = [np.array([guess]) for guess in loss.guesses(target, sample.weights)]
     if not guesses:
+        if offset is not None and loss.power:
+            return loss.best_constant(target - offset[:, 0], sample.weights, outputs)
         guesses = [loss.best_constant(target, sample.weights, outputs)]
         if offset is None:
             return guesses[0]

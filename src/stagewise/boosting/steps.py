@@ -76,6 +76,11 @@ class LeafSearch:
         return Step(values[order[nodes["left"][order] == 0]])
 
 
+def class_factor(outputs: int) -> float:
+    """Friedman's (K - 1) / K: K classes take their Newton steps at once, but only K - 1 scores are free."""
+    return (outputs - 1) / outputs if outputs > 1 else 1.0
+
+
 def _newton_steps(fit: Fit, loss: Loss, fitted: FittedTree, weights: Array) -> Array:
     if isinstance(loss, SquaredError):  # a least-squares tree's leaves are already there
         return fitted.tree.nodes["value"].copy()
@@ -84,9 +89,8 @@ def _newton_steps(fit: Fit, loss: Loss, fitted: FittedTree, weights: Array) -> A
         for each in (fit.gradients, fit.hessians)
     )
     steps = -gradients / np.maximum(hessians, 1e-30)
-    classes = len(fit.scores)
     longest = min(loss.longest_step, math.inf if loss.is_in_target_units else _LONGEST_SCORE_STEP)
-    return np.clip(steps * ((classes - 1) / classes or 1), -longest, longest)
+    return np.clip(steps * class_factor(len(fit.scores)), -longest, longest)
 
 
 def _best_constants(fit: Fit, loss: Loss, fitted: FittedTree, weights: Array) -> Array:

@@ -38,10 +38,10 @@ class Snapshot:
 def traced(
     stages: Iterator[Stage], method: Method, sampler: RowSampler, task: Task, penalised: TreeSettings | None
 ) -> Iterator[Stage]:
-    rows, scale, power, penalty = sampler.rows, task.scale, method.loss.power, 0.0
+    rows, scale, penalty = sampler.rows, task.scale, 0.0
     learners, alphas = [], []
     # A step multiplies a learner that is in the gradient's units, to give a change in the target's.
-    gradient_exponent = scale.exponent * max(0, power - 1)
+    gradient_exponent = method.loss.gradient_exponent(scale)
     # Newton trees may see a smoothed form of the loss, in other units.
     shown = dataclasses.replace(method, loss=task.loss) if penalised else method
     for number in itertools.count(task.first_round):

@@ -23,18 +23,22 @@ from stagewise.cli.settings import (
 )
 from stagewise.cli.tables import rows_for
 from stagewise.data.targets import finite_numbers, id_codes
-from stagewise.estimators.loading import BoostRanker, BoostRegressor, BoostSurvival, load
+from stagewise.estimators.loading import load
+from stagewise.estimators.parameters import NAMED_LOSSES
 from stagewise.estimators.posing import read_boundaries
 from stagewise.files.cells import as_codes, as_labels, infer
 from stagewise.files.libsvm import sparse_features, with_dense_features
 from stagewise.files.reading import DataFile
 from stagewise.learners.base import random_key
+from stagewise.losses import Custom, Loss
 from stagewise.runtime.cache import working_clock
 from stagewise.runtime.jit import Array
 
 _FEW_CLASSES = 12
 _HELD_OUT_SHARE = 0.2
 _TIME_SHARE_FOR_SCORE = 0.3
+
+_TASKS_BY_ROLE = {"qid": "ranking", "event": "survival"}
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -68,7 +72,7 @@ def run(arguments: argparse.Namespace) -> None:
         ] or None
         described = f"--method {arguments.method} for {task}"
     apply_parameters(estimator, parameters | read_constraints(arguments, file), described)
-    if "exposure" in roles and estimator._loss().name not in ("poisson", "gamma", "tweedie", "custom"):
+    if "exposure" in roles and not _may_have_log_link(estimator._loss()):
         raise ValueError(
             "--exposure multiplies the prediction, so it needs --loss poisson, gamma or tweedie."
         )
@@ -99,18 +103,22 @@ def run(arguments: argparse.Namespace) -> None:
     print(f"Saved {arguments.output}.")
 
 
+def _may_have_log_link(loss: Loss) -> bool:
+    return isinstance(loss, Custom) or loss.inverse_link(1) == "exp"
+
+
 def _asked_task(arguments: argparse.Namespace, roles: dict[str, str]) -> str | None:
     """What the flags ask for, if anything."""
-    asked = [task for role, task in {"qid": "ranking", "event": "survival"}.items() if role in roles]
+    asked = [task for role, task in _TASKS_BY_ROLE.items() if role in roles]
     if len(asked := asked + [arguments.task] * bool(arguments.task)) > 1:
         raise ValueError(
             f"The flags ask for both {asked[0]} and {asked[1]}. Pass one of --qid, --event and --task."
         )
-    loss = getattr(arguments, "loss", None)
-    for flag, kind in {"--qid": BoostRanker, "--event": BoostSurvival}.items():
-        if flag[2:] not in roles and any(loss == each.name for each in kind._LOSSES):
-            raise ValueError(f"--loss {loss} needs {flag} COLUMN.")
-    is_numeric = arguments.method != "adaboost" and any(loss == each.name for each in BoostRegressor._LOSSES)
+    loss = NAMED_LOSSES.get(getattr(arguments, "loss", ""))
+    for role, task in _TASKS_BY_ROLE.items():
+        if loss and loss.task == task and role not in roles:
+            raise ValueError(f"--loss {loss.name} needs --{role} COLUMN.")
+    is_numeric = arguments.method != "adaboost" and loss and loss.task == "regression"
     return asked[0] if asked else "regression" if is_numeric else None
 
 

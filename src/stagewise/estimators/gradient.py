@@ -5,7 +5,7 @@ import functools
 import math
 import numbers
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
@@ -19,20 +19,7 @@ from stagewise.estimators.components import Components
 from stagewise.estimators.parameters import check_learner, choose_loss
 from stagewise.estimators.targets import Classifier, Regressor
 from stagewise.learners.base import random_key
-from stagewise.losses import (
-    AbsoluteError,
-    Custom,
-    Exponential,
-    Gamma,
-    Huber,
-    LogLoss,
-    Loss,
-    Poisson,
-    Quantile,
-    SquaredError,
-    Tukey,
-    Tweedie,
-)
+from stagewise.losses import LogLoss, Loss, Quantile, SquaredError
 from stagewise.runtime.jit import Array
 
 
@@ -41,10 +28,7 @@ class GradientBoosting(Components, Classic):
 
     The learner is a tree, or `estimator`: any scikit-learn regressor, `sw.learners.Linear()` or
     `sw.learners.Spline()`. The arguments that scikit-learn's class has mean the same here.
-    `docs/classic-methods.md` describes each.
     """
-
-    _LOSSES: ClassVar[tuple[type[Loss], ...]]
 
     def __init__(
         self,
@@ -114,7 +98,7 @@ class GradientBoosting(Components, Classic):
         return self._reported("train_score")
 
     def _loss(self) -> Loss:
-        return choose_loss(self.loss, self._LOSSES, type(self).__name__, self.alpha)
+        return choose_loss(self.loss, self._KIND, type(self).__name__, self.alpha)
 
     def _check_parameters(self, has_validation: bool) -> None:
         super()._check_parameters(has_validation)
@@ -185,14 +169,18 @@ def _column_share(setting: Any, columns: int) -> float:
 
 
 class GradientBoostingRegressor(Regressor, GradientBoosting):
-    __doc__ = GradientBoosting.__doc__
+    """Friedman's gradient boosting for a number, with scikit-learn's arguments and any learner.
 
-    _LOSSES = SquaredError, AbsoluteError, Huber, Quantile, Tukey, Poisson, Gamma, Tweedie, Custom
+    `loss` is `"squared_error"` by default. `docs/classic-methods.md` describes each parameter.
+    """
+
     __init__ = functools.partialmethod(GradientBoosting.__init__, loss="squared_error")
 
 
 class GradientBoostingClassifier(Classifier, GradientBoosting):
-    __doc__ = GradientBoosting.__doc__
+    """Friedman's gradient boosting for classes, with scikit-learn's arguments and any learner.
 
-    _LOSSES = LogLoss, Exponential, Custom
+    `loss` is `"log_loss"` by default. `docs/classic-methods.md` describes each parameter.
+    """
+
     __init__ = functools.partialmethod(GradientBoosting.__init__, loss="log_loss")

@@ -17,20 +17,7 @@ from stagewise.cuda.access import gpu_home
 from stagewise.estimators.base import Estimator
 from stagewise.estimators.parameters import choose_loss, is_auto, with_parameter
 from stagewise.estimators.targets import Classifier, Regressor
-from stagewise.losses import (
-    AbsoluteError,
-    Custom,
-    Exponential,
-    Gamma,
-    Huber,
-    LogLoss,
-    Loss,
-    Poisson,
-    Quantile,
-    SquaredError,
-    Tukey,
-    Tweedie,
-)
+from stagewise.losses import Loss
 from stagewise.tree.home import Home
 from stagewise.tree.settings import Growth
 
@@ -38,12 +25,14 @@ from stagewise.tree.settings import Growth
 class Boost(Estimator):
     """Gradient boosting with regularised second-order trees.
 
-    With `n_estimators=None` the fit is automatic: it holds out rows, finds the number of rounds, and
-    refits on all rows. With a number it grows that many rounds. Whatever is set is obeyed; what is left
-    as None or "auto" is chosen, and shown in `chosen_params_`. `docs/parameters.md` describes each.
+    With `n_estimators=None` the fit is automatic: it holds out rows, derives columns, races unlike
+    boosters, and blends the best into one model. `summary()` says what it did. With a number, it grows
+    one booster for that many rounds.
+
+    Whatever is set is obeyed; what is left as None or "auto" is chosen, and shown in `chosen_params_`.
     """
 
-    _LOSSES: ClassVar[tuple[type[Loss], ...]]  # the first is the default
+    _DEFAULT_LOSS: ClassVar[str]
 
     def __init__(
         self,
@@ -109,8 +98,8 @@ class Boost(Estimator):
         self.trace = trace
 
     def _loss(self) -> Loss:
-        loss = self._LOSSES[0].name if self.loss is None else self.loss
-        return choose_loss(loss, self._LOSSES, type(self).__name__, getattr(self, "alpha", None))
+        loss = self._DEFAULT_LOSS if self.loss is None else self.loss
+        return choose_loss(loss, self._KIND, type(self).__name__, getattr(self, "alpha", None))
 
     def _check_parameters(self, has_validation: bool) -> None:
         super()._check_parameters(has_validation)
@@ -187,18 +176,26 @@ class Boost(Estimator):
 
 
 class BoostRegressor(Regressor, Boost):
-    __doc__ = f"Predicts a number, or one for each column of a 2-D y.\n\n    {Boost.__doc__}"
+    """Newton trees that predict a number, or one for each column of a 2-D `y`.
+
+    `alpha` is the level of `loss="quantile"` or `"huber"`.
+    The fit is automatic unless `n_estimators` is set. `docs/parameters.md` describes each parameter.
+    """
 
     _TAKES_COLUMNS = True
-    _LOSSES = SquaredError, AbsoluteError, Huber, Tukey, Quantile, Poisson, Gamma, Tweedie, Custom
+    _DEFAULT_LOSS = "squared_error"
     __init__ = with_parameter(Boost.__init__, "alpha")
 
 
 class BoostClassifier(Classifier, Boost):
-    __doc__ = f"Predicts one of two or more classes, or each label of a 2-D y.\n\n    {Boost.__doc__}"
+    """Newton trees that predict one of two or more classes, or each label of a 2-D `y`.
+
+    `class_weight` is `"balanced"`, or a dict of weights by class.
+    The fit is automatic unless `n_estimators` is set. `docs/parameters.md` describes each parameter.
+    """
 
     _TAKES_COLUMNS = True
-    _LOSSES = LogLoss, Exponential, Custom
+    _DEFAULT_LOSS = "log_loss"
     __init__ = with_parameter(Boost.__init__, "class_weight")
 
     def __sklearn_tags__(self) -> Any:

@@ -3,7 +3,7 @@
 import inspect
 import math
 import numbers
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, get_args
 
 import numpy as np
@@ -13,6 +13,7 @@ from stagewise import losses
 from stagewise.learners import Linear, Spline
 from stagewise.learners.componentwise import Componentwise
 from stagewise.losses import Custom, Loss
+from stagewise.losses.base import Kind
 from stagewise.tree.settings import Growth
 
 
@@ -113,9 +114,9 @@ _RULES: dict[str, _Rule] = {
     "line_search": _one_of("auto", "leaf", "learner", "none"),
     "algorithm": _one_of("discrete", "real", "gentle", "logit", "SAMME", "SAMME.R"),
 }
-_CLASSES = {"Linear": Linear, "Spline": Spline} | {
-    name: getattr(losses, name) for name in losses.__all__ if name not in ("Loss", "Custom")
-}
+_LOSSES = {name: getattr(losses, name) for name in losses.__all__ if name not in ("Loss", "Custom")}
+_CLASSES = {"Linear": Linear, "Spline": Spline} | _LOSSES  # whose objects a model file can describe
+NAMED_LOSSES: dict[str, type[Loss]] = {kind.name: kind for kind in _LOSSES.values()}
 
 
 def check_parameter(name: str, value: Any, may_be_none: bool = False) -> None:
@@ -136,19 +137,21 @@ def check_learner(estimator: Any, kind: str, owner: str) -> None:
         )
 
 
-def choose_loss(loss: Any, kinds: Sequence[type[Loss]], owner: str, alpha: Any = None) -> Loss:
-    named = {kind.name: kind for kind in kinds if kind is not Custom}
-    if type(loss) in kinds:
+def choose_loss(loss: Any, task: Kind, owner: str, alpha: Any = None) -> Loss:
+    """Any loss object that is for this task, or one of ours by its name."""
+    takes_custom = task in ("regression", "classification")
+    named = {name: kind for name, kind in NAMED_LOSSES.items() if kind.task == task}
+    if isinstance(loss, Loss) and (takes_custom if isinstance(loss, Custom) else loss.task == task):
         return loss
     if isinstance(loss, str) and loss in named:
-        takes_alpha = alpha is not None and hasattr(named[loss], "alpha")
-        return named[loss](*[alpha] * takes_alpha)
+        kind: Any = named[loss]
+        return kind(alpha) if alpha is not None and hasattr(kind, "alpha") else kind()
     if isinstance(loss, str) and loss == Custom.name:
         raise ValueError(
-            "A model file does not hold a Custom loss's function. To fit again, pass it again: "
-            "set_params(loss=sw.losses.Custom(...))."
+            "A model file does not hold the code of your own loss. To fit again, pass it again: "
+            "set_params(loss=...)."
         )
-    hint = " Wrap a function in sw.losses.Custom." * (inspect.isfunction(loss) and Custom in kinds)
+    hint = " Wrap a function in sw.losses.Custom." if takes_custom and inspect.isfunction(loss) else ""
     raise ValueError(f"loss must be {', '.join(map(repr, named))} for {owner}, not {loss!r}.{hint}")
 
 
@@ -175,8 +178,8 @@ def parameters_from_json(fields: dict[str, Any]) -> dict[str, Any]:
 
 
 def _to_json(value: Any) -> Any:
-    if isinstance(value, Custom):
-        return value.name
+    if isinstance(value, Loss) and type(value) not in _LOSSES.values():
+        return Custom.name
     for name, kind in _CLASSES.items():
         if isinstance(value, kind):
             own = {key: _to_json(each) for key, each in vars(value).items() if key != "reaches"}

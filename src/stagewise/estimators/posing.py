@@ -16,7 +16,8 @@ from stagewise.estimators.constraints import read_constraints
 from stagewise.estimators.inputs import Inputs
 from stagewise.learners.componentwise import Componentwise
 from stagewise.losses import Loss, Quantile
-from stagewise.metrics.named import Kind, Metric, named_metric, own_metric
+from stagewise.losses.base import Kind
+from stagewise.metrics.named import Metric, named_metric, own_metric
 from stagewise.model.curves import Curves
 from stagewise.model.forest import Forest
 from stagewise.model.model import Model
@@ -56,6 +57,8 @@ class Poser(BaseEstimator):
         loss, target = self._loss(), self._encode_target(inputs, classes, scale)
         loss.check_target(target, "y")
         loss, outputs = loss.suited_to(target, classes), _count_outputs(loss, target, classes)
+        if classes is not None:
+            _check_link(loss, target, outputs)
         class_weights = _class_weights(getattr(self, "class_weight", None), classes, target, inputs.weights)
         if previous:
             schema, matrix = previous.schema, previous.schema.encode(inputs.table, owner=type(self).__name__)
@@ -182,6 +185,21 @@ def _count_outputs(loss: Loss, target: Array, classes: Array | None) -> int:
     if target.ndim == 2:
         return target.shape[1]
     return len(classes) if classes is not None and len(classes) > 2 else 1
+
+
+def _check_link(loss: Loss, target: Array, outputs: int) -> None:
+    """A classifier's loss must give the kind of probabilities that y calls for."""
+    if target.ndim == 2:
+        wanted, links = "several labels a row", ["probabilities"]
+    elif outputs > 1:
+        wanted, links = f"{outputs} classes", ["softmax"]
+    else:
+        wanted, links = "two classes", ["logistic", "half_logistic"]
+    if (link := loss.inverse_link(outputs)) not in links:
+        raise ValueError(
+            f"y has {wanted}, so the loss's inverse_link must be {links[0]!r}, not {link!r}. "
+            "Use loss='log_loss', or a loss that is written for such a y."
+        )
 
 
 def _class_weights(wanted: Any, classes: Any, target: Array, weights: Array | None) -> Array | None:

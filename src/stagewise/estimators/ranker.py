@@ -10,16 +10,19 @@ from stagewise.estimators.newton import Boost
 from stagewise.estimators.peers import suggesting
 from stagewise.estimators.posing import by_first_row
 from stagewise.estimators.targets import Predictor
-from stagewise.losses import LambdaMART, RankBoost
+from stagewise.losses import LambdaMART
 from stagewise.metrics.orders import ndcg
 from stagewise.runtime.jit import Array
 
 
 class BoostRanker(Predictor, Boost):
-    __doc__ = f"Scores rows so that, within a query, the more relevant come higher.\n\n    {Boost.__doc__}"
+    """Newton trees that score rows so that, within a query, the more relevant come higher.
+
+    The fit is automatic unless `n_estimators` is set. `docs/parameters.md` describes each parameter.
+    """
 
     _KIND = "ranking"
-    _LOSSES = LambdaMART, RankBoost
+    _DEFAULT_LOSS = "lambdamart"
 
     @suggesting
     def fit(
@@ -41,13 +44,9 @@ class BoostRanker(Predictor, Boost):
         """`y` is each row's relevance, and `qid` its query: ids of any type, in any order."""
         if qid is None:
             raise ValueError("BoostRanker needs each row's query: call fit(X, y, qid=ids).")
+        others = {"qid": qid, "offset": offset, "groups": groups, "time_order": time_order}
         return self._fit(
-            Given(
-                X,
-                y,
-                sample_weight,
-                {"qid": qid, "offset": offset, "groups": groups, "time_order": time_order},
-            ),
+            Given(X, y, sample_weight, others),
             Given(X_val, y_val, sample_weight_val, {"qid": qid_val, "offset": offset_val}),
         )
 

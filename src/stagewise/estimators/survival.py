@@ -19,7 +19,6 @@ from stagewise.estimators.newton import Boost
 from stagewise.estimators.parameters import check_learner, with_parameter
 from stagewise.estimators.peers import suggesting
 from stagewise.estimators.targets import Predictor
-from stagewise.losses import AFT, Cox
 from stagewise.metrics.orders import concordance
 from stagewise.model.baseline import learn_baseline
 from stagewise.model.model import Model
@@ -30,12 +29,14 @@ _FOR_ANY_LEARNER = {"learning_rate", "subsample"}
 
 
 class BoostSurvival(Predictor, Components, Boost):
-    __doc__ = f"""Predicts a risk, higher for rows that fail sooner, and survival curves.
+    """Newton trees that predict a risk, higher for rows that fail sooner, and survival curves.
 
-    With `estimator=sw.learners.Linear()` it is CoxBoost. {Boost.__doc__}"""
+    With `estimator=sw.learners.Linear()` it is CoxBoost.
+    The fit is automatic unless `n_estimators` is set. `docs/parameters.md` describes each parameter.
+    """
 
     _KIND, _Y_NAME = "survival", "time"
-    _LOSSES = Cox, AFT
+    _DEFAULT_LOSS = "cox"
     estimator: Any
     __init__ = with_parameter(Boost.__init__, "estimator")
 
@@ -62,13 +63,9 @@ class BoostSurvival(Predictor, Components, Boost):
                 "BoostSurvival needs to know which rows had the event: call fit(X, time, event=e), with 1 "
                 "for an event and 0 for a censored row."
             )
+        others = {"event": event, "offset": offset, "groups": groups, "time_order": time_order}
         return self._fit(
-            Given(
-                X,
-                time,
-                sample_weight,
-                {"event": event, "offset": offset, "groups": groups, "time_order": time_order},
-            ),
+            Given(X, time, sample_weight, others),
             Given(X_val, time_val, sample_weight_val, {"event": event_val, "offset": offset_val}),
         )
 
@@ -76,9 +73,8 @@ class BoostSurvival(Predictor, Components, Boost):
         """[row, time]: the chance of having had no event by then."""
         risks, times = np.asarray(self.predict(X, offset)), np.atleast_1d(times)
         assert self.model_.baseline is not None
-        return self.model_.baseline.survival(
-            risks, _read_times(read_vector(times, "times", len(times)), "times")
-        )
+        times = _read_times(read_vector(times, "times", len(times)), "times")
+        return self.model_.baseline.survival(risks, times)
 
     def score(self, X: Any, time: Any, sample_weight: Any = None, *, event: Any, offset: Any = None) -> float:
         """Harrell's concordance: 1 for a perfect order, and 0.5 for chance."""
@@ -94,9 +90,9 @@ class BoostSurvival(Predictor, Components, Boost):
         check_learner(self.estimator, "regressor", type(self).__name__)
         others = {name: getattr(self, name) for name in ("monotone_constraints", "interaction_constraints")}
         for_trees = [*self._given(), *(name for name, value in others.items() if value is not None)]
-        if unusable := [name for name in for_trees if name not in _FOR_ANY_LEARNER] + ["device"] * (
-            self.device != "cpu"
-        ):
+        if self.device != "cpu":
+            for_trees.append("device")
+        if unusable := [name for name in for_trees if name not in _FOR_ANY_LEARNER]:
             raise ValueError(f"{unusable[0]} is for the built-in trees. Leave it, or estimator, unset.")
 
     def _keeps_table(self) -> bool:

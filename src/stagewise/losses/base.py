@@ -1,21 +1,26 @@
-"""What a loss must provide. Most need only a name, an evaluation, and a best constant."""
+"""What a loss must provide. `CONTRIBUTING.md` shows a new one."""
 
 import dataclasses
 import math
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 
 from stagewise.data.targets import TargetScale
-from stagewise.losses.evaluation import Evaluation, Fit, Setting, Workspace
+from stagewise.losses.evaluation import Evaluation, Fit, Setting, Workspace, is_ours
 from stagewise.runtime.jit import Array
 from stagewise.runtime.sums import tally_total
+
+Kind = Literal["regression", "classification", "ranking", "survival"]
 
 
 @dataclasses.dataclass(frozen=True)
 class Loss:
-    name: ClassVar[str]
-    metric: ClassVar[str]  # what `report` gives
+    """The base of every loss. A subclass needs `evaluation`, and `best_constant` or `guesses`."""
+
+    name: ClassVar[str] = "custom"
+    task: ClassVar[Kind] = "regression"  # which estimators take it
+    metric: ClassVar[str] = "custom loss"  # what `report` gives
     greater_is_better: ClassVar[bool] = False  # of that
     power: ClassVar[int] = 0  # if not 0, the loss is of the residual, and in the target's units to this power
     has_newton_step: ClassVar[bool] = True  # if not, a leaf's best value is its residuals' best constant
@@ -28,6 +33,7 @@ class Loss:
     divergence: ClassVar[str] = "The fit diverged. Lower learning_rate."
 
     def evaluation(self, outputs: int) -> Evaluation:
+        """The compiled pass over the rows. Make it once, outside the class, with `pointwise(formula)`."""
         raise NotImplementedError
 
     def parameters(self, output: int) -> tuple[float, float]:
@@ -69,11 +75,13 @@ class Loss:
     @property
     def is_in_target_units(self) -> bool:
         """Of the score, which is otherwise a logarithm of some kind."""
-        return self.power > 0
+        return self.power > 0 or (self.task == "regression" and self.inverse_link(1) == "identity")
 
     @property
     def unlike_on_gpu(self) -> str:
         """Why a GPU cannot give this loss the CPU's bits, if it cannot."""
+        if not is_ours(type(self)):
+            return "a GPU may round its formula differently"
         return "it compares rows with each other" if self.compares_rows else ""
 
     def passes(self, outputs: int) -> list[Setting]:
@@ -95,6 +103,10 @@ class Loss:
 
     def total(self, tally: Array, outputs: int) -> float:
         return tally_total(tally) / (1 if self.evaluation(outputs).is_joint else outputs)
+
+    def gradient_exponent(self, scale: TargetScale) -> int:
+        """The power of two that turns training's gradients into the caller's units."""
+        return scale.exponent * max(0, self.power - 1)
 
     def in_units(self, loss: Any, scale: TargetScale) -> Any:
         with np.errstate(over="ignore"):

@@ -42,8 +42,6 @@ class Custom(Loss):
     gradient: Callable[[float, float], float] | None = None
     hessian: Callable[[float, float], float] | None = None
 
-    name = "custom"
-
     def __post_init__(self) -> None:
         if self.link not in _MODEL_LINKS:
             raise ValueError(f"link must be 'identity', 'log' or 'logit', not {self.link!r}.")
@@ -118,8 +116,6 @@ class _Traced(Loss):
     given_link: str
     has_classes: bool
 
-    name = "custom"
-    metric = "custom loss"
     has_curvature_units = True
     diverges_at = _LARGEST
     divergence = (
@@ -154,9 +150,5 @@ class _Traced(Loss):
 
 @dataclasses.dataclass(frozen=True)
 class _OnResiduals(_Traced, SmallReach):
-    @property
-    def is_in_target_units(self) -> bool:
-        return True
-
     def parameters(self, output: int) -> tuple[float, float]:
         return 0.0, self.reaches[output] if self.reaches else 0.0

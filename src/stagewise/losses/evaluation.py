@@ -1,8 +1,9 @@
 """The compiled pass that evaluates a loss over the rows, made from the loss's formula."""
 
 from collections.abc import Callable
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
+import numba
 import numpy as np
 
 from stagewise.runtime.block import across
@@ -12,6 +13,7 @@ from stagewise.runtime.team import Team, spread
 
 BLOCK_ROWS = 512
 _UNGROUPED = np.empty(0, np.int64)
+_OUTSIDE = "outside."  # begins the name of whatever is made from a formula that is not in this package
 
 
 class Fit(NamedTuple):
@@ -93,7 +95,10 @@ def blockwise(evaluate_block: Callable[..., None], is_joint: bool) -> Evaluation
         spread(space.board, -(-fit.scores.shape[1] // BLOCK_ROWS), compiled_task, (fit, setting, space))
 
     compiled_task = inline(named_after(evaluate_block, task))
-    return Evaluation(evaluate_block, kernel(named_after(evaluate_block, evaluate)), is_joint)
+    run: Any = kernel(named_after(evaluate_block, evaluate))
+    if evaluate.__qualname__.startswith(_OUTSIDE):  # the disk cache would not notice the formula change
+        run = numba.jit(**run.targetoptions)(evaluate)
+    return Evaluation(evaluate_block, run, is_joint)
 
 
 def pointwise(formula: Formula) -> Evaluation:
@@ -114,5 +119,10 @@ def pointwise(formula: Formula) -> Evaluation:
 
 def named_after(parent: Callable[..., object], function: Function) -> Function:
     """Compiled code is cached and linked by name, so each loss's copy of a function needs its own."""
-    function.__qualname__ = f"{parent.__qualname__}.{function.__name__}"
+    origin = "" if is_ours(parent) else _OUTSIDE
+    function.__qualname__ = f"{origin}{parent.__qualname__}.{function.__name__}"
     return function
+
+
+def is_ours(definition: Any) -> bool:
+    return str(definition.__module__).startswith("stagewise.")

@@ -25,6 +25,7 @@ class Exponential(Loss):
     """exp(-y F) for two classes, y = -1 or +1. It is least at half the log-odds."""
 
     name = "exponential"
+    task = "classification"
     metric = "exponential loss"
 
     def inverse_link(self, outputs: int) -> str:

@@ -62,6 +62,7 @@ class LogLoss(Loss):
     """The negative log-likelihood. Two classes share one score, the log-odds; more have one each."""
 
     name = "log_loss"
+    task = "classification"
     metric = "log loss"
 
     def inverse_link(self, outputs: int) -> str:

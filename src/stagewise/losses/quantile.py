@@ -77,7 +77,7 @@ class Quantile(Loss):
 
 @dataclasses.dataclass(frozen=True)
 class AbsoluteError(Loss):
-    """It is least at the median."""
+    """The absolute error. It is least at the median."""
 
     name = "absolute_error"
     metric = "MAE"

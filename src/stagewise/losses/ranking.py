@@ -134,6 +134,7 @@ _LAMBDAS, _EXPONENTIAL_PAIRS = _by_query(lambdas), _by_query(exponential_pairs)
 
 @dataclasses.dataclass(frozen=True)
 class _Ranking(Loss):
+    task = "ranking"
     compares_rows = has_curvature_units = True
 
     @property

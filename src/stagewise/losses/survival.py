@@ -46,6 +46,7 @@ class Cox(Loss):
     """The negative partial log-likelihood, with Breslow's rule for ties. The score is a log hazard ratio."""
 
     name = "cox"
+    task = "survival"
     metric = "Cox loss"
     compares_rows = True
 
@@ -94,6 +95,7 @@ class AFT(Loss):
     scale: float | None = None
 
     name = "aft"
+    task = "survival"
     metric = "AFT loss"
     has_curvature_units = True
 

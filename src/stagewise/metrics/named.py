@@ -3,16 +3,15 @@
 import functools
 import re
 from collections.abc import Callable
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import sklearn
 
 from stagewise.data.schema import suggestion
+from stagewise.losses.base import Kind
 from stagewise.metrics import orders
 from stagewise.runtime.jit import Array
-
-Kind = Literal["regression", "classification", "ranking", "survival"]
 
 
 class Truth(NamedTuple):
