@@ -1,33 +1,31 @@
-"""What every estimator shares: running a fit, scoring rows, and saving."""
+"""What every estimator shares: running a fit, and keeping and saving its result."""
 
 import copy
 import dataclasses
 import os
-from collections.abc import Iterator, Sequence
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
-import scipy.sparse
 from sklearn.utils.validation import check_is_fitted
 
 from stagewise.boosting.monitor import Monitor, Run
 from stagewise.boosting.plain import Job, Outcome
 from stagewise.boosting.problem import Problem, Task
 from stagewise.boosting.start import best_start
-from stagewise.cluster.access import is_partitioned
 from stagewise.cluster.crew import Crew
 from stagewise.cluster.rows import ShardedHome
-from stagewise.cuda.access import gpu_adder
 from stagewise.data.fingerprint import fingerprint
-from stagewise.data.resident import is_on_gpu, to_host
-from stagewise.data.table import open_table
-from stagewise.data.targets import TargetScale, read_columns
+from stagewise.data.resident import to_host
+from stagewise.data.targets import TargetScale
 from stagewise.estimators.explaining import Explaining
+from stagewise.estimators.facts import Facts
 from stagewise.estimators.inputs import Given, read_inputs, read_validation
 from stagewise.estimators.parameters import check_parameter, parameters_to_json, seed_from
 from stagewise.estimators.partitions import opened
 from stagewise.estimators.peers import Suggesting, suggesting
-from stagewise.estimators.posing import Poser, read_offset
+from stagewise.estimators.posing import Poser
+from stagewise.estimators.resuming import check_resumable
+from stagewise.estimators.scoring import Scoring
 from stagewise.estimators.serving import Serving
 from stagewise.estimators.shipping import Shipping
 from stagewise.estimators.summary import describe_fit
@@ -42,25 +40,7 @@ _MAY_BE_NONE = {"max_depth", "max_leaves", "random_state"}
 _BINS = 255  # with the bin for gaps, the most that a byte can number
 
 
-class Facts(NamedTuple):
-    """What a fitted estimator knows besides its model."""
-
-    history: dict[str, list[float]]
-    metric: str
-    chosen_params: dict[str, Any]
-    has_text_names: bool  # scikit-learn shows names only if all are text
-    target_name: str | None
-    constant: list[float]  # the scores of the best constant model
-    by_round: dict[str, list[float]]  # whatever else the method reports
-    scale: Sequence[Any] = ()  # the target's exponent and origin in training
-    roles: dict[str, Any] | None = None  # the columns that the command read offsets, queries and so on from
-    search: dict[str, Any] | None = None  # what an automatic fit tried and kept
-    sparse: str | None = None  # if it was fitted on a sparse matrix: "full", or "with gaps" if that held NaN
-    maker: str | None = None  # the library whose model this is, if it was imported
-    fingerprint: dict[str, Any] | None = None  # of the latest fit's rows, so that a report can know them
-
-
-class Estimator(Explaining, Serving, Shipping, Suggesting, Poser):
+class Estimator(Scoring, Explaining, Serving, Shipping, Suggesting, Poser):
     """The base of every estimator."""
 
     _VALUES_PER_THREAD: ClassVar[int] = 10_000
@@ -72,6 +52,7 @@ class Estimator(Explaining, Serving, Shipping, Suggesting, Poser):
     time_limit: float | None
     trace: bool
     verbose: bool | None
+    _facts: Facts
     _roles: dict[str, Any] | None = None  # the command sets these before a fit, so that checkpoints have them
 
     @suggesting
@@ -159,9 +140,8 @@ class Estimator(Explaining, Serving, Shipping, Suggesting, Poser):
 
     def _fit(self, given: Given, given_validation: Given) -> Self:
         self._check_parameters(has_validation=given_validation.X is not None)
-        monitor = Monitor(
-            self.callbacks or (), self.time_limit, None if self.verbose is None else self.verbose > 0
-        )
+        verbose = None if self.verbose is None else self.verbose > 0
+        monitor = Monitor(self.callbacks or (), self.time_limit, verbose)
         name = getattr(given.y, "name", None)
         name = name if isinstance(name, str) and name and not hasattr(given.y, "chunks") else None
         with opened(self, given, given_validation) as arguments:
@@ -177,18 +157,8 @@ class Estimator(Explaining, Serving, Shipping, Suggesting, Poser):
         previous, table = self._resumed(), inputs.table
         if previous is not None and previous[0].rounds == self.n_estimators:
             return self
-        earlier = self._facts.chosen_params if previous else {}
-        max_bin = int(self.max_bin or earlier.get("max_bin", _BINS))
-        settled = {
-            "max_bin": _BINS if max_bin == _BINS + 1 else max_bin,  # XGBoost's 256 need not cost wide bins
-            "random_state": seed_from(
-                earlier.get("random_state") if self.random_state is None else self.random_state
-            ),
-        }
-        has_text_names = table.labels is not None and all(isinstance(label, str) for label in table.labels)
-        known = Facts({}, "", settled, has_text_names, name, [], {})
-        if scipy.sparse.issparse(table.numbers):
-            known = known._replace(sparse="with gaps" if np.isnan(table.numbers.data).any() else "full")
+        settled = self._settled(self._facts.chosen_params if previous else {})
+        known = Facts.of_input(table, name, settled)
 
         # The shards have threads of their own, which helpers here would only compete with.
         useful = 1 if crew else table.rows * table.width // self._VALUES_PER_THREAD
@@ -209,62 +179,41 @@ class Estimator(Explaining, Serving, Shipping, Suggesting, Poser):
         if self._roles:  # the command scores these; a user's pickle should not carry them
             self._held_out = outcome.held_out
         if self.trace:
-            self.trace_ = [
-                stage.notes["snapshot"] for stage in outcome.run.stages if "snapshot" in stage.notes
-            ]
+            stages = outcome.run.stages
+            self.trace_ = [stage.notes["snapshot"] for stage in stages if "snapshot" in stage.notes]
         return self
 
     def _resumed(self) -> tuple[Model, TargetScale] | None:
         if not (getattr(self, "warm_start", False) and hasattr(self, "model_")):
             return None
-        if self._facts.maker:
-            raise ValueError(
-                f"This model is {self._facts.maker}'s, so only that library can add rounds to it. "
-                "Set warm_start=False to fit a new one."
-            )
-        if (
-            self.model_.derived
-            or len((self._facts.search or {}).get("candidates", ())) > 1
-            or len(getattr(self.model_.terms, "vectors", ()))
-        ):
-            raise ValueError(
-                "This model is a blend of boosters, so it has no next round. For one that can resume, "
-                "fit with n_estimators set, or with effort='low'."
-            )
-        if self.n_estimators is None or self.n_estimators < self.model_.rounds:
-            raise ValueError(
-                f"With warm_start=True, n_estimators is the total number of rounds. The model has "
-                f"{self.model_.rounds}, so it must be at least that, not {self.n_estimators}."
-            )
+        check_resumable(self.model_, self._facts, self.n_estimators)
         return self.model_, TargetScale(*self._facts.scale)
+
+    def _settled(self, earlier: dict[str, Any]) -> dict[str, Any]:
+        """The bins and the seed: as they are set, or else as the resumed fit had them."""
+        max_bin = int(self.max_bin or earlier.get("max_bin", _BINS))
+        random_state = earlier.get("random_state") if self.random_state is None else self.random_state
+        return {
+            "max_bin": _BINS if max_bin == _BINS + 1 else max_bin,  # XGBoost's 256 need not cost wide bins
+            "random_state": seed_from(random_state),
+        }
 
     def _conclude(self, outcome: Outcome, problem: Problem, known: Facts, team: Team) -> Self:
         task, constant, model = problem.task, outcome.run.start, self._finish(outcome, problem)
         if outcome.run.plan.starts_at_zero or task.previous:
             constant = best_start(task.loss, problem.train, task.outputs, team)
-        history, by_round = outcome.history, self._by_round(outcome, task)
-        if task.previous:
-            history = _joined(self._facts.history, history, task.previous.rounds)
-            by_round = _joined(self._facts.by_round, by_round, task.previous.rounds)
-            known = known._replace(
-                has_text_names=self._facts.has_text_names, roles=self._roles or self._facts.roles
-            )
-        else:
-            known = known._replace(roles=self._roles)
+        rounds = task.first_round + len(outcome.run.stages)
         facts = known._replace(
-            history={name: list(values) for name, values in history.items()},
+            history={name: list(values) for name, values in outcome.history.items()},
             metric=task.loss.metric,
-            chosen_params={
-                "n_estimators": task.first_round + len(outcome.run.stages),
-                **self._chosen(outcome),
-                **known.chosen_params,
-            },
+            chosen_params={"n_estimators": rounds, **self._chosen(outcome), **known.chosen_params},
             constant=task.predicting_scale(constant).tolist(),
-            by_round=by_round,
-            search=outcome.search,
+            by_round=self._by_round(outcome, task),
             scale=dataclasses.astuple(task.scale),
+            roles=self._roles,
+            search=outcome.search,
         )
-        return self._adopt(model, facts)
+        return self._adopt(model, facts.after(self._facts, task.first_round) if task.previous else facts)
 
     def _library_class(self) -> type[Any]:
         """This estimator's class, or the one of ours that it is derived from."""
@@ -282,54 +231,3 @@ class Estimator(Explaining, Serving, Shipping, Suggesting, Poser):
         if model.classes is not None:
             self.classes_ = model.classes
         return self
-
-    # The fitted model.
-
-    def _reported(self, name: str, absent: str = "") -> Array:
-        check_is_fitted(self)
-        if name not in self._facts.by_round:
-            raise AttributeError(absent)
-        return np.array(self._facts.by_round[name])
-
-    def _encode(self, X: Any) -> Any:
-        check_is_fitted(self)
-        check_parameter("n_jobs", self.n_jobs, may_be_none=True)
-        if is_partitioned(X):
-            raise TypeError("This method needs X in memory, not in partitions. Pass a part of it, computed.")
-        return self.model_.schema.encode(open_table(X), owner=type(self).__name__)
-
-    def _offset(self, offset: Any, rows: int) -> Array | None:
-        if offset is None:
-            if self.model_.needs_offset:
-                raise ValueError(
-                    "This model was fitted with an offset, so it needs one to predict: pass offset=, on the "
-                    "same scale (for a rate per unit of exposure, 0)."
-                )
-            return None
-        values = read_columns(np.full(rows, offset) if np.isscalar(offset) else offset, "offset", rows)
-        return read_offset(values, len(self.model_.start), self.model_.link, "offset")
-
-    def _scores(self, X: Any, offset: Any = None) -> Array:
-        encoded = self._encode(X)
-        offset = self._offset(offset, encoded.shape[0])
-        if is_on_gpu(encoded) and (add_terms := gpu_adder(self.model_)):
-            add_terms(encoded, scores := np.zeros((len(encoded), len(self.model_.start))))
-            scores += self.model_.start
-        else:
-            scores = self.model_.scores(to_host(encoded), self.n_jobs)
-        return scores if offset is None else scores + offset
-
-    def _staged_scores(self, X: Any, offset: Any = None) -> Iterator[Array]:
-        encoded = self._encode(X)
-        offset = self._offset(offset, encoded.shape[0])
-        stages = self.model_.staged_scores(to_host(encoded), self.n_jobs)
-        return stages if offset is None else (scores + offset for scores in stages)
-
-
-def _joined(
-    earlier: dict[str, list[float]], later: dict[str, list[float]], rounds: int
-) -> dict[str, list[float]]:
-    """Each round's figures, with NaN for the earlier rounds that lack one."""
-    return {
-        name: [*earlier.get(name, []), *[np.nan] * rounds][:rounds] + each for name, each in later.items()
-    }

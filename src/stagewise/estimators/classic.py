@@ -2,10 +2,12 @@
 
 from typing import Any, ClassVar
 
+import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from stagewise.estimators.base import Estimator
 from stagewise.estimators.parameters import is_auto
+from stagewise.runtime.jit import Array
 from stagewise.tree.settings import TreeSettings
 
 
@@ -23,6 +25,12 @@ class Classic(Estimator):
         terms = [self.model_.terms[index] for index in range(len(self.model_.terms))]
         size = len(terms) // self.n_estimators_
         return terms if size == 1 else [terms[first : first + size] for first in range(0, len(terms), size)]
+
+    def _reported(self, name: str, absent: str = "") -> Array:
+        check_is_fitted(self)
+        if name not in self._facts.by_round:
+            raise AttributeError(absent)
+        return np.array(self._facts.by_round[name])
 
     def _trees(self) -> TreeSettings:
         depth, leaves = self.max_depth, self.max_leaf_nodes

@@ -43,9 +43,8 @@ class Components(Estimator):
         curves, intercepts = self._lines(), self.model_.start.copy()
         for (index, output), coefficients in curves.totals(range(len(curves))).items():
             basis = curves.bases[index]
-            intercepts[output] += coefficients[0] - (basis.kind == "line") * coefficients[1] * (
-                basis.origin / basis.unit
-            )
+            slope = coefficients[1] if basis.kind == "line" else 0.0
+            intercepts[output] += coefficients[0] - slope * (basis.origin / basis.unit)
         return intercepts if len(intercepts) > 1 else float(intercepts[0])
 
     def curve(self, column: str | int) -> tuple[Array, Array]:

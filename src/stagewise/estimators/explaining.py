@@ -175,7 +175,7 @@ class Explaining:
         return encoded
 
     def _score_factor(self: Any) -> float:
-        return self._SCORE_FACTOR if len(self.model_.start) == 1 else 1.0
+        return self._factor_for(len(self.model_.start))
 
     def _output_names(self: Any) -> list[Any] | None:
         model, targets = self.model_, (self._facts.roles or {}).get("target", ())

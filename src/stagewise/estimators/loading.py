@@ -3,7 +3,7 @@ from pathlib import Path
 from typing import Any
 
 from stagewise.estimators.adaboost import AdaBoostClassifier, AdaBoostRegressor
-from stagewise.estimators.base import Facts
+from stagewise.estimators.facts import Facts
 from stagewise.estimators.gradient import GradientBoostingClassifier, GradientBoostingRegressor
 from stagewise.estimators.newton import BoostClassifier, BoostRegressor
 from stagewise.estimators.parameters import parameters_from_json

@@ -115,8 +115,7 @@ class Suggesting(BaseEstimator):
         return super().__new__(cls)
 
     def set_params(self, **parameters: Any) -> Self:
-        if unknown := _first_unknown(
-            (name.partition("__")[0] for name in parameters), self.get_params(deep=False)
-        ):
+        outermost = (name.partition("__")[0] for name in parameters)
+        if unknown := _first_unknown(outermost, self.get_params(deep=False)):
             raise ValueError(_complaint(type(self), unknown, is_for_fit=False))
         return super().set_params(**parameters)

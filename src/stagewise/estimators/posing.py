@@ -14,12 +14,10 @@ from stagewise.data.schema import Schema
 from stagewise.data.targets import TargetScale, class_codes, finite_numbers, id_codes, relative_weights
 from stagewise.estimators.constraints import read_constraints
 from stagewise.estimators.inputs import Inputs
-from stagewise.learners.componentwise import Componentwise
+from stagewise.estimators.resuming import check_same_kind
 from stagewise.losses import Loss, Quantile
 from stagewise.losses.base import Kind
 from stagewise.metrics.named import Metric, named_metric, own_metric
-from stagewise.model.curves import Curves
-from stagewise.model.forest import Forest
 from stagewise.model.model import Model
 from stagewise.runtime.jit import Array
 from stagewise.runtime.shards import mapped, rowwise, summed
@@ -47,6 +45,9 @@ class Poser(BaseEstimator):
     def _keys(self, inputs: Inputs) -> Array | None:
         """What the loss compares rows by."""
         return None
+
+    def _factor_for(self, outputs: int) -> float:
+        return self._SCORE_FACTOR if outputs == 1 else 1.0
 
     def _pose(
         self, inputs: Inputs, held_out: Inputs | None, resumed: tuple[Model, TargetScale] | None, team: Team
@@ -87,24 +88,19 @@ class Poser(BaseEstimator):
             scale,
             median_weight,
             curvature=mean_curvature(loss, train, outputs, team) if loss.has_curvature_units else 1.0,
-            score_factor=self._SCORE_FACTOR if classes is not None and outputs == 1 else 1.0,
+            score_factor=self._factor_for(outputs),
             has_offset=train.offset is not None,
             previous=previous,
         )
         task = self._constrained(dataclasses.replace(task, metrics=self._metrics(task, train, team)))
         if previous:
-            self._check_resumable(previous, task)
-        return (
-            task,
-            train,
-            validation,
-            read_boundaries(inputs.others, train.keys if "qid" in inputs.others else None),
-        )
+            check_same_kind(previous, task, getattr(self, "estimator", None))
+        queries = train.keys if "qid" in inputs.others else None
+        return task, train, validation, read_boundaries(inputs.others, queries)
 
     def _constrained(self, task: Task) -> Task:
-        monotone, interactions = (
-            getattr(self, f"{kind}_constraints", None) for kind in ("monotone", "interaction")
-        )
+        monotone = getattr(self, "monotone_constraints", None)
+        interactions = getattr(self, "interaction_constraints", None)
         constraints = read_constraints(monotone, interactions, task.schema)
         if constraints.signs and task.link == "softmax":
             raise ValueError(
@@ -127,24 +123,6 @@ class Poser(BaseEstimator):
             else:
                 metrics.append(named_metric(each, self._KIND))
         return tuple(metrics)
-
-    def _check_resumable(self, previous: Model, task: Task) -> None:
-        learner = getattr(self, "estimator", None)
-        if not isinstance(previous.terms, Forest if learner is None else Curves) or not (
-            learner is None or isinstance(learner, Componentwise)
-        ):
-            raise ValueError(
-                "warm_start adds trees to trees, or lines and splines to those; it cannot change the learner "
-                "or resume another library's. Set warm_start=False."
-            )
-        if (previous.link, len(previous.start)) != (task.link, task.outputs):
-            raise ValueError(
-                "warm_start needs a loss and a y that give the same kind of prediction as the model has. "
-                "Restore them, or set warm_start=False."
-            )
-        if previous.needs_offset != task.has_offset:
-            had = "with" if previous.needs_offset else "without"
-            raise ValueError(f"The model was fitted {had} an offset, so warm_start must be too.")
 
 
 def read_boundaries(others: Mapping[str, Array], queries: Array | None) -> Boundaries:

@@ -1,0 +1,56 @@
+"""From the caller's table to a fitted model's raw scores, [row, output]."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from stagewise.cluster.access import is_partitioned
+from stagewise.cuda.access import gpu_adder
+from stagewise.data.resident import is_on_gpu, to_host
+from stagewise.data.table import open_table
+from stagewise.data.targets import read_columns
+from stagewise.estimators.parameters import check_parameter
+from stagewise.estimators.posing import read_offset
+from stagewise.model.model import Model
+from stagewise.runtime.jit import Array
+
+
+class Scoring:
+    model_: Model
+    n_jobs: int | None
+
+    def _encode(self, X: Any) -> Any:
+        check_is_fitted(self)
+        check_parameter("n_jobs", self.n_jobs, may_be_none=True)
+        if is_partitioned(X):
+            raise TypeError("This method needs X in memory, not in partitions. Pass a part of it, computed.")
+        return self.model_.schema.encode(open_table(X), owner=type(self).__name__)
+
+    def _offset(self, offset: Any, rows: int) -> Array | None:
+        if offset is None:
+            if self.model_.needs_offset:
+                raise ValueError(
+                    "This model was fitted with an offset, so it needs one to predict: pass offset=, on the "
+                    "same scale (for a rate per unit of exposure, 0)."
+                )
+            return None
+        values = read_columns(np.full(rows, offset) if np.isscalar(offset) else offset, "offset", rows)
+        return read_offset(values, len(self.model_.start), self.model_.link, "offset")
+
+    def _scores(self, X: Any, offset: Any = None) -> Array:
+        encoded = self._encode(X)
+        offset = self._offset(offset, encoded.shape[0])
+        if is_on_gpu(encoded) and (add_terms := gpu_adder(self.model_)):
+            add_terms(encoded, scores := np.zeros((len(encoded), len(self.model_.start))))
+            scores += self.model_.start
+        else:
+            scores = self.model_.scores(to_host(encoded), self.n_jobs)
+        return scores if offset is None else scores + offset
+
+    def _staged_scores(self, X: Any, offset: Any = None) -> Iterator[Array]:
+        encoded = self._encode(X)
+        offset = self._offset(offset, encoded.shape[0])
+        stages = self.model_.staged_scores(to_host(encoded), self.n_jobs)
+        return stages if offset is None else (scores + offset for scores in stages)
