@@ -59,15 +59,15 @@ def new_booster(problem: Problem, plan: Plan, seed: int, team: Team, trace: bool
     task, binning, train, held_out = problem.task, problem.binning, problem.train, problem.validation
     if plan.starts_at_zero and task.has_offset:
         raise ValueError("AdaBoost takes no offset. Use a gradient boosting estimator.")
-    start = (
-        np.zeros(task.outputs) if plan.starts_at_zero else best_start(task.loss, train, task.outputs, team)
-    )
+    if plan.starts_at_zero:
+        start = np.zeros(task.outputs)
+    else:
+        start = best_start(task.loss, train, task.outputs, team)
     if task.previous:
         start = resumed_start(task.previous, start, task)
     rows = problem.home.rows(binning, train, start)
-    validation = held_out and problem.home.rows(
-        binning, held_out._replace(weights=capped_weights(held_out.weights)), start
-    )
+    held_out = held_out and held_out._replace(weights=capped_weights(held_out.weights))
+    validation = held_out and problem.home.rows(binning, held_out, start)
     sampler = RowSampler(rows, plan.subsample, seed)
     method = plan.method(Setting(task, sampler, validation, team))
     method = dataclasses.replace(method, loss=adapted(method.loss, rows))

@@ -52,26 +52,35 @@ def adapted(loss: Loss, rows: Rows) -> Loss:
 
 
 def boost(method: Method, train: Rows, validation: Rows | None, first_round: int) -> Iterator[Stage]:
-    """Add one round after another to the rows' scores, for as long as the caller asks."""
-    everyone = [train] if validation is None else [train, validation]
-    measure = method.loss  # rounds are compared at one scale, though each has its own
-    train.differentiate(measure)
+    """Add one round after another to the rows' scores, for as long as the caller asks.
+
+    A pass over the rows gives both the loss and its derivatives, so the end of one round begins the next.
+    """
+    train.differentiate(method.loss)
     for number in itertools.count(first_round):
-        if (loss := adapted(measure, train)) is not measure:
-            train.differentiate(loss)
+        loss = _rescaled(method.loss, train)
         terms, steps = [], []
         for output in range(method.fits_per_round):
-            fitted = method.learner.fit(number, output)
-            steps.append(method.step(fitted, loss, number, method.rate))
-            if steps[-1].is_useless and number > 0:
+            fitted = method.learner.fit(number, output)  # h, to the derivatives
+            step = method.step(fitted, loss, number, method.rate)  # h *= rate * step
+            if step.is_useless and number > 0:
                 return
-            for rows in everyone:
-                fitted.add_to(rows)
+            fitted.add_to(train)  # F += h
+            if validation is not None:
+                fitted.add_to(validation)
             terms += fitted.terms()
-        held_out = None if validation is None else validation.differentiate(measure)
-        stage = Stage(terms, steps, train.differentiate(measure), held_out)
-        if not abs(stage.train_loss) <= loss.diverges_at:
+            steps.append(step)
+        validation_loss = None if validation is None else validation.differentiate(method.loss)
+        train_loss = train.differentiate(method.loss)
+        if not abs(train_loss) <= loss.diverges_at:
             raise ValueError(loss.divergence)
-        yield stage
-        if steps[-1].is_last:
+        yield Stage(terms, steps, train_loss, validation_loss)
+        if step.is_last:
             return
+
+
+def _rescaled(loss: Loss, train: Rows) -> Loss:
+    """A round descends the loss at its own scale, though all rounds are compared at the first's."""
+    if (own := adapted(loss, train)) is not loss:
+        train.differentiate(own)
+    return own

@@ -38,8 +38,7 @@ class Outcome(NamedTuple):
 def fit_plain(job: Job, plan: Plan, stopping: Stopping) -> Outcome:
     task, monitor = job.problem.task, job.monitor
     booster = new_booster(job.problem, plan, job.seed, job.team, job.trace)
-    with Progress(
-        monitor.verbose, monitor.began, stopping.rounds - task.first_round, counts_rounds=True
-    ) as progress:
+    rounds = stopping.rounds - task.first_round
+    with Progress(monitor.verbose, monitor.began, rounds, counts_rounds=True) as progress:
         run = monitor.run([booster], task, "fit", stopping, progress)
     return Outcome(run, run.history)

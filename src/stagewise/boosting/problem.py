@@ -97,9 +97,8 @@ class Problem:
             return sample._replace(binned=home.bin(binning, matrix), encoded=matrix if keep_table else None)
 
         matrix = _by_column(train.encoded)
-        binning = Binning.learn(
-            matrix, task.schema.level_counts() if level_counts is None else level_counts, max_bin, threads
-        )
+        level_counts = task.schema.level_counts() if level_counts is None else level_counts
+        binning = Binning.learn(matrix, level_counts, max_bin, threads)
         held_out = validation and binned(validation, _by_column(validation.encoded))
         return cls(task, home, binning, binned(train, matrix), held_out, boundaries, max_bin)
 

@@ -77,10 +77,10 @@ def _search(loss: Loss, sample: Sample, guesses: list[Array], team: Team) -> Arr
     if min(losses) == np.inf:
         raise ValueError(loss.divergence)
     start = guesses[int(np.argmin(losses))].copy()
-    unit = (
-        (float(sample.target.max() - sample.target.min()) or 1.0) / 1024 if loss.is_in_target_units else 0.25
-    )
-    farthest = unit * 2.0**30 if loss.is_in_target_units else _FARTHEST_SCORE
+    unit, farthest = 0.25, _FARTHEST_SCORE
+    if loss.is_in_target_units:
+        unit = (float(sample.target.max() - sample.target.min()) or 1.0) / 1024
+        farthest = unit * 2.0**30
 
     def slope(value: float, output: int) -> float:
         start[output] = value

@@ -72,9 +72,8 @@ def _predictions(
         middle = values[:, np.abs(np.subtract(levels, 0.5)).argmin()]
         columns = {"prediction": middle} | _named("quantile", levels, values)
     elif model.classes is not None and model.link != "probabilities":
-        columns = {"prediction": model.classes[values.argmax(axis=1)]} | _named(
-            "probability", model.classes, values
-        )
+        likeliest = model.classes[values.argmax(axis=1)]
+        columns = {"prediction": likeliest} | _named("probability", model.classes, values)
     elif values.ndim == 1:
         columns = {"prediction": values}
     else:
@@ -85,9 +84,8 @@ def _predictions(
         return columns
     if model.baseline is None:
         raise ValueError("--times is for a survival model, trained with --event.")
-    return columns | _named(
-        "survival", [f"{time:.15g}" for time in times], estimator.predict_survival(features, times, offset)
-    )
+    chances = estimator.predict_survival(features, times, offset)
+    return columns | _named("survival", [f"{time:.15g}" for time in times], chances)
 
 
 def _named(kind: str, names: Any, values: Array) -> dict[str, Array]:

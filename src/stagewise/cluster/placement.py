@@ -90,10 +90,8 @@ class Placer:
                     f"This process cannot reach the workers, such as {min(known)}. It talks to them "
                     "directly, so run it on their network."
                 )
-            usable = known.keys() - self.unreachable
-            if running := {
-                at: known[at]["nthreads"] for at in sorted(usable) if known[at]["status"] == "running"
-            }:
+            usable = sorted(known.keys() - self.unreachable)
+            if running := {at: known[at]["nthreads"] for at in usable if known[at]["status"] == "running"}:
                 return running
             if time.monotonic() > deadline:
                 raise RuntimeError(

@@ -10,6 +10,7 @@ from stagewise.cuda.launch import device_kernel
 from stagewise.cuda.memory import empty, fetch, matrix_on_device, to_device
 from stagewise.data.binned import TILE_COLUMNS, bin_panels, take_entries
 from stagewise.data.binning import Binning
+from stagewise.data.matrix import dense
 from stagewise.data.resident import is_on_gpu
 from stagewise.runtime.jit import Array, Record, inline
 
@@ -34,14 +35,13 @@ def bin_on_device(binning: Binning, encoded: Any) -> DeviceBinned:
     """Bin a dense array, a CuPy array or a CSC matrix."""
     columns, rows = binning.byte_columns(), encoded.shape[0]
     binned = _allocate(len(columns), rows, bin_panels(binning, encoded))
-    if is_sparse := scipy.sparse.issparse(encoded):
+    if scipy.sparse.issparse(encoded):
         encoded = encoded[:, columns["source"]].tocsr()
         columns["source"] = np.arange(len(columns))
     rulers = to_device(columns), to_device(binning.edges)
     step = rows if is_on_gpu(encoded) else max(1, _VALUES_PER_UPLOAD // max(1, encoded.shape[1]))
     for first in range(0, rows if len(columns) else 0, step):
-        chunk = encoded[first : first + step]
-        matrix = matrix_on_device(chunk.toarray() if is_sparse else chunk)
+        matrix = matrix_on_device(dense(encoded[first : first + step]))
         _bin_rows.over(len(matrix), matrix, first, *rulers, binned)()
     return binned
 

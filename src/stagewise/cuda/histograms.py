@@ -107,9 +107,8 @@ def build_tiles(builder: Builder, plane: int) -> None:
     size = max(builder.fewest_rows, (work + pieces - 1) // pieces)
     position = cuda.blockIdx.x // len(by_row) * size
     stop, halves = min(position + size, work), cuda.shared.array(0, types.uint32)
-    columns = builder.columns[
-        tile * TILE_COLUMNS : min((tile + 1) * TILE_COLUMNS, len(builder.binned.by_column))
-    ]
+    stop_column = min((tile + 1) * TILE_COLUMNS, len(builder.binned.by_column))
+    columns = builder.columns[tile * TILE_COLUMNS : stop_column]
     for cell in across(0, (builder.most_bins + 3) // 4 * 4 * TILE_COLUMNS if position < stop else 0):
         halves[cell] = halves[_HALF_CELLS + cell] = 0
     while position < stop:

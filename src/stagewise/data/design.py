@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 import scipy.sparse
 
+from stagewise.data.matrix import dense
 from stagewise.runtime.jit import Array
 
 _MOST_INDICATORS = 100  # for one categorical column: its commonest levels
@@ -13,10 +14,7 @@ _MOST_INDICATORS = 100  # for one categorical column: its commonest levels
 
 def column_of(encoded: Any, position: int) -> Array:
     """One column of a dense array or CSC matrix, as doubles."""
-    column = (
-        encoded[:, [position]].toarray()[:, 0] if scipy.sparse.issparse(encoded) else encoded[:, position]
-    )
-    return column.astype(np.float64)
+    return dense(encoded[:, position : position + 1])[:, 0].astype(np.float64)
 
 
 @dataclasses.dataclass(frozen=True)

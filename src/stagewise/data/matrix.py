@@ -26,6 +26,10 @@ def _read_only(array: Array, dtype: Any) -> Array:
 _NOTHING = {dtype: _read_only(np.empty(0), dtype) for dtype in (np.float32, np.float64, np.int64, np.int32)}
 
 
+def dense(values: Any) -> Any:
+    return values.toarray() if scipy.sparse.issparse(values) else values
+
+
 def view_matrix(encoded: Any) -> Matrix:
     """Wrap a dense array or CSR matrix, without a copy if it is contiguous."""
     row_starts, columns = _NOTHING[np.int64], _NOTHING[np.int32]

@@ -132,9 +132,9 @@ class Schema:
         given = {str(label): position for position, label in enumerate(table.labels)}
         names = self.names_among(given)
         if missing := [name for name in names if name not in given]:
-            listed = ", ".join(map(repr, missing[:5])) + (
-                f" and {len(missing) - 5} more" * (len(missing) > 5)
-            )
+            listed = ", ".join(map(repr, missing[:5]))
+            if len(missing) > 5:
+                listed += f" and {len(missing) - 5} more"
             hint = suggestion(missing[0], sorted(given.keys() - names))
             raise ValueError(f"{argument} is missing columns that the model was trained on: {listed}.{hint}")
         return [given[name] for name in names]

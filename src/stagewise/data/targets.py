@@ -12,6 +12,7 @@ import scipy.sparse
 from sklearn.exceptions import DataConversionWarning
 
 from stagewise.data.column import is_gap, read_column
+from stagewise.data.matrix import dense
 from stagewise.data.resident import to_host
 from stagewise.runtime.jit import Array
 from stagewise.runtime.ranks import values_up_to
@@ -49,7 +50,7 @@ def read_columns(values: Any, argument: str, rows: int) -> Array:
     """One value for each row, or a table of several."""
     if values is None:
         return read_vector(values, argument, rows)
-    array = _to_numpy(values.toarray() if scipy.sparse.issparse(values) else values)
+    array = _to_numpy(dense(values))
     if array.ndim != 2 or array.shape[1] == 0:
         return read_vector(array, argument, rows)
     first = read_vector(array[:, 0], argument, rows)
@@ -220,6 +221,5 @@ def class_codes(labels: Array, classes: Array, argument: str) -> Array:
     code_type = np.uint8 if len(classes) <= 256 else np.int32
     if labels.dtype.kind == "O":
         return np.fromiter(map(positions.__getitem__, labels), code_type, len(labels))
-    return np.array([positions[label] for label in distinct.tolist()], code_type)[
-        distinct.searchsorted(labels)
-    ]
+    codes = np.array([positions[label] for label in distinct.tolist()], code_type)
+    return codes[distinct.searchsorted(labels)]

@@ -57,9 +57,8 @@ class Sharing:
                 rest, response = credits[stop + part], self.responses.get(stop + part)
                 if response is not None and len(each.columns) > 1:
                     with np.errstate(all="ignore"):
-                        for column, pull in zip(
-                            each.columns, _pulls(each, part, table, response), strict=False
-                        ):
+                        pulls = _pulls(each, part, table, response)
+                        for column, pull in zip(each.columns, pulls, strict=False):
                             credits[column] += pull
                             rest -= pull
                 is_linear = isinstance(each, Projection)
@@ -97,7 +96,6 @@ def _level_pull(lookup: Lookup, part: int, place: int, table: Array, response: R
     levels = np.array(lookup.keys, np.int64) // math.prod(counts[place + 1 :]) % counts[place]
     heights, rows = response(np.array(lookup.statistics[part])), np.array(lookup.statistics[-1])
     moves = (heights - np.average(heights, axis=1, weights=rows)[:, None]) * rows
-    means = [np.bincount(levels, each, counts[place]) for each in moves] / np.maximum(
-        np.bincount(levels, rows, counts[place]), 1
-    )
+    sums = [np.bincount(levels, each, counts[place]) for each in moves]
+    means = sums / np.maximum(np.bincount(levels, rows, counts[place]), 1)
     return means[:, combination_keys(table, lookup.columns[own], lookup.cuts[own])]

@@ -111,9 +111,8 @@ def _conditions(model: Model, splits: Array) -> Array:
         moved = splits[last_rounding_to(singles) != splits["threshold"]]
         conditions = np.nextafter(singles, np.float32(np.inf))
     encodings = model.schema.encodings.items()
-    ranked = splits[
-        np.isin(splits["column"], [at for at, each in encodings if isinstance(each, Ordered) and each.steps])
-    ]
+    ranked_columns = [at for at, each in encodings if isinstance(each, Ordered) and each.steps]
+    ranked = splits[np.isin(splits["column"], ranked_columns)]
     if len(moved) or len(ranked):
         column = (moved if len(moved) else ranked)["column"][0]
         name = repr(model.schema.names[column]) if model.schema.names else column
@@ -196,12 +195,10 @@ def _objective(model: Model, loss: Any, is_ranker: bool) -> dict[str, Any]:
     if isinstance(loss, Quantile) and (model.link == "sorted" or len(model.start) == 1):
         levels = json.dumps(loss.levels)
         return {"name": "reg:quantileerror", "quantile_loss_param": {"quantile_alpha": levels}}
+    if is_ranker and model.link != "exp":
+        return {"name": "rank:ndcg", "lambdarank_param": {}}
     if model.link != "exp":
-        return (
-            {"name": "rank:ndcg", "lambdarank_param": {}}
-            if is_ranker
-            else {"name": "reg:squarederror", **plain}
-        )
+        return {"name": "reg:squarederror", **plain}
     if isinstance(loss, Tweedie):
         power = {"tweedie_variance_power": str(loss.variance_power)}
         return {"name": "reg:tweedie", "tweedie_regression_param": power}

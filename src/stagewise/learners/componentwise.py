@@ -178,6 +178,8 @@ def _roughness_for(gram: Array, df: float) -> Array:
     )
     differences = np.diff(np.diff(np.eye(len(gram))[:-1], axis=0) / spacing[:, None], axis=0)
     roughness, splines = differences.T @ differences, np.s_[:-1, :-1]
-    return roughness * _strength_for(
-        lambda strength: 1 + np.trace(_inverse((gram + strength * roughness)[splines]) @ gram[splines]), df
-    )
+
+    def freedom(strength: float) -> float:
+        return 1 + np.trace(_inverse((gram + strength * roughness)[splines]) @ gram[splines])
+
+    return roughness * _strength_for(freedom, df)

@@ -20,9 +20,8 @@ def set_newton_values(nodes: Array, penalties: Penalties, unit: float) -> None:
 def _step(node: Record, curvature: float, penalties: Penalties, units: Units) -> float:
     """The penalty fades with the curvature in a leaf that can be trusted, or a distant one would stall."""
     floored, reg_lambda = node.hessian / units.hessian_scale, penalties.reg_lambda / units.hessian_scale
-    damped = curvature + reg_lambda * (
-        curvature / floored if floored >= ROWS_TO_TRUST * LEAST_HESSIAN else 1.0
-    )
+    fade = curvature / floored if floored >= ROWS_TO_TRUST * LEAST_HESSIAN else 1.0
+    damped = curvature + reg_lambda * fade
     size = shrunk(node.gradient, penalties) / units.gradient_scale / max(damped, 1e-12 * max(floored, 1.0))
     return max(node.lower, min(-size if node.gradient >= 0 else size, node.upper))
 

@@ -22,9 +22,8 @@ def curves(
     names, schema, output = column_names(model), model.model_.schema, output_of(model, label)
     if columns is None:
         shares = model.feature_importances_
-        positions = np.argsort(-shares, kind="stable")[
-            : max(1, min(_MOST_CURVES, np.count_nonzero(shares)))
-        ].tolist()
+        count = max(1, min(_MOST_CURVES, np.count_nonzero(shares)))
+        positions = np.argsort(-shares, kind="stable")[:count].tolist()
     else:
         positions = [schema.position_of(column) for column in columns]
     found = [model.curve(schema.names[position] if schema.names else position) for position in positions]

@@ -75,9 +75,8 @@ def _style(fill: str, edge: str, size: int) -> dict[str, Any]:
 def _question(name: str, node: Any, encoding: Any, goes_right: Any) -> str:
     if isinstance(encoding, Categories):
         left = [plain(encoding.levels[code], 12) for code in np.flatnonzero(~goes_right[1:])]
-        return f"{name} in\n{', '.join(left[:_MOST_LEVELS])}" + f" +{len(left) - _MOST_LEVELS}" * (
-            len(left) > _MOST_LEVELS
-        )
+        more = f" +{len(left) - _MOST_LEVELS}" if len(left) > _MOST_LEVELS else ""
+        return f"{name} in\n{', '.join(left[:_MOST_LEVELS])}{more}"
     threshold = node["threshold"]
     if threshold == np.inf:
         return f"{name}\nis present"

@@ -15,9 +15,8 @@ _OF_THE_RUN = {"callbacks", "n_jobs", "trace", "verbose", "warm_start"}  # these
 
 def making_section(estimator: Any) -> Section:
     model, facts, search = estimator.model_, estimator._facts, estimator.search_
-    trees = f" ({len(model.terms):,} trees)" * (
-        isinstance(model.terms, Forest) and len(model.terms) != model.rounds
-    )
+    has_more_trees = isinstance(model.terms, Forest) and len(model.terms) != model.rounds
+    trees = f" ({len(model.terms):,} trees)" if has_more_trees else ""
     lead = f"{type(estimator).__name__}, with {model.rounds:,} rounds{trees}"
     lead += f", fitted to {facts.fingerprint['rows']:,} rows." if facts.fingerprint else "."
     blocks: list[Block] = []
@@ -25,11 +24,11 @@ def making_section(estimator: Any) -> Section:
         lead += f" It was trained by {facts.maker}, whose file has no learning curves or record of its rows."
         return Section(_TITLE, lead, [_columns(estimator)])
     if any(estimator.history_.values()):
-        note = "The leading candidate, during the search. " * bool(search) + (
-            "A dot marks the best round on the validation rows."
-            if "validation" in estimator.history_
-            else "No rows were held out, so this cannot show overfitting."
-        )
+        note = "The leading candidate, during the search. " if search else ""
+        if "validation" in estimator.history_:
+            note += "A dot marks the best round on the validation rows."
+        else:
+            note += "No rows were held out, so this cannot show overfitting."
         blocks.append(chart("Learning curves", note, lambda ax: plot.learning_curves(estimator, ax=ax)))
     if search:
         lead += (
