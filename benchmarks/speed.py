@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+from matplotlib.figure import Figure
 from sklearn.metrics import log_loss, root_mean_squared_error
 
 import datasets
@@ -95,13 +96,31 @@ def measure(library: str, workload: str, threads: int) -> dict[str, Any]:
     }
 
 
+def in_new_process(library: str, workload: str, threads: int) -> dict[str, Any]:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(measure, library, workload, threads).result()
+
+
+def installed(libraries: list[str]) -> list[str]:
+    return [name for name in libraries if importlib.util.find_spec(name.split("-")[0])]
+
+
+def draw(summary: pd.DataFrame, path: str) -> None:
+    figure = Figure(figsize=(7, 2.9), layout="constrained")
+    ax = figure.subplots()
+    bars = ax.barh(summary.index, summary["fit vs it"], color="#2a6f97")
+    labels = [f"{ratio:.1f}  {peer}" for ratio, peer in summary[["fit vs it", "fastest peer"]].to_numpy()]
+    ax.bar_label(bars, labels, padding=4)
+    ax.axvline(1, color="black", linewidth=1)
+    ax.set(xlabel="Training speed, in times the fastest peer's", xlim=(0, 1.45 * summary["fit vs it"].max()))
+    ax.invert_yaxis()
+    ax.spines[["top", "right"]].set_visible(False)
+    figure.savefig(path, dpi=100)
+
+
 def compare(workload: str, threads: int, repeat: int) -> dict[str, Any]:
-    installed = [name for name in LIBRARIES if importlib.util.find_spec(name.split("-")[0])]
-    runs = []
-    for library in installed * repeat:
-        if (library, workload) != ("bonsai", "sparse"):  # it takes no sparse input
-            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-                runs.append(pool.submit(measure, library, workload, threads).result())
+    able = [name for name in installed(LIBRARIES) if (name, workload) != ("bonsai", "sparse")]
+    runs = [in_new_process(library, workload, threads) for library in able * repeat]
     table = pd.DataFrame(runs).groupby("library", sort=False).min()
     print(f"\n{workload}\n{table.to_string(float_format='{:.4g}'.format)}", flush=True)
     ours, peers = table.loc["stagewise"], table.drop("stagewise")
@@ -123,6 +142,10 @@ if __name__ == "__main__":
     parser.add_argument("workloads", nargs="*", default=list(WORKLOADS))
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--repeat", type=int, default=1)
+    parser.add_argument("--chart", metavar="PNG", help="draw the README's chart")
     options = parser.parse_args()
-    summary = {name: compare(name, options.threads, options.repeat) for name in options.workloads}
-    print("\n" + pd.DataFrame.from_dict(summary, orient="index").to_string(float_format="{:.3f}".format))
+    figures = {name: compare(name, options.threads, options.repeat) for name in options.workloads}
+    summary = pd.DataFrame.from_dict(figures, orient="index")
+    print("\n" + summary.to_string(float_format="{:.3f}".format))
+    if options.chart:
+        draw(summary, options.chart)

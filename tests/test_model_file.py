@@ -80,6 +80,8 @@ def test_every_format_version_still_opens(version):
             raw_scores(sw.load(SAVED / f"format-{version}-{name}.sw"), frame), scores, rtol=1e-12
         )
     assert sw.load(SAVED / f"format-{version}-trees.sw").predict(frame).tolist() == expected["labels"]
+    curves = sw.load(SAVED / f"format-{version}-cox.sw").predict_survival(frame, [0.5])
+    np.testing.assert_allclose(curves.ravel(), expected["survival"])
 
 
 def test_truncation_anywhere_is_named(good):

@@ -11,7 +11,7 @@ from stagewise.tree.gain import Penalties
 from stagewise.tree.nodes import Tree
 
 split_rows, build_histograms, find_splits, split_next = (
-    inline(move.py_func)  # type: ignore[attr-defined]
+    inline(move.py_func)  # type: ignore[union-attr]
     for move in (partition.split_rows, histograms.build_histograms, search.find_splits, frontier.split_next)
 )
 
