@@ -128,7 +128,7 @@ def test_progress_bar(verbose, is_terminal, is_long, is_shown, monkeypatch):
 
 def test_low_effort_refits_what_it_chose_on_all_rows():
     frame, y = mixed()
-    model = sw.BoostRegressor(effort="low", max_depth=3, reg_lambda=7).fit(frame, y)
+    model = sw.BoostRegressor(effort="low", max_depth=3, reg_lambda=7, early_stopping_rounds=3).fit(frame, y)
     assert (
         model.chosen_params_.items()
         >= {"max_depth": 3, "reg_lambda": 7, "n_estimators": model.n_estimators_}.items()

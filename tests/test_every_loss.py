@@ -6,7 +6,7 @@ from sklearn.base import clone
 
 import stagewise as sw
 from every_loss import CASES
-from tables import mixed, numbers, raw_scores, trees_of
+from tables import HASTY, mixed, numbers, raw_scores, trees_of
 
 every_loss = pytest.mark.parametrize("name", CASES)
 FRAME, SIGNAL = mixed(900)
@@ -27,7 +27,7 @@ def estimator(name, **settings):
 @every_loss
 def test_the_automatic_fit_learns(name):
     y, others = arguments(name)
-    model = CASES[name].kind(loss=CASES[name].loss, learning_rate=0.4).fit(FRAME, y, **others)
+    model = CASES[name].kind(loss=CASES[name].loss, **HASTY).fit(FRAME, y, **others)
     scores = raw_scores(model, FRAME).reshape(len(y), -1)[:, -1]
     assert np.corrcoef(scores, SIGNAL)[0, 1] > 0.6
     assert model.score(FRAME, y, **others) > (0.25 if CASES[name].target == "count" else 0.5)

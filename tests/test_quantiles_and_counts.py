@@ -47,13 +47,8 @@ def test_mostly_tied_targets_do_not_stall_the_median():
 def test_wild_targets_hardly_matter(loss):
     X, y = numbers(4000)
     wild = y + 1e5 * (np.random.default_rng(1).random(4000) < 0.05)
-    assert (
-        rmse(
-            sw.BoostRegressor(loss=loss, learning_rate=0.3).fit(X[:3000], wild[:3000]).predict(X[3000:]),
-            y[3000:],
-        )
-        < 0.45
-    )
+    model = sw.BoostRegressor(loss=loss, learning_rate=0.3, early_stopping_rounds=5)
+    assert rmse(model.fit(X[:3000], wild[:3000]).predict(X[3000:]), y[3000:]) < 0.45
 
 
 def test_tukey_finds_a_distant_group():

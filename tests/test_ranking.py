@@ -8,7 +8,7 @@ from stagewise.losses.evaluation import Workspace
 from stagewise.metrics.orders import mean_average_precision, ndcg
 from stagewise.runtime.team import Team
 from stagewise.tree.sample import Sample
-from tables import labels_from, numbers
+from tables import HASTY, labels_from, numbers
 
 X, SIGNAL = numbers(1200)
 RNG = np.random.default_rng(0)
@@ -66,11 +66,9 @@ def test_rankboost_is_the_mean_over_pairs():
 
 
 def test_ids_may_be_of_any_type():
-    expected = sw.BoostRanker(learning_rate=0.5).fit(X, GRADES, qid=QUERIES).predict(X)
+    expected = sw.BoostRanker(**HASTY).fit(X, GRADES, qid=QUERIES).predict(X)
     for ids in ([f"q{7 * each % 25}" for each in QUERIES], -QUERIES / 2, QUERIES.astype("M8[D]")):
-        np.testing.assert_array_equal(
-            sw.BoostRanker(learning_rate=0.5).fit(X, GRADES, qid=ids).predict(X), expected
-        )
+        np.testing.assert_array_equal(sw.BoostRanker(**HASTY).fit(X, GRADES, qid=ids).predict(X), expected)
 
 
 @pytest.mark.parametrize("loss", ["lambdamart", "rankboost"])

@@ -61,7 +61,7 @@ def test_curves_agree_with_kaplan_meier_on_average(loss, tmp_path):
         [0, 3, 10, 20, 40],
         scipy.stats.ecdf(scipy.stats.CensoredData.right_censored(TIME, ~EVENT)).sf,
     )
-    model = sw.BoostSurvival(loss=loss).fit(X, TIME, event=EVENT)
+    model = sw.BoostSurvival(loss=loss, **HASTY).fit(X, TIME, event=EVENT)
     curves = model.predict_survival(X, times)
     np.testing.assert_allclose(curves.mean(axis=0), oracle.evaluate(times), atol=0.04)
     assert (np.diff(curves, axis=1) <= 0).all()
