@@ -11,6 +11,7 @@ from stagewise.losses.evaluation import Workspace
 from stagewise.metrics.orders import concordance
 from stagewise.runtime.team import Team
 from stagewise.tree.sample import Sample
+from tables import HASTY
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(900, 3))
