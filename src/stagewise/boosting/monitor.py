@@ -28,7 +28,7 @@ class Round:
     number: int
     """From 1, within the phase; a resumed fit counts on."""
     phase: Phase
-    """"fit"; or, in an automatic fit, "search" or "refit"."""
+    """`"fit"`; or, in an automatic fit, `"search"` or `"refit"`."""
     train_loss: float
     """As in `history_`."""
     validation_loss: float | None

@@ -67,9 +67,8 @@ def run(arguments: argparse.Namespace) -> None:
             rows.target, names, _asked_task(arguments, roles), names[0] in categorical
         )
         estimator, rows = new_estimator(arguments.method, task), rows._replace(target=target)
-        parameters["categorical_features"] = [
-            each for each in categorical if each in rows.features.column_names
-        ] or None
+        named = [each for each in categorical if each in rows.features.column_names]
+        parameters["categorical_features"] = named or None
         described = f"--method {arguments.method} for {task}"
     apply_parameters(estimator, parameters | read_constraints(arguments, file), described)
     if "exposure" in roles and not _may_have_log_link(estimator._loss()):
@@ -110,7 +109,9 @@ def _may_have_log_link(loss: Loss) -> bool:
 def _asked_task(arguments: argparse.Namespace, roles: dict[str, str]) -> str | None:
     """What the flags ask for, if anything."""
     asked = [task for role, task in _TASKS_BY_ROLE.items() if role in roles]
-    if len(asked := asked + [arguments.task] * bool(arguments.task)) > 1:
+    if arguments.task:
+        asked.append(arguments.task)
+    if len(asked) > 1:
         raise ValueError(
             f"The flags ask for both {asked[0]} and {asked[1]}. Pass one of --qid, --event and --task."
         )
