@@ -157,3 +157,30 @@ def test_odd_shapes_give_a_sensible_model(rows, columns, classes):
     y = (X[:, 0] * classes).astype(int)
     model = sw.BoostClassifier(**HASTY).fit(X[:rows], y[:rows])
     assert log_loss(y[rows:], model.predict_proba(X[rows:]), labels=model.classes_) < 0.75 * np.log(classes)
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(
+    "drift", [np.arange(1000) / 20, 10.0 * (np.arange(1000) >= 850)], ids=["trend", "jump"]
+)
+def test_drift_in_the_latest_rows_is_learnt_and_not_stretched(drift, seed):
+    x, noise = np.random.default_rng(seed).normal(size=(2, 1000))
+    X, y = np.column_stack([np.arange(1000), x]), drift + x + noise
+    errors = sw.BoostRegressor(learning_rate=0.2).fit(X, y, time_order=X[:, 0]).predict(X) - y
+    assert [errors[:50].mean(), errors[-50:].mean()] == pytest.approx([0, 0], abs=0.6)
+
+
+def test_drift_in_the_validation_rows_does_not_stretch_the_model():
+    X = np.column_stack([np.arange(1000), np.random.default_rng(0).normal(size=1000)])
+    y = X @ [0.05, 3]
+    model = sw.BoostRegressor(learning_rate=0.2).fit(X[:800], y[:800], X_val=X[800:], y_val=y[800:])
+    assert (model.predict(X[:50]) - y[:50]).mean() == pytest.approx(0, abs=1)
+
+
+def test_the_checkpoint_of_a_default_fit_resumes(tmp_path):
+    frame, y = mixed(500)
+    sw.BoostRegressor(**HASTY, callbacks=[sw.Checkpoint(tmp_path / "m.sw", 1)]).fit(frame, y)
+    loaded = sw.load(tmp_path / "m.sw").set_params(
+        warm_start=True, n_estimators=90, early_stopping_rounds=None
+    )
+    assert loaded.fit(frame, y).n_estimators_ == 90

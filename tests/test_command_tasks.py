@@ -105,3 +105,15 @@ def test_resuming(run):
     run(*train, 4, "-o", "m.sw", *flags, "--checkpoint", 2)
     assert run(*train, 8, "-o", "m.sw", "--resume", "m.sw")[0] == 0
     assert predictions(run, "m.sw", "d.csv").equals(predictions(run, "whole.sw", "d.csv"))
+
+
+def test_the_time_column_stays_a_feature_and_roles_name_their_gaps(run):
+    days = np.arange(200)
+    pd.DataFrame({"day": days, "shop": ["a", "b", "c", None] * 50, "y": days / 7}).to_csv(
+        "d.csv", index=False
+    )
+    train = ("train", "d.csv", "--target", "y", "--n-estimators", 3, "-o")
+    assert run(*train, "m.sw", "--time-order", "day")[0] == 0
+    assert sw.load("m.sw").feature_names_in_.tolist() == ["day", "shop"]
+    assert "--groups column 'shop' is missing in 50 rows" in run(*train, "m.sw", "--groups", "shop")[2]
+    assert "named like a table" in run(*train, "sales.xlsx")[2]

@@ -10,13 +10,16 @@ from stagewise.runtime.jit import Array
 from stagewise.runtime.team import Team
 
 _STEPS, _LEAST_SHARE, _HEAVIEST = 8, 0.07, 1.5
+_FIRMNESS = 1e4  # of a sum that is held at 1
 _PULL = 30.0  # towards equal weights; a weight's prior variance is its inverse
 
 
 class Panel:
     """The held-out rows of every split, with each split's constant model."""
 
-    def __init__(self, task: Task, held_out: list[Scored], team: Team) -> None:
+    def __init__(self, task: Task, held_out: list[Scored], team: Team, is_typical: bool) -> None:
+        """Rows that are not `typical`, such as the latest, must not stretch or shrink the whole model."""
+        self._is_typical = is_typical
         self._task, self._space = task, Workspace.of(team)
         samples = [each.sample._replace(weights=capped_weights(each.sample.weights)) for each in held_out]
         self._fits = [sample.fit_at(each.start) for sample, each in zip(samples, held_out, strict=True)]
@@ -43,7 +46,7 @@ class Panel:
         return self._task.loss.report(total / weight, self._task.scale)
 
     def weigh(self, members: list[list[Scored]]) -> Array:
-        """[member, output], none negative. Their sum is free, which calibrates the blend's confidence."""
+        """[member, output], none negative. On typical rows their sum is free, which calibrates the blend."""
         kept = list(range(len(members)))
         while True:
             weights = self._solve([members[index] for index in kept])
@@ -69,12 +72,14 @@ class Panel:
                 pull = (_PULL * noise[own].mean() + 1e-9 * curvature.trace() + 1e-300) * (
                     np.eye(count) - 0.99 / count
                 )
+                pull += (not self._is_typical) * _FIRMNESS * (curvature + pull).trace()
                 root = np.linalg.cholesky(curvature + pull).T
                 goal = np.linalg.solve(
                     root.T, curvature @ now - slopes[own].sum(axis=0) + pull @ np.full(count, 1 / count)
                 )
                 best = scipy.optimize.nnls(root / np.abs(root).max(), goal / np.abs(root).max())[0]
-                weights[:, own] = (best / max(1.0, best.sum() / _HEAVIEST))[:, None]
+                excess = max(1.0, best.sum() / _HEAVIEST) if self._is_typical else best.sum()
+                weights[:, own] = (best / excess)[:, None]
         return weights
 
     def _derivatives(self, members: list[list[Scored]], weights: Array) -> tuple[Array, Array, Array]:

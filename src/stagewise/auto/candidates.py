@@ -13,7 +13,8 @@ from stagewise.learners.shared_trees import SharedTreeLearner
 
 _FEWER_KINDS = ("Calendar", "Arithmetic", "Lookup", "Projection")
 _EVERY_KIND = (*_FEWER_KINDS, "Combination")
-_MANY_ROWS = 500_000
+_MANY_ROWS = 200_000
+_MOST_SYMMETRIC_CELLS = 2**18  # a symmetric tree holds a whole level's histograms
 ROWS_FOR_ONE = 2_000_000  # from here the fit needs only sums of the rows, so that a cluster can match it
 
 
@@ -68,12 +69,20 @@ def candidates(problem: Problem, given: Mapping[str, Any], effort: str) -> list[
         pace = None if pace is None or "learning_rate" in given else pace * care
         return Candidate(name, Variant(**usual | changes).obeying(given, task), derived, pace)
 
-    everyone = [
-        candidate("leafwise", None),
+    scout, is_large = candidate("leafwise", None), rows >= _MANY_ROWS
+    levels = candidate(
+        "level by level",
+        600 if is_large else 250,
+        _EVERY_KIND if is_large else ("Calendar", "Lookup"),
+        growth="symmetric" if problem.binning.cells <= _MOST_SYMMETRIC_CELLS else "depthwise",
+        max_depth=8 if is_large else 6,
+        max_leaves=None,
+    )
+    others = [
         candidate(
             "derived columns",
             200,
-            _FEWER_KINDS if rows < _MANY_ROWS else _EVERY_KIND,
+            _FEWER_KINDS,
             growth="depthwise",
             max_depth=leaves.bit_length(),
             max_leaves=None,
@@ -87,7 +96,8 @@ def candidates(problem: Problem, given: Mapping[str, Any], effort: str) -> list[
             colsample_bynode=1.0,
         ),
         candidate("random cuts", 300, _EVERY_KIND, random_cuts=True, colsample_bynode=0.3),
-        candidate("symmetric", 250, ("Calendar", "Lookup"), growth="symmetric", max_depth=6, max_leaves=None),
-        candidate("large trees", 200, random_cuts=True, max_leaves=3 * leaves, reg_lambda=0.3),
     ]
-    return everyone if effort == "high" else everyone[: 1 if is_vast(rows) else 4 if rows < _MANY_ROWS else 2]
+    if effort == "high":
+        large = candidate("large trees", 200, random_cuts=True, max_leaves=3 * leaves, reg_lambda=0.3)
+        return [scout, *others, levels, large]
+    return [scout] if is_vast(rows) else [scout, levels] if is_large else [scout, *others]

@@ -14,6 +14,7 @@ from stagewise.auto.ground import Ground, Split
 from stagewise.boosting.booster import new_booster
 from stagewise.boosting.monitor import Phase, Run, Scored, Stopping
 from stagewise.boosting.plain import Job, Outcome, fit_plain
+from stagewise.boosting.problem import Boundaries
 from stagewise.boosting.progress import Progress
 from stagewise.boosting.recipe import Recipe
 from stagewise.learners.base import random_key
@@ -25,6 +26,7 @@ _MOST_ROUNDS, _TOLERANCE = 5_000, 5e-4
 _FEWEST_ROUNDS_TO_JUDGE, _FAR_BEHIND = 100, 0.15
 _ROWS_FOR_ALL_BINS, _FEWER_BINS = 10_000, 64
 _MOST_SPARSE_CELLS = 2**22  # deriving columns makes a sparse table dense
+_SHORT_DISTANCE = 5.0  # by then, under 1% of a plain effect is left to learn
 _MOST_SCORED = 2**18
 _ROWS_TO_SPARE = 300_000  # from here, the held-out rows would add too little to repay a refit
 
@@ -52,10 +54,9 @@ def fit_automatic(
         entries = race.search(candidates, patience)
         if is_vast(rows) and len(candidates) == 1 and problem.task.link not in SURVIVAL_LINKS:
             splits = _thin_out(entries[0].search, splits)
-        panel, scored = (
-            Panel(problem.task, entries[0].search.held_out, job.team),
-            [each.search.held_out for each in entries],
-        )
+        is_random = problem.validation is None and problem.boundaries.times is None
+        panel = Panel(problem.task, entries[0].search.held_out, job.team, is_typical=is_random)
+        scored = [each.search.held_out for each in entries]
         weights = panel.weigh(scored) if len(candidates) > 1 else np.ones((1, problem.task.outputs))
         entries = race.refit(
             [entry._replace(weights=own) for entry, own in zip(entries, weights, strict=True)]
@@ -107,10 +108,12 @@ class _Race:
         """Give a final run to each entry that has any weight."""
         self._ground.forget_splits()
         kept = [index for index, entry in enumerate(entries) if entry.weights.any()] or [0]
+        least_distance = self._distance_to_learn_the_latest(entries)
         for done, index in enumerate(kept, 1):
             final = search = entries[index].search
             if self._refits:
                 rounds = round(len(search.stages) * math.sqrt(self._growth))  # more rows bear more rounds
+                rounds = max(rounds, round(least_distance / search.plan.learning_rate))
                 refit = self._run(
                     entries[index].candidate, [None], "refit", Stopping(rounds, keeps_scores=True)
                 )
@@ -119,6 +122,24 @@ class _Race:
             entries[index] = entries[index]._replace(final=final)
             self._progress.finish_booster(len(kept) - done)
         return entries
+
+    def _distance_to_learn_the_latest(self, entries: list[Entry]) -> float:
+        """Rounds times the learning rate. If the latest rows are unlike the rest, the search stops at once.
+
+        The refit must still learn them, so a random holdout says whether a short run is worth having.
+        """
+        job, problem, scout = self._job, self._job.problem, entries[0].candidate
+        distances = [len(each.search.stages) * each.search.plan.learning_rate for each in entries]
+        if not self._refits or problem.boundaries.times is None or min(distances) >= _SHORT_DISTANCE:
+            return 0.0
+        splits = holdouts(problem.train.target, strata(problem), Boundaries(), job.seed)
+        if not splits:
+            return 0.0
+        shuffled = self._ground.own(splits[0])
+        rounds = min(math.ceil(_SHORT_DISTANCE / scout.plan.learning_rate), _MOST_ROUNDS)
+        booster = new_booster(shuffled, scout.plan, job.seed, job.team, False)
+        run = job.monitor.run([booster], problem.task, "search", Stopping(rounds, rounds), self._progress)
+        return len(run.stages) * scout.plan.learning_rate
 
     def _search_one(self, candidate: Candidate, patience: int | None, earlier: list[Entry]) -> Entry:
         patience = patience or max(20, min(math.ceil(3 / candidate.plan.learning_rate), 500))

@@ -36,18 +36,23 @@ class Ground:
     def problem(self, kinds: tuple[str, ...], split: int | None) -> Problem:
         """One split's, or with None all the rows'. Candidates that see the same columns share their bins."""
         if (kinds, split) not in self._views:
-            self._views[kinds, split] = self._derived(kinds, split) if kinds else self._own(split)
+            self._views[kinds, split] = (
+                self._derived(kinds, split)
+                if kinds
+                else self.own(None if split is None else self.splits[split])
+            )
         return self._views[kinds, split]
 
     def forget_splits(self) -> None:
         self._views, self._tables = ({}, {key: each for key, each in self._tables.items() if key is None})
 
-    def _own(self, split: int | None) -> Problem:
+    def own(self, split: Split | None) -> Problem:
+        """In the caller's columns."""
         problem = self._job.problem
         if split is None:
             return problem
         everything = problem.train if self._splits_keep_table else problem.train._replace(encoded=None)
-        train, held_out = (everything.take(rows) for rows in self.splits[split])
+        train, held_out = (everything.take(rows) for rows in split)
         return dataclasses.replace(problem, train=train, validation=held_out)
 
     def _derived(self, kinds: tuple[str, ...], split: int | None) -> Problem:

@@ -70,6 +70,9 @@ def read_roles(roles: dict[str, str], file: DataFile, kept: Any = None) -> dict[
         name = file.find(wanted)
         column = as_codes(file, name) if role in ("qid", "groups") else infer(file, name)
         values = to_numpy(column if kept is None else column.filter(kept))
+        if gaps := (column if kept is None else column.filter(kept)).null_count:
+            flag = role.replace("_", "-")
+            raise ValueError(f"The --{flag} column {name!r} is missing in {gaps:,} rows. Drop or fill them.")
         if role in ("weight", "offset", "exposure", "event"):
             values = finite_numbers(values, f"The --{role} column {name!r}")
         if role == "exposure":

@@ -27,6 +27,7 @@ from stagewise.estimators.loading import load
 from stagewise.estimators.parameters import NAMED_LOSSES
 from stagewise.estimators.posing import read_boundaries
 from stagewise.files.cells import as_codes, as_labels, infer
+from stagewise.files.formats import SUFFIXES
 from stagewise.files.libsvm import sparse_features, with_dense_features
 from stagewise.files.reading import DataFile
 from stagewise.learners.base import random_key
@@ -44,6 +45,10 @@ _TASKS_BY_ROLE = {"qid": "ranking", "event": "survival"}
 def run(arguments: argparse.Namespace) -> None:
     parameters, roles = read_parameters(arguments), given_roles(arguments)
     check_output(arguments.output, *arguments.data)
+    if {each.lower() for each in arguments.output.suffixes[-2:]} & {*SUFFIXES, ".xls", ".ods", ".txt"}:
+        raise ValueError(
+            f"-o {arguments.output} is named like a table, but train writes a model. End it in .sw."
+        )
     if (large := open_large(arguments)) is not None:
         return train_in_partitions(arguments, large, _asked_task(arguments, roles))
     estimator = load(arguments.resume) if arguments.resume else None
@@ -128,6 +133,7 @@ def _typed_rows(
     others = {file.find(each) for each in roles.values()}
     if both := others & set(names):
         raise ValueError(f"{min(both)!r} is the target, so it cannot have another role too.")
+    others -= {file.find(roles["time_order"])} if "time_order" in roles else set()  # it is a feature too
     unused = others | {file.find(each) for each in drop} - set(names)
     used = [each for each in file.columns if each not in unused]
     if len(used) == len(names) and file.matrix is None:

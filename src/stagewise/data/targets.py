@@ -26,6 +26,8 @@ def read_vector(values: Any, argument: str, rows: int) -> Array:
     """One value for each row, with None or NaN for a gap."""
     if values is None:
         raise ValueError(f"Fitting requires {argument} to be passed, but the target {argument} is None.")
+    if isinstance(values, str):
+        raise ValueError(f"{argument} takes each row's value, not a column's name: pass X[{values!r}].")
     if scipy.sparse.issparse(values):
         raise TypeError(f"{argument} is sparse; pass it as a dense vector.")
     vector = _to_numpy(values)

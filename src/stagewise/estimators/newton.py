@@ -15,6 +15,7 @@ from stagewise.boosting.problem import Problem
 from stagewise.boosting.recipe import SHAPE, Recipe
 from stagewise.cuda.access import gpu_home
 from stagewise.estimators.base import Estimator
+from stagewise.estimators.checkpoint import Checkpoint
 from stagewise.estimators.parameters import choose_loss, is_auto, with_parameter
 from stagewise.estimators.targets import Classifier, Regressor
 from stagewise.losses import Loss
@@ -146,7 +147,9 @@ class Boost(Estimator):
         return candidates(problem, self._given(), self._effort())
 
     def _effort(self) -> str:
-        return self.effort or ("low" if self.trace or self.warm_start else "normal")
+        """A blend can be neither traced nor resumed."""
+        is_saved = any(isinstance(each, Checkpoint) for each in self.callbacks or ())
+        return self.effort or ("low" if self.trace or self.warm_start or is_saved else "normal")
 
     def _keeps_table(self) -> bool:
         return self.n_estimators is None and self._effort() != "low"

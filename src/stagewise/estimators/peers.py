@@ -57,6 +57,7 @@ ADVICE = {
         "scale_pos_weight": "Write class_weight={positive_label: weight}.",
         "is_unbalance auto_class_weights": "Write class_weight='balanced'.",
         "xgb_model init_model": "Set it on a fitted or loaded stagewise model, and raise n_estimators.",
+        "exposure": "Write offset=np.log(exposure).",
         "tweedie_variance_power": "Write loss=sw.losses.Tweedie(power).",
         "enable_categorical": "Leave it out: text and category columns are always categories.",
         "tree_method": "Leave it out: trees are always grown on histograms.",

@@ -16,7 +16,7 @@ from stagewise.files.source import STANDARD_INPUT, first_bytes, open_bytes, open
 _BINARY = {"parquet": read_parquet, "excel": read_sheet}
 _TEXT = {"csv": read_delimited, "jsonl": read_json, "arff": read_arff, "libsvm": read_libsvm}
 _MAGIC = {b"PAR1": "parquet", b"PK\x03\x04": "excel", b"\xd0\xcf\x11\xe0": "excel"}
-_SUFFIXES = {
+SUFFIXES = {
     **{f".{name}": name for name in ("csv", "parquet", "jsonl", "arff", "libsvm")},
     **{".tsv": "csv", ".xlsx": "excel", ".json": "jsonl", ".ndjson": "jsonl", ".svm": "libsvm"},
 }
@@ -44,7 +44,7 @@ def read_batches(
     reading = Reading("standard input" if name == STANDARD_INPUT else name, options, in_training or {})
     suffixes = [each for each in Path(name.lower()).suffixes if each not in (".gz", ".bz2", ".xz")]
     with open_bytes(path, reading) as stream:
-        kind = options.format or _MAGIC.get(first_bytes(stream, 4)) or _SUFFIXES.get("".join(suffixes[-1:]))
+        kind = options.format or _MAGIC.get(first_bytes(stream, 4)) or SUFFIXES.get("".join(suffixes[-1:]))
         if kind in _BINARY:
             _check_options(kind, reading)
             yield from _BINARY[kind](stream, reading, cells)
