@@ -69,8 +69,9 @@ def test_a_task(run, flags, rounds):
     status, out, err = run("train", "d.csv", "--target", "y", "-o", "m.sw", *words)
     assert (status, metric in out) == (0, True), err
     model = clone(model).set_params(**({"n_estimators": rounds} if rounds else {"effort": "low"}))
-    model.set_params(learning_rate=0.5).fit(FEATURES, columns["y"], **arguments)
-    expected = model.predict(FEATURES, arguments.get("offset"))
+    features = FEATURES.assign(t=ROWS) if "time_order" in arguments else FEATURES
+    model.set_params(learning_rate=0.5).fit(features, columns["y"], **arguments)
+    expected = model.predict(features, arguments.get("offset"))
     np.testing.assert_allclose(
         predictions(run, "m.sw", "d.csv")["prediction"], expected if expected.ndim == 1 else expected[:, 1]
     )

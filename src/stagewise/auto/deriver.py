@@ -10,9 +10,10 @@ from stagewise.auto.leans import constant_leans, leans_at
 from stagewise.auto.statistics import Grouping
 from stagewise.boosting.monitor import Run
 from stagewise.boosting.plain import Job
+from stagewise.data.matrix import dense
 from stagewise.data.resident import to_host
 from stagewise.learners.base import random_key
-from stagewise.model.derived import Derived, dense, fill, widened
+from stagewise.model.derived import Derived, fill, widened
 from stagewise.runtime.hashing import row_lots
 from stagewise.runtime.jit import Array
 

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from stagewise.data.matrix import dense
 from stagewise.runtime.jit import Array
 
 OPERATIONS: dict[str, Callable[[Array, Array], Array]] = {
@@ -156,10 +157,6 @@ def _places(known: Array, keys: Array) -> Array:
     """Each key's place among some rising ones, or the last place if it is not there."""
     places = known.searchsorted(keys)
     return np.where(known.take(places) == keys, places, len(known) - 1)
-
-
-def dense(table: Any) -> Array:
-    return table if isinstance(table, np.ndarray) else table.toarray()
 
 
 def widened(table: Array, extra: int) -> Array:
