@@ -30,6 +30,7 @@ from stagewise.runtime.jit import Array
 class Predictor(Estimator):
     @takes_partitions
     def predict(self, X: Any, offset: Any = None) -> Array:
+        """A value for each row; a column for each output, if there are several."""
         scores = self._scores(X, offset)
         return self.model_.predictions(scores)
 
@@ -77,6 +78,7 @@ class Classifier(ClassifierMixin, Estimator):
 
     @takes_partitions
     def predict(self, X: Any, offset: Any = None) -> Array:
+        """The likeliest class."""
         return self._likeliest(self._scores(X, offset))
 
     @takes_partitions
@@ -121,6 +123,7 @@ class Classifier(ClassifierMixin, Estimator):
         return (self.model_.predictions(scores) for scores in self._staged_scores(X, offset))
 
     def staged_decision_function(self, X: Any, offset: Any = None) -> Iterator[Array]:
+        """The scores after each round."""
         return map(self._decisions, self._staged_scores(X, offset))
 
     def _decisions(self, scores: Array) -> Array:
