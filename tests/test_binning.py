@@ -60,3 +60,9 @@ def test_a_few_far_values_get_bins_of_their_own(far):
     counts = np.bincount(bins_of(column, 255)[0])[1:]
     assert (len(counts), counts[0], counts[-1]) == (255, 3, 5)
     assert counts.max() < 82
+
+
+def test_threads_find_the_same_edges():
+    X = np.random.default_rng(0).normal(size=(2**14, 70)).astype(np.float32)
+    one, three = (Binning.learn(X, np.full(70, -1), 255, threads) for threads in (1, 3))
+    assert np.array_equal(one.edges, three.edges)

@@ -15,7 +15,7 @@ from stagewise.runtime.jit import Array, inline, kernel
 from stagewise.runtime.shards import Sharded
 
 _SAMPLE_ROWS = 2**17
-_ROWS_TO_SHARE = 2**14  # a shorter column is sorted before another thread could start
+_ROWS_TO_SHARE, _COLUMNS_TO_SHARE = 2**14, 64  # with fewer, threads save less than their heaps cost
 _FEWEST_BINS_TO_SPARE = 32
 _SAMPLE_KEY = 0x5A3
 _ONCE_EACH = np.empty(0, np.int64)
@@ -46,7 +46,8 @@ def _cut_each(sample: Any, columns: list[int], max_bin: int, threads: int) -> li
     def cut(column: int) -> tuple[Array | None, int]:
         return _edges_of(*_ordered(sample, column), max_bin)
 
-    if threads == 1 or scipy.sparse.issparse(sample) or len(sample) < _ROWS_TO_SHARE:
+    is_small = sample.shape[0] < _ROWS_TO_SHARE or len(columns) < _COLUMNS_TO_SHARE
+    if threads == 1 or is_small or scipy.sparse.issparse(sample):
         return list(map(cut, columns))
     first = list(map(cut, columns[:1]))  # compile on this thread, where Ctrl-C can interrupt it
     with ThreadPoolExecutor(threads, "stagewise") as pool:

@@ -120,6 +120,7 @@ class Classifier(ClassifierMixin, Estimator):
         return map(self._likeliest, self._staged_scores(X, offset))
 
     def staged_predict_proba(self, X: Any, offset: Any = None) -> Iterator[Array]:
+        """The probabilities after each round."""
         return (self.model_.predictions(scores) for scores in self._staged_scores(X, offset))
 
     def staged_decision_function(self, X: Any, offset: Any = None) -> Iterator[Array]:
