@@ -12,8 +12,9 @@ import pyarrow.parquet as pq
 import scipy.sparse
 
 import stagewise as sw
+from stagewise.estimators.parameters import NAMED_LOSSES
 from stagewise.learners import Linear
-from stagewise.losses import AFT, Custom, Quantile
+from stagewise.losses import AFT, Quantile
 from stagewise.runtime import cache
 from stagewise.runtime.jit import Array
 from stagewise.runtime.team import Team
@@ -46,7 +47,7 @@ def _classes(y: Array, count: int) -> Array:
 
 
 def _losses(kind: Any) -> list[Any]:
-    return [loss() for loss in kind._LOSSES if loss is not Custom]
+    return [loss() for loss in NAMED_LOSSES.values() if loss.task == kind._KIND]
 
 
 def _with_every_loss(X: Array, y: Array) -> Iterator[Any]:
