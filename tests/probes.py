@@ -25,4 +25,7 @@ def assert_alike(ours, theirs):
 
 
 def outcome(estimator, X):
-    return getattr(estimator, "predict_proba", estimator.predict)(X)
+    predictions = getattr(estimator, "predict_proba", estimator.predict)(X)
+    if predictions.ndim == 2 and getattr(estimator, "objective", None) == "reg:quantileerror":
+        return np.sort(predictions)  # as XGBoost itself does from 3.4
+    return predictions

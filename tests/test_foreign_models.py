@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 import scipy.sparse
 import xgboost
+from packaging.version import Version
 
 import stagewise as sw
 from probes import assert_alike, on_thresholds, outcome
@@ -124,7 +125,8 @@ def test_categories_by_code(theirs, others, load):
 def test_categories_by_name(theirs, load, run):
     frame, y = mixed(900)
     frame = frame.rename(columns={"a": "the a"}).assign(size=10 - labels_from(np.sin(y), 4) * 3, big=y > 9)
-    frame["shop"] = frame["shop"].replace({"u": "ü", "v": "(other)"})
+    is_cut_short = isinstance(theirs, xgboost.XGBModel) and Version(xgboost.__version__) < Version("3.4")
+    frame["shop"] = frame["shop"].replace({"u": "ue" if is_cut_short else "ü", "v": "(other)"})
     typed = frame.astype(dict.fromkeys(["shop", "street", "size"], "category"))
     typed["shop"] = typed["shop"].cat.reorder_categories(typed["shop"].cat.categories[::-1])
     ours = load(theirs.fit(typed, y))

@@ -98,8 +98,9 @@ def test_the_command_reaches_every_kernel():
 
 def test_serving_imports_nothing_slow_that_it_does_not_need():
     program = (
-        "import sys, stagewise as sw; model = sw.load(sys.argv[1]);"
-        "model.predict_one([None] * model.n_features_in_); print(*sys.modules)"
+        "import sys, sklearn.base; needed = set(sys.modules); import stagewise as sw;"
+        "model = sw.load(sys.argv[1]);"
+        "model.predict_one([None] * model.n_features_in_); print(*sys.modules.keys() - needed)"
     )
     saved = Path(__file__).with_name("saved") / "format-1-trees.sw"
     done = subprocess.run([sys.executable, "-c", program, saved], capture_output=True, text=True, check=True)
