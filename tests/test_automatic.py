@@ -177,6 +177,14 @@ def test_drift_in_the_validation_rows_does_not_stretch_the_model():
     assert (model.predict(X[:50]) - y[:50]).mean() == pytest.approx(0, abs=1)
 
 
+def test_the_last_checkpoint_is_the_finished_model(tmp_path):
+    X, y = numbers()
+    model = sw.BoostRegressor(**HASTY, loss="quantile", callbacks=[sw.Checkpoint(tmp_path / "m.sw", 7)]).fit(
+        X, y
+    )
+    assert np.array_equal(sw.load(tmp_path / "m.sw").predict(X), model.predict(X))
+
+
 def test_the_checkpoint_of_a_default_fit_resumes(tmp_path):
     frame, y = mixed(500)
     sw.BoostRegressor(**HASTY, callbacks=[sw.Checkpoint(tmp_path / "m.sw", 1)]).fit(frame, y)

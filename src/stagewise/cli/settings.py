@@ -10,7 +10,7 @@ from stagewise.estimators.loading import KINDS, BoostRanker, BoostSurvival
 from stagewise.estimators.parameters import check_parameter
 from stagewise.files.reading import DataFile
 from stagewise.learners import Linear, Spline
-from stagewise.losses import AFT, Custom, Tweedie
+from stagewise.losses import AFT, Loss, Tweedie
 
 MOST_INTEGER_CLASSES = 10
 _COMPONENTWISE = {"linear": Linear, "spline": Spline}
@@ -34,8 +34,8 @@ def read_parameters(arguments: argparse.Namespace) -> dict[str, Any]:
     if ".py:" in loss:
         path, _, name = loss.rpartition(":")
         parameters["loss"] = runpy.run_path(path).get(name)
-        if not isinstance(parameters["loss"], Custom):
-            raise ValueError(f"--loss {loss} must name a sw.losses.Custom that {path} defines.")
+        if not isinstance(parameters["loss"], Loss):
+            raise ValueError(f"--loss {loss} must name a loss object, such as a sw.losses.Custom, in {path}.")
     if arguments.checkpoint:
         parameters["callbacks"] = [Checkpoint(arguments.output, arguments.checkpoint)]
     return parameters

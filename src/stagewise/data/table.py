@@ -96,6 +96,7 @@ def _from_mapping(columns: Mapping[Any, Any], argument: str) -> Table:
         if vector.ndim != 1 or len(vector) != len(vectors[0]):
             raise ValueError(
                 f"The columns of {argument} must be vectors of one length, and {label!r} is not."
+                + " To predict one row, use predict_one." * (vector.ndim == 0)
             )
     return Table((len(vectors[0]) if vectors else 0, len(vectors)), vectors.__getitem__, labels=list(columns))
 

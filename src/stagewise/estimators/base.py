@@ -17,6 +17,7 @@ from stagewise.cluster.rows import ShardedHome
 from stagewise.data.fingerprint import fingerprint
 from stagewise.data.resident import to_host
 from stagewise.data.targets import TargetScale
+from stagewise.estimators.checkpoint import Checkpoint
 from stagewise.estimators.explaining import Explaining
 from stagewise.estimators.facts import Facts
 from stagewise.estimators.inputs import Given, read_inputs, read_validation
@@ -181,6 +182,9 @@ class Estimator(Scoring, Explaining, Serving, Shipping, Suggesting, Poser):
         if self.trace:
             stages = outcome.run.stages
             self.trace_ = [stage.notes["snapshot"] for stage in stages if "snapshot" in stage.notes]
+        for callback in self.callbacks or ():
+            if isinstance(callback, Checkpoint):  # its last save lacks the last rounds and the calibration
+                self.save(callback.path)
         return self
 
     def _resumed(self) -> tuple[Model, TargetScale] | None:

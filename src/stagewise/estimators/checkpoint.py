@@ -7,7 +7,7 @@ from stagewise.boosting.monitor import Round
 
 @dataclasses.dataclass(frozen=True)
 class Checkpoint:
-    """A callback that saves the model so far to `path`, every so many rounds, for `warm_start` to take up."""
+    """A callback that saves the model to `path` every so many rounds, and when the fit ends."""
 
     path: str | os.PathLike[str]
     every: int = 100

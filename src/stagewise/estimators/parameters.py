@@ -152,6 +152,10 @@ def choose_loss(loss: Any, task: Kind, owner: str, alpha: Any = None) -> Loss:
             "set_params(loss=...)."
         )
     hint = " Wrap a function in sw.losses.Custom." if takes_custom and inspect.isfunction(loss) else ""
+    if isinstance(loss, Loss):
+        hint = f" That loss is for {loss.task}."
+    elif isinstance(loss, type) and issubclass(loss, Loss):
+        hint = f" Pass an object of the class: {loss.__name__}()."
     raise ValueError(f"loss must be {', '.join(map(repr, named))} for {owner}, not {loss!r}.{hint}")
 
 
