@@ -58,7 +58,7 @@ def cross_fit(
     for fold, each in enumerate(slopes[:-1]):
         rows = np.flatnonzero(folds == fold)
         own[:, rows] = Projection(range(len(columns)), bounds, each.tolist()).values(
-            table[np.ix_(train[rows], columns)]
+            table[np.ix_(train[rows], np.array(columns))]
         )
     return Projection(columns, bounds, slopes[-1].tolist()), own
 
