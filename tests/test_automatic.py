@@ -192,3 +192,13 @@ def test_the_checkpoint_of_a_default_fit_resumes(tmp_path):
         warm_start=True, n_estimators=90, early_stopping_rounds=None
     )
     assert loaded.fit(frame, y).n_estimators_ == 90
+
+
+@pytest.mark.parametrize(("most_cells", "growth"), [(2**18, "symmetric"), (100, "depthwise")])
+def test_a_large_table_gets_symmetric_trees_if_their_histograms_fit(most_cells, growth, monkeypatch):
+    monkeypatch.setattr("stagewise.auto.candidates._MANY_ROWS", 1000)
+    monkeypatch.setattr("stagewise.auto.candidates._MOST_SYMMETRIC_CELLS", most_cells)
+    frame, y = mixed(3000)
+    model = sw.BoostRegressor(**HASTY).fit(frame[:2000], y[:2000])
+    assert [each["parameters"]["growth"] for each in model.search_["candidates"]] == ["leafwise", growth]
+    assert model.score(frame[2000:], y[2000:]) > 0.8
