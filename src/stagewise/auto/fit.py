@@ -76,6 +76,11 @@ def _thin_out(search: Run, splits: list[Split]) -> list[Split]:
     return thinned
 
 
+def _distance(run: Run) -> float:
+    """How far a booster went, in a unit that does not depend on its learning rate."""
+    return len(run.stages) * run.plan.learning_rate
+
+
 class _Race:
     def __init__(self, job: Job, ground: Ground, progress: Progress) -> None:
         self._job, self._ground, self._progress = job, ground, progress
@@ -124,13 +129,13 @@ class _Race:
         return entries
 
     def _distance_to_learn_the_latest(self, entries: list[Entry]) -> float:
-        """Rounds times the learning rate. If the latest rows are unlike the rest, the search stops at once.
+        """If the latest rows are unlike the rest, the search stops at once.
 
         The refit must still learn them, so a random holdout says whether a short run is worth having.
         """
         job, problem, scout = self._job, self._job.problem, entries[0].candidate
-        distances = [len(each.search.stages) * each.search.plan.learning_rate for each in entries]
-        if not self._refits or problem.boundaries.times is None or min(distances) >= _SHORT_DISTANCE:
+        shortest = min(_distance(each.search) for each in entries)
+        if not self._refits or problem.boundaries.times is None or shortest >= _SHORT_DISTANCE:
             return 0.0
         splits = holdouts(problem.train.target, strata(problem), Boundaries(), job.seed)
         if not splits:
@@ -139,7 +144,7 @@ class _Race:
         rounds = min(math.ceil(_SHORT_DISTANCE / scout.plan.learning_rate), _MOST_ROUNDS)
         booster = new_booster(shuffled, scout.plan, job.seed, job.team, False)
         run = job.monitor.run([booster], problem.task, "search", Stopping(rounds, rounds), self._progress)
-        return len(run.stages) * scout.plan.learning_rate
+        return _distance(run)
 
     def _search_one(self, candidate: Candidate, patience: int | None, earlier: list[Entry]) -> Entry:
         patience = patience or max(20, min(math.ceil(3 / candidate.plan.learning_rate), 500))
@@ -159,10 +164,8 @@ class _Race:
         loss, leader = min(
             (min(entry.search.history["validation"]), index) for index, entry in enumerate(earlier)
         )
-        distance = len(earlier[leader].search.stages) * earlier[leader].candidate.plan.learning_rate
-        return max(
-            _FEWEST_ROUNDS_TO_JUDGE, distance / candidate.plan.learning_rate
-        ), loss + _FAR_BEHIND * abs(loss)
+        rounds = _distance(earlier[leader].search) / candidate.plan.learning_rate
+        return max(_FEWEST_ROUNDS_TO_JUDGE, rounds), loss + _FAR_BEHIND * abs(loss)
 
     def _run(self, candidate: Candidate, splits: list[int | None], phase: Phase, stopping: Stopping) -> Run:
         job, problems = self._job, [self._ground.problem(candidate.derived, split) for split in splits]

@@ -69,8 +69,9 @@ def read_roles(roles: dict[str, str], file: DataFile, kept: Any = None) -> dict[
     for role, wanted in roles.items():
         name = file.find(wanted)
         column = as_codes(file, name) if role in ("qid", "groups") else infer(file, name)
-        values = to_numpy(column if kept is None else column.filter(kept))
-        if gaps := (column if kept is None else column.filter(kept)).null_count:
+        column = column if kept is None else column.filter(kept)
+        values = to_numpy(column)
+        if gaps := column.null_count:
             flag = role.replace("_", "-")
             raise ValueError(f"The --{flag} column {name!r} is missing in {gaps:,} rows. Drop or fill them.")
         if role in ("weight", "offset", "exposure", "event"):

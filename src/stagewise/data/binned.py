@@ -7,7 +7,7 @@ import numpy as np
 import scipy.sparse
 
 from stagewise.data.binning import Binning
-from stagewise.data.matrix import Matrix, view_matrix
+from stagewise.data.matrix import Matrix, dense, view_matrix
 from stagewise.data.resident import to_host
 from stagewise.data.rulers import Rulers, bin_column, lay_out_rulers
 from stagewise.runtime.jit import Array, inline, kernel, span
@@ -66,13 +66,13 @@ def apply_binning(binning: Binning, encoded: Any, team: Team) -> Binned:
 def _fill_bytes(binning: Binning, encoded: Any, binned: Binned, team: Team) -> None:
     columns, rows = binning.byte_columns(), encoded.shape[0]
     rulers = lay_out_rulers(binning.edges_of(columns))
-    sources, is_sparse = columns["source"].copy(), scipy.sparse.issparse(encoded)
-    if is_sparse:
+    sources = columns["source"].copy()
+    if scipy.sparse.issparse(encoded):
         encoded, sources = encoded[:, sources].tocsr(), np.arange(len(sources))
     step = max(team.threads * _BLOCK_ROWS, _VALUES_PER_CALL // max(1, encoded.shape[1]))
     for first in range(0, rows, step):
         chunk = encoded[first : first + step]
-        matrix = view_matrix(chunk.toarray() if is_sparse else chunk)
+        matrix = view_matrix(dense(chunk))
         _bin_chunk(team.board, matrix, first, first + chunk.shape[0], sources, rulers, binned)
 
 

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from stagewise.data.matrix import dense
 from stagewise.model.derived import (
     CALENDAR_PARTS,
     DAY,
@@ -15,7 +16,6 @@ from stagewise.model.derived import (
     Derived,
     Lookup,
     Projection,
-    dense,
     key_count,
 )
 from stagewise.runtime.jit import Array, Record, inline, kernel, span
