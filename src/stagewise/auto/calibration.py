@@ -1,13 +1,19 @@
-"""Moving a finished model's start, so that its quantiles or its totals come out right."""
+"""Moving a finished model's predictions, so that its quantiles or its totals come out right."""
+
+import dataclasses
 
 import numpy as np
 
+from stagewise.auto.conformal import HeldOut, conformal_correction
+from stagewise.auto.ground import Split
 from stagewise.boosting.monitor import Scored
+from stagewise.boosting.plain import Job
 from stagewise.boosting.problem import Sample
 from stagewise.boosting.start import best_start
 from stagewise.losses import Gamma, Loss, Poisson, Tweedie
-from stagewise.losses.smoothed import LEAST_SHARE, typical_size
+from stagewise.model.model import Model
 from stagewise.runtime.jit import Array
+from stagewise.runtime.shards import gathered
 from stagewise.runtime.team import Team
 
 
@@ -17,24 +23,36 @@ def balancing_shifts(loss: Loss, sample: Sample, scores: Array, team: Team) -> A
     return best_start(balanced, sample._replace(offset=scores.T), len(scores), team)
 
 
-def quantile_shifts(levels: tuple[float, ...], held_out: list[Scored]) -> Array:
-    """Conformal calibration: what puts the right share of held-out rows under each quantile.
+def calibrated_quantiles(
+    job: Job, model: Model, held_out: list[Scored], fitted: Scored, splits: list[Split]
+) -> tuple[Model, list[Array]]:
+    """A quantile model after conformal calibration, and its held-out scores for each split."""
+    problem = job.problem
+    task = problem.task
+    scores = task.predicting_scale(np.concatenate([split.scores.T for split in held_out]))
+    target = task.predicting_scale(np.concatenate([split.sample.target for split in held_out]))
+    target = np.broadcast_to(target.reshape(len(target), -1), scores.shape)
+    weights = np.concatenate([split.sample.weights for split in held_out])
 
-    A level is pushed outwards by one row's share, which a new row would take.
-    """
-    target = np.concatenate([each.sample.target for each in held_out])
-    weights = np.concatenate([each.sample.weights for each in held_out])
-    scores = np.concatenate([each.scores for each in held_out], axis=1)
-    residuals, rows = target.T - scores, len(target)
-    _, value, counts = np.unique(target, return_inverse=True, return_counts=True)
-    is_tied, shifts = (counts > max(1, rows / 100))[value].reshape(target.shape).T, []
-    for output, own in enumerate(residuals):
-        level = levels[output % len(levels)]
-        sign, tail = (1, level) if level >= 0.5 else (-1, 1 - level)
-        # A quantile that sits on a tied value wavers about it, and must be clear of it to cover those rows.
-        own = sign * own + is_tied * (level != 0.5) * LEAST_SHARE * typical_size(np.abs(own), weights)
-        tail = min(1.0, tail * (rows + (level != 0.5)) / rows)
-        shifts.append(
-            sign * np.quantile(own, tail, method="inverted_cdf", weights=weights if len(weights) else None)
-        )
-    return np.array(shifts)
+    # The latest rows may have a new level. The refit has learnt it, so the correction must not add it again.
+    was_refitted = bool(splits) and len(fitted.sample.target) == len(problem.train.target)
+    has_learnt_the_latest = was_refitted and problem.boundaries.times is not None
+    learnt = np.zeros(1)
+    if has_learnt_the_latest:
+        refitted = np.concatenate([gathered(fitted.scores.T[rows]) for _, rows in splits])
+        learnt = (task.predicting_scale(refitted) - scores).mean(axis=0)
+        if task.link == "sorted":  # the quantiles of a band share one level
+            learnt = learnt.mean(keepdims=True)
+
+    is_nonnegative = bool(task.predicting_scale(problem.train.target.min()) >= 0)
+    correction = conformal_correction(
+        task,
+        HeldOut(target, weights, scores + learnt),
+        is_nonnegative=is_nonnegative,
+        may_mix_outputs=not task.constraints.signs and not job.trace,
+        keeps_median=has_learnt_the_latest,
+    )
+    model = dataclasses.replace(correction.of_model(model), floor=0.0 if is_nonnegative else None)
+    calibrated = task.scale.apply(correction.of_scores(scores)).T
+    stops = np.cumsum([split.scores.shape[1] for split in held_out])
+    return model, np.split(calibrated, stops[:-1], axis=1)

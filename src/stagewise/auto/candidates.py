@@ -22,6 +22,12 @@ def is_vast(rows: int) -> bool:
     return rows >= ROWS_FOR_ONE
 
 
+def grows_stumps(plan: Plan) -> bool:
+    """Stumps ask for a model in which no two columns interact."""
+    trees = getattr(plan, "trees", plan)
+    return getattr(trees, "max_depth", None) == 1 or getattr(trees, "max_leaves", None) == 2
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Variant(Recipe):
     random_cuts: bool = False  # each number offers one cut, at a random quantile of the node's rows

@@ -25,7 +25,13 @@ class Choice(NamedTuple):
 
 
 def choose(
-    task: Task, table: Array, ranked: list[int], leans: Leans, residuals: Leans, may_combine: bool
+    task: Task,
+    table: Array,
+    ranked: list[int],
+    leans: Leans,
+    residuals: Leans,
+    folds: Array | None,
+    may_combine: bool,
 ) -> Choice:
     """From a sample of the rows, and the columns that vary, most useful first.
 
@@ -42,7 +48,7 @@ def choose(
     cuts: Cuts = {column: int(counts[column]) for column in categories}
     keyed = [{column: cuts[column]} for column in categories if counts[column] > _FEW_LEVELS]
     keyed = keyed[:_MOST_CATEGORIES]
-    keyed += _choose_codes(table, numbers[: _NUMBERS_AS_CODES // len(leans.pulls)], residuals)
+    keyed += _choose_codes(table, numbers[: _NUMBERS_AS_CODES // len(leans.pulls)], residuals, folds)
     if not may_combine:
         return Choice(fixed, keyed, None)
 
@@ -57,18 +63,18 @@ def choose(
                 coarse.add(column)
             cuts[column] = edges[:-1].tolist()
         combined = [column for column in ranked if column in cuts][:_COMBINED_COLUMNS]
-        keyed += choose_combinations(table, combined, cuts, coarse, leans, wanted)
+        keyed += choose_combinations(table, combined, cuts, coarse, leans, folds, wanted)
     return Choice(fixed, keyed, sorted(numbers[:_MOST_PROJECTED]))
 
 
-def _choose_codes(table: Array, columns: list[int], residuals: Leans) -> list[Cuts]:
+def _choose_codes(table: Array, columns: list[int], residuals: Leans, folds: Array | None) -> list[Cuts]:
     """The numbers whose exact values recur and tell something, as those of prices and limits do."""
     chosen = []
     for column in columns:
         values = np.unique(table[np.isfinite(table[:, column]), column]).astype(float)
         if _MOST_KEY_VALUES < len(values) < len(table) / _ROWS_PER_CODE:
             cuts = {column: values[:-1].tolist()}
-            if assess(Grouping.of(table, cuts).groups, residuals)[1] > _STANDARD_ERRORS:
+            if assess(Grouping.of(table, cuts).groups, residuals, folds)[1] > _STANDARD_ERRORS:
                 chosen.append(cuts)
     return chosen
 

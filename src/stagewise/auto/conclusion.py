@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from stagewise.auto.blend import Panel
-from stagewise.auto.calibration import balancing_shifts, quantile_shifts
+from stagewise.auto.calibration import balancing_shifts, calibrated_quantiles
 from stagewise.auto.candidates import Candidate
 from stagewise.auto.ground import Split
 from stagewise.boosting.monitor import Run, Scored
@@ -35,17 +35,19 @@ def conclude(job: Job, entries: list[Entry], panel: Panel, splits: list[Split]) 
     )
     held_out = [each._replace(scores=own) for each, own in zip(lead.search.held_out, scores, strict=True)]
     fitted, shift = _blend_fitted(lead.final.fitted, members), np.zeros(task.outputs)
-    if isinstance(task.loss, Quantile):
-        shift = quantile_shifts(task.loss.levels, held_out)
-    elif task.link == "exp":
+    if task.link == "exp":
         shift = balancing_shifts(task.loss, fitted.sample, fitted.scores, job.team)
     start = lead.final.start  # a member whose refit ran out of time has another
     start = task.predicting_scale(start + shift + sum(own * (run.start - start) for run, own in members))
     model = merged([run.model(task) for run, _ in members], np.array([own for _, own in members]), start)
     scores = [own + shift[:, None] for own in scores]
+    if isinstance(task.loss, Quantile):
+        model, scores = calibrated_quantiles(job, model, held_out, fitted, splits)
 
+    record = _record(entries, panel, scores, model) | {"weighted": len(held_out[0].sample.weights) > 0}
+    was_stopped = any(entry.search.was_stopped for entry in entries)
     outcome = Outcome(
-        lead.final, lead.search.history, model, scored=fitted, search=_record(entries, panel, scores, model)
+        lead.final, lead.search.history, model, scored=fitted, search=record, was_stopped=was_stopped
     )
     if not splits or isinstance(splits[0][1], Sharded):
         return outcome

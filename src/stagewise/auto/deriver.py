@@ -5,19 +5,19 @@ import dataclasses
 import numpy as np
 
 from stagewise.auto import projection, statistics
+from stagewise.auto.candidates import grows_stumps
 from stagewise.auto.choice import choose
+from stagewise.auto.folds import inner_folds
 from stagewise.auto.leans import constant_leans, leans_at
 from stagewise.auto.statistics import Grouping
 from stagewise.boosting.monitor import Run
 from stagewise.boosting.plain import Job
 from stagewise.data.matrix import dense
 from stagewise.data.resident import to_host
-from stagewise.learners.base import random_key
 from stagewise.model.derived import Derived, fill, widened
-from stagewise.runtime.hashing import row_lots
 from stagewise.runtime.jit import Array
 
-_INNER_FOLDS, _ROWS_TO_CHOOSE_BY, _MOST_PROJECTED_STATISTICS = 16, 40_000, 128
+_ROWS_TO_CHOOSE_BY, _MOST_PROJECTED_STATISTICS = 40_000, 128
 
 
 class Deriver:
@@ -26,11 +26,9 @@ class Deriver:
     def __init__(self, job: Job, scout: Run, train: Array) -> None:
         problem, task = job.problem, job.problem.task
         self._table, self._leans = dense(to_host(problem.train.encoded)), constant_leans(job)
-        groups, lots = (
-            problem.boundaries.groups,
-            row_lots(random_key("inner folds", job.seed), len(self._table)),
-        )
-        self._folds = ((lots if groups is None else lots[groups]) * _INNER_FOLDS).astype(np.intp)
+        self._folds = inner_folds(len(self._table), problem.boundaries, job.seed)
+        # A statistic is judged without the row itself or, if rows depend on each other, without its fold.
+        self._leaves_out_folds = problem.boundaries.groups is not None or problem.boundaries.times is not None
 
         # A quarter of the way, the scout has the plain effects but has not yet fitted the noise.
         early = dataclasses.replace(scout, stages=scout.stages[: -(-len(scout.stages) // 4)]).model(task)
@@ -39,15 +37,21 @@ class Deriver:
         rows, varying = train[:: -(-len(train) // _ROWS_TO_CHOOSE_BY)], problem.binning.columns["source"]
         ranked = varying[np.argsort(-early.importances()[varying], kind="stable")].tolist()
         residuals = leans_at(job, np.ascontiguousarray(scores.T)).take(rows)
-        # Stumps ask for a model in which no two columns interact.
-        may_combine = getattr(scout.plan, "max_depth", 0) != 1 and getattr(scout.plan, "max_leaves", 0) != 2
+        may_combine = not grows_stumps(scout.plan)
         self._fixed, keyed, numbers = choose(
-            task, self._table[rows], ranked, self._leans.take(rows), residuals, may_combine
+            task,
+            self._table[rows],
+            ranked,
+            self._leans.take(rows),
+            residuals,
+            self._left_out(rows),
+            may_combine,
         )
 
         groupings, leans = (Grouping.of(self._table, cuts) for cuts in keyed), self._leans.take(train)
         self._groupings = [
-            each._replace(prior=statistics.assess(each.groups[train], leans)[0]) for each in groupings
+            each._replace(prior=statistics.assess(each.groups[train], leans, self._left_out(train))[0])
+            for each in groupings
         ]
         alone = [column for cuts in keyed if len(cuts) == 1 for column in cuts]
         self.summarised = [column for column in alone if task.schema.level_counts()[column] >= 0]
@@ -58,6 +62,9 @@ class Deriver:
             self.kinds += ["Lookup" if len(cuts) == 1 else "Combination"] * (models + 1)
         self._projected = [] if numbers is None else numbers + steps[:_MOST_PROJECTED_STATISTICS]
         self.kinds += ["Projection"] * models * (len(self._projected) > 1)
+
+    def _left_out(self, rows: Array) -> Array | None:
+        return self._folds[rows] if self._leaves_out_folds else None
 
     def derive(self, train: Array) -> tuple[list[Derived], Array]:
         """What the `train` rows give, and the whole table with it. Their own values are cross-fitted."""
@@ -73,7 +80,7 @@ class Deriver:
             derived.append(each)
 
         for grouping in self._groupings:
-            add(*statistics.cross_fit(grouping, self._leans, train, folds))
+            add(*statistics.cross_fit(grouping, self._leans, train, folds, self._leaves_out_folds))
         if "Projection" in self.kinds:
             add(*projection.cross_fit(table, self._projected, self._leans, train, folds))
         table[others] = held_out

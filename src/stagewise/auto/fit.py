@@ -14,10 +14,10 @@ from stagewise.auto.ground import Ground, Split
 from stagewise.boosting.booster import new_booster
 from stagewise.boosting.monitor import Phase, Run, Scored, Stopping
 from stagewise.boosting.plain import Job, Outcome, fit_plain
-from stagewise.boosting.problem import Boundaries
 from stagewise.boosting.progress import Progress
 from stagewise.boosting.recipe import Recipe
 from stagewise.learners.base import random_key
+from stagewise.losses import Quantile
 from stagewise.model.baseline import SURVIVAL_LINKS
 from stagewise.runtime.cache import working_clock
 from stagewise.runtime.shards import gathered
@@ -27,6 +27,7 @@ _FEWEST_ROUNDS_TO_JUDGE, _FAR_BEHIND = 100, 0.15
 _ROWS_FOR_ALL_BINS, _FEWER_BINS = 10_000, 64
 _MOST_SPARSE_CELLS = 2**22  # deriving columns makes a sparse table dense
 _SHORT_DISTANCE = 5.0  # by then, under 1% of a plain effect is left to learn
+_SHORT_REWEIGHTED_DISTANCE = 15.0  # quantile and absolute losses approach a far level more slowly
 _MOST_SCORED = 2**18
 _ROWS_TO_SPARE = 300_000  # from here, the held-out rows would add too little to repay a refit
 
@@ -89,6 +90,7 @@ class _Race:
         self._growth = rows / len(splits[0][0]) if splits else 1.0
         # What a refit costs, beside the search that it follows.
         self._refit_cost = self._growth**2 / len(splits) if self._refits else 0.0
+        self._least_distance = 0.0  # of a refit
 
     def search(self, candidates: list[Candidate], patience: int | None) -> list[Entry]:
         entries: list[Entry] = []
@@ -107,18 +109,20 @@ class _Race:
             if all(candidate[1:3] != entry.candidate[1:3] for entry in entries):
                 entries.append(self._search_one(candidate, patience, entries))
             self._progress.finish_booster(2 * len(candidates) - index - 1)
+        self._least_distance = self._distance_to_learn_the_latest(entries)
+        if isinstance(self._job.problem.task.loss, Quantile):
+            return [self._lengthened(entry) for entry in entries]
         return entries
 
     def refit(self, entries: list[Entry]) -> list[Entry]:
         """Give a final run to each entry that has any weight."""
-        self._ground.forget_splits()
         kept = [index for index, entry in enumerate(entries) if entry.weights.any()] or [0]
-        least_distance = self._distance_to_learn_the_latest(entries)
+        self._ground.forget_splits()
         for done, index in enumerate(kept, 1):
             final = search = entries[index].search
             if self._refits:
                 rounds = round(len(search.stages) * math.sqrt(self._growth))  # more rows bear more rounds
-                rounds = max(rounds, round(least_distance / search.plan.learning_rate))
+                rounds = max(rounds, round(self._least_distance / search.plan.learning_rate))
                 refit = self._run(
                     entries[index].candidate, [None], "refit", Stopping(rounds, keeps_scores=True)
                 )
@@ -128,6 +132,16 @@ class _Race:
             self._progress.finish_booster(len(kept) - done)
         return entries
 
+    def _lengthened(self, entry: Entry) -> Entry:
+        """A band is calibrated by the search's held-out scores, so the search must go as far as the refit."""
+        if _distance(entry.search) >= self._least_distance:
+            return entry
+        stopping = Stopping(
+            math.ceil(self._least_distance / entry.search.plan.learning_rate), keeps_scores=True
+        )
+        search = self._run(entry.candidate, [*range(len(self._ground.splits))], "search", stopping)
+        return entry._replace(search=search)
+
     def _distance_to_learn_the_latest(self, entries: list[Entry]) -> float:
         """If the latest rows are unlike the rest, the search stops at once.
 
@@ -135,13 +149,16 @@ class _Race:
         """
         job, problem, scout = self._job, self._job.problem, entries[0].candidate
         shortest = min(_distance(each.search) for each in entries)
-        if not self._refits or problem.boundaries.times is None or shortest >= _SHORT_DISTANCE:
+        short_distance = _SHORT_DISTANCE if problem.task.loss.has_newton_step else _SHORT_REWEIGHTED_DISTANCE
+        if not self._refits or problem.boundaries.times is None or shortest >= short_distance:
             return 0.0
-        splits = holdouts(problem.train.target, strata(problem), Boundaries(), job.seed)
+        splits = holdouts(
+            problem.train.target, strata(problem), problem.boundaries._replace(times=None), job.seed
+        )
         if not splits:
             return 0.0
         shuffled = self._ground.own(splits[0])
-        rounds = min(math.ceil(_SHORT_DISTANCE / scout.plan.learning_rate), _MOST_ROUNDS)
+        rounds = min(math.ceil(short_distance / scout.plan.learning_rate), _MOST_ROUNDS)
         booster = new_booster(shuffled, scout.plan, job.seed, job.team, False)
         run = job.monitor.run([booster], problem.task, "search", Stopping(rounds, rounds), self._progress)
         return _distance(run)

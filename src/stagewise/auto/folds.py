@@ -1,5 +1,7 @@
 """Which rows to hold out."""
 
+import math
+
 import numpy as np
 
 from stagewise.auto.candidates import is_vast
@@ -12,24 +14,57 @@ from stagewise.runtime.shards import lots_for, mapped, on_each, summed
 
 _PARTS, _PARTS_IF_MANY, _MANY_ROWS = 5, 10, 100_000
 _ENOUGH_HELD_OUT, _ENOUGH_GROUPS = 2000, 300
+_INNER_FOLDS = 16
+_INNER_PERIODS = (
+    128  # dealt to the folds in turn; if a fold were one period, its statistics would tell the time
+)
+_GROUPS_PER_CLASS = 10  # with fewer, the groups are not stratified
+_MAX_LASTING_SHARE = 0.05
 _FEWEST_TO_SPARE_SOME = 10  # chance could hold out the whole of a smaller class
 
 
-def held_out_rows(
+def split_rows(
     rows: int, classes: Array | None, boundaries: Boundaries, share: float, key: int, part: int = 0
-) -> Array:
-    """A mask of about a share of the rows: the latest, or whole groups, or some of every class.
+) -> tuple[Array, Array]:
+    """Masks of the training rows, and of about a share that is held out: the latest, or whole groups, or some
+    of every class. The parts of one key do not overlap.
 
-    The parts of one key do not overlap. The only row of its class is in none.
+    Where groups last over time, the latest rows of some groups are held out from the earlier rows of others.
     """
-    if (times := boundaries.times) is not None:
-        if not times.any():
-            raise ValueError(
-                "time_order is the same for every row, so there are no later rows to validate on."
-            )
-        return times >= max(1, np.quantile(times, 1 - share, method="higher"))
-    if boundaries.groups is not None:
-        return _held_out_groups(boundaries.groups, share, key, part)
+    groups, times = boundaries.groups, boundaries.times
+    if _groups_last(boundaries):
+        assert groups is not None and times is not None
+        is_latest = _latest_rows(times, max(share, 1 / _PARTS))
+        is_new = _held_out_groups(groups, classes, max(share, 1 / _PARTS), key, part)
+        return ~is_latest & ~is_new, is_latest & is_new
+    if times is not None:
+        held_out = _latest_rows(times, share)
+    elif groups is not None:
+        held_out = _held_out_groups(groups, classes, share, key, part)
+    else:
+        held_out = _stratified_rows(rows, classes, share, key, part)
+    return ~held_out, held_out
+
+
+def _groups_last(boundaries: Boundaries) -> bool:
+    """Whether many of the latest rows are of groups that have earlier rows too."""
+    groups, times = boundaries.groups, boundaries.times
+    if groups is None or times is None:
+        return False
+    is_latest = _latest_rows(times, 1 / _PARTS)
+    has_earlier = mapped(np.isin, groups, _distinct(groups[np.flatnonzero(~is_latest)]))
+    return bool((has_earlier & is_latest).sum() > _MAX_LASTING_SHARE * is_latest.sum())
+
+
+def _latest_rows(times: Array, share: float) -> Array:
+    if not times.any():
+        raise ValueError("time_order is the same for every row, so there are no later rows to validate on.")
+    stops = np.cumsum(_sizes(times))
+    return times >= max(1, stops.searchsorted(math.ceil((len(times) - 1) * (1 - share)), side="right"))
+
+
+def _stratified_rows(rows: int, classes: Array | None, share: float, key: int, part: int) -> Array:
+    """The only row of its class is in no part."""
     lots = row_lots(key, rows)
     order = np.argsort(lots, kind="stable") if classes is None else np.lexsort((lots, classes))
     steps = np.floor((np.arange(rows + 1) + part) * share + 1e-9)
@@ -38,13 +73,23 @@ def held_out_rows(
     return held_out if classes is None else held_out & (np.bincount(classes)[classes] > 1)
 
 
-def _held_out_groups(groups: Array, share: float, key: int, part: int) -> Array:
+def _held_out_groups(groups: Array, classes: Array | None, share: float, key: int, part: int) -> Array:
     if (count := len(distinct := _distinct(groups))) == 1:
         raise ValueError(
             "All rows are in one group or query, so none can be held out. Set n_estimators, or pass X_val."
         )
-    is_held_out = held_out_rows(count, None, Boundaries(), max(share, 1 / count), key, part)
+    group_classes = None
+    if classes is not None and count >= _GROUPS_PER_CLASS * (classes.max() + 1):
+        lowest = np.min(on_each(_lowest_classes, groups, classes, distinct[-1] + 1), axis=0)
+        group_classes = lowest[distinct]
+    is_held_out = _stratified_rows(count, group_classes, max(share, 1 / count), key, part)
     return mapped(np.isin, groups, distinct[is_held_out])
+
+
+def _lowest_classes(groups: Array, classes: Array, count: int) -> Array:
+    lowest = np.full(count, np.iinfo(np.intp).max)
+    np.minimum.at(lowest, groups, classes)
+    return lowest
 
 
 def _distinct(groups: Array) -> Array:
@@ -57,11 +102,11 @@ def _held_out_by_lot(target: Array, classes: Array | None, share: float, key: in
     held_out = (lots >= part * share) & (lots < (part + 1) * share)
     if classes is None:
         return held_out
-    return held_out & mapped(np.take, _class_sizes(classes) >= _FEWEST_TO_SPARE_SOME, classes)
+    return held_out & mapped(np.take, _sizes(classes) >= _FEWEST_TO_SPARE_SOME, classes)
 
 
-def _class_sizes(classes: Array) -> Array:
-    return summed(np.bincount, classes, None, int(classes.max()) + 1)
+def _sizes(codes: Array) -> Array:
+    return summed(np.bincount, codes, None, int(codes.max()) + 1)
 
 
 def strata(problem: Problem) -> Array | None:
@@ -78,15 +123,40 @@ def holdouts(
     """(Training rows, held-out rows): one split, or on a small table several, whose losses are averaged."""
     rows, key = len(target), random_key("holdout", seed)
     parts = _PARTS_IF_MANY if rows >= _MANY_ROWS else _PARTS
+    splits = []
+    for part in range(_split_count(rows, classes, boundaries, parts)):
+        if is_vast(rows) and boundaries.groups is None and boundaries.times is None:
+            held_out = _held_out_by_lot(target, classes, 1 / parts, key, part)
+            train = ~held_out
+        else:
+            train, held_out = split_rows(rows, classes, boundaries, 1 / parts, key, part)
+        if train.any() and held_out.any():
+            splits.append((np.flatnonzero(train), np.flatnonzero(held_out)))
+    return splits
+
+
+def _split_count(rows: int, classes: Array | None, boundaries: Boundaries, parts: int) -> int:
+    groups_last = _groups_last(boundaries)
+    if boundaries.times is not None and not groups_last:
+        return 1
+    # With a rare class, it is the rows outside the commonest class that tell models apart.
+    telling = rows if classes is None else min(rows, 1 + 10 * (rows - int(_sizes(classes).max())))
     if boundaries.groups is None:
-        # With a rare class, it is the rows outside the commonest class that tell models apart.
-        telling = rows if classes is None else min(rows, 1 + 10 * (rows - int(_class_sizes(classes).max())))
-        count = 1 if boundaries.times is not None else min(parts, -(-_ENOUGH_HELD_OUT * parts // telling))
-    else:  # a group's rows are alike, so they tell less than as many others would
-        groups = len(_distinct(boundaries.groups))
-        count = min(parts, groups, -(-_ENOUGH_GROUPS * parts // groups))
-    if is_vast(rows) and boundaries.groups is None and boundaries.times is None:
-        masks = [_held_out_by_lot(target, classes, 1 / parts, key, part) for part in range(count)]
-    else:
-        masks = [held_out_rows(rows, classes, boundaries, 1 / parts, key, part) for part in range(count)]
-    return [(np.flatnonzero(~mask), np.flatnonzero(mask)) for mask in masks if mask.any() and not mask.all()]
+        return min(parts, math.ceil(_ENOUGH_HELD_OUT * parts / telling))
+    # A group's rows are alike, so they tell less than as many others would, but more than one does.
+    groups = len(_distinct(boundaries.groups))
+    worth = telling * math.sqrt(groups / rows) / (_PARTS if groups_last else 1)
+    wanted = parts * max(_ENOUGH_GROUPS / groups, _ENOUGH_HELD_OUT / worth)
+    return min(_PARTS if groups_last else parts, groups, math.ceil(wanted))
+
+
+def inner_folds(rows: int, boundaries: Boundaries, seed: int) -> Array:
+    """Each row's fold, for cross-fitting. Rows of one group, or else of one short period, share a fold."""
+    lots = row_lots(random_key("inner folds", seed), rows)
+    if boundaries.groups is not None:
+        lots = lots[boundaries.groups]
+    elif boundaries.times is not None:
+        sizes = np.bincount(boundaries.times)
+        earlier_rows = (np.cumsum(sizes) - sizes)[boundaries.times]
+        return earlier_rows * _INNER_PERIODS // rows % _INNER_FOLDS
+    return (lots * _INNER_FOLDS).astype(np.intp)

@@ -33,20 +33,27 @@ class Grouping(NamedTuple):
         return cls(cuts, *np.unique(keys, return_inverse=True))
 
 
-def left_out_steps(groups: Array, leans: Leans, prior: float) -> Array:
+def left_out_sums(groups: Array, values: Array, folds: Array | None) -> Array:
+    """For each row, the sum over its group, without the row itself or, given folds, without its fold."""
+    if folds is None:
+        return np.bincount(groups, values)[groups] - values
+    cells = groups * (int(folds.max()) + 1) + folds
+    return np.bincount(groups, values)[groups] - np.bincount(cells, values)[cells]
+
+
+def left_out_steps(groups: Array, leans: Leans, folds: Array | None, prior: float) -> Array:
     """Each row's step, from the other rows of its group."""
     return np.array(
         [
-            (np.bincount(groups, pulls)[groups] - pulls)
-            / (np.bincount(groups, masses)[groups] - masses + prior)
+            left_out_sums(groups, pulls, folds) / (left_out_sums(groups, masses, folds) + prior)
             for pulls, masses in zip(*leans, strict=True)
         ]
     )
 
 
-def assess(groups: Array, leans: Leans) -> tuple[float, float]:
+def assess(groups: Array, leans: Leans, folds: Array | None) -> tuple[float, float]:
     """The best prior, and what its steps gain on rows left out, in standard errors."""
-    sums = [[np.bincount(groups, each)[groups] - each for each in part] for part in leans]
+    sums = [[left_out_sums(groups, each, folds) for each in part] for part in leans]
     best = (0.0, _PRIORS[-1], 0.0)
     for prior in _PRIORS:
         steps = np.divide(sums[0], np.add(sums[1], prior))
@@ -56,7 +63,13 @@ def assess(groups: Array, leans: Leans) -> tuple[float, float]:
 
 
 def choose_combinations(
-    table: Array, columns: Sequence[int], cuts: Cuts, coarse: set[int], leans: Leans, most: int
+    table: Array,
+    columns: Sequence[int],
+    cuts: Cuts,
+    coarse: set[int],
+    leans: Leans,
+    folds: Array | None,
+    most: int,
 ) -> list[Cuts]:
     """The pairs and triples that explain most of what the columns, each alone, leave.
 
@@ -68,16 +81,17 @@ def choose_combinations(
 
     for column in columns:
         groups = Grouping.of(table, cuts_of((column,))).groups
-        leans = leans._replace(
-            pulls=leans.pulls - leans.masses * left_out_steps(groups, leans, assess(groups, leans)[0])
-        )
+        steps = left_out_steps(groups, leans, folds, assess(groups, leans, folds)[0])
+        leans = leans._replace(pulls=leans.pulls - leans.masses * steps)
     worth: dict[tuple[int, ...], float] = {}
     trying: set[tuple[int, ...]] = set(itertools.combinations(sorted(columns), 2))
     for _ in range(_MOST_KEY_COLUMNS - 1):
         trying = {
             each for each in trying if sum(column in coarse for column in each) <= _has_category(each, cuts)
         }
-        worth |= {each: assess(Grouping.of(table, cuts_of(each)).groups, leans)[1] for each in sorted(trying)}
+        worth |= {
+            each: assess(Grouping.of(table, cuts_of(each)).groups, leans, folds)[1] for each in sorted(trying)
+        }
         best = sorted(worth, key=lambda each: -worth[each])[:most]
         trying = {tuple(sorted({*each, column})) for each in best[:3] for column in columns} - worth.keys()
         trying = {
@@ -90,24 +104,17 @@ def _has_category(columns: tuple[int, ...], cuts: Cuts) -> bool:
     return any(isinstance(cuts[column], int) for column in columns)
 
 
-def cross_fit(grouping: Grouping, leans: Leans, train: Array, folds: Array) -> tuple[Lookup, Array]:
+def cross_fit(
+    grouping: Grouping, leans: Leans, train: Array, folds: Array, counts_other_folds: bool
+) -> tuple[Lookup, Array]:
     """The lookup from the training rows, and their own [statistic, row] from the other folds' rows.
 
     The last statistic is the number of rows.
     """
-    groups, size, count = grouping.groups[train], len(grouping.keys), int(folds.max()) + 1
-    cells = groups * count + folds
-
-    def totals(values: Array | None) -> tuple[Array, Array]:
-        by_fold = np.bincount(cells, values, size * count)
-        whole = np.bincount(groups, values, size)
-        return whole, whole[groups] - by_fold[cells]
-
-    tables, own = [], []
+    groups, size = grouping.groups[train], len(grouping.keys)
+    tables = []
     for pulls, masses in zip(*leans.take(train), strict=True):
-        (pull, own_pull), (mass, own_mass) = totals(pulls), totals(masses)
-        tables.append(pull / (mass + grouping.prior))
-        own.append(own_pull / (own_mass + grouping.prior))
+        tables.append(np.bincount(groups, pulls, size) / (np.bincount(groups, masses, size) + grouping.prior))
     rows = np.bincount(groups, minlength=size)
     statistics = np.array([*tables, rows], np.float32)[:, rows > 0]
     lookup = Lookup(
@@ -116,4 +123,6 @@ def cross_fit(grouping: Grouping, leans: Leans, train: Array, folds: Array) -> t
         grouping.keys[rows > 0].tolist(),
         statistics.tolist(),
     )
-    return lookup, np.array([*own, rows[groups] - 1])
+    steps = left_out_steps(groups, leans.take(train), folds, grouping.prior)
+    counts = left_out_sums(groups, np.ones(len(groups)), folds if counts_other_folds else None)
+    return lookup, np.array([*steps, counts])

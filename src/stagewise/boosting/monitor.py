@@ -11,6 +11,7 @@ from stagewise.boosting.booster import Booster, Plan
 from stagewise.boosting.loop import Stage
 from stagewise.boosting.problem import Sample, Task
 from stagewise.boosting.progress import Progress
+from stagewise.losses import Quantile
 from stagewise.model.baseline import SURVIVAL_LINKS
 from stagewise.model.derived import Derived
 from stagewise.model.model import Model, Terms
@@ -75,7 +76,10 @@ class Run:
         """The result, back in the caller's units."""
         terms: Any = self.assemble([term for stage in self.stages for term in stage.terms])
         terms, start = terms.scaled(task.scale.exponent), task.predicting_scale(self.start)
+        gate_changes = []
         if task.previous:
+            if task.previous.gate_changes:  # the new trees have no gates
+                gate_changes = [*task.previous.gate_changes, len(task.previous.terms)]
             earlier: Any = task.previous.terms
             terms, start = earlier.followed_by(terms), task.previous.start
         rounds = task.first_round + len(self.stages)
@@ -88,6 +92,7 @@ class Run:
             task.classes,
             needs_offset=task.has_offset,
             derived=self.derived,
+            gate_changes=gate_changes,
         )
 
 
@@ -141,7 +146,8 @@ def _keep_scores(run: Run, boosters: Sequence[Booster], task: Task) -> None:
         return Scored(rows.sample._replace(binned=None), booster.start, rows.scores())
 
     run.held_out = [scored(booster.validation, booster) for booster in boosters if booster.validation]
-    if task.link in ("exp", *SURVIVAL_LINKS):  # for totals, and for baseline curves
+    # For totals, for baseline curves, and for the level of a band.
+    if task.link in ("exp", *SURVIVAL_LINKS) or isinstance(task.loss, Quantile):
         run.fitted = scored(boosters[0].rows, boosters[0])
 
 

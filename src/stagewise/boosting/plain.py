@@ -1,6 +1,7 @@
 """One booster, grown exactly as told."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,6 +34,8 @@ class Outcome(NamedTuple):
     held_out: tuple[Array, Array | None] = (np.zeros(0, bool), None)
     scored: Scored | None = None  # the most honest scores that it has for the training rows
     search: dict[str, Any] | None = None  # what it tried and kept
+    diagnostics: Sequence[dict[str, Any]] = ()  # what it noticed about the rows
+    was_stopped: bool = False  # by a callback
 
 
 def fit_plain(job: Job, plan: Plan, stopping: Stopping) -> Outcome:

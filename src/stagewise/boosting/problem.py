@@ -1,7 +1,7 @@
 """What is to be learnt, checked and binned once, for any number of boosters."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -16,7 +16,7 @@ from stagewise.model.derived import Derived
 from stagewise.model.links import INVERSE_LINKS
 from stagewise.model.model import Model
 from stagewise.runtime.jit import Array
-from stagewise.runtime.shards import on_each
+from stagewise.runtime.shards import on_each, rowwise
 from stagewise.runtime.sums import order_free_sum
 from stagewise.tree.home import Home
 from stagewise.tree.sample import Sample
@@ -30,6 +30,16 @@ class Boundaries(NamedTuple):
 
     groups: Array | None = None  # codes; a group is never divided
     times: Array | None = None  # ranks; the latest are held out
+    is_declared: bool = False  # by the caller, so the fit does not look for others
+
+
+@rowwise
+def by_first_row(values: Array, queries: Array | None) -> Array:
+    """For each row, the value of its query's first."""
+    if queries is None:
+        return values
+    _, firsts, codes = np.unique(queries, return_index=True, return_inverse=True)
+    return values[firsts[codes]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,6 +57,10 @@ class Task:
     metrics: tuple[Metric, ...] = ()  # of the validation rows; the last decides when to stop
     previous: Model | None = None  # to be resumed
     derived: Sequence[Derived] = ()  # columns that the samples have after the schema's
+    hidden_features: Sequence[int] = ()  # no learner sees these
+    max_edges: Mapping[int, float] = dataclasses.field(
+        default_factory=dict
+    )  # no split is above its feature's
 
     @property
     def link(self) -> str:
@@ -98,9 +112,25 @@ class Problem:
 
         matrix = _by_column(train.encoded)
         level_counts = task.schema.level_counts() if level_counts is None else level_counts
-        binning = Binning.learn(matrix, level_counts, max_bin, threads)
+        level_counts = np.where(np.isin(np.arange(len(level_counts)), task.hidden_features), 0, level_counts)
+        binning = Binning.learn(matrix, level_counts, max_bin, threads, task.max_edges)
         held_out = validation and binned(validation, _by_column(validation.encoded))
         return cls(task, home, binning, binned(train, matrix), held_out, boundaries, max_bin)
+
+    def restricted(
+        self, hidden_features: Sequence[int], max_edges: Mapping[int, float], threads: int
+    ) -> Self:
+        """Binned again with those limits, which `Task` describes. It needs the encoded table."""
+        if not hidden_features and not max_edges:
+            return self
+        task = dataclasses.replace(self.task, hidden_features=hidden_features, max_edges=max_edges)
+        return self.prepare(
+            task, self.train, self.validation, self.boundaries, self.max_bin, self.home, threads, True
+        )
+
+    def without_table(self) -> Self:
+        validation = self.validation and self.validation._replace(encoded=None)
+        return dataclasses.replace(self, train=self.train._replace(encoded=None), validation=validation)
 
 
 def _by_column(matrix: Any) -> Any:

@@ -160,6 +160,12 @@ def _build_parser() -> argparse.ArgumentParser:
     for name, (kind, text) in PARAMETERS.items():
         flag = "--" + name.replace("_", "-")
         group.add_argument(flag, type=kind, default=argparse.SUPPRESS, metavar="X", help=text)
+    group.add_argument(
+        "--assume-independent",
+        action="store_true",
+        default=argparse.SUPPRESS,
+        help="validate on random rows, and do not look for copies, entities or time order",
+    )
     predict.add_argument(
         "-o", "--output", type=Path, help="a .csv, .tsv or .parquet file, instead of standard output"
     )

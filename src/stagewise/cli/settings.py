@@ -17,7 +17,8 @@ _COMPONENTWISE = {"linear": Linear, "spline": Spline}
 
 
 def read_parameters(arguments: argparse.Namespace) -> dict[str, Any]:
-    parameters = {name: getattr(arguments, name) for name in PARAMETERS if name in arguments}
+    names = [*PARAMETERS, "assume_independent"]
+    parameters = {name: getattr(arguments, name) for name in names if name in arguments}
     for name, value in parameters.items():
         check_parameter(name, value, may_be_none=True)
     loss = parameters.get("loss", "")

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 from sklearn.base import clone, is_classifier
 
-from stagewise.auto.folds import held_out_rows
+from stagewise.auto.folds import split_rows
 from stagewise.cli.columns import print_columns, print_top_columns
 from stagewise.cli.files import check_output, print_remarks, read_file
 from stagewise.cli.main import COLUMN_LISTS
@@ -188,10 +188,10 @@ def _print_twin_scores(twin: Any, rows: Labelled, name: str) -> None:
     has_classes = is_classifier(twin) and rows.target.ndim == 1
     classes = np.unique(rows.target, return_inverse=True)[1] if has_classes else None
     queries = id_codes(rows.others["qid"], "qid") if "qid" in rows.others else None
-    boundaries, key = read_boundaries(rows.others, queries), random_key("score", twin.random_state)
+    boundaries, key = read_boundaries(rows.others, queries, False), random_key("score", twin.random_state)
     held_out = np.zeros(len(rows.target), bool)
     if boundaries.groups is None or boundaries.groups.any():
-        held_out = held_out_rows(len(rows.target), classes, boundaries, _HELD_OUT_SHARE, key)
+        held_out = split_rows(len(rows.target), classes, boundaries, _HELD_OUT_SHARE, key)[1]
     if held_out.any():
         rest = rows.take(~held_out)
         twin.fit(rest.features, rest.target, **rest.others)

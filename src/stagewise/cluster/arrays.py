@@ -44,6 +44,9 @@ class Numbering:
     def lots(self, key: int) -> "ShardedArray":
         return self.map(Runs.lots, self, key)
 
+    def numbers(self) -> "ShardedArray":
+        return self.map(Runs.numbers, self)
+
     def gather(self, array: "ShardedArray") -> Array:
         pieces = list(self.ask_partitions(_by_partition, self, array).values())
         return np.concatenate(pieces) if pieces else np.empty(array.shape, array.dtype)

@@ -55,6 +55,9 @@ class Runs(NamedTuple):
         bounds = self.starts.tolist()
         return zip(self.positions.tolist(), map(slice, bounds, bounds[1:]), strict=True)
 
+    def numbers(self) -> Array:
+        return np.arange(self.starts[-1]) + np.repeat(self.firsts - self.starts[:-1], np.diff(self.starts))
+
     def lots(self, key: int) -> Array:
         runs = zip(self.firsts.tolist(), np.diff(self.starts).tolist(), strict=True)
         return np.concatenate([row_lots(key_from_row(key, first), count) for first, count in runs])

@@ -1,7 +1,7 @@
 """The caller's table in shards. It is read a partition at a time, and never kept in encoded form."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -108,6 +108,10 @@ class ShardedMatrix(Sharded):
         pieces = self.numbering.ask_partitions(_sample, *self._source, self.numbering, key, share)
         return np.concatenate(list(pieces.values()))
 
+    def mapped(self, function: Callable[..., Array], *arguments: Any) -> ShardedArray:
+        """The result of a function of an encoded table that treats each row by itself."""
+        return self.numbering.map(_map, *self._source, function, *arguments)
+
     def distinct_values(self, columns: list[int]) -> list[tuple[Array, Array]]:
         """Each column's values, rising, and how many rows have each."""
         return _pooled(list(self.numbering.ask(_distinct_values, *self._source, columns))) if columns else []
@@ -155,6 +159,10 @@ def _survey(reader: _Reader, declared: set[int], exactly: set[int]) -> dict[int,
 def _sample(reader: _Reader, schema: Schema, runs: Runs, key: int, share: float) -> dict[int, Array]:
     is_chosen, slices = runs.lots(key) < share, dict(runs.slices())
     return {at: matrix[np.flatnonzero(is_chosen[slices[at]])] for at, matrix in reader.matrices(schema)}
+
+
+def _map(reader: _Reader, schema: Schema, function: Callable[..., Array], *arguments: Any) -> Array:
+    return np.concatenate([function(matrix, *arguments) for _, matrix in reader.matrices(schema)])
 
 
 def _distinct_values(reader: _Reader, schema: Schema, columns: list[int]) -> list[tuple[Array, Array]]:

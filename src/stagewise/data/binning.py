@@ -5,6 +5,7 @@ than 256 bins. Those columns are grouped into panels, each a sparse matrix of hi
 """
 
 import dataclasses
+from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -40,10 +41,20 @@ class Binning:
     cells: int
 
     @classmethod
-    def learn(cls, encoded: Any, level_counts: Array, max_bin: int, threads: int = 1) -> Self:
-        """From a dense array or a CSC matrix."""
+    def learn(
+        cls,
+        encoded: Any,
+        level_counts: Array,
+        max_bin: int,
+        threads: int = 1,
+        max_edges: Mapping[int, float] | None = None,
+    ) -> Self:
+        """From a dense array or a CSC matrix. A column's values above its `max_edges` all share a bin."""
         chosen = choose_edges(encoded, level_counts, max_bin, threads)
         varying = {source: edges for source, edges in enumerate(chosen) if edges is not None}
+        for source, max_edge in (max_edges or {}).items():
+            if source in varying:
+                varying[source] = varying[source][varying[source] <= max_edge]
         columns = np.zeros(len(varying), COLUMN)
         columns["source"] = list(varying)
         columns["bins"] = [len(edges) + 2 for edges in varying.values()]

@@ -31,14 +31,14 @@ def fingerprint(encoded: Any, team: Team) -> dict[str, Any] | None:
     """None for a table that is not in this machine's memory."""
     if not (isinstance(encoded, np.ndarray) or scipy.sparse.issparse(encoded)):
         return None
-    hashes = _row_hashes(encoded, team)
+    hashes = row_hashes(encoded, team)
     sketched = _sketched(hashes, len(hashes))
     buckets = min(_MOST_BUCKETS, len(sketched) // _ROWS_PER_BUCKET)
     return {"rows": len(hashes), "sum": _total(hashes), "sketch": _sketch(sketched, buckets).tolist()}
 
 
 def overlap(known: dict[str, Any], encoded: Any) -> Overlap:
-    hashes, theirs = _row_hashes(encoded, Team(1)), np.array(known["sketch"], float)
+    hashes, theirs = row_hashes(encoded), np.array(known["sketch"], float)
     if (len(hashes), _total(hashes)) == (known["rows"], known["sum"]):
         return Overlap(True, 1.0)
     sketched = _sketched(hashes, known["rows"])
@@ -65,10 +65,10 @@ def _sketch(hashes: Array, buckets: int) -> Array:
     return np.bincount((low >> 1) % buckets, 2 * (low & 1) - 1, buckets).astype(int)
 
 
-def _row_hashes(encoded: Any, team: Team) -> Array:
+def row_hashes(encoded: Any, team: Team | None = None) -> Array:
     hashes = np.zeros(encoded.shape[0], np.int64)
     matrix = view_matrix(encoded.tocsr() if scipy.sparse.issparse(encoded) else encoded)
-    _hash_rows(team.board, matrix, encoded.shape[1], hashes)
+    _hash_rows((team or Team(1)).board, matrix, encoded.shape[1], hashes)
     return hashes.view(np.uint64)
 
 

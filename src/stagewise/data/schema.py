@@ -155,6 +155,10 @@ class Schema:
         return cls(width, names, encodings, Habits(**dict.fromkeys(fields.get("habits", ()), True)))
 
 
+def names_of(schema: Schema) -> list[str]:
+    return list(schema.names or (f"x{position}" for position in range(schema.width)))
+
+
 def suggestion(wrong: str, choices: Sequence[str]) -> str:
     """A sentence that names the closest choice, or nothing."""
     folded = {choice.casefold(): choice for choice in choices}

@@ -34,6 +34,7 @@ from stagewise.model.file import write_model
 from stagewise.model.model import Model
 from stagewise.runtime.jit import Array
 from stagewise.runtime.team import Team, thread_count
+from stagewise.structure.diagnostics import unused_features
 from stagewise.tree.home import Home, LocalHome
 from stagewise.version import __version__
 
@@ -95,9 +96,11 @@ class Estimator(Scoring, Explaining, Serving, Shipping, Suggesting, Poser):
         write_model(path, self.model_, notes)
 
     def summary(self) -> str:
-        """What was tried, what was kept, and the estimated loss on new rows."""
+        """What was noticed, tried and kept, and the estimated loss on each kind of new row."""
         check_is_fitted(self)
-        return describe_fit(type(self).__name__, self.n_estimators_, self.metric_, self.search_)
+        return describe_fit(
+            type(self).__name__, self.n_estimators_, self.metric_, self.search_, self.diagnostics_
+        )
 
     @property
     def feature_importances_(self) -> Array:
@@ -127,6 +130,10 @@ class Estimator(Scoring, Explaining, Serving, Shipping, Suggesting, Poser):
 
     def _keeps_table(self) -> bool:
         return getattr(self, "estimator", None) is not None
+
+    def _validates_itself(self, has_validation: bool) -> bool:
+        """Whether it draws folds from the training rows, and so must look for their structure."""
+        return False
 
     def _finish(self, outcome: Outcome, problem: Problem) -> Model:
         return outcome.model or outcome.run.model(problem.task)
@@ -166,7 +173,8 @@ class Estimator(Scoring, Explaining, Serving, Shipping, Suggesting, Poser):
         with Team(thread_count(self.n_jobs, useful)) as team:
             posed = self._pose(inputs, held_out, previous, team)
             known = known._replace(fingerprint=fingerprint(posed[1].encoded, team))
-            keeps_table = previous is not None or (self._keeps_table() and not crew)
+            validates_itself = self._validates_itself(has_validation=held_out is not None)
+            keeps_table = previous is not None or validates_itself or (self._keeps_table() and not crew)
             home = gpu or (ShardedHome if crew else LocalHome)(team)
             problem = Problem.prepare(*posed, settled["max_bin"], home, team.threads, keeps_table)
             del posed  # the encoded table need not outlive the binning
@@ -216,6 +224,7 @@ class Estimator(Scoring, Explaining, Serving, Shipping, Suggesting, Poser):
             scale=dataclasses.astuple(task.scale),
             roles=self._roles,
             search=outcome.search,
+            diagnostics=[*outcome.diagnostics, *unused_features(model)],
         )
         return self._adopt(model, facts.after(self._facts, task.first_round) if task.previous else facts)
 
@@ -229,6 +238,7 @@ class Estimator(Scoring, Explaining, Serving, Shipping, Suggesting, Poser):
         self.model_, self._facts, self.target_name_ = model, facts, facts.target_name
         self.history_, self.metric_, self.chosen_params_ = facts.history, facts.metric, facts.chosen_params
         self.search_ = facts.search
+        self.diagnostics_ = list(facts.diagnostics)
         self.n_estimators_, self.n_features_in_ = model.rounds, model.schema.width
         if facts.has_text_names:
             self.feature_names_in_ = np.array(model.schema.names, object)

@@ -10,9 +10,10 @@ from sklearn.utils.validation import check_is_fitted
 
 from stagewise.cluster.access import by_partition, is_partitioned
 from stagewise.data.resident import to_host
+from stagewise.data.schema import names_of
 from stagewise.data.targets import read_weights
 from stagewise.explain import effects
-from stagewise.explain.columns import names_of, position_in
+from stagewise.explain.columns import position_in
 from stagewise.explain.contributions import contributions
 from stagewise.explain.explanation import Explanation
 from stagewise.explain.leaves import leaves_of
@@ -50,7 +51,7 @@ class Explaining:
         encoded = to_host(self._encode(X))
         model, offset = self.model_, self._offset(offset, encoded.shape[0])
         values, base = contributions(model, encoded, self.n_jobs)
-        base = np.tile(base, (len(values), 1)) + (0 if offset is None else offset)
+        base += 0 if offset is None else offset
         if model.link == "sorted":  # where quantiles cross, `predict` swaps them, so their parts go too
             order = model.scores(encoded, self.n_jobs).argsort(axis=1, kind="stable")
             values, base = np.take_along_axis(values, order[:, None], 2), np.take_along_axis(base, order, 1)
@@ -160,6 +161,7 @@ class Explaining:
             classes=None if model.classes is None else len(model.classes),
             metric=self.metric_,
             search=self.search_,
+            diagnostics=self.diagnostics_,
             losses={kinds[key]: self.history_[key][-1] for key in kinds if self.history_.get(key)},
             columns=[
                 (names[position], shares[position])

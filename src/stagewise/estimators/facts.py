@@ -24,6 +24,7 @@ class Facts(NamedTuple):
     sparse: str | None = None  # if it was fitted on a sparse matrix: "full", or "with gaps" if that held NaN
     maker: str | None = None  # the library whose model this is, if it was imported
     fingerprint: dict[str, Any] | None = None  # of the latest fit's rows, so that a report can know them
+    diagnostics: Sequence[dict[str, Any]] = ()
 
     @classmethod
     def of_input(cls, table: Table, target_name: str | None, settled: dict[str, Any]) -> Self:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from stagewise.auto.folds import held_out_rows, strata
+from stagewise.auto.early_stopping import fit_stopping_early
 from stagewise.boosting.classic import Friedman
 from stagewise.boosting.monitor import Round, Stopping
 from stagewise.boosting.plain import Job, Outcome, fit_plain
@@ -18,7 +18,6 @@ from stagewise.estimators.classic import Classic
 from stagewise.estimators.components import Components
 from stagewise.estimators.parameters import check_learner, choose_loss
 from stagewise.estimators.targets import Classifier, Regressor
-from stagewise.learners.base import random_key
 from stagewise.losses import LogLoss, Loss, Quantile, SquaredError
 from stagewise.runtime.jit import Array
 
@@ -50,6 +49,7 @@ class GradientBoosting(Components, Classic):
         tol: float = 1e-4,
         max_bin: int | None = None,
         categorical_features: Sequence[str | int] | None = None,
+        assume_independent: bool = False,
         early_stopping_rounds: int | None = None,
         eval_metric: Any = None,
         warm_start: bool = False,
@@ -77,6 +77,7 @@ class GradientBoosting(Components, Classic):
         self.tol = tol
         self.max_bin = max_bin
         self.categorical_features = categorical_features
+        self.assume_independent = assume_independent
         self.early_stopping_rounds = early_stopping_rounds
         self.eval_metric = eval_metric
         self.warm_start = warm_start
@@ -112,9 +113,18 @@ class GradientBoosting(Components, Classic):
 
     def _boost(self, job: Job) -> Outcome:
         patience = self.n_iter_no_change or self.early_stopping_rounds
-        if patience and job.problem.validation is None:
-            job = dataclasses.replace(job, problem=self._split(job.problem, job.seed))
-        rows, columns = len(job.problem.train.target), job.problem.task.schema.width
+        stopping = Stopping(self.n_estimators, patience, self.tol)
+        if self._validates_itself(has_validation=job.problem.validation is not None):
+            return fit_stopping_early(
+                job, self._plan, stopping, self.validation_fraction, self._keeps_table()
+            )
+        return fit_plain(job, self._plan(job.problem), stopping)
+
+    def _validates_itself(self, has_validation: bool) -> bool:
+        return bool(self.n_iter_no_change or self.early_stopping_rounds) and not has_validation
+
+    def _plan(self, problem: Problem) -> Friedman:
+        rows, columns = len(problem.train.target), problem.task.schema.width
         leaf_rows = _row_count(self.min_samples_leaf, rows)
         trees = dataclasses.replace(
             self._trees(),
@@ -122,24 +132,13 @@ class GradientBoosting(Components, Classic):
             min_split_rows=_row_count(self.min_samples_split, rows),
             colsample_bynode=_column_share(self.max_features, columns),
         )
-        plan = Friedman(
+        return Friedman(
             learning_rate=float(self.learning_rate),
             subsample=float(self.subsample),
             estimator=self.estimator,
             trees=trees,
             line_search=self.line_search,
         )
-        return fit_plain(job, plan, Stopping(self.n_estimators, patience, self.tol))
-
-    def _split(self, problem: Problem, seed: int) -> Problem:
-        everything, key = problem.train, random_key("holdout", seed)
-        held_out = held_out_rows(
-            len(everything.target), strata(problem), problem.boundaries, self.validation_fraction, key
-        )
-        if held_out.all() or not held_out.any():
-            raise ValueError("validation_fraction cannot split so few rows. Change it, or pass X_val.")
-        train, validation = (everything.take(np.flatnonzero(mask)) for mask in (~held_out, held_out))
-        return dataclasses.replace(problem, train=train, validation=validation)
 
     def _by_round(self, outcome: Outcome, task: Task) -> dict[str, list[float]]:
         stages = outcome.run.stages

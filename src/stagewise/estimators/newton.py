@@ -1,6 +1,7 @@
 """Newton trees: the everyday choice."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, Literal
 
@@ -8,6 +9,7 @@ import numpy as np
 
 from stagewise.auto.candidates import Candidate, candidates
 from stagewise.auto.fit import fit_automatic
+from stagewise.auto.regimes import allows_gate, fit_regimes, structure_of
 from stagewise.boosting.booster import Plan
 from stagewise.boosting.monitor import Round, Stopping
 from stagewise.boosting.plain import Job, Outcome, fit_plain
@@ -19,6 +21,7 @@ from stagewise.estimators.checkpoint import Checkpoint
 from stagewise.estimators.parameters import choose_loss, is_auto, with_parameter
 from stagewise.estimators.targets import Classifier, Regressor
 from stagewise.losses import Loss
+from stagewise.runtime.shards import Sharded
 from stagewise.tree.home import Home
 from stagewise.tree.settings import Growth
 
@@ -57,6 +60,7 @@ class Boost(Estimator):
         monotone_constraints: Mapping[str | int, int] | Sequence[int] | None = None,
         interaction_constraints: Sequence[Sequence[str | int]] | None = None,
         categorical_features: Sequence[str | int] | None = None,
+        assume_independent: bool = False,
         early_stopping_rounds: int | None = None,
         eval_metric: Any = None,
         warm_start: bool = False,
@@ -87,6 +91,7 @@ class Boost(Estimator):
         self.monotone_constraints = monotone_constraints
         self.interaction_constraints = interaction_constraints
         self.categorical_features = categorical_features
+        self.assume_independent = assume_independent
         self.early_stopping_rounds = early_stopping_rounds
         self.eval_metric = eval_metric
         self.warm_start = warm_start
@@ -151,15 +156,32 @@ class Boost(Estimator):
         is_saved = any(isinstance(each, Checkpoint) for each in self.callbacks or ())
         return self.effort or ("low" if self.trace or self.warm_start or is_saved else "normal")
 
+    def _validates_itself(self, has_validation: bool) -> bool:
+        return self.n_estimators is None
+
     def _keeps_table(self) -> bool:
         return self.n_estimators is None and self._effort() != "low"
 
     def _boost(self, job: Job) -> Outcome:
         if self.n_estimators is None:
-            return fit_automatic(job, self._candidates(job.problem), self.early_stopping_rounds, self.max_bin)
+            return self._boost_automatically(job)
         return fit_plain(
             job, self._plan(job.problem), Stopping(self.n_estimators, self.early_stopping_rounds)
         )
+
+    def _boost_automatically(self, job: Job) -> Outcome:
+        candidates = self._candidates(job.problem)
+        structure = structure_of(job)
+        # A model of low effort has no derived columns, so that it can be resumed and exported to XGBoost.
+        may_derive = self._effort() != "low"
+        regimes = structure.regimes(functools.partial(allows_gate, job, candidates[0].plan, may_derive))
+
+        def fit(job: Job) -> Outcome:
+            if not self._keeps_table() or isinstance(job.problem.train.target, Sharded):
+                job = dataclasses.replace(job, problem=job.problem.without_table())
+            return fit_automatic(job, candidates, self.early_stopping_rounds, self.max_bin)
+
+        return fit_regimes(job, structure, regimes, fit)
 
     def _chosen(self, outcome: Outcome) -> dict[str, Any]:
         return {

@@ -74,7 +74,7 @@ _RULES: dict[str, _Rule] = {
         ),
     ),
     **dict.fromkeys(
-        ["verbose", "trace", "warm_start"],
+        ["verbose", "trace", "warm_start", "assume_independent"],
         ("True, False", lambda value: isinstance(value, numbers.Integral | np.bool_)),
     ),
     "max_leaf_nodes": ("an integer of at least 2", lambda value: _is_integer(value) and value >= 2),

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from stagewise.boosting.problem import Boundaries, Sample, Task
+from stagewise.boosting.problem import Boundaries, Sample, Task, by_first_row
 from stagewise.boosting.start import best_start, mean_curvature
 from stagewise.data.column import read_column
 from stagewise.data.schema import Schema
@@ -96,7 +96,8 @@ class Poser(BaseEstimator):
         if previous:
             check_same_kind(previous, task, getattr(self, "estimator", None))
         queries = train.keys if "qid" in inputs.others else None
-        return task, train, validation, read_boundaries(inputs.others, queries)
+        assume_independent = bool(getattr(self, "assume_independent", False))
+        return task, train, validation, read_boundaries(inputs.others, queries, assume_independent)
 
     def _constrained(self, task: Task) -> Task:
         monotone = getattr(self, "monotone_constraints", None)
@@ -125,24 +126,17 @@ class Poser(BaseEstimator):
         return tuple(metrics)
 
 
-def read_boundaries(others: Mapping[str, Array], queries: Array | None) -> Boundaries:
+def read_boundaries(
+    others: Mapping[str, Array], queries: Array | None, assume_independent: bool
+) -> Boundaries:
     if "groups" in others and "time_order" in others:
         raise ValueError("Pass groups or time_order, not both: rows can be held out in only one way.")
     # A query is never divided, so it goes where its first row does.
     if "time_order" in others:
-        return Boundaries(None, by_first_row(_ranks(others["time_order"]), queries))
+        return Boundaries(None, by_first_row(_ranks(others["time_order"]), queries), is_declared=True)
     if "groups" in others:
-        return Boundaries(by_first_row(id_codes(others["groups"], "groups"), queries), None)
-    return Boundaries(queries, None)
-
-
-@rowwise
-def by_first_row(values: Array, queries: Array | None) -> Array:
-    """For each row, the value of its query's first."""
-    if queries is None:
-        return values
-    _, firsts, codes = np.unique(queries, return_index=True, return_inverse=True)
-    return values[firsts[codes]]
+        return Boundaries(by_first_row(id_codes(others["groups"], "groups"), queries), None, is_declared=True)
+    return Boundaries(queries, None, is_declared=assume_independent)
 
 
 @rowwise

@@ -4,11 +4,11 @@ from typing import Any, Self
 
 import numpy as np
 
+from stagewise.boosting.problem import by_first_row
 from stagewise.data.targets import TargetScale, finite_numbers, id_codes, read_vector, read_weights
 from stagewise.estimators.inputs import Given, Inputs
 from stagewise.estimators.newton import Boost
 from stagewise.estimators.peers import suggesting
-from stagewise.estimators.posing import by_first_row
 from stagewise.estimators.targets import Predictor
 from stagewise.losses import LambdaMART
 from stagewise.metrics.orders import ndcg

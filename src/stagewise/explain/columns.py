@@ -5,15 +5,11 @@ from typing import Any
 import numpy as np
 
 from stagewise.data.encodings import NUMBER, Categories, Ordered
-from stagewise.data.schema import Schema
+from stagewise.data.schema import Schema, names_of
 from stagewise.model.model import Model
 from stagewise.runtime.jit import Array
 
 _FARTHEST_SECOND = 2.0**43  # beyond any calendar, and within what microseconds can count
-
-
-def names_of(schema: Schema) -> list[str]:
-    return list(schema.names or (f"x{position}" for position in range(schema.width)))
 
 
 def position_in(schema: Schema, column: str | int) -> int:

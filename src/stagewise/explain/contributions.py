@@ -1,10 +1,13 @@
 """A model's scores, divided into a base and a part for each of the caller's columns."""
 
+import dataclasses
+import itertools
 from typing import Any
 
 import numpy as np
 
 from stagewise.data.design import column_of
+from stagewise.explain.leaves import leaves_of
 from stagewise.explain.paths import BLOCK, in_blocks, mean_scores, trace_paths
 from stagewise.explain.sharing import Sharing
 from stagewise.explain.treeshap import credits_of, shapley_rules, visits_per_row
@@ -12,6 +15,7 @@ from stagewise.model.curves import Curves
 from stagewise.model.derived import extended
 from stagewise.model.foreign import Foreign
 from stagewise.model.forest import Forest
+from stagewise.model.gates import empty_leaves
 from stagewise.model.model import Model
 from stagewise.runtime.jit import Array
 from stagewise.runtime.team import Team, thread_count
@@ -28,17 +32,28 @@ def why_not_additive(model: Model) -> str | None:
 
 
 def contributions(model: Model, encoded: Any, n_jobs: int | None) -> tuple[Array, Array]:
-    """[row, column, output], and each output's base."""
+    """[row, column, output], and the base, [row, output]."""
     if reason := why_not_additive(model):
         raise ValueError(
             f"This model's score cannot be divided among its columns, because {reason}. "
             "partial_dependence and interactions work with any model."
         )
     values = np.zeros((encoded.shape[0], model.schema.width, len(model.start)))
+    base = np.tile(model.start, (len(values), 1))
     if isinstance(model.terms, Curves):
-        return values, model.start + _fill_from_curves(model.terms, encoded, values)
+        return values, base + _fill_from_curves(model.terms, encoded, values)
     assert isinstance(model.terms, Forest)
-    return values, model.start + _fill_from_trees(model, model.terms, encoded, values, n_jobs)
+    if not model.gate_changes:
+        return values, base + _fill_from_trees(model, model.terms, encoded, values, n_jobs)
+    # A row is explained by the trees that serve it, and not by what it would get beyond a gate.
+    trees = model.terms.trees(model.level_counts(), len(model.start))
+    for first, stop in itertools.pairwise([0, *model.gate_changes, len(trees)]):
+        leaves = leaves_of(dataclasses.replace(model, terms=Forest.of([trees[first]])), encoded, n_jobs)
+        served = np.flatnonzero(~empty_leaves(trees[first].nodes)[leaves[:, 0]])
+        parts = np.zeros_like(values[served])
+        base[served] += _fill_from_trees(model, Forest.of(trees[first:stop]), encoded[served], parts, n_jobs)
+        values[served] += parts
+    return values, base
 
 
 def _fill_from_curves(curves: Curves, encoded: Any, values: Array) -> Array:

@@ -11,9 +11,9 @@ import scipy.sparse
 
 from stagewise.data.column import is_gap
 from stagewise.data.encodings import NUMBER, Categories
-from stagewise.data.schema import Schema
+from stagewise.data.schema import Schema, names_of
 from stagewise.data.table import open_table
-from stagewise.explain.columns import codes_at, decoded, names_of
+from stagewise.explain.columns import codes_at, decoded
 from stagewise.runtime.jit import Array
 
 Scorer = Callable[[Any], Array]  # from encoded rows to [row, output]

@@ -5,9 +5,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from stagewise.data.schema import Schema, suggestion
+from stagewise.data.schema import Schema, names_of, suggestion
 from stagewise.data.targets import read_weights
-from stagewise.explain.columns import cell_text, codes_at, decoded, names_of, position_in
+from stagewise.explain.columns import cell_text, codes_at, decoded, position_in
 from stagewise.runtime.jit import Array
 
 

@@ -97,6 +97,8 @@ def _write_outputs(op: Graph, model: Model, scores: str) -> None:
     """Shaped as `predict` and `predict_proba` shape theirs."""
     outputs, classes = len(model.start), model.classes
     values = _linked(op, model.link, scores, outputs)
+    if model.floor is not None:
+        values = op("Max", values, model.floor)
     if classes is None:
         widths = [outputs] if outputs > 1 or model.link == "sorted" else []
         op.output("prediction", values if widths else op("Squeeze", values, [1]), np.float64, widths)

@@ -20,7 +20,7 @@ from stagewise.model.model import Model
 from stagewise.runtime.files import replacing
 from stagewise.runtime.jit import Array
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _MAGIC = b"\x89STGWS\r\n"
 # Magic, version, length of the body, its SHA-256; then a CRC-32 of those. Every version begins so.
 _ENVELOPE, _CRC = struct.Struct("<8sIQ32s"), struct.Struct("<I")
@@ -53,6 +53,8 @@ def write_model(path: str | os.PathLike[str], model: Model, notes: dict[str, Any
         "needs_offset": model.needs_offset,
         "classes": None if model.classes is None else _classes_to_json(model.classes),
         "derived": [derived_to_json(each) for each in model.derived],
+        "gate_changes": list(model.gate_changes),
+        "floor": model.floor,
         "curves": terms.to_json() if isinstance(terms, Curves) else None,
         "lengths": {name: len(arrays.get(name, ())) for name in _ARRAY_TYPES},
         "estimator": notes,
@@ -135,11 +137,16 @@ def _parse(body: bytes) -> tuple[Model, dict[str, Any]]:
         raise ValueError("its link or classes do not match its terms")
     if len(weights) not in (0, len(terms) * (outputs == 1)):
         raise ValueError("its weights do not match its terms")
+    gate_changes, floor = list(map(int, header.get("gate_changes", []))), header.get("floor")
+    if gate_changes != sorted(set(gate_changes) & set(range(1, len(terms)))):
+        raise ValueError("its gates do not match its terms")
     optional = (
         weights if len(weights) else None,
         bool(header.get("needs_offset")),
         baseline_from_json(link, header.get("baseline")),
         derived,
+        gate_changes,
+        None if floor is None else float(floor),
     )
     return Model(schema, start, terms, rounds, link, classes, *optional), header["estimator"]
 

@@ -69,6 +69,16 @@ class Forest:
         """One tree's nodes."""
         return self.nodes[self.tree_starts[index] : self.tree_starts[index + 1]]
 
+    def trees(self, level_counts: Array, outputs: int) -> list[Term]:
+        """The inverse of `of`."""
+        bounds = self.tree_starts[1:-1]
+        set_bounds = np.cumsum(self.set_words(level_counts))[bounds - 1]
+        vector_bounds = outputs * np.cumsum(self.has_vector())[bounds - 1]
+        nodes = np.split(self.nodes, bounds)
+        right_sets = np.split(self.right_sets, set_bounds)
+        vectors = np.split(self.vectors, vector_bounds)
+        return list(map(Term, nodes, right_sets, self.tree_outputs.tolist(), vectors))
+
     def scaled(self, exponent: int) -> Self:
         nodes = self.nodes.view(np.uint8).copy().view(NODE)
         with np.errstate(over="ignore"):

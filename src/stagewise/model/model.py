@@ -37,6 +37,8 @@ class Model:
     needs_offset: bool = False
     baseline: Baseline | None = None
     derived: Sequence[Derived] = ()  # columns that follow the schema's
+    gate_changes: Sequence[int] = ()  # the trees whose gates are not those of the tree before
+    floor: float | None = None  # no prediction is below it
 
     def level_counts(self) -> Array:
         """As the schema's, with the derived columns."""
@@ -77,7 +79,7 @@ class Model:
         predictions = INVERSE_LINKS[self.link](scores)
         if self.classes is not None and len(self.classes) == 1:
             return np.ones((len(scores), 1))
-        return predictions
+        return predictions if self.floor is None else np.maximum(predictions, self.floor)
 
     def importances(self) -> Array:
         """Each column's share of the gain of all terms."""

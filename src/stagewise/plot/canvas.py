@@ -8,7 +8,8 @@ import numpy as np
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from sklearn.utils.validation import check_is_fitted
 
-from stagewise.explain.columns import cell_text, names_of
+from stagewise.data.schema import names_of
+from stagewise.explain.columns import cell_text
 from stagewise.explain.explanation import output_position
 from stagewise.runtime.jit import Array
 

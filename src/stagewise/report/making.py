@@ -5,9 +5,11 @@ from typing import Any
 
 from stagewise import plot
 from stagewise.data.encodings import NUMBER
-from stagewise.explain.columns import names_of, number_for_people
+from stagewise.data.schema import names_of
+from stagewise.estimators.summary import describe_estimates
+from stagewise.explain.columns import number_for_people
 from stagewise.model.forest import Forest
-from stagewise.report.blocks import Block, Section, Table, chart
+from stagewise.report.blocks import WHOLE, Block, Section, Table, chart
 
 _TITLE, _MOST_LISTED = "How the model was made", 40
 _OF_THE_RUN = {"callbacks", "n_jobs", "trace", "verbose", "warm_start"}  # these do not shape the model
@@ -23,6 +25,9 @@ def making_section(estimator: Any) -> Section:
     if facts.maker:
         lead += f" It was trained by {facts.maker}, whose file has no learning curves or record of its rows."
         return Section(_TITLE, lead, [_columns(estimator)])
+    if estimator.diagnostics_:
+        rows = [[diagnostic["kind"], diagnostic["message"]] for diagnostic in estimator.diagnostics_]
+        blocks.append(Table("What the fit noticed", "", ["finding", "what it means"], rows, 2, width=WHOLE))
     if any(estimator.history_.values()):
         note = "The leading candidate, during the search. " if search else ""
         if "validation" in estimator.history_:
@@ -31,11 +36,8 @@ def making_section(estimator: Any) -> Section:
             note += "No rows were held out, so this cannot show overfitting."
         blocks.append(chart("Learning curves", note, lambda ax: plot.learning_curves(estimator, ax=ax)))
     if search:
-        lead += (
-            f" The fit was automatic. From {search['held_out_rows']:,} held-out rows, it estimated its "
-            f"{estimator.metric_} on new rows at {number_for_people(search['loss'])}, against "
-            f"{number_for_people(search['constant_loss'])} for a constant."
-        )
+        lead += f" The fit was automatic, and held out {search['held_out_rows']:,} rows. "
+        lead += " ".join(describe_estimates(estimator.metric_, search))
         blocks.append(_candidates(search, estimator.metric_))
     return Section(_TITLE, lead, [*blocks, *_settings(estimator), _columns(estimator)])
 

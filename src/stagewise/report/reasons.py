@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from stagewise import plot
-from stagewise.explain.columns import names_of, number_for_people
+from stagewise.data.schema import names_of
+from stagewise.explain.columns import number_for_people
 from stagewise.explain.contributions import why_not_additive
 from stagewise.explain.explanation import Explanation
 from stagewise.model.forest import Forest

@@ -4,6 +4,8 @@ import functools
 from collections.abc import Callable, Iterable
 from typing import Any, cast
 
+import numpy as np
+
 from stagewise.runtime.hashing import row_lots
 from stagewise.runtime.jit import Array, Function
 
@@ -48,6 +50,11 @@ def rowwise(function: Function) -> Function:
 def lots_for(rows: Any, key: int) -> Array:
     """`row_lots`, by each row's number in the whole."""
     return rows.numbering.lots(key) if isinstance(rows, Sharded) else row_lots(key, len(rows))
+
+
+def row_numbers(rows: Any) -> Array:
+    """Each row's number in the whole."""
+    return rows.numbering.numbers() if isinstance(rows, Sharded) else np.arange(len(rows))
 
 
 def gathered(array: Any) -> Any:

@@ -1,0 +1,58 @@
+"""Telling copies of a row from rows that are equal by chance."""
+
+import numpy as np
+
+from stagewise.runtime.jit import Array
+from stagewise.runtime.team import Team
+from stagewise.structure.neighbours import nearest_neighbours, standardized
+from stagewise.structure.sample import (
+    RowSample,
+    are_equal,
+    chance_of_a_tie,
+    spread_evenly,
+    target_distances,
+)
+
+_MIN_COPIED_ROWS = 5
+_MIN_SHARE = 0.01  # of the rows; fewer copies cannot sway a fit
+_MAX_QUERIES = 256
+_MAX_CHANCE = 0.005
+_MAX_DISTANCE_RATIO = 0.08
+_MIN_STANDARD_ERRORS = 4.5
+
+
+def has_exact_copies(sample: RowSample, team: Team) -> bool:
+    """In a table of a few discrete features, equal rows are common, and so are rows that are all but equal.
+
+    Copies stand apart from their nearest neighbours: in their features, or else in their targets.
+    """
+    _, firsts, codes, counts = np.unique(
+        sample.hashes, return_index=True, return_inverse=True, return_counts=True
+    )
+    repeated = np.flatnonzero(counts > 1)
+    # A copy is seen only if the sample also has its original.
+    share_of_copies = (1 - len(firsts) / len(codes)) / sample.share
+    if len(repeated) < _MIN_COPIED_ROWS or share_of_copies < _MIN_SHARE:
+        return False
+    queries = spread_evenly(repeated, _MAX_QUERIES)
+    table = standardized(sample.values[firsts], sample.is_categorical)
+    originals = firsts[queries]
+    neighbours = firsts[nearest_neighbours(table, queries, 1, team)[:, 0]]
+
+    # The chance that the neighbour would have been equal in the features in which it differs.
+    ties = np.array([chance_of_a_tie(column) for column in sample.values.T])
+    is_equal = are_equal(sample.values[originals], sample.values[neighbours])
+    chances = np.where(is_equal, 1.0, ties).prod(axis=1) / sample.share
+    if np.median(chances) < _MAX_CHANCE:
+        return True
+
+    lasts = len(codes) - 1 - np.unique(codes[::-1], return_index=True)[1]
+    pairs = np.array([np.column_stack([originals, others]) for others in (lasts[queries], neighbours)])
+    return share_their_targets(*target_distances(sample.target, sample.has_classes, pairs))
+
+
+def share_their_targets(to_copies: Array, to_neighbours: Array) -> bool:
+    """From how far rows' targets are from those of their supposed copies, and of other neighbours."""
+    gains = to_neighbours - to_copies
+    is_significant = gains.sum() > _MIN_STANDARD_ERRORS * np.sqrt(np.square(gains).sum())
+    return bool(is_significant and to_copies.sum() <= _MAX_DISTANCE_RATIO * to_neighbours.sum())

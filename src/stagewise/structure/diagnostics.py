@@ -1,0 +1,123 @@
+"""What a fit noticed and did, as the entries of `diagnostics_`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from stagewise.boosting.problem import Problem
+from stagewise.data.schema import Schema, names_of
+from stagewise.model.forest import Forest
+from stagewise.model.gates import Gate, features_of
+from stagewise.model.model import Model
+from stagewise.structure.found import Regime, Repeats, Structure, Times
+
+Diagnostic = dict[str, Any]
+_MAX_LISTED = 8
+_MIN_OVERSAMPLING = 1.5
+_OVERRIDE = "To override this, pass {} to fit, or set assume_independent=True."
+
+
+def structure_diagnostics(problem: Problem, structure: Structure, regimes: list[Regime]) -> list[Diagnostic]:
+    gates = [regime.gate for regime in regimes if regime.gate]
+    diagnostics = [
+        _repeats(problem, repeats, gates) for repeats in (structure.copies, structure.entities) if repeats
+    ]
+    if structure.times and regimes[0].boundaries.times is not None:
+        diagnostics.append(_time_order(problem.task.schema, structure.times, gates))
+    for position, explained in structure.leaks.items():
+        diagnostics.append(_possible_leak(problem.task.schema, position, explained))
+    return diagnostics
+
+
+def unused_features(model: Model) -> list[Diagnostic]:
+    """One entry, or none if every feature is used."""
+    if not isinstance(model.terms, Forest):
+        return []
+    is_used = np.zeros(len(model.level_counts()), bool)
+    is_used[model.terms.nodes["column"][model.terms.nodes["left"] > 0]] = True
+    for derived in model.derived:
+        is_used[list(derived.columns)] = True
+    positions = np.flatnonzero(~is_used[: model.schema.width]).tolist()
+    if not positions:
+        return []
+    message = f"The model does not use {_listed(model.schema, positions)}."
+    return [_diagnostic("unused columns", model.schema, positions, message)]
+
+
+def _possible_leak(schema: Schema, position: int, explained: float) -> Diagnostic:
+    message = (
+        f"{_listed(schema, [position])} alone all but gives the target away: it explains {explained:.1%} of "
+        "the variation. It was kept. If it is not known at the time of prediction, drop it and fit again."
+    )
+    return _diagnostic("possible leak", schema, [position], message)
+
+
+def _repeats(problem: Problem, repeats: Repeats, gates: list[Gate]) -> Diagnostic:
+    schema = problem.task.schema
+    rows = len(problem.train.target)
+    positions = [] if repeats.id_position is None else [repeats.id_position]
+    if positions:
+        found = f"Rows with the same {_listed(schema, positions)} are about one entity"
+    else:
+        found = f"Some rows are {repeats.kind} of others"
+    sentences = [
+        found + (f": the {rows:,} rows form {repeats.group_count:,} groups." if repeats.group_count else "."),
+        "Validation kept each group together.",
+        *_oversampling(problem, repeats),
+    ]
+    if repeats.gate in gates:
+        assert repeats.gate is not None
+        positions = features_of(repeats.gate)
+        sentences.append(
+            f"The model recognises a known entity by {_listed(schema, positions)}. It has one set of trees "
+            "for those, and another that was validated on new entities."
+        )
+    sentences.append(_OVERRIDE.format("groups"))
+    return _diagnostic(repeats.kind, schema, positions, " ".join(sentences))
+
+
+def _oversampling(problem: Problem, repeats: Repeats) -> list[str]:
+    classes, target = problem.task.classes, problem.train.target
+    if classes is None or target.ndim > 1 or repeats.group_count is None or repeats.id_position is not None:
+        return []
+    firsts = np.unique(repeats.groups, return_index=True)[1]
+    shares = np.bincount(target, minlength=len(classes)) / len(target)
+    original_shares = np.bincount(target[firsts], minlength=len(classes)) / len(firsts)
+    code = int(np.argmax(shares / np.maximum(original_shares, 1 / len(firsts))))
+    if shares[code] < _MIN_OVERSAMPLING * original_shares[code]:
+        return []
+    return [
+        f"The copies raise class {str(classes[code])!r} from {original_shares[code]:.1%} of the rows to "
+        f"{shares[code]:.1%}. They act as weights, so its predicted probabilities are raised too."
+    ]
+
+
+def _time_order(schema: Schema, times: Times, gates: list[Gate]) -> Diagnostic:
+    positions = features_of(times.gate) if times.gate else []
+    if positions:
+        sentences = [f"The target changes with {_listed(schema, positions)}, which was taken for the time."]
+    else:
+        sentences = ["Neighbouring rows have alike targets, so the rows were taken to be in time order."]
+    if times.gate in gates:
+        sentences.append(
+            "The model has one set of trees for dates within the training span, and another for later dates, "
+            "which was validated on the latest rows."
+        )
+    else:
+        sentences.append("Validation held out the latest rows.")
+    sentences.append(_OVERRIDE.format("time_order"))
+    return _diagnostic("time order", schema, positions, " ".join(sentences))
+
+
+def _diagnostic(kind: str, schema: Schema, positions: Sequence[int], message: str) -> Diagnostic:
+    names = names_of(schema)
+    return {"kind": kind, "columns": [names[position] for position in positions], "message": message}
+
+
+def _listed(schema: Schema, positions: Sequence[int]) -> str:
+    names = names_of(schema)
+    shown = [repr(names[position]) for position in positions[:_MAX_LISTED]]
+    if len(positions) > _MAX_LISTED:
+        shown.append(f"{len(positions) - _MAX_LISTED:,} more columns")
+    return " and ".join([", ".join(shown[:-1]), shown[-1]]) if len(shown) > 1 else shown[0]

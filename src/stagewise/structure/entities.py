@@ -1,0 +1,131 @@
+"""Finding the feature that says which customer, patient or shop a row is about."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from stagewise.model.derived import Lookup, combination_keys, key_count
+from stagewise.model.gates import Gate, KnownLevel, KnownValues
+from stagewise.runtime.jit import Array
+from stagewise.structure.sample import (
+    RowSample,
+    are_equal,
+    equal_pairs,
+    feature_values,
+    spread_evenly,
+    target_distances,
+)
+
+MIN_ENTITIES = 30
+_MAX_ENTITY_SHARE = 0.05  # of the rows
+_MIN_REPEATS = 0.3  # other rows of its entity, for the average row
+_MAX_PAIRS = 500
+_MIN_AGREEMENT = 0.9
+_MAX_TARGET_DISTANCE = 0.9  # within an entity, as a share of that between entities
+_MAX_PANEL_DISPERSION = 0.3  # rows that drew their levels independently would have 1, or more
+_MIN_CATEGORY_DISPERSION = 3
+_MANY_REPEATS = 15
+_MAX_CATEGORY_TARGET_DISTANCE = 0.1
+_MAX_KEY_FEATURES = 3
+_MIN_KEYS_PER_ENTITY = 0.99
+_RELATIVE_ROUNDING = 1e-6  # of a value that has been through float32
+_MAX_ROUNDING = 0.25  # so that whole numbers stay apart
+
+
+def find_id(sample: RowSample) -> int | None:
+    """Its place among the features of a sample with no equal rows. Categories come before numbers."""
+    for feature in np.argsort(~sample.is_categorical, kind="stable").tolist():
+        if not sample.is_date[feature] and _is_id(sample, feature):
+            return feature
+    return None
+
+
+def _is_id(sample: RowSample, feature: int) -> bool:
+    ids = sample.values[:, feature]
+    counts = np.unique(ids[~np.isnan(ids)], return_counts=True)[1]
+    repeats = (counts * (counts - 1)).sum() / len(ids) / sample.share
+    if np.count_nonzero(counts > 1) < MIN_ENTITIES or repeats < _MIN_REPEATS:
+        return False
+    if counts.max() > _MAX_ENTITY_SHARE * len(ids):
+        return False
+    pairs = spread_evenly(equal_pairs(ids), _MAX_PAIRS)
+    is_panel = sample.is_categorical[feature] and counts.var() < _MAX_PANEL_DISPERSION * (counts.mean() - 1)
+    if not (is_panel or _has_telling_attributes(sample, feature, pairs)):
+        return False
+    strangers = np.column_stack([pairs[:, 0], np.roll(pairs[:, 1], len(pairs) // 2)])
+    within, between = target_distances(sample.target, sample.has_classes, np.array([pairs, strangers]))
+    # The levels of a category such as a town are large and uneven, and their rows are independent.
+    is_like_a_category = repeats > _MANY_REPEATS and counts.var() > _MIN_CATEGORY_DISPERSION * counts.mean()
+    limit = _MAX_CATEGORY_TARGET_DISTANCE if is_like_a_category else _MAX_TARGET_DISTANCE
+    return bool(within.sum() < limit * between.sum())
+
+
+def _has_telling_attributes(sample: RowSample, feature: int, pairs: Array) -> bool:
+    """Whether a model could recognise an entity by other features that stay the same in all its rows."""
+    is_constant = _constant_features(sample, pairs)
+    is_constant[feature] = False
+    if not is_constant.any():
+        return False
+    ids, firsts = np.unique(sample.values[pairs[:, 0], feature], return_index=True)
+    attributes = sample.values[pairs[firsts, 0]][:, is_constant]
+    # A number's logarithm, or the same length in inches, stays the same too, and is no attribute.
+    is_monotone = (attributes[1:] >= attributes[:-1]).all(axis=0)
+    is_monotone |= (attributes[1:] <= attributes[:-1]).all(axis=0)
+    attributes = np.nan_to_num(attributes[:, ~is_monotone])
+    needed = 1 if sample.is_categorical[feature] else 2
+    return attributes.shape[1] >= needed and 2 * len(np.unique(attributes, axis=0)) >= len(ids)
+
+
+def _constant_features(sample: RowSample, pairs: Array) -> Array:
+    return are_equal(sample.values[pairs[:, 0]], sample.values[pairs[:, 1]]).mean(axis=0) >= _MIN_AGREEMENT
+
+
+def categories_within_groups(sample: RowSample, groups: Array) -> list[int]:
+    """The positions of the categorical features, such as ids and names, whose levels no new group has."""
+    positions = []
+    for feature in np.flatnonzero(sample.is_categorical):
+        pairs = equal_pairs(sample.values[:, feature])
+        if len(pairs) and np.mean(groups[pairs[:, 0]] == groups[pairs[:, 1]]) >= _MIN_AGREEMENT:
+            positions.append(int(sample.features[feature]))
+    return positions
+
+
+def entity_gate(sample: RowSample, groups: Array, encoded: Any, level_counts: Array) -> Gate | None:
+    """How to recognise an entity of the training table: by its id, or by features that never change for it.
+
+    `groups` has the entity of each row of the sample. With no `encoded` table, only an id will do.
+    """
+    is_constant = _constant_features(sample, spread_evenly(equal_pairs(groups), _MAX_PAIRS))
+    ids = np.intersect1d(categories_within_groups(sample, groups), sample.features[is_constant])
+    if len(ids):
+        return KnownLevel(int(ids[level_counts[ids].argmax()]))
+    if encoded is None:
+        return None
+    entities = sample.values[np.unique(groups, return_index=True)[1]]
+    distinct_counts = np.array([len(np.unique(column)) for column in entities.T]) * is_constant
+    richest = np.argsort(-distinct_counts, kind="stable")[:_MAX_KEY_FEATURES]
+    key = richest[distinct_counts[richest] > 1]
+    # A new entity with the values of a known one would get its prediction, so that must be rare.
+    lacking = (1 - len(np.unique(np.nan_to_num(entities[:, key]), axis=0)) / len(entities)) if len(key) else 1
+    if lacking / sample.share > 1 - _MIN_KEYS_PER_ENTITY:
+        return None
+    return _known_values(encoded, sample.features[key].tolist(), level_counts)
+
+
+def _known_values(encoded: Any, positions: list[int], level_counts: Array) -> KnownValues | None:
+    values = feature_values(encoded, positions)
+    cuts = [
+        int(level_counts[position]) if level_counts[position] >= 0 else _cuts_around(column)
+        for position, column in zip(positions, values.T, strict=True)
+    ]
+    if math.prod(map(key_count, cuts)) >= 2**62:
+        return None
+    keys, counts = np.unique(combination_keys(values, range(len(positions)), cuts), return_counts=True)
+    return KnownValues(Lookup(positions, cuts, keys.tolist(), [counts.astype(float).tolist()]))
+
+
+def _cuts_around(column: Array) -> list[float]:
+    values = np.unique(column[np.isfinite(column)])
+    margins = np.clip(_RELATIVE_ROUNDING * np.abs(values), np.finfo(float).tiny, _MAX_ROUNDING)
+    return np.unique([np.nextafter(values - margins, -np.inf), values + margins]).tolist()

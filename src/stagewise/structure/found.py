@@ -1,0 +1,75 @@
+"""The structure that was found, and the kinds of new row that a model must therefore be validated for."""
+
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+from stagewise.boosting.problem import Boundaries
+from stagewise.model.gates import Gate, WithinSpan
+from stagewise.runtime.jit import Array
+
+
+class Repeats(NamedTuple):
+    kind: str  # "copies", "near copies" or "entities"
+    groups: Array  # a code for each row
+    group_count: int | None  # they are not counted in a vast table
+    naming_features: list[int]  # categories whose levels each belong to one group
+    id_position: int | None = None  # of the feature that the groups were read from
+    gate: Gate | None = None  # passed by another row of one of the groups
+
+
+class Times(NamedTuple):
+    ranks: Array  # for each row
+    gate: WithinSpan | None  # None if only the rows' order tells the time
+    is_sorted: bool
+
+
+class Regime(NamedTuple):
+    """A kind of new row, and the holdout that stands for it."""
+
+    name: str
+    boundaries: Boundaries
+    hidden_features: list[int]  # such rows have none of their levels
+    max_edges: Mapping[int, float]  # as in `Structure`, if such rows are later than the training rows
+    gate: Gate | None = None  # a row that passes it belongs to a later regime
+
+
+class Structure(NamedTuple):
+    given: Boundaries
+    copies: Repeats | None = None
+    entities: Repeats | None = None  # these have the copies within them
+    times: Times | None = None
+    leaks: Mapping[int, float] = {}  # the share of the target that a feature alone explains, by its position
+    # For each feature that rises with time, the value from which the latest rows share a bin.
+    max_edges: Mapping[int, float] = {}
+
+    def regimes(self, allows: Callable[[Gate], bool]) -> list[Regime]:
+        """From the rows that are least like the training rows to those that are most like them."""
+        entity_gate, date_gate = (
+            found.gate if found and found.gate and allows(found.gate) else None
+            for found in (self.entities, self.times)
+        )
+        # A date that the rows do not follow may be a date of birth, so it must not be the only holdout.
+        times = self.times if self.times and (date_gate or self.times.is_sorted) else None
+        regimes = []
+        if entity_gate:
+            regimes.append(self._regime("new entities", self.entities, times)._replace(gate=entity_gate))
+        repeats = self.copies if entity_gate else self.entities or self.copies
+        rows = "known entities" if entity_gate else "new entities" if self.entities else "new rows"
+        if times and date_gate:
+            regimes.append(self._regime(rows, repeats, times)._replace(gate=date_gate))
+            same_span = self._regime(rows, repeats, None)
+            return [*regimes, same_span._replace(name=f"{rows} in the same span of dates")]
+        return [*regimes, self._regime(rows, repeats, times)]
+
+    def _regime(self, rows: str, repeats: Repeats | None, times: Times | None) -> Regime:
+        boundaries = self.given
+        if repeats:
+            boundaries = boundaries._replace(groups=repeats.groups)
+        if times:
+            boundaries = boundaries._replace(times=times.ranks)
+        if self.given.is_declared and self.given.groups is not None:
+            rows = "new groups"
+        if boundaries.times is not None:
+            rows += " at later dates" if times and times.gate else " at later times"
+        hidden_features = repeats.naming_features if repeats else []
+        return Regime(rows, boundaries, hidden_features, {} if boundaries.times is None else self.max_edges)

@@ -1,0 +1,173 @@
+"""The search for structure that the caller did not declare."""
+
+from typing import Any
+
+import numpy as np
+import scipy
+
+from stagewise.boosting.problem import Boundaries, Sample, Task, by_first_row
+from stagewise.data.fingerprint import row_hashes
+from stagewise.data.resident import to_host
+from stagewise.model.gates import WithinSpan
+from stagewise.runtime.jit import Array
+from stagewise.runtime.shards import gathered, mapped, row_numbers
+from stagewise.runtime.team import Team
+from stagewise.structure.copies import has_exact_copies
+from stagewise.structure.entities import MIN_ENTITIES, categories_within_groups, entity_gate, find_id
+from stagewise.structure.found import Repeats, Structure, Times
+from stagewise.structure.leaks import revealing_features
+from stagewise.structure.linkage import link_near_copies
+from stagewise.structure.near_copies import learn_copy_rule
+from stagewise.structure.neighbours import standardized
+from stagewise.structure.sample import RowSample, feature_values, for_all_rows
+from stagewise.structure.time_order import find_time_order, max_edges_of_clocks
+
+_MAX_GROUP_SHARE = 0.1  # of the rows; a larger group could not be held out whole
+_BUCKETS = 2**16
+
+
+def find_structure(
+    task: Task, train: Sample, given: Boundaries, has_validation: bool, is_vast: bool, team: Team
+) -> Structure:
+    """`train` must have its encoded table. Undeclared groups in `given` are a ranker's queries.
+
+    A vast table may be in shards, so nothing is done to it that needs all its rows in one process.
+    """
+    search = _Search(task, train, is_vast, team)
+    if given.is_declared:
+        return Structure(given, leaks=search.leaks(given.groups), max_edges=search.max_edges(given.times))
+    copies = search.exact_copies()
+    if has_validation:  # nothing is held out, but the folds of a target encoding must not part copies either
+        return Structure(given, copies if given.groups is None else None, leaks=search.leaks(None))
+    if given.groups is None:
+        entities = search.entities(copies)
+        entities = search.near_copies(entities or copies) or entities
+    else:
+        copies = search.whole_queries(search.near_copies(copies) or copies, given.groups)
+        entities = None
+    repeats = entities or copies
+    groups = given.groups if repeats is None else repeats.groups
+    times = search.times(groups, given.groups)
+    max_edges = search.max_edges(times.ranks if times else None)
+    return Structure(given, copies, entities, times, search.leaks(groups), max_edges)
+
+
+class _Search:
+    def __init__(self, task: Task, train: Sample, is_vast: bool, team: Team) -> None:
+        self._encoded = to_host(train.encoded)
+        self._target = train.target
+        self._team = team
+        self._level_counts = task.schema.level_counts()
+        self._sample = RowSample.draw(task, self._encoded, train.target)
+        self._is_vast = is_vast
+
+    def exact_copies(self) -> Repeats | None:
+        if not has_exact_copies(self._sample, self._team):
+            return None
+        return self._repeats("copies", self._codes(for_all_rows(row_hashes, self._encoded)))
+
+    def entities(self, copies: Repeats | None) -> Repeats | None:
+        sample = self._sample.take(np.sort(np.unique(self._sample.hashes, return_index=True)[1]))
+        feature = find_id(sample)
+        if feature is None:
+            return None
+        position = int(sample.features[feature])
+        groups = self._codes(for_all_rows(_id_keys, self._encoded, position))
+        return self._with_gate(self._repeats("entities", groups)._replace(id_position=position))
+
+    def near_copies(self, known: Repeats | None) -> Repeats | None:
+        """One row stands for each group that is known already. The search needs every row in memory."""
+        if self._is_vast:
+            return None
+        groups = self._codes(row_hashes(self._encoded)) if known is None else known.groups
+        firsts = np.unique(groups, return_index=True)[1]
+        # Sorted, so that ties between neighbours do not depend on the codes.
+        order = np.argsort(firsts)
+        rows = firsts[order]
+        values = feature_values(self._encoded, self._sample.features)
+        table = standardized(values, self._sample.is_categorical)[:, rows]
+        rule = learn_copy_rule(table, self._target[rows], self._sample.has_classes, self._team)
+        if rule is None:
+            return None
+        roots = np.empty(len(rows), np.int64)
+        roots[order] = link_near_copies(table, self._target[rows], rule)
+        if len(np.unique(roots)) < MIN_ENTITIES:
+            return None
+        return self._with_gate(self._repeats("near copies", self._codes(roots[groups])))
+
+    def whole_queries(self, repeats: Repeats | None, queries: Array) -> Repeats | None:
+        """Queries that share a row go together, unless that ties most of them into one group."""
+        if repeats is None or self._is_vast:
+            return None
+        count = queries.max() + 1
+        size = count + repeats.groups.max() + 1
+        links = scipy.sparse.coo_array(
+            (np.ones(len(queries)), (queries, count + repeats.groups)), (size, size)
+        )
+        groups = scipy.sparse.csgraph.connected_components(links, directed=False)[1][queries]
+        if np.bincount(groups).max() > _MAX_GROUP_SHARE * len(groups) or groups.max() + 1 == count:
+            return None
+        return self._repeats(repeats.kind, groups)
+
+    def times(self, groups: Array | None, queries: Array | None) -> Times | None:
+        sample = self._sample
+        order = find_time_order(sample, self._sampled(groups), self._level_counts, self._team)
+        if order is None:
+            return None
+        if order.feature is None:
+            ranks = mapped(_ranks, row_numbers(self._target), sample.rows)
+            return Times(by_first_row(ranks, queries), None, is_sorted=True)
+        position = int(sample.features[order.feature])
+        dates = for_all_rows(_dates, self._encoded, position)
+        sampled_dates = sample.values[:, order.feature]
+        ranks = mapped(_ranks, dates, np.unique(sampled_dates[np.isfinite(sampled_dates)]))
+        return Times(by_first_row(ranks, queries), WithinSpan(position, float(dates.max())), order.is_sorted)
+
+    def max_edges(self, times: Array | None) -> dict[int, float]:
+        return {} if times is None else max_edges_of_clocks(self._sample, self._sampled(times))
+
+    def leaks(self, groups: Array | None) -> dict[int, float]:
+        return revealing_features(self._sample, self._sampled(groups))
+
+    def _codes(self, keys: Array) -> Array:
+        """Groups numbered from 0. In a vast table many share a number, which spares a sort."""
+        if self._is_vast:
+            return (keys % _BUCKETS).astype(np.intp)
+        _, codes, counts = np.unique(keys, return_inverse=True, return_counts=True)
+        is_too_large = counts[codes] > _MAX_GROUP_SHARE * len(keys)
+        if is_too_large.any():
+            return self._codes(np.where(is_too_large, len(counts) + np.arange(len(keys)), codes))
+        return codes
+
+    def _sampled(self, groups: Array | None) -> Array:
+        """The groups or times of the sample's rows. With none, each row has its own."""
+        return (
+            np.arange(len(self._sample.rows)) if groups is None else gathered(groups[self._sample.selection])
+        )
+
+    def _repeats(self, kind: str, groups: Array) -> Repeats:
+        count = None if self._is_vast else int(groups.max()) + 1
+        return Repeats(kind, groups, count, categories_within_groups(self._sample, self._sampled(groups)))
+
+    def _with_gate(self, repeats: Repeats) -> Repeats:
+        table = None if self._is_vast else self._encoded
+        gate = entity_gate(self._sample, self._sampled(repeats.groups), table, self._level_counts)
+        return repeats._replace(gate=gate)
+
+
+def _id_keys(table: Any, position: int) -> Array:
+    """A row with no id is an entity of its own, with its copies."""
+    ids = feature_values(table, [position])[:, 0] + 0.0
+    mixed_bits = ids.view(np.uint64) % np.uint64(2**61 - 1)
+    mixed_bits ^= mixed_bits >> np.uint64(16) ^ mixed_bits >> np.uint64(32) ^ mixed_bits >> np.uint64(48)
+    return np.where(np.isnan(ids), row_hashes(table), mixed_bits)
+
+
+def _dates(table: Any, position: int) -> Array:
+    """A missing date counts as the earliest, so its row is never held out."""
+    dates = feature_values(table, [position])[:, 0]
+    return np.where(np.isfinite(dates), dates, -np.inf)
+
+
+def _ranks(values: Array, rising: Array) -> Array:
+    return np.searchsorted(rising[1:], values, side="right")

@@ -1,0 +1,171 @@
+"""Finding whether the target drifts along a date, a counter, or the order of the rows."""
+
+import itertools
+from typing import NamedTuple
+
+import numpy as np
+import scipy
+
+from stagewise.boosting.booster import new_booster
+from stagewise.boosting.problem import Boundaries, Problem, Sample, Task
+from stagewise.boosting.recipe import Recipe
+from stagewise.data.schema import Schema
+from stagewise.data.targets import TargetScale
+from stagewise.learners.base import random_key
+from stagewise.losses import SquaredError
+from stagewise.runtime.hashing import row_lots
+from stagewise.runtime.jit import Array
+from stagewise.runtime.team import Team
+from stagewise.structure.sample import RowSample, target_columns
+from stagewise.tree.home import LocalHome
+
+_MIN_ROWS = 100
+_MIN_DATES = 4
+_MIN_COUNTER_VALUES = 20
+_LATEST_SHARE = 0.2
+_LAST_BIN_SHARE = 0.01
+_MIN_SORTED_STEPS = 0.9
+_MIN_KNOWN_CLASSES = 0.9  # the share of the latest rows whose class the earlier rows have
+_BLOCK_SIZES = (4, 16, 64, 256, 1024)
+_MIN_BLOCKS = 8
+_MAX_P_VALUE = 1e-5
+_MIN_RESIDUAL_CORRELATION = 0.1
+_MIN_UNEXPLAINED = 0.005  # of the target's variance; below this, residuals are only the steps of the trees
+_RESIDUAL_ROUNDS = 40
+_RESIDUAL_RECIPE = Recipe(learning_rate=0.3, growth="leafwise", max_depth=None, max_leaves=16)
+_RESIDUAL_BINS = 255
+
+
+class TimeOrder(NamedTuple):
+    feature: int | None  # its place in the sample, or None if only the rows' order tells the time
+    is_sorted: bool  # the rows come in that order
+
+
+def find_time_order(sample: RowSample, groups: Array, level_counts: Array, team: Team) -> TimeOrder | None:
+    """`groups` has a code for each row of the sample. A group's rows may be alike whatever the time."""
+    if len(sample.rows) < _MIN_ROWS:
+        return None
+    targets = target_columns(sample.target, sample.has_classes)
+    if by_date := _order_by_date(sample, targets, groups):
+        return by_date
+    rows = _without_runs(np.arange(len(groups)), groups)
+    correlations = np.array([_serial_correlation(column) for column in targets[rows].T])
+    if not correlations.any() or _is_sorted_by_target(sample.take(rows)):
+        return None
+    counter = _sorted_number(sample)
+    if counter is not None and (sample.values[:, counter] % 1 == 0).all():
+        return TimeOrder(counter, is_sorted=True)
+    # A table that is only sorted by its features has neighbours with alike targets, but unlike residuals.
+    target = targets[rows, correlations.argmax()]
+    residuals = _residuals(sample.values[rows], target, level_counts[sample.features], team)
+    if residuals.var() < _MIN_UNEXPLAINED * target.var():
+        return None
+    is_serial = _serial_correlation(residuals) >= _MIN_RESIDUAL_CORRELATION
+    return TimeOrder(counter, is_sorted=True) if is_serial else None
+
+
+def max_edges_of_clocks(sample: RowSample, times: Array) -> dict[int, float]:
+    """By position, for each feature that rises with time: a value that only the latest rows are above.
+
+    Every later row falls in such a feature's last bin. Were that as narrow as the others, the noise of a few
+    rows would set the level of every forecast.
+    """
+    count = round(_LAST_BIN_SHARE * len(times))
+    if count == 0:
+        return {}
+    is_latest = times >= np.sort(times)[-count]
+    max_edges = {}
+    for feature in np.flatnonzero(~sample.is_categorical):
+        values = sample.values[:, feature]
+        edge = np.fmin.reduce(values[is_latest])
+        if 0 < np.count_nonzero(values >= edge) <= 2 * np.count_nonzero(is_latest):
+            max_edges[int(sample.features[feature])] = float(edge)
+    return max_edges
+
+
+def _order_by_date(sample: RowSample, targets: Array, groups: Array) -> TimeOrder | None:
+    """Of the dates that the target depends on, the one that the rows follow best, or else the strongest."""
+    tie_breakers = row_lots(random_key("ties"), groups.max() + 1)[groups]
+    found = []
+    for feature in np.flatnonzero(sample.is_date).tolist():
+        dates = sample.values[:, feature]
+        dated = np.flatnonzero(np.isfinite(dates))
+        if 2 * len(dated) < len(dates) or len(np.unique(dates[dated])) < _MIN_DATES:
+            continue
+        rows = _without_runs(dated[np.lexsort((tie_breakers[dated], dates[dated]))], groups)
+        correlation = max(_serial_correlation(column) for column in targets[rows].T)
+        if correlation > 0 and _can_hold_out_the_latest(sample.take(rows)):
+            sorted_share = _sorted_share(dates[dated])
+            found.append((sorted_share * (sorted_share >= _MIN_SORTED_STEPS), correlation, feature))
+    if not found:
+        return None
+    sorted_share, _, feature = max(found)
+    return TimeOrder(feature, is_sorted=sorted_share > 0)
+
+
+def _without_runs(order: Array, groups: Array) -> Array:
+    """The rows in that order, but for those that follow a row of their own group."""
+    return order[np.diff(groups[order], prepend=-1) != 0]
+
+
+def _serial_correlation(values: Array) -> float:
+    """The greatest correlation within blocks of neighbours, by analysis of variance; 0 if insignificant."""
+    greatest = 0.0
+    for size in _BLOCK_SIZES:
+        count = len(values) // size
+        if count < _MIN_BLOCKS:
+            break
+        blocks = values[: count * size].reshape(count, size)
+        between = size * blocks.mean(axis=1).var(ddof=1)
+        within = blocks.var(axis=1, ddof=1).mean()
+        # A rare class has a long tail, which makes the variance between blocks less certain.
+        deviations = blocks.ravel() - blocks.mean()
+        kurtosis = np.square(np.square(deviations)).mean() / (deviations.var() ** 2 or 1)
+        freedom = (count - 1) / (1 + max(0, kurtosis - 3) / size)
+        if between > within * scipy.special.fdtri(freedom, count * (size - 1), 1 - _MAX_P_VALUE):
+            greatest = max(greatest, (between - within) / (between + (size - 1) * within))
+    return greatest
+
+
+def _sorted_share(values: Array) -> float:
+    """Of the steps between unequal neighbours, those that go the commoner way."""
+    rises = int(np.count_nonzero(values[1:] > values[:-1]))
+    falls = int(np.count_nonzero(values[1:] < values[:-1]))
+    return max(rises, falls) / max(1, rises + falls)
+
+
+def _is_sorted_by_target(sample: RowSample) -> bool:
+    target = sample.target.reshape(len(sample.rows), -1)[:, 0]
+    changes = int(np.count_nonzero(target[1:] != target[:-1]))
+    has_few_runs = changes < len(np.unique(target)) < len(target) / 2
+    # The sign of a survival time says whether it was censored.
+    is_monotone = max(_sorted_share(target), _sorted_share(np.abs(target))) >= _MIN_SORTED_STEPS
+    return has_few_runs or is_monotone or not _can_hold_out_the_latest(sample)
+
+
+def _can_hold_out_the_latest(sample: RowSample) -> bool:
+    """The latest rows can judge a classifier only if they have several classes, and few that are new."""
+    if not sample.has_classes:
+        return True
+    earlier, latest = np.split(sample.target, [round((1 - _LATEST_SHARE) * len(sample.rows))])
+    return len(np.unique(latest)) > 1 and float(np.isin(latest, earlier).mean()) >= _MIN_KNOWN_CLASSES
+
+
+def _sorted_number(sample: RowSample) -> int | None:
+    """The feature with the most values, of those that never fall from one row to the next."""
+    never_falls = (sample.values[1:] >= sample.values[:-1]).all(axis=0) & ~sample.is_categorical
+    rises = (sample.values[1:] > sample.values[:-1]).sum(axis=0) * never_falls
+    return int(rises.argmax()) if rises.max() >= _MIN_COUNTER_VALUES else None
+
+
+def _residuals(values: Array, target: Array, level_counts: Array, team: Team) -> Array:
+    """Of a small booster, which learns the features' plain effects and little noise."""
+    task = Task(Schema(values.shape[1], None, {}), SquaredError(), 1, None, TargetScale(), 1.0)
+    train = Sample(None, np.ascontiguousarray(target), np.empty(0, np.float32), values)
+    problem = Problem.prepare(
+        task, train, None, Boundaries(), _RESIDUAL_BINS, LocalHome(team), team.threads, False, level_counts
+    )
+    booster = new_booster(problem, _RESIDUAL_RECIPE, 0, team, False)
+    for _ in itertools.islice(booster.stages, _RESIDUAL_ROUNDS):
+        pass
+    return target - booster.rows.scores()[0]
