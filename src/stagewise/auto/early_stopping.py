@@ -44,13 +44,19 @@ def fit_stopping_early(
     for regime, earlier in zip(regimes[:-1], outcomes, strict=False):
         assert regime.gate is not None and not isinstance(regime.gate, KnownValues)
         model = gated_after(model, len(earlier.run.stages), regime.gate)
-    return outcome._replace(model=model, diagnostics=structure_diagnostics(problem, structure, regimes))
+    return outcome._replace(
+        model=model, diagnostics=structure_diagnostics(problem.task, problem.train.target, structure, regimes)
+    )
 
 
 def _split(problem: Problem, boundaries: Boundaries, share: float, seed: int) -> Problem:
     everything = problem.train
     masks = split_rows(
-        len(everything.target), strata(problem), boundaries, share, random_key("holdout", seed)
+        len(everything.target),
+        strata(problem.task, everything.target),
+        boundaries,
+        share,
+        random_key("holdout", seed),
     )
     if not all(mask.any() for mask in masks):
         raise ValueError("validation_fraction cannot split so few rows. Change it, or pass X_val.")

@@ -40,7 +40,9 @@ def fit_automatic(
     splits = (
         []
         if problem.validation
-        else holdouts(problem.train.target, strata(problem), problem.boundaries, job.seed)
+        else holdouts(
+            problem.train.target, strata(problem.task, problem.train.target), problem.boundaries, job.seed
+        )
     )
     if not splits and not problem.validation:  # one row, or one to a class: there is nothing to validate on
         return fit_plain(job, candidates[0].plan, Stopping(100))
@@ -153,7 +155,10 @@ class _Race:
         if not self._refits or problem.boundaries.times is None or shortest >= short_distance:
             return 0.0
         splits = holdouts(
-            problem.train.target, strata(problem), problem.boundaries._replace(times=None), job.seed
+            problem.train.target,
+            strata(problem.task, problem.train.target),
+            problem.boundaries._replace(times=None),
+            job.seed,
         )
         if not splits:
             return 0.0

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from stagewise.auto.candidates import is_vast
-from stagewise.boosting.problem import Boundaries, Problem
+from stagewise.boosting.problem import Boundaries, Task
 from stagewise.learners.base import random_key
 from stagewise.model.baseline import SURVIVAL_LINKS
 from stagewise.runtime.hashing import row_lots
@@ -109,9 +109,8 @@ def _sizes(codes: Array) -> Array:
     return summed(np.bincount, codes, None, int(codes.max()) + 1)
 
 
-def strata(problem: Problem) -> Array | None:
+def strata(task: Task, target: Array) -> Array | None:
     """What a holdout should spread evenly: classes, or events."""
-    task, target = problem.task, problem.train.target
     if task.link in SURVIVAL_LINKS:
         return (target > 0).astype(np.intp)
     return target if task.classes is not None and target.ndim == 1 else None

@@ -68,7 +68,9 @@ def fit_regimes(
         estimates = list(map(_estimate, regimes, outcomes))
         search = search | {"estimates": [estimates.pop(leader), *estimates]}
     return outcomes[leader]._replace(
-        model=model, search=search, diagnostics=structure_diagnostics(job.problem, structure, regimes)
+        model=model,
+        search=search,
+        diagnostics=structure_diagnostics(job.problem.task, job.problem.train.target, structure, regimes),
     )
 
 

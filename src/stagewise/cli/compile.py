@@ -35,6 +35,8 @@ def run(_: argparse.Namespace) -> None:
         for model in (*_with_every_loss(X, y), *_by_every_method(X, y)):
             model.predict(X)
         _use(sw.BoostRegressor(**_HASTILY).fit(X, y), X)
+        near_copies = np.tile(X, (2, 1)) + random.normal(0, 0.001, (2 * _ROWS, 4))
+        sw.BoostRegressor(effort="low", **_HASTILY).fit(near_copies, np.tile(y, 2))
         _fit_in_shards(X, y)
     if cache.failed_writes:
         raise cache.failed_writes[0]

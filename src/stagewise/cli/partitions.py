@@ -80,8 +80,7 @@ def train_in_partitions(arguments: argparse.Namespace, table: ParquetTable, task
     seconds, estimator.target_name_ = working_clock() - began, names[0]
     print_columns(estimator.model_.schema)
     print(f"Fitted {estimator.n_estimators_:,} rounds to {file.rows:,} rows in {seconds:.1f} s.")
-    if estimator.n_estimators is None:
-        print(estimator.summary())
+    print(estimator.summary())
     print_top_columns(estimator.model_.schema, estimator.feature_importances_, 0)
     estimator.set_params(warm_start=False).save(arguments.output)
     print(f"Saved {arguments.output}.")

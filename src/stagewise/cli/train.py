@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from sklearn.base import clone, is_classifier
+from sklearn.base import clone
 
-from stagewise.auto.folds import split_rows
 from stagewise.cli.columns import print_columns, print_top_columns
 from stagewise.cli.files import check_output, print_remarks, read_file
 from stagewise.cli.main import COLUMN_LISTS
@@ -22,15 +21,16 @@ from stagewise.cli.settings import (
     read_parameters,
 )
 from stagewise.cli.tables import rows_for
-from stagewise.data.targets import finite_numbers, id_codes
+from stagewise.data.targets import finite_numbers
+from stagewise.estimators.holdout import split_for_scoring
+from stagewise.estimators.inputs import Given
 from stagewise.estimators.loading import load
 from stagewise.estimators.parameters import NAMED_LOSSES
-from stagewise.estimators.posing import read_boundaries
+from stagewise.estimators.summary import describe_diagnostics
 from stagewise.files.cells import as_codes, as_labels, infer
 from stagewise.files.formats import SUFFIXES
 from stagewise.files.libsvm import sparse_features, with_dense_features
 from stagewise.files.reading import DataFile
-from stagewise.learners.base import random_key
 from stagewise.losses import Custom, Loss
 from stagewise.runtime.cache import working_clock
 from stagewise.runtime.jit import Array
@@ -95,7 +95,8 @@ def run(arguments: argparse.Namespace) -> None:
     if needs_twin:
         settled = {"early_stopping_rounds": None} if "early_stopping_rounds" in parameters else {}
         twin = clone(estimator).set_params(**estimator.chosen_params_, **settled, callbacks=None)
-        _print_twin_scores(twin.set_params(time_limit=limit and limit * _TIME_SHARE_FOR_SCORE), rows, shown)
+        twin.set_params(time_limit=limit and limit * _TIME_SHARE_FOR_SCORE)
+        _print_twin_scores(twin, rows, shown, estimator.diagnostics_)
     elif not arguments.resume:
         print(estimator.summary())
         _print_held_out_scores(estimator, rows, shown, *estimator._held_out)
@@ -184,16 +185,17 @@ def _settle_task(target: Array, names: list[str], task: str | None, is_coded: bo
     return chosen, target
 
 
-def _print_twin_scores(twin: Any, rows: Labelled, name: str) -> None:
-    has_classes = is_classifier(twin) and rows.target.ndim == 1
-    classes = np.unique(rows.target, return_inverse=True)[1] if has_classes else None
-    queries = id_codes(rows.others["qid"], "qid") if "qid" in rows.others else None
-    boundaries, key = read_boundaries(rows.others, queries, False), random_key("score", twin.random_state)
-    held_out = np.zeros(len(rows.target), bool)
-    if boundaries.groups is None or boundaries.groups.any():
-        held_out = split_rows(len(rows.target), classes, boundaries, _HELD_OUT_SHARE, key)[1]
+def _print_twin_scores(twin: Any, rows: Labelled, name: str, noticed: list[dict[str, Any]]) -> None:
+    others = dict(rows.others)
+    given = Given(rows.features, rows.target, others.pop("sample_weight", None), others)
+    train, held_out, diagnostics = split_for_scoring(twin, given, _HELD_OUT_SHARE)
+    # A fit that stops early has found the same structure, and says what its model does about it.
+    if not twin._validates_itself(has_validation=False):
+        noticed = [*diagnostics, *noticed]
+    for paragraph in describe_diagnostics(noticed):
+        print(paragraph)
     if held_out.any():
-        rest = rows.take(~held_out)
+        rest = rows.take(train)
         twin.fit(rest.features, rest.target, **rest.others)
     _print_held_out_scores(twin, rows, name, held_out, None)
 

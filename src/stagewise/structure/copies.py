@@ -1,5 +1,7 @@
 """Telling copies of a row from rows that are equal by chance."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from stagewise.runtime.jit import Array
@@ -16,9 +18,18 @@ from stagewise.structure.sample import (
 _MIN_COPIED_ROWS = 5
 _MIN_SHARE = 0.01  # of the rows; fewer copies cannot sway a fit
 _MAX_QUERIES = 256
+_MIN_EXCESS = 2  # over what chance would give
 _MAX_CHANCE = 0.005
-_MAX_DISTANCE_RATIO = 0.08
-_MIN_STANDARD_ERRORS = 4.5
+
+
+class Evidence(NamedTuple):
+    """How much nearer a row's target must be to its copy's than to another neighbour's."""
+
+    max_ratio: float
+    min_standard_errors: float
+
+
+STRONG_EVIDENCE = Evidence(max_ratio=0.07, min_standard_errors=4.5)
 
 
 def has_exact_copies(sample: RowSample, team: Team) -> bool:
@@ -34,25 +45,33 @@ def has_exact_copies(sample: RowSample, team: Team) -> bool:
     share_of_copies = (1 - len(firsts) / len(codes)) / sample.share
     if len(repeated) < _MIN_COPIED_ROWS or share_of_copies < _MIN_SHARE:
         return False
+    ties = np.array([chance_of_a_tie(column) for column in sample.values.T])
+    equal_pairs = (counts * (counts - 1)).sum() / 2
+    expected_pairs = len(codes) ** 2 * ties.prod() / 2  # were the features independent
+    if equal_pairs < _MIN_EXCESS * expected_pairs + _MIN_COPIED_ROWS:
+        return False
+
     queries = spread_evenly(repeated, _MAX_QUERIES)
-    table = standardized(sample.values[firsts], sample.is_categorical)
+    table = standardized(sample.values[firsts], np.arange(len(sample.features)), sample)
     originals = firsts[queries]
     neighbours = firsts[nearest_neighbours(table, queries, 1, team)[:, 0]]
 
     # The chance that the neighbour would have been equal in the features in which it differs.
-    ties = np.array([chance_of_a_tie(column) for column in sample.values.T])
     is_equal = are_equal(sample.values[originals], sample.values[neighbours])
-    chances = np.where(is_equal, 1.0, ties).prod(axis=1) / sample.share
-    if np.median(chances) < _MAX_CHANCE:
+    chance = np.median(np.where(is_equal, 1.0, ties).prod(axis=1))
+    if chance < _MAX_CHANCE * sample.share:
         return True
+    if len(repeated) < _MIN_EXCESS * chance * len(firsts):
+        return False
 
     lasts = len(codes) - 1 - np.unique(codes[::-1], return_index=True)[1]
-    pairs = np.array([np.column_stack([originals, others]) for others in (lasts[queries], neighbours)])
-    return share_their_targets(*target_distances(sample.target, sample.has_classes, pairs))
+    partners = [lasts[queries], neighbours]
+    to_copies, to_neighbours = target_distances(sample.target, sample.has_classes, originals, partners)
+    return share_their_targets(to_copies, to_neighbours, STRONG_EVIDENCE)
 
 
-def share_their_targets(to_copies: Array, to_neighbours: Array) -> bool:
+def share_their_targets(to_copies: Array, to_neighbours: Array, evidence: Evidence) -> bool:
     """From how far rows' targets are from those of their supposed copies, and of other neighbours."""
     gains = to_neighbours - to_copies
-    is_significant = gains.sum() > _MIN_STANDARD_ERRORS * np.sqrt(np.square(gains).sum())
-    return bool(is_significant and to_copies.sum() <= _MAX_DISTANCE_RATIO * to_neighbours.sum())
+    is_significant = gains.sum() > evidence.min_standard_errors * np.sqrt(np.square(gains).sum())
+    return bool(is_significant and to_copies.sum() <= evidence.max_ratio * to_neighbours.sum())

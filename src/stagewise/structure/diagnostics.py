@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from stagewise.boosting.problem import Problem
+from stagewise.boosting.problem import Task
 from stagewise.data.schema import Schema, names_of
 from stagewise.model.forest import Forest
 from stagewise.model.gates import Gate, features_of
 from stagewise.model.model import Model
+from stagewise.runtime.jit import Array
 from stagewise.structure.found import Regime, Repeats, Structure, Times
 
 Diagnostic = dict[str, Any]
@@ -18,15 +19,19 @@ _MIN_OVERSAMPLING = 1.5
 _OVERRIDE = "To override this, pass {} to fit, or set assume_independent=True."
 
 
-def structure_diagnostics(problem: Problem, structure: Structure, regimes: list[Regime]) -> list[Diagnostic]:
+def structure_diagnostics(
+    task: Task, target: Array, structure: Structure, regimes: list[Regime]
+) -> list[Diagnostic]:
     gates = [regime.gate for regime in regimes if regime.gate]
     diagnostics = [
-        _repeats(problem, repeats, gates) for repeats in (structure.copies, structure.entities) if repeats
+        _repeats(task, target, repeats, gates)
+        for repeats in (structure.copies, structure.entities)
+        if repeats
     ]
     if structure.times and regimes[0].boundaries.times is not None:
-        diagnostics.append(_time_order(problem.task.schema, structure.times, gates))
+        diagnostics.append(_time_order(task.schema, structure.times, gates))
     for position, explained in structure.leaks.items():
-        diagnostics.append(_possible_leak(problem.task.schema, position, explained))
+        diagnostics.append(_possible_leak(task.schema, position, explained))
     return diagnostics
 
 
@@ -53,9 +58,9 @@ def _possible_leak(schema: Schema, position: int, explained: float) -> Diagnosti
     return _diagnostic("possible leak", schema, [position], message)
 
 
-def _repeats(problem: Problem, repeats: Repeats, gates: list[Gate]) -> Diagnostic:
-    schema = problem.task.schema
-    rows = len(problem.train.target)
+def _repeats(task: Task, target: Array, repeats: Repeats, gates: list[Gate]) -> Diagnostic:
+    schema = task.schema
+    rows = len(target)
     positions = [] if repeats.id_position is None else [repeats.id_position]
     if positions:
         found = f"Rows with the same {_listed(schema, positions)} are about one entity"
@@ -64,7 +69,7 @@ def _repeats(problem: Problem, repeats: Repeats, gates: list[Gate]) -> Diagnosti
     sentences = [
         found + (f": the {rows:,} rows form {repeats.group_count:,} groups." if repeats.group_count else "."),
         "Validation kept each group together.",
-        *_oversampling(problem, repeats),
+        *_oversampling(task, target, repeats),
     ]
     if repeats.gate in gates:
         assert repeats.gate is not None
@@ -77,8 +82,8 @@ def _repeats(problem: Problem, repeats: Repeats, gates: list[Gate]) -> Diagnosti
     return _diagnostic(repeats.kind, schema, positions, " ".join(sentences))
 
 
-def _oversampling(problem: Problem, repeats: Repeats) -> list[str]:
-    classes, target = problem.task.classes, problem.train.target
+def _oversampling(task: Task, target: Array, repeats: Repeats) -> list[str]:
+    classes = task.classes
     if classes is None or target.ndim > 1 or repeats.group_count is None or repeats.id_position is not None:
         return []
     firsts = np.unique(repeats.groups, return_index=True)[1]

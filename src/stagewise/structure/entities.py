@@ -50,11 +50,15 @@ def _is_id(sample: RowSample, feature: int) -> bool:
     if counts.max() > _MAX_ENTITY_SHARE * len(ids):
         return False
     pairs = spread_evenly(equal_pairs(ids), _MAX_PAIRS)
-    is_panel = sample.is_categorical[feature] and counts.var() < _MAX_PANEL_DISPERSION * (counts.mean() - 1)
+    # A level that was seen once is encoded as missing.
+    all_counts = np.append(counts, np.ones(len(ids) - counts.sum()))
+    is_even = all_counts.var() < _MAX_PANEL_DISPERSION * (all_counts.mean() - 1)
+    is_panel = sample.is_categorical[feature] and is_even
     if not (is_panel or _has_telling_attributes(sample, feature, pairs)):
         return False
-    strangers = np.column_stack([pairs[:, 0], np.roll(pairs[:, 1], len(pairs) // 2)])
-    within, between = target_distances(sample.target, sample.has_classes, np.array([pairs, strangers]))
+    rows, partners = pairs.T
+    strangers = np.roll(partners, len(pairs) // 2)
+    within, between = target_distances(sample.target, sample.has_classes, rows, [partners, strangers])
     # The levels of a category such as a town are large and uneven, and their rows are independent.
     is_like_a_category = repeats > _MANY_REPEATS and counts.var() > _MIN_CATEGORY_DISPERSION * counts.mean()
     limit = _MAX_CATEGORY_TARGET_DISTANCE if is_like_a_category else _MAX_TARGET_DISTANCE
@@ -74,7 +78,9 @@ def _has_telling_attributes(sample: RowSample, feature: int, pairs: Array) -> bo
     is_monotone |= (attributes[1:] <= attributes[:-1]).all(axis=0)
     attributes = np.nan_to_num(attributes[:, ~is_monotone])
     needed = 1 if sample.is_categorical[feature] else 2
-    return attributes.shape[1] >= needed and 2 * len(np.unique(attributes, axis=0)) >= len(ids)
+    if attributes.shape[1] < needed:
+        return False
+    return len(np.unique(attributes, axis=0)) >= max(MIN_ENTITIES, len(ids) / 2)
 
 
 def _constant_features(sample: RowSample, pairs: Array) -> Array:

@@ -8,7 +8,7 @@ from stagewise.structure.sample import RowSample, target_columns
 _MIN_ROWS = 100
 _MIN_EXPLAINED = 0.97
 _ROWS_PER_BIN = 10
-_MAX_ROWS = 4000
+_MAX_ROWS = 2000
 
 
 def revealing_features(sample: RowSample, groups: Array) -> dict[int, float]:

@@ -9,8 +9,7 @@ import numpy as np
 from stagewise.learners.base import random_key
 from stagewise.runtime.hashing import row_lots
 from stagewise.runtime.jit import Array, inline, kernel
-from stagewise.structure.near_copies import CopyRule
-from stagewise.structure.neighbours import MAX_DIFFERENCE
+from stagewise.structure.near_copies import CopyRule, distance
 from stagewise.structure.sample import chance_of_a_tie, spread_evenly
 
 _MIN_PASSES = 6
@@ -26,7 +25,6 @@ _MULTIPLIER = 0x2545F4914F6CDD1D  # any large odd number mixes the cells of seve
 def link_near_copies(table: Array, target: Array, rule: CopyRule) -> Array:
     """For each row of a standardized table, one row that stands for its group."""
     rows = len(target)
-    by_row = np.ascontiguousarray(table.T)
     labels = np.zeros(rows, np.int64)
     if rule.has_equal_targets:
         labels[:] = np.unique(target.reshape(rows, -1)[:, 0], return_inverse=True)[1]
@@ -35,7 +33,7 @@ def link_near_copies(table: Array, target: Array, rule: CopyRule) -> Array:
     links = 0
     for number in range(_MAX_PASSES):
         cells, order = _blocks(table, labels, rule.tolerances, random_key("blocking", number))
-        new_links = _link(by_row, cells, order, rule, parents, sizes)
+        new_links = _link(table, cells, order, rule, parents, sizes)
         links += new_links
         if number >= _MIN_PASSES and new_links <= _MIN_NEW_LINKS * links:
             break
@@ -46,24 +44,28 @@ def link_near_copies(table: Array, target: Array, rule: CopyRule) -> Array:
 
 def _blocks(table: Array, labels: Array, tolerances: Array, key: int) -> tuple[Array, Array]:
     """Each row's cell, and an order in which the rows of a cell are together."""
-    priorities, origins = row_lots(key, 2 * len(table)).reshape(2, -1)
+    priorities, origins = row_lots(key, 2 * len(tolerances)).reshape(2, -1)
     features = np.lexsort((priorities, tolerances > _MAX_TOLERANCE))
     usable = max(1, int(np.count_nonzero(tolerances <= _MAX_TOLERANCE)))
     cells = labels.copy()
-    rows_per_cell = float(len(labels))
+    rows_per_cell = len(labels) * _chance_of_one_cell(labels)
     for feature in features[:usable]:
-        width = _TOLERANCES_PER_CELL * tolerances[feature]
-        rounded = np.floor(table[feature] / width + origins[feature]).astype(np.int64)
-        cells = (cells + rounded) * _MULTIPLIER + rounded
-        rows_per_cell *= chance_of_a_tie(spread_evenly(rounded, _ROWS_TO_COUNT_TIES))
         if rows_per_cell < 1:
             break
+        width = _TOLERANCES_PER_CELL * tolerances[feature]
+        rounded = np.floor(table[:, feature] / width + origins[feature]).astype(np.int64)
+        cells = (cells + rounded) * _MULTIPLIER + rounded
+        rows_per_cell *= _chance_of_one_cell(rounded)
     # Correlated features leave some cells crowded. Sorting by another feature keeps copies near each other.
-    return cells, np.lexsort((table[features[usable - 1]], cells))
+    return cells, np.lexsort((table[:, features[usable - 1]], cells))
+
+
+def _chance_of_one_cell(cells: Array) -> float:
+    return chance_of_a_tie(spread_evenly(cells, _ROWS_TO_COUNT_TIES))
 
 
 @kernel
-def _link(by_row: Array, cells: Array, order: Array, rule: CopyRule, parents: Array, sizes: Array) -> int:
+def _link(table: Array, cells: Array, order: Array, rule: CopyRule, parents: Array, sizes: Array) -> int:
     """Union-find. The limit on a group's size stops false links from chaining the whole table together."""
     links = 0
     for place in range(len(order)):
@@ -75,7 +77,7 @@ def _link(by_row: Array, cells: Array, order: Array, rule: CopyRule, parents: Ar
             other_root = _find(parents, other)
             if root == other_root or sizes[root] + sizes[other_root] > rule.max_rows:
                 continue
-            if _distance(by_row[row], by_row[other], rule.tolerances) <= rule.max_distance:
+            if distance(table[row], table[other], rule.tolerances) <= rule.max_distance:
                 parents[other_root] = root
                 sizes[root] += sizes[other_root]
                 links += 1
@@ -87,13 +89,3 @@ def _find(parents: Array, row: int) -> int:
     while parents[row] != row:
         row = parents[row]
     return row
-
-
-@inline
-def _distance(first: Array, second: Array, tolerances: Array) -> float:
-    distance = 1.0
-    for feature in range(len(first)):
-        distance *= (
-            1 + (min(abs(first[feature] - second[feature]), MAX_DIFFERENCE) / tolerances[feature]) ** 2
-        )
-    return distance

@@ -2,7 +2,8 @@
 
 A row's near copies are its nearest neighbours, with a wide margin between them and the next. Which features
 they keep, which wobble and which change freely is not known in advance. So the distance is learnt, as in
-record linkage: the clearest pairs set each feature's tolerance, which makes more pairs clear.
+record linkage: the clearest pairs set each feature's tolerance, which makes more pairs clear. The targets
+have no say in that, so they are a fair test of the result: copies share theirs, and mere neighbours do not.
 """
 
 from typing import NamedTuple
@@ -11,23 +12,28 @@ import numpy as np
 
 from stagewise.learners.base import random_key
 from stagewise.runtime.hashing import row_lots
-from stagewise.runtime.jit import Array
+from stagewise.runtime.jit import Array, inline, kernel, span
 from stagewise.runtime.team import Team
-from stagewise.structure.copies import share_their_targets
-from stagewise.structure.neighbours import MAX_DIFFERENCE, nearest_neighbours
+from stagewise.structure.copies import STRONG_EVIDENCE, Evidence, share_their_targets
+from stagewise.structure.neighbours import MAX_DIFFERENCE, MISSING, nearest_neighbours
 from stagewise.structure.sample import target_distances
 
 _MIN_ROWS = 100
-_QUERIES = 400
+# Most tables fail a quick test. The others get a thorough one.
+_TESTS = ((300, Evidence(max_ratio=0.25, min_standard_errors=2.5)), (2000, STRONG_EVIDENCE))
 _NEIGHBOURS = 40
 _MAX_COPIES = 32
-_ITERATIONS = 3
+_REFINEMENTS = 2
 _FIRST_TOLERANCE = 0.1  # in standard deviations
 _MIN_TOLERANCE = 0.02
+_BLANKED_FACTOR = 10.0  # a value that only one row has says less than two values that differ
 _CLEAREST_SHARE = 0.2
 _TOLERANCE_QUANTILE = 0.6
+_MIN_MARGIN = 2.0
 _WIDE_MARGIN = 1e6  # as from two more features that differ, of those that copies keep
-_MAX_DISTANCE_RATIO = 0.7
+_MOVING_TARGET_RATIO = 0.7
+_MIN_EQUAL_TARGETS = 0.95
+_MAX_CLASS_SHARE = 0.1
 
 
 class CopyRule(NamedTuple):
@@ -39,80 +45,107 @@ class CopyRule(NamedTuple):
     has_equal_targets: bool
 
 
-def learn_copy_rule(table: Array, target: Array, has_classes: bool, team: Team) -> CopyRule | None:
-    """From a standardized table with no equal rows. None if it has no near copies either."""
-    if len(target) < _MIN_ROWS:
-        return None
-    queries = _draw_queries(target, has_classes)
-    candidates = nearest_neighbours(table, queries, _NEIGHBOURS, team)
-    differences = np.minimum(np.abs(table[:, candidates] - table[:, queries, None]), MAX_DIFFERENCE)
-    tolerances = np.full(len(table), _FIRST_TOLERANCE)
-    ranking = _rank(differences, tolerances)
-    for _ in range(_ITERATIONS - 1):
-        clearest = ranking.by_margin[: round(_CLEAREST_SHARE * len(queries))]
-        nearest_differences = differences[:, clearest, ranking.order[clearest, 0]]
-        tolerances = np.quantile(nearest_differences, _TOLERANCE_QUANTILE, axis=1, method="higher")
-        tolerances = np.maximum(tolerances.astype(float), _MIN_TOLERANCE)
-        ranking = _rank(differences, tolerances)
-
-    # The targets had no say so far, so they are a fair test.
-    neighbours = np.take_along_axis(candidates, ranking.order, axis=1)
-    beyond_margin = neighbours[np.arange(len(queries)), ranking.copy_counts]
-    pairs = np.array([np.column_stack([queries, others]) for others in (neighbours[:, 0], beyond_margin)])
-    to_copies, to_neighbours = target_distances(target, has_classes, pairs)
-    copied = _confirmed(ranking, to_copies, to_neighbours)
-    if len(copied) == 0:
-        return None
-    counts = ranking.copy_counts[copied]
-    inside = ranking.distances[copied, counts - 1]
-    outside = ranking.distances[copied, counts]
-    # A missed copy leaks, and a false one does little harm, so the limit is on the far side of the margin.
-    limits = np.sqrt(np.sqrt(inside) * np.sqrt(outside)) * np.sqrt(outside)
-    return CopyRule(
-        tolerances,
-        max_distance=float(np.median(limits)),
-        max_rows=3 * (int(counts.max()) + 1),
-        has_equal_targets=bool(np.mean(to_copies[copied] == 0) > 0.95),
-    )
-
-
-def _draw_queries(target: Array, has_classes: bool) -> Array:
-    """About as many from each class, since it is the rare ones that people copy."""
-    lots = row_lots(random_key("near copies"), len(target))
-    if has_classes:
-        lots *= np.bincount(target)[target]
-    last = min(_QUERIES, len(lots)) - 1
-    return np.flatnonzero(lots <= np.partition(lots, last)[last])
-
-
 class _Ranking(NamedTuple):
-    order: Array  # [query, rank]: the candidate
+    """The neighbours of some rows, the queries."""
+
+    tolerances: Array
+    neighbours: Array  # [query, rank]
     distances: Array  # [query, rank]
     copy_counts: Array  # [query]: how many neighbours come before the widest margin
     margins: Array  # [query]: the ratio of the distances on its two sides
     by_margin: Array  # the queries, widest margin first
 
 
-def _rank(differences: Array, tolerances: Array) -> _Ranking:
-    """`differences` is [feature, query, candidate]."""
-    distances = np.ones(differences.shape[1:])
-    for feature_differences, tolerance in zip(differences, tolerances, strict=True):
-        # The inverse of a Cauchy density, whose long tail forgives one feature that differs much.
-        distances *= 1 + np.square(feature_differences / tolerance)
+def learn_copy_rule(table: Array, target: Array, has_classes: bool, team: Team) -> CopyRule | None:
+    """From a standardized table with no equal rows. None if it has no near copies either."""
+    if len(target) < _MIN_ROWS:
+        return None
+    for query_count, evidence in _TESTS:
+        queries = _draw_queries(target, has_classes, query_count)
+        ranking = _rank_by_learnt_distance(table, queries, team)
+        nearest = ranking.neighbours[:, 0]
+        beyond_margin = ranking.neighbours[np.arange(len(queries)), ranking.copy_counts]
+        to_copies, to_neighbours = target_distances(target, has_classes, queries, [nearest, beyond_margin])
+        copied = _queries_with_copies(ranking, to_copies, to_neighbours, evidence)
+        if len(copied) == 0:
+            return None
+
+    counts = ranking.copy_counts[copied]
+    if has_classes:
+        class_sizes = np.bincount(target)[target[queries[copied]]]
+        if np.median((counts + 1) / class_sizes) > _MAX_CLASS_SHARE:
+            return None  # these are small, distinct classes
+    inside = ranking.distances[copied, counts - 1]
+    outside = ranking.distances[copied, counts]
+    # A missed copy leaks, and a false one does little harm, so the limit is on the far side of the margin.
+    max_distance = np.median(np.sqrt(np.sqrt(inside) * np.sqrt(outside)) * np.sqrt(outside))
+    has_equal_targets = bool(np.mean(to_copies[copied] == 0) > _MIN_EQUAL_TARGETS)
+    if has_equal_targets and not has_classes and np.mean(to_neighbours[copied] > 0) > _MIN_EQUAL_TARGETS:
+        max_distance = outside.max()  # mere neighbours hardly ever have the very same target
+    return CopyRule(ranking.tolerances, float(max_distance), 3 * (int(counts.max()) + 1), has_equal_targets)
+
+
+@inline
+def distance(first: Array, second: Array, tolerances: Array) -> float:
+    """The inverse of a product of Cauchy densities, whose long tails forgive one large difference."""
+    product = 1.0
+    for feature in span(0, len(first)):
+        difference = min(abs(first[feature] - second[feature]), MAX_DIFFERENCE) / tolerances[feature]
+        is_blanked = (first[feature] == MISSING) != (second[feature] == MISSING)
+        product *= _BLANKED_FACTOR if is_blanked else 1 + difference * difference
+    return product
+
+
+def _draw_queries(target: Array, has_classes: bool, count: int) -> Array:
+    """About as many from each class, since it is the rare ones that people copy."""
+    lots = row_lots(random_key("near copies"), len(target))
+    if has_classes:
+        lots *= np.bincount(target)[target]
+    last = min(count, len(lots)) - 1
+    return np.flatnonzero(lots <= np.partition(lots, last)[last])
+
+
+def _rank_by_learnt_distance(table: Array, queries: Array, team: Team) -> _Ranking:
+    candidates = nearest_neighbours(table, queries, _NEIGHBOURS, team)
+    ranking = _rank(table, queries, candidates, np.full(table.shape[1], _FIRST_TOLERANCE))
+    for _ in range(_REFINEMENTS):
+        clearest = ranking.by_margin[: round(_CLEAREST_SHARE * len(queries))]
+        differences = np.abs(table[queries[clearest]] - table[ranking.neighbours[clearest, 0]])
+        usual_differences = np.sort(differences, axis=0)[int(_TOLERANCE_QUANTILE * len(clearest))]
+        tolerances = np.clip(usual_differences.astype(float), _MIN_TOLERANCE, MAX_DIFFERENCE)
+        ranking = _rank(table, queries, candidates, tolerances)
+    return ranking
+
+
+def _rank(table: Array, queries: Array, candidates: Array, tolerances: Array) -> _Ranking:
+    distances = np.empty(candidates.shape)
+    _fill_distances(table, queries, candidates, tolerances, distances)
     order = distances.argsort(axis=1, kind="stable")
+    neighbours = np.take_along_axis(candidates, order, axis=1)
     distances = np.take_along_axis(distances, order, axis=1)
     ratios = distances[:, 1 : _MAX_COPIES + 1] / distances[:, :_MAX_COPIES]
     margins = ratios.max(axis=1)
-    return _Ranking(order, distances, ratios.argmax(axis=1) + 1, margins, np.argsort(-margins, kind="stable"))
+    by_margin = np.argsort(-margins, kind="stable")
+    return _Ranking(tolerances, neighbours, distances, ratios.argmax(axis=1) + 1, margins, by_margin)
 
 
-def _confirmed(ranking: _Ranking, to_copies: Array, to_neighbours: Array) -> Array:
-    """The queries whose nearest neighbours are copies: all of them, or those with the widest margins."""
+@kernel
+def _fill_distances(table: Array, queries: Array, candidates: Array, tolerances: Array, out: Array) -> None:
+    for query in range(len(queries)):
+        for place in range(candidates.shape[1]):
+            out[query, place] = distance(table[queries[query]], table[candidates[query, place]], tolerances)
+
+
+def _queries_with_copies(
+    ranking: _Ranking, to_copies: Array, to_neighbours: Array, evidence: Evidence
+) -> Array:
+    """All the queries, or those with the widest margins, or none."""
     for divisor in (1, 2, 4, 8):
         clearest = ranking.by_margin[: len(to_copies) // divisor]
-        if share_their_targets(to_copies[clearest], to_neighbours[clearest]):
+        stand_apart = np.median(ranking.margins[clearest]) >= _MIN_MARGIN
+        if stand_apart and share_their_targets(to_copies[clearest], to_neighbours[clearest], evidence):
             return clearest
     # Where the target moves between an entity's rows, the features must tell by themselves.
     wide = np.flatnonzero(ranking.margins > _WIDE_MARGIN)
-    has_alike_targets = to_copies[wide].sum() <= _MAX_DISTANCE_RATIO * to_neighbours[wide].sum()
+    has_alike_targets = to_copies[wide].sum() <= _MOVING_TARGET_RATIO * to_neighbours[wide].sum()
     return wide if 3 * len(wide) > 2 * len(to_copies) and has_alike_targets else wide[:0]

@@ -1,42 +1,58 @@
 """The nearest neighbours of a few rows, among all the rows."""
 
+from typing import Any
+
 import numpy as np
 
 from stagewise.runtime.jit import Array, inline, kernel, span
 from stagewise.runtime.team import Team, spread
+from stagewise.structure.sample import RowSample, feature_values, spread_evenly
 
-MAX_DIFFERENCE = 2.0  # in standard deviations; two categories, or a value and a missing one, differ by this
-_MISSING = -1e6
-_MAX_DEVIATIONS = 1e5
+MAX_DIFFERENCE = 2.0  # in standard deviations; two categories differ by at least this
+MISSING = -1e9
+_MAX_DEVIATIONS = 1e7
+_ROWS_FOR_DEVIATIONS = 1000
 _TAIL = 0.01
 _STEPS_PER_DEVIATION = 32.5  # not a power of two, or categories would share a few bytes
 _MAX_STEPS = 16  # one feature that differs much must not hide a row that agrees in all the rest
-_BLOCK_ROWS = 1024
+_ROWS_AT_ONCE = 8192
+_BLOCK_ROWS = 512
+_BLOCK_QUERIES = 50  # these share one reading of each block of rows from memory
 
 
-def standardized(values: Array, is_categorical: Array) -> Array:
-    """[feature, row], in standard deviations. Outliers do not count towards those."""
-    table = np.empty(values.shape[::-1], np.float32)
-    for feature, column in enumerate(values.T):
-        if is_categorical[feature]:
-            scores = column * MAX_DIFFERENCE
-        else:
-            with np.errstate(all="ignore"):
-                scores = np.clip(_standard_scores(column), -_MAX_DEVIATIONS, _MAX_DEVIATIONS)
-        table[feature] = np.where(np.isnan(scores), _MISSING, scores)
-    return table
+def standardized(table: Any, features: Array, sample: RowSample) -> Array:
+    """[row, feature] in standard deviations, for the sample's features, which the table has at `features`."""
+    some_rows = spread_evenly(sample.values, _ROWS_FOR_DEVIATIONS)
+    centres, deviations = np.array([_centre_and_deviation(column) for column in some_rows.T]).T.copy()
+    deviations[sample.is_categorical] = 1 / MAX_DIFFERENCE
+    scores = np.empty((table.shape[0], len(features)), np.float32)
+    for start in range(0, len(scores), _ROWS_AT_ONCE):
+        rows = slice(start, start + _ROWS_AT_ONCE)
+        _standardize(
+            np.ascontiguousarray(feature_values(table[rows], features)), centres, deviations, scores[rows]
+        )
+    return scores
 
 
-def _standard_scores(column: Array) -> Array:
-    some = column[:: -(-len(column) // _BLOCK_ROWS)]
-    rising = np.sort(some[np.isfinite(some)])
+def _centre_and_deviation(column: Array) -> tuple[float, float]:
+    """Outliers count towards neither."""
+    rising = np.sort(column[np.isfinite(column)])
     if len(rising) == 0:
-        return column
+        return 0.0, 1.0
     tail = int(_TAIL * len(rising))
-    size = max(-rising[0], rising[-1]) or 1.0  # the squares of huge numbers would overflow
-    trimmed = rising[tail : len(rising) - tail] / size
-    deviation = (trimmed if trimmed[0] < trimmed[-1] else rising / size).std() or 1.0
-    return (column - rising[len(rising) // 2]) / (deviation * size)
+    trimmed = rising[tail : len(rising) - tail]
+    values = trimmed if trimmed[0] < trimmed[-1] else rising
+    size = max(-values[0], values[-1]) or 1.0  # the squares of huge numbers would overflow
+    return rising[len(rising) // 2], (values / size).std() * size or 1.0
+
+
+@kernel
+def _standardize(values: Array, centres: Array, deviations: Array, scores: Array) -> None:
+    for row in span(0, len(values)):
+        for feature in span(0, len(centres)):
+            score = (values[row, feature] - centres[feature]) / deviations[feature]
+            bounded = min(max(score, -_MAX_DEVIATIONS), _MAX_DEVIATIONS)
+            scores[row, feature] = bounded if score == score else MISSING
 
 
 def nearest_neighbours(table: Array, queries: Array, count: int, team: Team) -> Array:
@@ -44,46 +60,80 @@ def nearest_neighbours(table: Array, queries: Array, count: int, team: Team) -> 
 
     Values are compared as bytes, many at a time. They wrap round, so now and then far values seem near.
     """
-    steps = (table * np.float32(_STEPS_PER_DEVIATION)).astype(np.int64).astype(np.int8)
+    blocks = np.zeros((-(-len(table) // _BLOCK_ROWS), table.shape[1], _BLOCK_ROWS), np.uint8)
+    _fill_blocks(table, blocks)
     neighbours = np.zeros((len(queries), count), np.int64)
     distances = np.full((len(queries), count), np.iinfo(np.int16).max, np.int16)
     scratch = np.empty((team.threads, _BLOCK_ROWS), np.int16)
-    _search(team.board, np.ascontiguousarray(steps), queries.astype(np.int64), neighbours, distances, scratch)
+    _search(team.board, blocks, len(table), queries.astype(np.int64), neighbours, distances, scratch)
     return neighbours
 
 
 @kernel
+def _fill_blocks(table: Array, blocks: Array) -> None:
+    """`blocks` is [block, feature, row in the block]."""
+    for row in range(len(table)):
+        for feature in range(table.shape[1]):
+            steps = np.int64(table[row, feature] * _STEPS_PER_DEVIATION)
+            blocks[row // _BLOCK_ROWS, feature, row % _BLOCK_ROWS] = steps & 255
+
+
+@kernel
 def _search(
-    board: Array, steps: Array, queries: Array, neighbours: Array, distances: Array, scratch: Array
+    board: Array,
+    blocks: Array,
+    rows: int,
+    queries: Array,
+    neighbours: Array,
+    distances: Array,
+    scratch: Array,
 ) -> None:
-    spread(board, len(queries), _search_one, (steps, queries, neighbours, distances, scratch))
+    tasks = -(-len(queries) // _BLOCK_QUERIES)
+    spread(board, tasks, _search_for_some, (blocks, rows, queries, neighbours, distances, scratch))
 
 
 @inline
-def _search_one(
-    index: int, thread: int, steps: Array, queries: Array, neighbours: Array, distances: Array, scratch: Array
+def _search_for_some(
+    task: int,
+    thread: int,
+    blocks: Array,
+    rows: int,
+    queries: Array,
+    neighbours: Array,
+    distances: Array,
+    scratch: Array,
 ) -> None:
-    query = queries[index]
     sums = scratch[thread]
-    nearest = distances[index]
-    for start in range(0, steps.shape[1], _BLOCK_ROWS):
-        rows = min(_BLOCK_ROWS, steps.shape[1] - start)
-        for row in span(0, rows):
-            sums[row] = 0
-        for feature in range(len(steps)):
-            _add_differences(steps[feature, start : start + rows], steps[feature, query], sums)
-        worst = nearest[-1]
-        for place in range(rows):
-            if sums[place] < worst and start + place != query:
-                _insert(neighbours[index], nearest, start + place, sums[place])
-                worst = nearest[-1]
+    for block in range(len(blocks)):
+        start = block * _BLOCK_ROWS
+        for index in range(task * _BLOCK_QUERIES, min((task + 1) * _BLOCK_QUERIES, len(queries))):
+            query = queries[index]
+            nearest = distances[index]
+            if (
+                _sum_differences(blocks[block], blocks[query // _BLOCK_ROWS, :, query % _BLOCK_ROWS], sums)
+                >= nearest[-1]
+            ):
+                continue
+            for place in range(min(_BLOCK_ROWS, rows - start)):
+                if sums[place] < nearest[-1] and start + place != query:
+                    _insert(neighbours[index], nearest, start + place, sums[place])
 
 
 @inline
-def _add_differences(column: Array, value: int, sums: Array) -> None:
-    for row in span(0, len(column)):
-        difference = min(np.uint8(column[row] - value), np.uint8(value - column[row]))
-        sums[row] += min(difference, np.uint8(_MAX_STEPS))
+def _sum_differences(block: Array, query: Array, sums: Array) -> Any:
+    """Fill in each row's distance from the query, and return the least."""
+    for row in span(0, _BLOCK_ROWS):
+        sums[row] = 0
+    for feature in range(len(block)):
+        column = block[feature]
+        value = query[feature]
+        for row in span(0, _BLOCK_ROWS):
+            difference = min(np.uint8(column[row] - value), np.uint8(value - column[row]))
+            sums[row] += min(difference, np.uint8(_MAX_STEPS))
+    least = sums[0]
+    for row in span(0, _BLOCK_ROWS):
+        least = min(least, sums[row])
+    return least
 
 
 @inline

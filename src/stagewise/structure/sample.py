@@ -104,12 +104,13 @@ def target_columns(target: Array, has_classes: bool) -> Array:
     return scipy.stats.rankdata(outputs, axis=0) / len(target)
 
 
-def target_distances(target: Array, has_classes: bool, pairs: Array) -> Array:
-    """[..., pair]: how unlike the targets are, for `pairs` of rows given as [..., pair, 2]."""
+def target_distances(target: Array, has_classes: bool, rows: Array, partners: list[Array]) -> Array:
+    """[list of partners, row]: how unlike the targets of each row and its partner are, from 0 to 1."""
     if has_classes:
-        return (target[pairs[..., 0]] != target[pairs[..., 1]]).astype(float)
-    ranks = target_columns(target[pairs.ravel()], has_classes).reshape(*pairs.shape, -1)
-    return np.abs(ranks[..., 0, :] - ranks[..., 1, :]).mean(axis=-1)
+        return (target[np.array(partners)] != target[rows]).astype(float)
+    ranks = target_columns(target[np.concatenate([rows, *partners])], has_classes)
+    ranks = ranks.reshape(1 + len(partners), len(rows), -1)
+    return np.abs(ranks[1:] - ranks[0]).mean(axis=-1)
 
 
 def equal_pairs(keys: Array) -> Array:

@@ -40,10 +40,9 @@ def find_structure(
     if has_validation:  # nothing is held out, but the folds of a target encoding must not part copies either
         return Structure(given, copies if given.groups is None else None, leaks=search.leaks(None))
     if given.groups is None:
-        entities = search.entities(copies)
-        entities = search.near_copies(entities or copies) or entities
+        entities = search.entities()
     else:
-        copies = search.whole_queries(search.near_copies(copies) or copies, given.groups)
+        copies = search.whole_queries(search.near_copies() or copies, given.groups)
         entities = None
     repeats = entities or copies
     groups = given.groups if repeats is None else repeats.groups
@@ -59,6 +58,7 @@ class _Search:
         self._team = team
         self._level_counts = task.schema.level_counts()
         self._sample = RowSample.draw(task, self._encoded, train.target)
+        self._distinct = self._sample.take(np.sort(np.unique(self._sample.hashes, return_index=True)[1]))
         self._is_vast = is_vast
 
     def exact_copies(self) -> Repeats | None:
@@ -66,46 +66,51 @@ class _Search:
             return None
         return self._repeats("copies", self._codes(for_all_rows(row_hashes, self._encoded)))
 
-    def entities(self, copies: Repeats | None) -> Repeats | None:
-        sample = self._sample.take(np.sort(np.unique(self._sample.hashes, return_index=True)[1]))
+    def entities(self) -> Repeats | None:
+        sample = self._distinct
         feature = find_id(sample)
         if feature is None:
-            return None
+            return self.near_copies()
         position = int(sample.features[feature])
         groups = self._codes(for_all_rows(_id_keys, self._encoded, position))
-        return self._with_gate(self._repeats("entities", groups)._replace(id_position=position))
+        entities = self._with_gate(self._repeats("entities", groups)._replace(id_position=position))
+        ids = sample.values[:, feature]
+        if sample.is_categorical[feature] and not np.isnan(ids).any():
+            return entities
+        # A number may be no id at all, but a measurement that most copies keep.
+        if (near_copies := self.near_copies()) is None:
+            return entities
+        joined = self._repeats("entities", _joined(groups, near_copies.groups))
+        if np.bincount(joined.groups).max() > _MAX_GROUP_SHARE * len(groups):
+            return entities
+        return joined._replace(id_position=position, gate=entities.gate)
 
-    def near_copies(self, known: Repeats | None) -> Repeats | None:
-        """One row stands for each group that is known already. The search needs every row in memory."""
+    def near_copies(self) -> Repeats | None:
+        """The search needs every row in memory. One row stands for those that are equal to it."""
         if self._is_vast:
             return None
-        groups = self._codes(row_hashes(self._encoded)) if known is None else known.groups
-        firsts = np.unique(groups, return_index=True)[1]
-        # Sorted, so that ties between neighbours do not depend on the codes.
-        order = np.argsort(firsts)
-        rows = firsts[order]
-        values = feature_values(self._encoded, self._sample.features)
-        table = standardized(values, self._sample.is_categorical)[:, rows]
-        rule = learn_copy_rule(table, self._target[rows], self._sample.has_classes, self._team)
+        table = standardized(self._encoded, self._sample.features, self._sample)
+        target = self._target
+        distinct_rows = np.arange(len(target))
+        if len(self._distinct.rows) < len(self._sample.rows):
+            hashes = row_hashes(self._encoded, self._team)
+            _, firsts, distinct_rows = np.unique(hashes, return_index=True, return_inverse=True)
+            table = table[firsts]
+            target = target[firsts]
+        rule = learn_copy_rule(table, target, self._sample.has_classes, self._team)
         if rule is None:
             return None
-        roots = np.empty(len(rows), np.int64)
-        roots[order] = link_near_copies(table, self._target[rows], rule)
-        if len(np.unique(roots)) < MIN_ENTITIES:
+        groups = self._codes(link_near_copies(table, target, rule)[distinct_rows])
+        if groups.max() < MIN_ENTITIES:
             return None
-        return self._with_gate(self._repeats("near copies", self._codes(roots[groups])))
+        return self._with_gate(self._repeats("near copies", groups))
 
     def whole_queries(self, repeats: Repeats | None, queries: Array) -> Repeats | None:
         """Queries that share a row go together, unless that ties most of them into one group."""
         if repeats is None or self._is_vast:
             return None
-        count = queries.max() + 1
-        size = count + repeats.groups.max() + 1
-        links = scipy.sparse.coo_array(
-            (np.ones(len(queries)), (queries, count + repeats.groups)), (size, size)
-        )
-        groups = scipy.sparse.csgraph.connected_components(links, directed=False)[1][queries]
-        if np.bincount(groups).max() > _MAX_GROUP_SHARE * len(groups) or groups.max() + 1 == count:
+        groups = _joined(queries, repeats.groups)
+        if np.bincount(groups).max() > _MAX_GROUP_SHARE * len(groups) or groups.max() == queries.max():
             return None
         return self._repeats(repeats.kind, groups)
 
@@ -153,6 +158,14 @@ class _Search:
         table = None if self._is_vast else self._encoded
         gate = entity_gate(self._sample, self._sampled(repeats.groups), table, self._level_counts)
         return repeats._replace(gate=gate)
+
+
+def _joined(first: Array, second: Array) -> Array:
+    """The smallest groups that divide no group of either kind."""
+    count = first.max() + 1
+    size = count + second.max() + 1
+    links = scipy.sparse.coo_array((np.ones(len(first)), (first, count + second)), (size, size))
+    return scipy.sparse.csgraph.connected_components(links, directed=False)[1][first]
 
 
 def _id_keys(table: Any, position: int) -> Array:

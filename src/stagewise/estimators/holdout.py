@@ -1,0 +1,28 @@
+"""Rows to score an estimator on, for one that holds out none by itself."""
+
+from typing import Any
+
+from stagewise.auto.candidates import is_vast
+from stagewise.auto.folds import split_rows, strata
+from stagewise.estimators.inputs import Given, read_inputs
+from stagewise.learners.base import random_key
+from stagewise.runtime.jit import Array
+from stagewise.runtime.team import Team
+from stagewise.structure.diagnostics import Diagnostic, structure_diagnostics
+from stagewise.structure.search import find_structure
+
+
+def split_for_scoring(estimator: Any, given: Given, share: float) -> tuple[Array, Array, list[Diagnostic]]:
+    """Masks of the training and held-out rows, split as an automatic fit would, and what decided the split."""
+    inputs = read_inputs(given, estimator._Y_NAME, estimator._TAKES_COLUMNS)
+    rows = len(inputs.target)
+    with Team(1) as team:
+        task, train, _, boundaries = estimator._pose(inputs, None, None, team)
+        structure = find_structure(task, train, boundaries, False, is_vast(rows), team)
+    [regime] = structure.regimes(allows=lambda gate: False)
+    diagnostics = structure_diagnostics(task, train.target, structure, [regime])
+    if regime.boundaries.groups is not None and not regime.boundaries.groups.any():
+        nothing = regime.boundaries.groups > 0
+        return ~nothing, nothing, diagnostics
+    key = random_key("score", estimator.random_state)
+    return *split_rows(rows, strata(task, train.target), regime.boundaries, share, key), diagnostics
