@@ -75,7 +75,7 @@ def test_a_rows_statistics_come_from_the_other_folds():
     table, folds = rng.integers(0, 9, (200, 1)).astype(float), np.arange(200) % 4
     leans = Leans(rng.normal(size=(1, 200)), rng.uniform(0.5, 2, (1, 200)))
     grouping = statistics.Grouping.of(table, {0: 9})
-    lookup, own = statistics.cross_fit(grouping, leans, np.arange(200), folds)
+    lookup, own = statistics.cross_fit(grouping, leans, np.arange(200), folds, True)
     assert isinstance(lookup, Lookup)
     for row in range(200):
         alike = table[:, 0] == table[row, 0]
@@ -85,6 +85,7 @@ def test_a_rows_statistics_come_from_the_other_folds():
         ):
             expected = leans.pulls[0, rows].sum() / (leans.masses[0, rows].sum() + grouping.prior)
             assert step == pytest.approx(expected, abs=1e-6)
+        assert own[1, row] == np.count_nonzero(alike & (folds != folds[row]))
 
 
 @pytest.mark.parametrize("classes", [0, 2, 5])
@@ -117,9 +118,9 @@ def test_groups_keep_the_estimate_honest():
     groups = np.arange(1200) // 6
     frame, y = pd.DataFrame({"x": rng.normal(size=200)[groups], "g": groups}), rng.normal(size=200)[groups]
     model = sw.BoostRegressor(**HASTY, categorical_features=["g"])
-    assert (
-        model.fit(frame, y).search_["loss"] < 0.5 < 0.9 < model.fit(frame, y, groups=groups).search_["loss"]
-    )
+    assert model.fit(frame, y, groups=groups).search_["loss"] > 0.9
+    assert model.fit(frame, y).search_["loss"] > 0.9
+    assert model.set_params(assume_independent=True).fit(frame, y).search_["loss"] < 0.5
 
 
 @pytest.mark.parametrize("classes", [2, 4])

@@ -56,9 +56,8 @@ def test_groups_keep_repeated_rows_from_leaking():
     rng = np.random.default_rng(0)
     person = rng.permutation(np.arange(1500) % 150)
     features, noise = X[person], rng.normal(size=150)[person]
-    leaky, sound = (
-        sw.BoostRegressor(learning_rate=0.3).fit(features, noise, groups=each) for each in (None, person)
-    )
+    model = sw.BoostRegressor(learning_rate=0.3, assume_independent=True)
+    leaky, sound = (clone(model).fit(features, noise, groups=each) for each in (None, person))
     assert min(leaky.history_["validation"]) < 0.3
     assert min(sound.history_["validation"]) > 0.9 * noise.std()
 

@@ -17,7 +17,8 @@ from stagewise.model.merge import merged
 from stagewise.model.model import Model
 from stagewise.runtime.jit import Array
 
-_MIN_SPREAD = 0.05  # of the median spread; added to every row's, so that none is 0
+_SMALL_SPREAD_QUANTILE = 0.1
+_PADDING = 0.25  # of a small spread; it is added to every row's, so that none is 0
 _MIN_GAIN = 0.002  # of the pinball loss, for a correction that is less simple
 _MIN_FACTOR = 0.1  # a quantile may shrink, but never turn upside down
 
@@ -101,7 +102,7 @@ def conformal_correction(
 def _padded(spreads: Array) -> tuple[Array, float]:
     """Positive spreads, and what was added to make them so."""
     positive = spreads[spreads > 0]
-    padding = _MIN_SPREAD * float(np.median(positive)) if len(positive) else 1.0
+    padding = _PADDING * float(np.quantile(positive, _SMALL_SPREAD_QUANTILE)) if len(positive) else 1.0
     return np.maximum(spreads, 0) + padding, padding
 
 

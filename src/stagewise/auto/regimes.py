@@ -1,35 +1,49 @@
-"""One automatic fit for each kind of new row that the table's structure calls for, joined by gates."""
+"""One fit for each kind of new row that the table's structure calls for, joined by gates."""
 
 import dataclasses
 from collections.abc import Callable
 from typing import Any
 
-from stagewise.auto.candidates import grows_stumps, is_vast
+from stagewise.auto.candidates import grows_stumps
 from stagewise.boosting.booster import Plan
 from stagewise.boosting.plain import Job, Outcome
-from stagewise.model.gates import Gate, KnownValues, WithinSpan, features_of, switched
+from stagewise.boosting.problem import Problem
+from stagewise.model.gates import Gate, KnownValues, WithinSpan, features_of, gated
+from stagewise.model.model import Model
+from stagewise.runtime.shards import Sharded
 from stagewise.structure.diagnostics import structure_diagnostics
 from stagewise.structure.found import Regime, Structure
-from stagewise.structure.search import find_structure
 
 
-def structure_of(job: Job) -> Structure:
-    problem = job.problem
-    has_validation = problem.validation is not None
-    vast = is_vast(len(problem.train.target))
-    return find_structure(problem.task, problem.train, problem.boundaries, has_validation, vast, job.team)
+def fit_regimes(
+    job: Job, structure: Structure, plan: Plan, fit: Callable[[Job], Outcome], may_derive: bool
+) -> Outcome:
+    """`fit` validates by its problem's boundaries, and grows boosters like `plan`."""
+    task = job.problem.task
+    regimes = structure.regimes(lambda gate: _allows(job, plan, may_derive, gate))
+    needs_table = may_derive or getattr(plan, "estimator", None) is not None or task.previous is not None
+    # All are binned first, because shards let go of their table when boosting begins.
+    problems = [_problem_for(job, regime, needs_table) for regime in regimes]
+    outcomes = []
+    for number, problem in enumerate(problems, 1):
+        outcomes.append(
+            fit(with_time_share(dataclasses.replace(job, problem=problem), number / len(regimes)))
+        )
+        if outcomes[-1].was_stopped:
+            break
+    regimes = [*regimes[: len(outcomes) - 1], regimes[len(outcomes) - 1]._replace(gate=None)]
 
-
-def allows_gate(job: Job, plan: Plan, may_derive: bool, gate: Gate) -> bool:
-    """A gate is a split of a tree, and makes its feature interact with every other."""
-    constraints = job.problem.task.constraints
-    return (
-        getattr(plan, "estimator", None) is None
-        and not job.trace
-        and not grows_stumps(plan)
-        and constraints.interactions is None
-        and constraints.signs.keys().isdisjoint(features_of(gate))
-        and (may_derive or not isinstance(gate, KnownValues))
+    models = [outcome.model or outcome.run.model(task) for outcome in outcomes]
+    gates = [regime.gate for regime in regimes if regime.gate]
+    leader = _leader(structure, regimes, outcomes)
+    search = outcomes[leader].search
+    if search is not None:
+        estimates = list(map(_estimate, regimes, outcomes, models))
+        search = search | {"estimates": [estimates.pop(leader), *estimates]}
+    return outcomes[leader]._replace(
+        model=gated(gates, models) if gates else models[0],
+        search=search,
+        diagnostics=structure_diagnostics(task, job.problem.train.target, structure, regimes),
     )
 
 
@@ -39,42 +53,38 @@ def with_time_share(job: Job, share: float) -> Job:
     return dataclasses.replace(job, monitor=dataclasses.replace(job.monitor, time_limit=time_limit))
 
 
-def fit_regimes(
-    job: Job, structure: Structure, regimes: list[Regime], fit: Callable[[Job], Outcome]
-) -> Outcome:
-    outcomes: list[Outcome] = []
-    for number, regime in enumerate(regimes, 1):
-        problem = job.problem.restricted(regime.hidden_features, regime.max_edges, job.team.threads)
-        problem = dataclasses.replace(problem, boundaries=regime.boundaries)
-        outcome = fit(with_time_share(dataclasses.replace(job, problem=problem), number / len(regimes)))
-        outcomes.append(outcome._replace(model=outcome.model or outcome.run.model(job.problem.task)))
-        if outcome.was_stopped:
-            break
-    regimes = regimes[: len(outcomes)]
+def _allows(job: Job, plan: Plan, may_derive: bool, gate: Gate) -> bool:
+    """A gate is a split in every tree, and makes its features interact with all the others."""
+    task = job.problem.task
+    return (
+        getattr(plan, "estimator", None) is None
+        and task.previous is None
+        and not job.trace
+        and not grows_stumps(plan)
+        and task.constraints.interactions is None
+        and task.constraints.signs.keys().isdisjoint(features_of(gate))
+        and (may_derive or not isinstance(gate, KnownValues))
+    )
 
-    models: list[Any] = [outcome.model for outcome in outcomes]
-    model = models[-1]
-    for regime, failing in zip(regimes[-2::-1], models[-2::-1], strict=True):
-        assert regime.gate is not None
-        model = switched(regime.gate, failing, model)
 
+def _problem_for(job: Job, regime: Regime, needs_table: bool) -> Problem:
+    problem = job.problem.restricted(regime.hidden_features, regime.max_edges, job.team.threads)
+    if not needs_table or isinstance(problem.train.target, Sharded):
+        problem = problem.without_table()
+    return dataclasses.replace(problem, boundaries=regime.boundaries)
+
+
+def _leader(structure: Structure, regimes: list[Regime], outcomes: list[Outcome]) -> int:
+    """The regime whose history and estimate stand for the model's."""
+    if outcomes[0].search is None:  # the history must then have an entry for each of the model's rounds
+        rounds = [len(outcome.run.stages) for outcome in outcomes]
+        return rounds.index(max(rounds))
     # Whoever shuffled the rows is more likely to predict within their dates than after them.
-    is_shuffled = (
-        isinstance(regimes[0].gate, WithinSpan) and structure.times and not structure.times.is_sorted
-    )
-    leader = len(outcomes) - 1 if is_shuffled else 0
-    search = outcomes[leader].search
-    if search is not None:
-        estimates = list(map(_estimate, regimes, outcomes))
-        search = search | {"estimates": [estimates.pop(leader), *estimates]}
-    return outcomes[leader]._replace(
-        model=model,
-        search=search,
-        diagnostics=structure_diagnostics(job.problem.task, job.problem.train.target, structure, regimes),
-    )
+    is_shuffled = structure.times is not None and not structure.times.is_sorted
+    return 1 if is_shuffled and isinstance(regimes[0].gate, WithinSpan) else 0
 
 
-def _estimate(regime: Regime, outcome: Outcome) -> dict[str, Any]:
-    assert outcome.search is not None and outcome.model is not None
+def _estimate(regime: Regime, outcome: Outcome, model: Model) -> dict[str, Any]:
+    assert outcome.search is not None
     figures = {name: outcome.search[name] for name in ("loss", "constant_loss", "held_out_rows")}
-    return {"rows": regime.name, **figures, "rounds": outcome.model.rounds}
+    return {"rows": regime.name, **figures, "rounds": model.rounds}

@@ -76,10 +76,7 @@ class Run:
         """The result, back in the caller's units."""
         terms: Any = self.assemble([term for stage in self.stages for term in stage.terms])
         terms, start = terms.scaled(task.scale.exponent), task.predicting_scale(self.start)
-        gate_changes = []
         if task.previous:
-            if task.previous.gate_changes:  # the new trees have no gates
-                gate_changes = [*task.previous.gate_changes, len(task.previous.terms)]
             earlier: Any = task.previous.terms
             terms, start = earlier.followed_by(terms), task.previous.start
         rounds = task.first_round + len(self.stages)
@@ -92,7 +89,7 @@ class Run:
             task.classes,
             needs_offset=task.has_offset,
             derived=self.derived,
-            gate_changes=gate_changes,
+            gating=task.previous.gating if task.previous else None,
         )
 
 

@@ -44,4 +44,4 @@ def fit_plain(job: Job, plan: Plan, stopping: Stopping) -> Outcome:
     rounds = stopping.rounds - task.first_round
     with Progress(monitor.verbose, monitor.began, rounds, counts_rounds=True) as progress:
         run = monitor.run([booster], task, "fit", stopping, progress)
-    return Outcome(run, run.history)
+    return Outcome(run, run.history, was_stopped=run.was_stopped)

@@ -142,7 +142,9 @@ def _as_ordered(column: Column, name: str, repeats: Array | None) -> Column | No
     return None
 
 
-def learn_encoding(column: Column, as_category: bool, name: str, repeats: Array | None = None) -> Encoding:
+def learn_encoding(
+    column: Column, as_category: bool, name: str, repeats: Array | None = None, is_id: bool = False
+) -> Encoding:
     """With `repeats`, each value stands for so many rows."""
     if column.is_empty():
         return Empty()
@@ -153,7 +155,8 @@ def learn_encoding(column: Column, as_category: bool, name: str, repeats: Array 
         texts, codes = column.levels()
         counts = rows_per_level(texts, codes, repeats)
         # A level seen once can only be memorised. As missing, it teaches what to do with unseen levels.
-        return Categories(tuple(sorted(texts[code] for code in np.flatnonzero(counts > 1))), column.kind)
+        kept = np.flatnonzero(counts > (0 if is_id else 1))
+        return Categories(tuple(sorted(texts[code] for code in kept)), column.kind)
     if column.remainders is not None:
         present = ~np.isnan(column.values)
         steps, codes = np.unique(column.exact()[present], return_inverse=True)

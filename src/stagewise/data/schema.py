@@ -43,8 +43,13 @@ class Schema:
     habits: Habits = dataclasses.field(default=Habits())
 
     @classmethod
-    def learn(cls, table: Table, categorical_features: Sequence[Any] | None) -> tuple[Self, Any]:
-        """The schema of a training table, and the table encoded by it."""
+    def learn(
+        cls, table: Table, categorical_features: Sequence[Any] | None, ids: Collection[int] = ()
+    ) -> tuple[Self, Any]:
+        """The schema of a training table, and the table encoded by it.
+
+        The categorical columns at `ids` keep even the levels that have one row.
+        """
         declared = _declared_positions(table, categorical_features)
         if isinstance(table, Sharded):
             schema = cls(table.width, table.names, cast(Any, table).learn_encodings(declared))
@@ -52,7 +57,9 @@ class Schema:
         encodings, encoded = {}, {}
         for position in unusual_positions(table, declared):
             column = table.column(position, position in declared)
-            encoding = learn_encoding(column, position in declared, table.describe(position))
+            encoding = learn_encoding(
+                column, position in declared, table.describe(position), is_id=position in ids
+            )
             encoded[position] = encoding.encode(column, table.describe(position))
             if encoding != NUMBER:
                 encodings[position] = encoding

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from stagewise.auto.candidates import is_vast
 from stagewise.boosting.monitor import Monitor, Run
 from stagewise.boosting.plain import Job, Outcome
 from stagewise.boosting.problem import Problem, Task
@@ -35,6 +36,8 @@ from stagewise.model.model import Model
 from stagewise.runtime.jit import Array
 from stagewise.runtime.team import Team, thread_count
 from stagewise.structure.diagnostics import unused_features
+from stagewise.structure.found import Structure
+from stagewise.structure.search import find_structure
 from stagewise.tree.home import Home, LocalHome
 from stagewise.version import __version__
 
@@ -119,6 +122,10 @@ class Estimator(Scoring, Explaining, Serving, Shipping, Suggesting, Poser):
     def _boost(self, job: Job) -> Outcome:
         raise NotImplementedError
 
+    def _boost_validating(self, job: Job, structure: Structure) -> Outcome:
+        """In place of `_boost`, if it `_validates_itself`."""
+        raise NotImplementedError
+
     def _check_parameters(self, has_validation: bool) -> None:
         defaults = self._library_class()().get_params(deep=False)
         for name, default in defaults.items():
@@ -172,9 +179,14 @@ class Estimator(Scoring, Explaining, Serving, Shipping, Suggesting, Poser):
         useful = 1 if crew else table.rows * table.width // self._VALUES_PER_THREAD
         with Team(thread_count(self.n_jobs, useful)) as team:
             posed = self._pose(inputs, held_out, previous, team)
+            structure = None
+            if self._validates_itself(has_validation=held_out is not None):
+                structure = find_structure(*posed, is_vast(table.rows), team)
+                if structure.id_category is not None and previous is None and not is_vast(table.rows):
+                    # An entity with one training row is known too, so its id must not be encoded as missing.
+                    posed = self._pose(inputs, held_out, previous, team, [structure.id_category])
             known = known._replace(fingerprint=fingerprint(posed[1].encoded, team))
-            validates_itself = self._validates_itself(has_validation=held_out is not None)
-            keeps_table = previous is not None or validates_itself or (self._keeps_table() and not crew)
+            keeps_table = previous is not None or structure is not None or self._keeps_table()
             home = gpu or (ShardedHome if crew else LocalHome)(team)
             problem = Problem.prepare(*posed, settled["max_bin"], home, team.threads, keeps_table)
             del posed  # the encoded table need not outlive the binning
@@ -183,7 +195,8 @@ class Estimator(Scoring, Explaining, Serving, Shipping, Suggesting, Poser):
                 return copy.copy(self)._conclude(Outcome(run, run.history), problem, known, team)
 
             monitor = dataclasses.replace(monitor, so_far=so_far)
-            outcome = self._boost(Job(problem, settled["random_state"], self.trace, monitor, team))
+            job = Job(problem, settled["random_state"], self.trace, monitor, team)
+            outcome = self._boost(job) if structure is None else self._boost_validating(job, structure)
             self._conclude(outcome, problem, known, team)
         if self._roles:  # the command scores these; a user's pickle should not carry them
             self._held_out = outcome.held_out

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from stagewise.auto.early_stopping import fit_stopping_early
+from stagewise.auto.regimes import fit_regimes
 from stagewise.boosting.classic import Friedman
 from stagewise.boosting.monitor import Round, Stopping
 from stagewise.boosting.plain import Job, Outcome, fit_plain
@@ -20,6 +21,7 @@ from stagewise.estimators.parameters import check_learner, choose_loss
 from stagewise.estimators.targets import Classifier, Regressor
 from stagewise.losses import LogLoss, Loss, Quantile, SquaredError
 from stagewise.runtime.jit import Array
+from stagewise.structure.found import Structure
 
 
 class GradientBoosting(Components, Classic):
@@ -112,16 +114,19 @@ class GradientBoosting(Components, Classic):
             raise ValueError("n_iter_no_change and early_stopping_rounds mean the same; set only one.")
 
     def _boost(self, job: Job) -> Outcome:
-        patience = self.n_iter_no_change or self.early_stopping_rounds
-        stopping = Stopping(self.n_estimators, patience, self.tol)
-        if self._validates_itself(has_validation=job.problem.validation is not None):
-            return fit_stopping_early(
-                job, self._plan, stopping, self.validation_fraction, self._keeps_table()
-            )
-        return fit_plain(job, self._plan(job.problem), stopping)
+        return fit_plain(job, self._plan(job.problem), self._stopping())
+
+    def _boost_validating(self, job: Job, structure: Structure) -> Outcome:
+        fit = functools.partial(
+            fit_stopping_early, plan_for=self._plan, stopping=self._stopping(), share=self.validation_fraction
+        )
+        return fit_regimes(job, structure, self._plan(job.problem), fit, may_derive=False)
+
+    def _stopping(self) -> Stopping:
+        return Stopping(self.n_estimators, self.n_iter_no_change or self.early_stopping_rounds, self.tol)
 
     def _validates_itself(self, has_validation: bool) -> bool:
-        return bool(self.n_iter_no_change or self.early_stopping_rounds) and not has_validation
+        return self._stopping().patience is not None and not has_validation
 
     def _plan(self, problem: Problem) -> Friedman:
         rows, columns = len(problem.train.target), problem.task.schema.width

@@ -13,12 +13,12 @@ from stagewise.structure.search import find_structure
 
 
 def split_for_scoring(estimator: Any, given: Given, share: float) -> tuple[Array, Array, list[Diagnostic]]:
-    """Masks of the training and held-out rows, split as an automatic fit would, and what decided the split."""
+    """Masks of the training and held-out rows, as an automatic fit would draw them, and the reasons."""
     inputs = read_inputs(given, estimator._Y_NAME, estimator._TAKES_COLUMNS)
     rows = len(inputs.target)
     with Team(1) as team:
         task, train, _, boundaries = estimator._pose(inputs, None, None, team)
-        structure = find_structure(task, train, boundaries, False, is_vast(rows), team)
+        structure = find_structure(task, train, None, boundaries, is_vast(rows), team)
     [regime] = structure.regimes(allows=lambda gate: False)
     diagnostics = structure_diagnostics(task, train.target, structure, [regime])
     if regime.boundaries.groups is not None and not regime.boundaries.groups.any():

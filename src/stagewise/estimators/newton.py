@@ -9,7 +9,7 @@ import numpy as np
 
 from stagewise.auto.candidates import Candidate, candidates
 from stagewise.auto.fit import fit_automatic
-from stagewise.auto.regimes import allows_gate, fit_regimes, structure_of
+from stagewise.auto.regimes import fit_regimes
 from stagewise.boosting.booster import Plan
 from stagewise.boosting.monitor import Round, Stopping
 from stagewise.boosting.plain import Job, Outcome, fit_plain
@@ -21,7 +21,7 @@ from stagewise.estimators.checkpoint import Checkpoint
 from stagewise.estimators.parameters import choose_loss, is_auto, with_parameter
 from stagewise.estimators.targets import Classifier, Regressor
 from stagewise.losses import Loss
-from stagewise.runtime.shards import Sharded
+from stagewise.structure.found import Structure
 from stagewise.tree.home import Home
 from stagewise.tree.settings import Growth
 
@@ -159,29 +159,18 @@ class Boost(Estimator):
     def _validates_itself(self, has_validation: bool) -> bool:
         return self.n_estimators is None
 
-    def _keeps_table(self) -> bool:
-        return self.n_estimators is None and self._effort() != "low"
-
     def _boost(self, job: Job) -> Outcome:
-        if self.n_estimators is None:
-            return self._boost_automatically(job)
         return fit_plain(
             job, self._plan(job.problem), Stopping(self.n_estimators, self.early_stopping_rounds)
         )
 
-    def _boost_automatically(self, job: Job) -> Outcome:
+    def _boost_validating(self, job: Job, structure: Structure) -> Outcome:
         candidates = self._candidates(job.problem)
-        structure = structure_of(job)
+        fit = functools.partial(
+            fit_automatic, candidates=candidates, patience=self.early_stopping_rounds, max_bin=self.max_bin
+        )
         # A model of low effort has no derived columns, so that it can be resumed and exported to XGBoost.
-        may_derive = self._effort() != "low"
-        regimes = structure.regimes(functools.partial(allows_gate, job, candidates[0].plan, may_derive))
-
-        def fit(job: Job) -> Outcome:
-            if not self._keeps_table() or isinstance(job.problem.train.target, Sharded):
-                job = dataclasses.replace(job, problem=job.problem.without_table())
-            return fit_automatic(job, candidates, self.early_stopping_rounds, self.max_bin)
-
-        return fit_regimes(job, structure, regimes, fit)
+        return fit_regimes(job, structure, candidates[0].plan, fit, may_derive=self._effort() != "low")
 
     def _chosen(self, outcome: Outcome) -> dict[str, Any]:
         return {

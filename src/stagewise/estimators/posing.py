@@ -1,7 +1,7 @@
 """From an estimator's parameters and the arguments of `fit` to a task and its encoded rows."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -50,9 +50,14 @@ class Poser(BaseEstimator):
         return self._SCORE_FACTOR if outputs == 1 else 1.0
 
     def _pose(
-        self, inputs: Inputs, held_out: Inputs | None, resumed: tuple[Model, TargetScale] | None, team: Team
+        self,
+        inputs: Inputs,
+        held_out: Inputs | None,
+        resumed: tuple[Model, TargetScale] | None,
+        team: Team,
+        ids: Collection[int] = (),
     ) -> tuple[Task, Sample, Sample | None, Boundaries]:
-        """The samples are not binned yet."""
+        """The samples are not binned yet. `ids` are as for `Schema.learn`."""
         previous = resumed and resumed[0]
         classes, scale = (resumed[0].classes, resumed[1]) if resumed else self._learn_target(inputs)
         loss, target = self._loss(), self._encode_target(inputs, classes, scale)
@@ -64,7 +69,7 @@ class Poser(BaseEstimator):
         if previous:
             schema, matrix = previous.schema, previous.schema.encode(inputs.table, owner=type(self).__name__)
         else:
-            schema, matrix = Schema.learn(inputs.table, self.categorical_features)
+            schema, matrix = Schema.learn(inputs.table, self.categorical_features, ids)
 
         def sample(rows: Inputs, target: Array, matrix: Any) -> tuple[Sample, float]:
             weights, offset = rows.weights, rows.others.get("offset")

@@ -1,21 +1,18 @@
 """A model's scores, divided into a base and a part for each of the caller's columns."""
 
-import dataclasses
-import itertools
 from typing import Any
 
 import numpy as np
 
 from stagewise.data.design import column_of
-from stagewise.explain.leaves import leaves_of
 from stagewise.explain.paths import BLOCK, in_blocks, mean_scores, trace_paths
+from stagewise.explain.regimes import forests_by_regime
 from stagewise.explain.sharing import Sharing
 from stagewise.explain.treeshap import credits_of, shapley_rules, visits_per_row
 from stagewise.model.curves import Curves
 from stagewise.model.derived import extended
 from stagewise.model.foreign import Foreign
 from stagewise.model.forest import Forest
-from stagewise.model.gates import empty_leaves
 from stagewise.model.model import Model
 from stagewise.runtime.jit import Array
 from stagewise.runtime.team import Team, thread_count
@@ -43,16 +40,12 @@ def contributions(model: Model, encoded: Any, n_jobs: int | None) -> tuple[Array
     if isinstance(model.terms, Curves):
         return values, base + _fill_from_curves(model.terms, encoded, values)
     assert isinstance(model.terms, Forest)
-    if not model.gate_changes:
+    if model.gating is None:
         return values, base + _fill_from_trees(model, model.terms, encoded, values, n_jobs)
-    # A row is explained by the trees that serve it, and not by what it would get beyond a gate.
-    trees = model.terms.trees(model.level_counts(), len(model.start))
-    for first, stop in itertools.pairwise([0, *model.gate_changes, len(trees)]):
-        leaves = leaves_of(dataclasses.replace(model, terms=Forest.of([trees[first]])), encoded, n_jobs)
-        served = np.flatnonzero(~empty_leaves(trees[first].nodes)[leaves[:, 0]])
-        parts = np.zeros_like(values[served])
-        base[served] += _fill_from_trees(model, Forest.of(trees[first:stop]), encoded[served], parts, n_jobs)
-        values[served] += parts
+    for rows, forest in forests_by_regime(model, encoded, n_jobs):
+        parts = values[rows]
+        base[rows] += _fill_from_trees(model, forest, encoded[rows], parts, n_jobs)
+        values[rows] = parts
     return values, base
 
 

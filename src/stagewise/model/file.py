@@ -15,8 +15,9 @@ from stagewise.model.curves import Curves
 from stagewise.model.derived import derived_from_json, derived_to_json
 from stagewise.model.foreign import Foreign
 from stagewise.model.forest import NODE, Forest
+from stagewise.model.gates import check_gating
 from stagewise.model.links import INVERSE_LINKS
-from stagewise.model.model import Model
+from stagewise.model.model import Gating, Model
 from stagewise.runtime.files import replacing
 from stagewise.runtime.jit import Array
 
@@ -53,7 +54,7 @@ def write_model(path: str | os.PathLike[str], model: Model, notes: dict[str, Any
         "needs_offset": model.needs_offset,
         "classes": None if model.classes is None else _classes_to_json(model.classes),
         "derived": [derived_to_json(each) for each in model.derived],
-        "gate_changes": list(model.gate_changes),
+        "gating": model.gating and model.gating._asdict(),
         "floor": model.floor,
         "curves": terms.to_json() if isinstance(terms, Curves) else None,
         "lengths": {name: len(arrays.get(name, ())) for name in _ARRAY_TYPES},
@@ -137,15 +138,16 @@ def _parse(body: bytes) -> tuple[Model, dict[str, Any]]:
         raise ValueError("its link or classes do not match its terms")
     if len(weights) not in (0, len(terms) * (outputs == 1)):
         raise ValueError("its weights do not match its terms")
-    gate_changes, floor = list(map(int, header.get("gate_changes", []))), header.get("floor")
-    if gate_changes != sorted(set(gate_changes) & set(range(1, len(terms)))):
-        raise ValueError("its gates do not match its terms")
+    floor = header.get("floor")
+    gating = Gating(**header["gating"]) if header.get("gating") else None
+    if gating:
+        check_gating(terms, gating)
     optional = (
         weights if len(weights) else None,
         bool(header.get("needs_offset")),
         baseline_from_json(link, header.get("baseline")),
         derived,
-        gate_changes,
+        gating,
         None if floor is None else float(floor),
     )
     return Model(schema, start, terms, rounds, link, classes, *optional), header["estimator"]

@@ -1,19 +1,24 @@
 """Gates send a row to one booster or another, by whether the training table had its entity or its date.
 
-A gate is one more split at the root of each tree, with an empty leaf on the side that the tree does not
-serve. So a gated model is an ordinary forest to whatever predicts with it, saves it or exports it.
+A gate is one more split at the top of a tree, with a tree of each booster under it. So a gated model is an
+ordinary forest to whatever predicts with it, saves it or exports it. Gate i is node 2i of each tree.
 """
 
 import dataclasses
-from typing import NamedTuple
+import itertools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from stagewise.data.singles import last_rounding_to
 from stagewise.model.derived import Derived, Lookup
 from stagewise.model.forest import EVERY_OUTPUT, NODE, Forest, Term
-from stagewise.model.model import Model
+from stagewise.model.model import Gating, Model
 from stagewise.runtime.bitsets import words_for
 from stagewise.runtime.jit import Array
+
+_MAX_GATES = 2  # one for entities and one for dates
 
 
 class KnownLevel(NamedTuple):
@@ -29,7 +34,7 @@ class KnownValues(NamedTuple):
 
 
 class WithinSpan(NamedTuple):
-    """Passed by a row whose date is missing, or no later than the last in training."""
+    """Passed by a row whose date is missing, or no later than the last in training. It is the last gate."""
 
     position: int
     last: float
@@ -38,121 +43,131 @@ class WithinSpan(NamedTuple):
 Gate = KnownLevel | KnownValues | WithinSpan
 
 
+def within_span(position: int, last: float) -> WithinSpan:
+    """Like any other threshold, it lies where rounding to float32 changes, if that is near enough."""
+    with np.errstate(over="ignore"):
+        rounded = float(last_rounding_to(np.float32(last)))
+    return WithinSpan(position, rounded if rounded - last < 1 else float(last))
+
+
 def features_of(gate: Gate) -> list[int]:
     return list(gate.lookup.columns) if isinstance(gate, KnownValues) else [gate.position]
 
 
-def switched(gate: Gate, failing: Model, passing: Model) -> Model:
-    """A model that predicts as `passing` for the rows that pass the gate, and as `failing` for the rest."""
-    failing = _with_start(failing, passing.start)
-    passing = _after_derived(passing, list(failing.derived))
-    if isinstance(gate, KnownValues):
-        passing = dataclasses.replace(passing, derived=[*passing.derived, gate.lookup])
-    level_counts = passing.level_counts()
-    first = _gated_trees(_forest(failing).trees(level_counts, len(failing.start)), gate, False, level_counts)
-    second = _gated_trees(_forest(passing).trees(level_counts, len(failing.start)), gate, True, level_counts)
-    return dataclasses.replace(
-        passing,
-        terms=Forest.of(first + second),
-        rounds=failing.rounds + passing.rounds,
-        gate_changes=[len(first), *(len(first) + tree for tree in passing.gate_changes)],
-    )
+def gated(gates: Sequence[Gate], models: Sequence[Model]) -> Model:
+    """A row gets the model of the first gate that it fails, or the last model if it passes them all."""
+    start = models[0].start
+    derived: list[Derived] = [gate.lookup for gate in gates if isinstance(gate, KnownValues)]
+    boosters = []
+    for model in models:
+        model = _after_derived(model, derived)
+        derived = list(model.derived)
+        boosters.append(_trees_from(model, start))
+    if isinstance(gates[-1], WithinSpan):  # earlier dates go left
+        boosters[-2:] = boosters[:-3:-1]
 
-
-def gated_after(model: Model, rounds: int, gate: KnownLevel | WithinSpan) -> Model:
-    """A model whose later rounds serve only the rows that pass the gate."""
-    if rounds >= model.rounds:
-        return model
     level_counts = model.level_counts()
-    trees = _forest(model).trees(level_counts, len(model.start))
-    first = _forest(model).round_starts(len(model.start))[rounds]
-    trees[first:] = _gated_trees(trees[first:], gate, True, level_counts)
-    return dataclasses.replace(
-        model, terms=Forest.of(trees), gate_changes=sorted({first, *model.gate_changes})
-    )
+    splits = [_split_for(gate, model.schema.width, level_counts) for gate in gates]
+    longest = max(boosters, key=len)
+    trees = []
+    for index, tree in enumerate(longest):
+        subtrees = [
+            booster[index] if index < len(booster) else _empty_like(tree, start) for booster in boosters
+        ]
+        trees.append(_under_gates(splits, subtrees, level_counts, len(start)))
+    rounds = max(model.rounds for model in models)
+    gating = Gating(len(gates), len(trees))
+    return dataclasses.replace(model, start=start, terms=Forest.of(trees), rounds=rounds, gating=gating)
 
 
-def _forest(model: Model) -> Forest:
+def subtree_roots(gate_count: int) -> list[int]:
+    """The node at which each booster's tree hangs."""
+    return [*range(1, 2 * gate_count, 2), 2 * gate_count]
+
+
+def check_gating(forest: Any, gating: Gating) -> None:
+    """Raise unless the trees begin with that many gates."""
+    if not (0 < gating.gates <= _MAX_GATES and 0 < gating.trees <= len(forest)):
+        raise ValueError("its gates do not match its trees")
+    for gate in range(0, 2 * gating.gates, 2):
+        if (forest.nodes["left"][forest.tree_starts[: gating.trees] + gate] != gate + 1).any():
+            raise ValueError("its gates do not match its trees")
+
+
+def _after_derived(model: Model, earlier: list[Derived]) -> Model:
+    """The same function, with other derived columns put before its own."""
     assert isinstance(model.terms, Forest)
-    return model.terms
+    moved = np.arange(len(model.level_counts()))
+    moved[model.schema.width :] += sum(derived.width for derived in earlier)
+    nodes = model.terms.nodes.copy()
+    nodes["column"] = moved[nodes["column"]]
+    later = [
+        dataclasses.replace(derived, columns=moved[list(derived.columns)].tolist())
+        for derived in model.derived
+    ]
+    forest = dataclasses.replace(model.terms, nodes=nodes)
+    return dataclasses.replace(model, terms=forest, derived=earlier + later)
 
 
-def _with_start(model: Model, start: Array) -> Model:
-    """The same function with another start value. The first round takes the difference."""
-    trees = _forest(model).trees(model.level_counts(), len(start))
+def _trees_from(model: Model, start: Array) -> list[Term]:
+    """Trees that give the same function from another start value. The first round takes the difference."""
+    assert isinstance(model.terms, Forest)
+    trees = model.terms.trees(model.level_counts(), len(start))
     shifts = model.start - start
-    for index in range(_forest(model).round_starts(len(start))[1]):
+    for index in range(model.terms.round_starts(len(start))[1]):
         tree = trees[index]
         if tree.output == EVERY_OUTPUT:
             trees[index] = tree._replace(vectors=(tree.vectors.reshape(-1, len(start)) + shifts).ravel())
         else:
             trees[index] = tree._replace(nodes=tree.nodes.copy())
             trees[index].nodes["value"] += shifts[tree.output]
-    return dataclasses.replace(model, start=start, terms=Forest.of(trees))
+    return trees
 
 
-def empty_leaves(nodes: Array) -> Array:
-    """A mask of a gated tree's nodes: the leaves of the rows that it does not serve."""
-    is_empty = np.zeros(len(nodes), bool)
-    node = 0
-    while (left := nodes["left"][node]) and nodes["gain"][node] == 0:
-        sides = nodes["weight"][left : left + 2]
-        if sides.all() or not sides.any():
-            break
-        is_empty[left + sides.argmin()] = True
-        node = left + sides.argmax()
-    return is_empty
-
-
-def _after_derived(model: Model, earlier: list[Derived]) -> Model:
-    """The same function, with other derived columns put before its own."""
-    width = model.schema.width
-    moved = np.arange(len(model.level_counts()))
-    moved[width:] += sum(derived.width for derived in earlier)
-    nodes = _forest(model).nodes.copy()
-    nodes["column"] = moved[nodes["column"]]
-    later = [
-        dataclasses.replace(derived, columns=moved[list(derived.columns)].tolist())
-        for derived in model.derived
-    ]
-    forest = dataclasses.replace(_forest(model), nodes=nodes)
-    return dataclasses.replace(model, terms=forest, derived=earlier + later)
-
-
-def _gated_trees(trees: list[Term], gate: Gate, serves_passing: bool, level_counts: Array) -> list[Term]:
-    split = np.zeros((), NODE)
-    split["left"] = 1
-    split["missing_left"] = True
+def _split_for(gate: Gate, first_derived: int, level_counts: Array) -> Term:
+    """As a tree of one node."""
+    node = np.zeros(1, NODE)
+    node["missing_left"] = True
     right_set = np.empty(0, np.uint32)
     match gate:
         case KnownLevel():
-            split["column"] = gate.position
+            node["column"] = gate.position
             members = np.arange(32 * words_for(level_counts[gate.position] + 1))
             is_level = (members > 0) & (members <= level_counts[gate.position])
             right_set = np.packbits(is_level, bitorder="little").view(np.uint32)
         case KnownValues():
-            split["column"] = len(level_counts) - 1
-            split["threshold"] = 0.5
+            node["column"] = first_derived
+            node["threshold"] = 0.5
         case WithinSpan():
-            split["column"] = gate.position
-            split["threshold"] = gate.last
-    passes_left = isinstance(gate, WithinSpan)
-    return [_under(split, right_set, tree, is_left=passes_left == serves_passing) for tree in trees]
+            node["column"] = gate.position
+            node["threshold"] = gate.last
+    return Term(node, right_set, 0)
 
 
-def _under(split: Array, right_set: Array, tree: Term, is_left: bool) -> Term:
-    """The tree as one child of a new root. The other child is an empty leaf."""
-    root = 1 if is_left else 2
-    nodes = np.zeros(len(tree.nodes) + 2, NODE)
-    nodes[root] = tree.nodes[0]
-    nodes[3:] = tree.nodes[1:]
-    nodes["left"][nodes["left"] > 0] += 2
-    nodes[0] = split
-    nodes["weight"][[0, root]] = max(tree.nodes["weight"][0], np.finfo(float).tiny)
-    nodes["value"][0] = tree.nodes["value"][0]
-    vectors = tree.vectors
-    if tree.output == EVERY_OUTPUT:
-        by_leaf = vectors.reshape(np.count_nonzero(tree.nodes["left"] == 0), -1)
-        place = int(is_left and len(tree.nodes) == 1)
-        vectors = np.insert(by_leaf, place, 0.0, axis=0).ravel()
-    return Term(nodes, np.concatenate([right_set, tree.right_sets]), tree.output, vectors)
+def _empty_like(tree: Term, start: Array) -> Term:
+    """A leaf that adds nothing, for a booster that has run out of rounds."""
+    node = np.zeros(1, NODE)
+    node["weight"] = 1.0
+    vectors = np.zeros(len(start) if tree.output == EVERY_OUTPUT else 0)
+    return Term(node, np.empty(0, np.uint32), tree.output, vectors)
+
+
+def _under_gates(splits: list[Term], subtrees: list[Term], level_counts: Array, outputs: int) -> Term:
+    """The gates and the subtrees' roots come first, in turn, and then the rest of each subtree."""
+    roots = []
+    rests = []
+    first_free = len(splits) + len(subtrees)
+    for subtree in subtrees:
+        nodes = subtree.nodes.copy()
+        is_leaf = nodes["left"][0] == 0
+        words = 0 if is_leaf else words_for(level_counts[nodes["column"][0]] + 1)
+        values = outputs if is_leaf else 0
+        nodes["left"][nodes["left"] > 0] += first_free - 1
+        first_free += len(nodes) - 1
+        roots.append(Term(nodes[:1], subtree.right_sets[:words], subtree.output, subtree.vectors[:values]))
+        rests.append(Term(nodes[1:], subtree.right_sets[words:], subtree.output, subtree.vectors[values:]))
+    parts = Forest.of([*itertools.chain(*zip(splits, roots, strict=False)), roots[-1], *rests])
+    for gate in reversed(range(0, 2 * len(splits), 2)):
+        parts.nodes["left"][gate] = gate + 1
+        parts.nodes["weight"][gate] = parts.nodes["weight"][gate + 1 : gate + 3].sum()
+    return Term(parts.nodes, parts.right_sets, subtrees[0].output, parts.vectors)

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,6 +25,13 @@ Terms = Forest | Curves | Foreign
 _VALUES_AT_ONCE, _FEWEST_ROWS_AT_ONCE = 2**22, 2048  # so that the copy with derived columns stays small
 
 
+class Gating(NamedTuple):
+    """How many gates are at the top of how many of the first trees. Resuming adds trees with none."""
+
+    gates: int
+    trees: int
+
+
 @dataclasses.dataclass(frozen=True)
 class Model:
     schema: Schema
@@ -37,7 +44,7 @@ class Model:
     needs_offset: bool = False
     baseline: Baseline | None = None
     derived: Sequence[Derived] = ()  # columns that follow the schema's
-    gate_changes: Sequence[int] = ()  # the trees whose gates are not those of the tree before
+    gating: Gating | None = None
     floor: float | None = None  # no prediction is below it
 
     def level_counts(self) -> Array:

@@ -19,6 +19,7 @@ _MIN_COPIED_ROWS = 5
 _MIN_SHARE = 0.01  # of the rows; fewer copies cannot sway a fit
 _MAX_QUERIES = 256
 _MIN_EXCESS = 2  # over what chance would give
+_NEAR_MISSES = 5  # a row has about so many neighbours as near as its nearest
 _MAX_CHANCE = 0.005
 
 
@@ -61,7 +62,7 @@ def has_exact_copies(sample: RowSample, team: Team) -> bool:
     chance = np.median(np.where(is_equal, 1.0, ties).prod(axis=1))
     if chance < _MAX_CHANCE * sample.share:
         return True
-    if len(repeated) < _MIN_EXCESS * chance * len(firsts):
+    if len(repeated) < _NEAR_MISSES * chance * len(firsts):
         return False
 
     lasts = len(codes) - 1 - np.unique(codes[::-1], return_index=True)[1]

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from stagewise.boosting.problem import Boundaries
-from stagewise.model.gates import Gate, WithinSpan
+from stagewise.model.gates import Gate, KnownLevel, WithinSpan
 from stagewise.runtime.jit import Array
 
 
@@ -41,6 +41,12 @@ class Structure(NamedTuple):
     leaks: Mapping[int, float] = {}  # the share of the target that a feature alone explains, by its position
     # For each feature that rises with time, the value from which the latest rows share a bin.
     max_edges: Mapping[int, float] = {}
+
+    @property
+    def id_category(self) -> int | None:
+        """The position of the categorical feature by which a known entity is recognised."""
+        gate = self.entities.gate if self.entities else None
+        return gate.position if isinstance(gate, KnownLevel) else None
 
     def regimes(self, allows: Callable[[Gate], bool]) -> list[Regime]:
         """From the rows that are least like the training rows to those that are most like them."""

@@ -6,7 +6,8 @@ from stagewise.runtime.jit import Array
 from stagewise.structure.sample import RowSample, target_columns
 
 _MIN_ROWS = 100
-_MIN_EXPLAINED = 0.97
+_MIN_EXPLAINED = 0.95
+_MIN_EXPLAINED_OF_CLASSES = 0.9  # as when about one row in forty has the wrong class
 _ROWS_PER_BIN = 10
 _MAX_ROWS = 2000
 
@@ -35,4 +36,5 @@ def revealing_features(sample: RowSample, groups: Array) -> dict[int, float]:
             means = (np.bincount(bins, target)[bins] - target) / others
             unexplained += np.square(target - means).sum()
         shares[position] = float(1 - unexplained / total)
-    return {position: share for position, share in shares.items() if share >= _MIN_EXPLAINED}
+    limit = _MIN_EXPLAINED_OF_CLASSES if sample.has_classes else _MIN_EXPLAINED
+    return {position: share for position, share in shares.items() if share >= limit}

@@ -8,7 +8,7 @@ import scipy
 from stagewise.boosting.problem import Boundaries, Sample, Task, by_first_row
 from stagewise.data.fingerprint import row_hashes
 from stagewise.data.resident import to_host
-from stagewise.model.gates import WithinSpan
+from stagewise.model.gates import within_span
 from stagewise.runtime.jit import Array
 from stagewise.runtime.shards import gathered, mapped, row_numbers
 from stagewise.runtime.team import Team
@@ -27,7 +27,7 @@ _BUCKETS = 2**16
 
 
 def find_structure(
-    task: Task, train: Sample, given: Boundaries, has_validation: bool, is_vast: bool, team: Team
+    task: Task, train: Sample, validation: Sample | None, given: Boundaries, is_vast: bool, team: Team
 ) -> Structure:
     """`train` must have its encoded table. Undeclared groups in `given` are a ranker's queries.
 
@@ -37,7 +37,8 @@ def find_structure(
     if given.is_declared:
         return Structure(given, leaks=search.leaks(given.groups), max_edges=search.max_edges(given.times))
     copies = search.exact_copies()
-    if has_validation:  # nothing is held out, but the folds of a target encoding must not part copies either
+    if validation is not None:
+        # Nothing is held out, but the folds of a target encoding must not part copies either.
         return Structure(given, copies if given.groups is None else None, leaks=search.leaks(None))
     if given.groups is None:
         entities = search.entities()
@@ -126,7 +127,7 @@ class _Search:
         dates = for_all_rows(_dates, self._encoded, position)
         sampled_dates = sample.values[:, order.feature]
         ranks = mapped(_ranks, dates, np.unique(sampled_dates[np.isfinite(sampled_dates)]))
-        return Times(by_first_row(ranks, queries), WithinSpan(position, float(dates.max())), order.is_sorted)
+        return Times(by_first_row(ranks, queries), within_span(position, dates.max()), order.is_sorted)
 
     def max_edges(self, times: Array | None) -> dict[int, float]:
         return {} if times is None else max_edges_of_clocks(self._sample, self._sampled(times))
