@@ -65,6 +65,7 @@ nav:
       - docs/custom-loss.md
   - Control the fit:
       - docs/accuracy.md
+      - docs/structure.md
       - docs/constraints.md
       - docs/validation.md
   - Use the model:

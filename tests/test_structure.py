@@ -140,6 +140,14 @@ def test_a_date_that_the_target_follows_is_the_time(order):
     np.testing.assert_array_equal(times.ranks, rows // 10)
 
 
+@pytest.mark.parametrize("period", [1, 1 / 12])
+def test_a_rising_counter_is_the_time(period):
+    frame, y = customers(2000)
+    month = np.arange(2000) // 20
+    times = structure_of(frame.assign(time=2000 + period * month), y + month / 30).times
+    assert times.gate.position == 4 and times.gate.last == pytest.approx(2000 + 99 * period)
+
+
 def test_the_order_of_the_rows_may_be_the_only_clock():
     frame, y = daily(200)
     times = structure_of(frame.drop(columns="date"), y).times

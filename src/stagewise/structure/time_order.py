@@ -22,6 +22,7 @@ from stagewise.tree.home import LocalHome
 _MIN_ROWS = 100
 _MIN_DATES = 4
 _MIN_COUNTER_VALUES = 20
+_MIN_TIES = 0.75
 _LATEST_SHARE = 0.2
 _LAST_BIN_SHARE = 0.01
 _MIN_SORTED_STEPS = 0.9
@@ -53,7 +54,7 @@ def find_time_order(sample: RowSample, groups: Array, level_counts: Array, team:
     if not correlations.any() or _is_sorted_by_target(sample.take(rows)):
         return None
     counter = _sorted_number(sample)
-    if counter is not None and (sample.values[:, counter] % 1 == 0).all():
+    if counter is not None and _counts_periods(sample.values[:, counter]):
         return TimeOrder(counter, is_sorted=True)
     # A table that is only sorted by its features has neighbours with alike targets, but unlike residuals.
     target = targets[rows, correlations.argmax()]
@@ -156,6 +157,11 @@ def _sorted_number(sample: RowSample) -> int | None:
     never_falls = (sample.values[1:] >= sample.values[:-1]).all(axis=0) & ~sample.is_categorical
     rises = (sample.values[1:] > sample.values[:-1]).sum(axis=0) * never_falls
     return int(rises.argmax()) if rises.max() >= _MIN_COUNTER_VALUES else None
+
+
+def _counts_periods(values: Array) -> bool:
+    """Whole numbers, or ones that many rows share, such as 2019.25. A sorted measurement is neither."""
+    return bool((values == np.floor(values)).all() or np.mean(values[1:] == values[:-1]) >= _MIN_TIES)
 
 
 def _residuals(values: Array, target: Array, level_counts: Array, team: Team) -> Array:
