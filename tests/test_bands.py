@@ -59,6 +59,7 @@ def test_a_small_shop_does_not_get_a_large_shops_margin(is_centred):
     model = sw.BoostRegressor(loss=BAND, effort="low", early_stopping_rounds=300)
     model.fit(X[:3000], y[:3000], X_val=X[3000:6000], y_val=y[3000:6000])
     band = model.predict(X[6000:])
+    assert (model.trees_table()["gain"].drop_null().to_numpy() >= 0).all()
     for shop in (1, 30):
         rows = size[6000:] == shop
         assert coverage(band[rows], y[6000:][rows]) == pytest.approx(0.9, abs=0.07)

@@ -175,6 +175,76 @@ def test_no_gate_breaks_a_constraint():
         assert effect_of_income[0] > 0.5 and np.ptp(effect_of_income) < 1e-9
 
 
+def stores():
+    """Training rows, and more rows of the same stores."""
+    rng = np.random.default_rng(0)
+    store = np.tile(np.arange(50), 80)
+    X = pd.DataFrame({"store": [f"s{number}" for number in store], "x": rng.normal(size=4000)})
+    y = rng.normal(0, 3, 50)[store] + X["x"].to_numpy() + rng.normal(0, 0.5, 4000)
+    return X[:3000], y[:3000], X[3000:], y[3000:]
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        sw.BoostRegressor(max_depth=1, **BRISK),
+        sw.BoostRegressor(trace=True, **BRISK),
+        sw.BoostRegressor(interaction_constraints=[["store", "x"]], **BRISK),
+        sw.GradientBoostingRegressor(max_depth=1, n_estimators=300, n_iter_no_change=5),
+    ],
+    ids=["stumps", "trace", "constraints", "gradient"],
+)
+def test_a_lone_booster_keeps_the_id_and_says_so(model):
+    X, y, known, known_y = stores()
+    assert rmse(model.fit(X, y).predict(known), known_y) < 0.6
+    assert "validated on known entities, not on new ones" in model.diagnostics_[0]["message"]
+
+
+@pytest.mark.parametrize("boosters", [1, 2], ids=["for good", "at a round"])
+def test_a_callback_that_stops_leaves_the_booster_for_known_entities(boosters):
+    X, y, known, known_y = stores()
+    numbers = []
+
+    def stop(latest):
+        numbers.append(latest.number)
+        return latest.number == 50 if boosters == 2 else len(numbers) >= 50
+
+    model = sw.GradientBoostingRegressor(n_iter_no_change=99, callbacks=[stop]).fit(X, y)
+    assert rmse(model.predict(known), known_y) < 0.6
+    assert ("2 boosters" in model.summary()) == (boosters == 2)
+
+
+def test_each_booster_has_its_own_survival_curve(tmp_path):
+    rng = np.random.default_rng(0)
+    X, log_risks, known, _ = stores()
+    times = rng.exponential(np.exp(-log_risks / 2))
+    event = np.ones(len(X))
+    model = sw.BoostSurvival(effort="low").fit(X, times, event=event)
+    model.save(tmp_path / "model.sw")
+    model = sw.load(tmp_path / "model.sw")
+    alone = sw.BoostSurvival(effort="low", assume_independent=True).fit(X, times, event=event)
+    np.testing.assert_allclose(
+        model.predict_survival(known, [0.1, 1]), alone.predict_survival(known, [0.1, 1])
+    )
+    curves = model.predict_survival(known.assign(store="unseen"), [0.1, 1])
+    np.testing.assert_allclose(curves.mean(axis=0), [np.mean(times > 0.1), np.mean(times > 1)], atol=0.04)
+
+
+def test_a_time_order_that_cannot_be_held_out_is_not_used():
+    X, y = daily(200)
+    ranker = sw.BoostRanker(effort="low", **HASTY).fit(X, labels_from(y, 3), qid=np.arange(2000) % 10)
+    assert found(ranker) == []
+
+
+@pytest.mark.filterwarnings("error")
+def test_many_classes_with_copies():
+    frame, y = customers(1200)
+    model = sw.BoostClassifier(effort="low", **HASTY).fit(
+        pd.concat([frame] * 2), np.tile(labels_from(y, 40), 2)
+    )
+    assert found(model) == ["copies"]
+
+
 def test_copies_of_a_query_are_held_out_together():
     frame, y = customers(1200)
     X, grades = pd.concat([frame, frame]), np.tile(labels_from(y, 4), 2)

@@ -55,6 +55,11 @@ REPEATS = {
 }
 
 
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
 @pytest.mark.parametrize("form", REPEATS)
 @pytest.mark.parametrize("y", [Y, Y > 0.5], ids=["numbers", "classes"])
 def test_copies_are_grouped_with_their_originals(form, y):
@@ -62,25 +67,25 @@ def test_copies_are_grouped_with_their_originals(form, y):
     structure = structure_of(X, y[originals])
     repeats = structure.entities or structure.copies
     assert share_kept_together(repeats.groups, originals) > 0.93
-    assert 400 < repeats.group_count < 900
+    assert 560 < repeats.group_count < 900
     assert structure.times is None
 
 
-def test_near_copies_are_found_among_many_rows():
+def test_near_copies_are_found_among_many_rows(rng):
     frame, y = customers(30_000)
-    frame["z"] = RNG.normal(size=30_000)
-    originals = RNG.permutation(60_000) // 2
+    frame["z"] = rng.normal(size=30_000)
+    originals = rng.permutation(60_000) // 2
     structure = structure_of(repeated(frame, originals, wobble=0.002), y[originals])
     assert share_kept_together(structure.entities.groups, originals) > 0.98
 
 
 @pytest.mark.parametrize("spelling", [str, int])
-def test_an_id_is_found_though_most_features_and_the_target_move(spelling):
-    originals = RNG.permutation(4000) // 5
-    moving = {f"z{number}": RNG.normal(size=4000) for number in range(12)}
+def test_an_id_is_found_though_most_features_and_the_target_move(spelling, rng):
+    originals = rng.permutation(4000) // 5
+    moving = {f"z{number}": rng.normal(size=4000) for number in range(12)}
     X = repeated(FRAME.round(), originals).assign(**moving)
     X.insert(0, "customer", list(map(spelling, originals)))
-    entities = structure_of(X, Y[originals] + RNG.normal(size=4000)).entities
+    entities = structure_of(X, Y[originals] + rng.normal(size=4000)).entities
     assert entities.id_position == 0 and entities.group_count == 800
     assert share_kept_together(entities.groups, originals) == 1
 
@@ -126,14 +131,14 @@ def test_a_clean_table_gives_the_model_that_independence_would():
 
 
 @pytest.mark.parametrize("order", ["rising", "falling", "by plan", "shuffled"])
-def test_a_date_that_the_target_follows_is_the_time(order):
+def test_a_date_that_the_target_follows_is_the_time(order, rng):
     frame, y = daily(200)
-    frame.insert(0, "born", pd.Timestamp("1960") + pd.to_timedelta(RNG.integers(0, 9000, 2000), "D"))
+    frame.insert(0, "born", pd.Timestamp("1960") + pd.to_timedelta(rng.integers(0, 9000, 2000), "D"))
     rows = {
         "rising": np.arange(2000),
         "falling": np.arange(2000)[::-1],
         "by plan": np.argsort(frame["plan"].to_numpy(), kind="stable"),
-        "shuffled": RNG.permutation(2000),
+        "shuffled": rng.permutation(2000),
     }[order]
     times = structure_of(frame.iloc[rows], y[rows]).times
     assert frame.columns[times.gate.position] == "date" and times.is_sorted == (order != "shuffled")
@@ -155,9 +160,9 @@ def test_the_order_of_the_rows_may_be_the_only_clock():
     np.testing.assert_array_equal(times.ranks, np.arange(2000))
 
 
-def test_what_the_caller_declares_wins():
+def test_what_the_caller_declares_wins(rng):
     X, y = snapshots(200)
-    y += RNG.normal(size=800)
+    y += rng.normal(size=800)
     model = sw.BoostRegressor(effort="low")
     assert found(model.fit(X, y)) == ["entities"]
     assert found(model.fit(X, y, groups=X["plan"])) == []
@@ -168,8 +173,8 @@ def test_what_the_caller_declares_wins():
 
 
 @pytest.mark.parametrize("y", [Y, np.digitize(Y, [0, 1])], ids=["numbers", "classes"])
-def test_a_feature_that_gives_the_target_away_is_named(y):
-    X = FRAME.assign(refund=np.exp(y) + RNG.normal(0, 1e-3, 800), constant=1)
+def test_a_feature_that_gives_the_target_away_is_named(y, rng):
+    X = FRAME.assign(refund=np.exp(y) + rng.normal(0, 1e-3, 800), constant=1)
     kind = sw.BoostRegressor if y.dtype.kind == "f" else sw.BoostClassifier
     model = kind(effort="low").fit(X, y)
     columns = {diagnostic["kind"]: diagnostic["columns"] for diagnostic in model.diagnostics_}
@@ -205,7 +210,7 @@ def test_held_out_groups_have_their_share_of_a_rare_class():
 
 
 @pytest.mark.parametrize("role", ["groups", "times"])
-def test_inner_folds_divide_no_group_and_no_time(role):
-    codes = RNG.integers(0, 300, 3000)
+def test_inner_folds_divide_no_group_and_no_time(role, rng):
+    codes = rng.integers(0, 300, 3000)
     folds = inner_folds(3000, Boundaries(**{role: codes}), 0)
     assert len(set(zip(codes, folds, strict=True))) == 300 and len(set(folds)) == 16

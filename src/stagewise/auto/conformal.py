@@ -47,8 +47,9 @@ def _centre_for_every_output(model: Model, centre: int) -> Model:
     assert isinstance(model.terms, Forest)
     outputs = len(model.start)
     trees = [tree for tree in model.terms.trees(model.level_counts(), outputs) if tree.output == centre]
-    copies = [tree._replace(output=output) for tree in trees for output in range(outputs)]
-    return dataclasses.replace(model, terms=Forest.of(copies))
+    copies = Forest.of([tree._replace(output=output) for tree in trees for output in range(outputs)])
+    copies.nodes["gain"] = 0  # it is counted in the originals
+    return dataclasses.replace(model, terms=copies)
 
 
 class HeldOut(NamedTuple):

@@ -44,13 +44,15 @@ class Deriver:
             ranked,
             self._leans.take(rows),
             residuals,
-            self._left_out(rows),
+            self._folds_to_leave_out(rows),
             may_combine,
         )
 
         groupings, leans = (Grouping.of(self._table, cuts) for cuts in keyed), self._leans.take(train)
         self._groupings = [
-            each._replace(prior=statistics.assess(each.groups[train], leans, self._left_out(train))[0])
+            each._replace(
+                prior=statistics.assess(each.groups[train], leans, self._folds_to_leave_out(train))[0]
+            )
             for each in groupings
         ]
         alone = [column for cuts in keyed if len(cuts) == 1 for column in cuts]
@@ -63,7 +65,7 @@ class Deriver:
         self._projected = [] if numbers is None else numbers + steps[:_MOST_PROJECTED_STATISTICS]
         self.kinds += ["Projection"] * models * (len(self._projected) > 1)
 
-    def _left_out(self, rows: Array) -> Array | None:
+    def _folds_to_leave_out(self, rows: Array) -> Array | None:
         return self._folds[rows] if self._leaves_out_folds else None
 
     def derive(self, train: Array) -> tuple[list[Derived], Array]:

@@ -27,7 +27,9 @@ def fit_stopping_early(
     if search.was_stopped:
         return search
     rounds = problem.task.first_round + len(search.run.stages)
-    return fit_plain(job, plan_for(problem), Stopping(rounds))._replace(history=search.history)
+    refit = fit_plain(job, plan_for(problem), Stopping(rounds))
+    was_cut_short = len(refit.run.stages) < len(search.run.stages)
+    return search if was_cut_short else refit._replace(history=search.history)
 
 
 def _split(problem: Problem, share: float, seed: int) -> Problem:

@@ -15,11 +15,10 @@ from stagewise.runtime.shards import lots_for, mapped, on_each, summed
 _PARTS, _PARTS_IF_MANY, _MANY_ROWS = 5, 10, 100_000
 _ENOUGH_HELD_OUT, _ENOUGH_GROUPS = 2000, 300
 _INNER_FOLDS = 16
-_INNER_PERIODS = (
-    128  # dealt to the folds in turn; if a fold were one period, its statistics would tell the time
-)
+# Periods are dealt to the folds in turn. If a fold were one period, its statistics would tell the time.
+_INNER_PERIODS = 128
 _GROUPS_PER_CLASS = 10  # with fewer, the groups are not stratified
-_MAX_LASTING_SHARE = 0.05
+_MAX_PERSISTING_SHARE = 0.05
 _FEWEST_TO_SPARE_SOME = 10  # chance could hold out the whole of a smaller class
 
 
@@ -32,7 +31,7 @@ def split_rows(
     Where groups last over time, the latest rows of some groups are held out from the earlier rows of others.
     """
     groups, times = boundaries.groups, boundaries.times
-    if _groups_last(boundaries):
+    if _groups_persist(boundaries):
         assert groups is not None and times is not None
         is_latest = _latest_rows(times, max(share, 1 / _PARTS))
         is_new = _held_out_groups(groups, classes, max(share, 1 / _PARTS), key, part)
@@ -46,14 +45,14 @@ def split_rows(
     return ~held_out, held_out
 
 
-def _groups_last(boundaries: Boundaries) -> bool:
+def _groups_persist(boundaries: Boundaries) -> bool:
     """Whether many of the latest rows are of groups that have earlier rows too."""
     groups, times = boundaries.groups, boundaries.times
     if groups is None or times is None:
         return False
     is_latest = _latest_rows(times, 1 / _PARTS)
     has_earlier = mapped(np.isin, groups, _distinct(groups[np.flatnonzero(~is_latest)]))
-    return bool((has_earlier & is_latest).sum() > _MAX_LASTING_SHARE * is_latest.sum())
+    return bool((has_earlier & is_latest).sum() > _MAX_PERSISTING_SHARE * is_latest.sum())
 
 
 def _latest_rows(times: Array, share: float) -> Array:
@@ -79,7 +78,7 @@ def _held_out_groups(groups: Array, classes: Array | None, share: float, key: in
             "All rows are in one group or query, so none can be held out. Set n_estimators, or pass X_val."
         )
     group_classes = None
-    if classes is not None and count >= _GROUPS_PER_CLASS * (classes.max() + 1):
+    if classes is not None and count >= _GROUPS_PER_CLASS * (int(classes.max()) + 1):
         lowest = np.min(on_each(_lowest_classes, groups, classes, distinct[-1] + 1), axis=0)
         group_classes = lowest[distinct]
     is_held_out = _stratified_rows(count, group_classes, max(share, 1 / count), key, part)
@@ -135,8 +134,8 @@ def holdouts(
 
 
 def _split_count(rows: int, classes: Array | None, boundaries: Boundaries, parts: int) -> int:
-    groups_last = _groups_last(boundaries)
-    if boundaries.times is not None and not groups_last:
+    groups_persist = _groups_persist(boundaries)
+    if boundaries.times is not None and not groups_persist:
         return 1
     # With a rare class, it is the rows outside the commonest class that tell models apart.
     telling = rows if classes is None else min(rows, 1 + 10 * (rows - int(_sizes(classes).max())))
@@ -144,9 +143,9 @@ def _split_count(rows: int, classes: Array | None, boundaries: Boundaries, parts
         return min(parts, math.ceil(_ENOUGH_HELD_OUT * parts / telling))
     # A group's rows are alike, so they tell less than as many others would, but more than one does.
     groups = len(_distinct(boundaries.groups))
-    worth = telling * math.sqrt(groups / rows) / (_PARTS if groups_last else 1)
-    wanted = parts * max(_ENOUGH_GROUPS / groups, _ENOUGH_HELD_OUT / worth)
-    return min(_PARTS if groups_last else parts, groups, math.ceil(wanted))
+    effective_rows = telling * math.sqrt(groups / rows) / (_PARTS if groups_persist else 1)
+    wanted = parts * max(_ENOUGH_GROUPS / groups, _ENOUGH_HELD_OUT / effective_rows)
+    return min(_PARTS if groups_persist else parts, groups, math.ceil(wanted))
 
 
 def inner_folds(rows: int, boundaries: Boundaries, seed: int) -> Array:

@@ -10,6 +10,7 @@ from stagewise.boosting.plain import Job, Outcome
 from stagewise.boosting.problem import Problem
 from stagewise.model.gates import Gate, KnownValues, WithinSpan, features_of, gated
 from stagewise.model.model import Model
+from stagewise.runtime.cache import working_clock
 from stagewise.runtime.shards import Sharded
 from stagewise.structure.diagnostics import structure_diagnostics
 from stagewise.structure.found import Regime, Structure
@@ -24,33 +25,45 @@ def fit_regimes(
     needs_table = may_derive or getattr(plan, "estimator", None) is not None or task.previous is not None
     # All are binned first, because shards let go of their table when boosting begins.
     problems = [_problem_for(job, regime, needs_table) for regime in regimes]
-    outcomes = []
-    for number, problem in enumerate(problems, 1):
-        outcomes.append(
-            fit(with_time_share(dataclasses.replace(job, problem=problem), number / len(regimes)))
+    outcomes: list[Outcome] = []
+    # The regime that is most like the training rows comes first, since its booster can stand alone.
+    for remaining in range(len(problems), 0, -1):
+        outcome = fit(
+            with_time_share(dataclasses.replace(job, problem=problems[remaining - 1]), 1 / remaining)
         )
-        if outcomes[-1].was_stopped:
-            break
-    regimes = [*regimes[: len(outcomes) - 1], regimes[len(outcomes) - 1]._replace(gate=None)]
+        if outcomes and outcome.was_stopped and len(outcome.run.stages) == 1:
+            break  # the callback wants the whole fit to end
+        outcomes.insert(0, outcome)
+    regimes = regimes[-len(outcomes) :]
 
     models = [outcome.model or outcome.run.model(task) for outcome in outcomes]
     gates = [regime.gate for regime in regimes if regime.gate]
-    leader = _leader(structure, regimes, outcomes)
-    search = outcomes[leader].search
-    if search is not None:
-        estimates = list(map(_estimate, regimes, outcomes, models))
-        search = search | {"estimates": [estimates.pop(leader), *estimates]}
-    return outcomes[leader]._replace(
-        model=gated(gates, models) if gates else models[0],
-        search=search,
-        diagnostics=structure_diagnostics(task, job.problem.train.target, structure, regimes),
+    headline = outcomes[_headline(structure, regimes)]
+    diagnostics = structure_diagnostics(
+        task, job.problem.train.target, structure, regimes, job.problem.validation is not None
+    )
+    model = gated(gates, models) if gates else models[0]
+    if headline.search is None:
+        # A single booster's history has an entry for each of the model's rounds.
+        longest = max(outcomes, key=lambda outcome: len(outcome.run.stages))
+        return longest._replace(model=model, diagnostics=diagnostics)
+    estimates = list(map(_estimate, regimes, outcomes, models))
+    estimates.insert(0, estimates.pop(_headline(structure, regimes)))
+    return outcomes[-1]._replace(
+        model=model,
+        held_out=headline.held_out,
+        search=headline.search | {"estimates": estimates},
+        diagnostics=diagnostics,
     )
 
 
 def with_time_share(job: Job, share: float) -> Job:
-    """A job that must end when that share of the time limit has passed."""
-    time_limit = job.monitor.time_limit and job.monitor.time_limit * share
-    return dataclasses.replace(job, monitor=dataclasses.replace(job.monitor, time_limit=time_limit))
+    """A job that may take that share of the time that is left."""
+    monitor = job.monitor
+    if monitor.time_limit is None:
+        return job
+    time_limit = monitor.time_limit - (1 - share) * max(0, monitor.deadline - working_clock())
+    return dataclasses.replace(job, monitor=dataclasses.replace(monitor, time_limit=time_limit))
 
 
 def _allows(job: Job, plan: Plan, may_derive: bool, gate: Gate) -> bool:
@@ -74,11 +87,8 @@ def _problem_for(job: Job, regime: Regime, needs_table: bool) -> Problem:
     return dataclasses.replace(problem, boundaries=regime.boundaries)
 
 
-def _leader(structure: Structure, regimes: list[Regime], outcomes: list[Outcome]) -> int:
-    """The regime whose history and estimate stand for the model's."""
-    if outcomes[0].search is None:  # the history must then have an entry for each of the model's rounds
-        rounds = [len(outcome.run.stages) for outcome in outcomes]
-        return rounds.index(max(rounds))
+def _headline(structure: Structure, regimes: list[Regime]) -> int:
+    """The regime whose estimate stands for the model's."""
     # Whoever shuffled the rows is more likely to predict within their dates than after them.
     is_shuffled = structure.times is not None and not structure.times.is_sorted
     return 1 if is_shuffled and isinstance(regimes[0].gate, WithinSpan) else 0

@@ -105,7 +105,7 @@ def _has_category(columns: tuple[int, ...], cuts: Cuts) -> bool:
 
 
 def cross_fit(
-    grouping: Grouping, leans: Leans, train: Array, folds: Array, counts_other_folds: bool
+    grouping: Grouping, leans: Leans, train: Array, folds: Array, leaves_out_folds: bool
 ) -> tuple[Lookup, Array]:
     """The lookup from the training rows, and their own [statistic, row] from the other folds' rows.
 
@@ -124,5 +124,5 @@ def cross_fit(
         statistics.tolist(),
     )
     steps = left_out_steps(groups, leans.take(train), folds, grouping.prior)
-    counts = left_out_sums(groups, np.ones(len(groups)), folds if counts_other_folds else None)
+    counts = left_out_sums(groups, np.ones(len(groups)), folds if leaves_out_folds else None)
     return lookup, np.array([*steps, counts])

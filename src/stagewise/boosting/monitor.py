@@ -76,7 +76,9 @@ class Run:
         """The result, back in the caller's units."""
         terms: Any = self.assemble([term for stage in self.stages for term in stage.terms])
         terms, start = terms.scaled(task.scale.exponent), task.predicting_scale(self.start)
+        gating = None
         if task.previous:
+            gating = task.previous.gating and task.previous.gating._replace(baselines=())
             earlier: Any = task.previous.terms
             terms, start = earlier.followed_by(terms), task.previous.start
         rounds = task.first_round + len(self.stages)
@@ -89,7 +91,7 @@ class Run:
             task.classes,
             needs_offset=task.has_offset,
             derived=self.derived,
-            gating=task.previous.gating if task.previous else None,
+            gating=gating,
         )
 
 

@@ -58,9 +58,8 @@ class Task:
     previous: Model | None = None  # to be resumed
     derived: Sequence[Derived] = ()  # columns that the samples have after the schema's
     hidden_features: Sequence[int] = ()  # no learner sees these
-    max_edges: Mapping[int, float] = dataclasses.field(
-        default_factory=dict
-    )  # no split is above its feature's
+    # By a feature's position, the highest threshold that a split on it may have.
+    max_edges: Mapping[int, float] = dataclasses.field(default_factory=dict)
 
     @property
     def link(self) -> str:

@@ -106,6 +106,9 @@ class Schema:
         values[is_plain & (np.abs(values) <= NEAR_ZERO)] = np.nan
         return encoded
 
+    def name_of(self, position: int) -> str:
+        return self.names[position] if self.names else f"x{position}"
+
     def position_of(self, column: str | int) -> int:
         """From a name, or else a position."""
         names = self.names or []
@@ -163,7 +166,7 @@ class Schema:
 
 
 def names_of(schema: Schema) -> list[str]:
-    return list(schema.names or (f"x{position}" for position in range(schema.width)))
+    return [schema.name_of(position) for position in range(schema.width)]
 
 
 def suggestion(wrong: str, choices: Sequence[str]) -> str:

@@ -101,8 +101,9 @@ class Estimator(Scoring, Explaining, Serving, Shipping, Suggesting, Poser):
     def summary(self) -> str:
         """What was noticed, tried and kept, and the estimated loss on each kind of new row."""
         check_is_fitted(self)
+        boosters = 1 + self.model_.gating.gates if self.model_.gating else 1
         return describe_fit(
-            type(self).__name__, self.n_estimators_, self.metric_, self.search_, self.diagnostics_
+            type(self).__name__, boosters, self.n_estimators_, self.metric_, self.search_, self.diagnostics_
         )
 
     @property
@@ -122,7 +123,7 @@ class Estimator(Scoring, Explaining, Serving, Shipping, Suggesting, Poser):
     def _boost(self, job: Job) -> Outcome:
         raise NotImplementedError
 
-    def _boost_validating(self, job: Job, structure: Structure) -> Outcome:
+    def _boost_by_regime(self, job: Job, structure: Structure) -> Outcome:
         """In place of `_boost`, if it `_validates_itself`."""
         raise NotImplementedError
 
@@ -181,7 +182,7 @@ class Estimator(Scoring, Explaining, Serving, Shipping, Suggesting, Poser):
             posed = self._pose(inputs, held_out, previous, team)
             structure = None
             if self._validates_itself(has_validation=held_out is not None):
-                structure = find_structure(*posed, is_vast(table.rows), team)
+                structure = find_structure(*posed, is_vast=is_vast(table.rows), team=team)
                 if structure.id_category is not None and previous is None and not is_vast(table.rows):
                     # An entity with one training row is known too, so its id must not be encoded as missing.
                     posed = self._pose(inputs, held_out, previous, team, [structure.id_category])
@@ -196,7 +197,7 @@ class Estimator(Scoring, Explaining, Serving, Shipping, Suggesting, Poser):
 
             monitor = dataclasses.replace(monitor, so_far=so_far)
             job = Job(problem, settled["random_state"], self.trace, monitor, team)
-            outcome = self._boost(job) if structure is None else self._boost_validating(job, structure)
+            outcome = self._boost(job) if structure is None else self._boost_by_regime(job, structure)
             self._conclude(outcome, problem, known, team)
         if self._roles:  # the command scores these; a user's pickle should not carry them
             self._held_out = outcome.held_out

@@ -116,7 +116,7 @@ class GradientBoosting(Components, Classic):
     def _boost(self, job: Job) -> Outcome:
         return fit_plain(job, self._plan(job.problem), self._stopping())
 
-    def _boost_validating(self, job: Job, structure: Structure) -> Outcome:
+    def _boost_by_regime(self, job: Job, structure: Structure) -> Outcome:
         fit = functools.partial(
             fit_stopping_early, plan_for=self._plan, stopping=self._stopping(), share=self.validation_fraction
         )

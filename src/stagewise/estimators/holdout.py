@@ -6,6 +6,7 @@ from stagewise.auto.candidates import is_vast
 from stagewise.auto.folds import split_rows, strata
 from stagewise.estimators.inputs import Given, read_inputs
 from stagewise.learners.base import random_key
+from stagewise.model.gates import WithinSpan
 from stagewise.runtime.jit import Array
 from stagewise.runtime.team import Team
 from stagewise.structure.diagnostics import Diagnostic, structure_diagnostics
@@ -19,8 +20,11 @@ def split_for_scoring(estimator: Any, given: Given, share: float) -> tuple[Array
     with Team(1) as team:
         task, train, _, boundaries = estimator._pose(inputs, None, None, team)
         structure = find_structure(task, train, None, boundaries, is_vast(rows), team)
-    [regime] = structure.regimes(allows=lambda gate: False)
-    diagnostics = structure_diagnostics(task, train.target, structure, [regime])
+    regime = structure.regimes(allows=lambda gate: not isinstance(gate, WithinSpan))[0]
+    regime = regime._replace(
+        gate=None
+    )  # the estimator has no gates, so it is scored on the hardest kind of row
+    diagnostics = structure_diagnostics(task, train.target, structure, [regime], has_validation=False)
     if regime.boundaries.groups is not None and not regime.boundaries.groups.any():
         nothing = regime.boundaries.groups > 0
         return ~nothing, nothing, diagnostics

@@ -1,7 +1,6 @@
 """Newton trees: the everyday choice."""
 
 import dataclasses
-import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, Literal
 
@@ -164,11 +163,13 @@ class Boost(Estimator):
             job, self._plan(job.problem), Stopping(self.n_estimators, self.early_stopping_rounds)
         )
 
-    def _boost_validating(self, job: Job, structure: Structure) -> Outcome:
+    def _boost_by_regime(self, job: Job, structure: Structure) -> Outcome:
         candidates = self._candidates(job.problem)
-        fit = functools.partial(
-            fit_automatic, candidates=candidates, patience=self.early_stopping_rounds, max_bin=self.max_bin
-        )
+
+        def fit(regime_job: Job) -> Outcome:
+            outcome = fit_automatic(regime_job, candidates, self.early_stopping_rounds, self.max_bin)
+            return outcome._replace(model=self._finish(outcome, job.problem))
+
         # A model of low effort has no derived columns, so that it can be resumed and exported to XGBoost.
         return fit_regimes(job, structure, candidates[0].plan, fit, may_derive=self._effort() != "low")
 

@@ -7,10 +7,16 @@ _WIDTH = 100
 
 
 def describe_fit(
-    name: str, rounds: int, metric: str, search: dict[str, Any] | None, diagnostics: list[dict[str, Any]]
+    name: str,
+    boosters: int,
+    rounds: int,
+    metric: str,
+    search: dict[str, Any] | None,
+    diagnostics: list[dict[str, Any]],
 ) -> str:
     if search is None:
-        return "\n".join([f"{name}: one booster of {rounds:,} rounds.", *describe_diagnostics(diagnostics)])
+        made_of = "one booster" if boosters == 1 else f"{boosters} boosters, the longest"
+        return "\n".join([f"{name}: {made_of} of {rounds:,} rounds.", *describe_diagnostics(diagnostics)])
     candidates, splits = search["candidates"], search["splits"]
     width = max(len("candidate"), *(len(each["name"]) for each in candidates))
     kept = sum(each["weight"] > 0 for each in candidates) or 1

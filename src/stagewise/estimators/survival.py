@@ -17,8 +17,10 @@ from stagewise.estimators.components import Components
 from stagewise.estimators.inputs import Given, Inputs
 from stagewise.estimators.newton import Boost
 from stagewise.estimators.parameters import check_learner, with_parameter
+from stagewise.estimators.partitions import takes_partitions
 from stagewise.estimators.peers import suggesting
 from stagewise.estimators.targets import Predictor
+from stagewise.explain.regimes import boosters_reached
 from stagewise.metrics.orders import concordance
 from stagewise.model.baseline import learn_baseline
 from stagewise.model.model import Model
@@ -74,7 +76,19 @@ class BoostSurvival(Predictor, Components, Boost):
         risks, times = np.asarray(self.predict(X, offset)), np.atleast_1d(times)
         assert self.model_.baseline is not None
         times = _read_times(read_vector(times, "times", len(times)), "times")
-        return self.model_.baseline.survival(risks, times)
+        gating = self.model_.gating
+        if gating is None or not gating.baselines:
+            return self.model_.baseline.survival(risks, times)
+        # A booster that knows each entity's own risk leaves another baseline than one that does not.
+        reached = np.asarray(self._boosters_reached(X))
+        curves = np.empty((len(risks), len(times)))
+        for booster, baseline in enumerate(gating.baselines):
+            curves[reached == booster] = baseline.survival(risks[reached == booster], times)
+        return curves
+
+    @takes_partitions
+    def _boosters_reached(self, X: Any, offset: Any = None) -> Array:
+        return boosters_reached(self.model_, to_host(self._encode(X)), self.n_jobs)
 
     def score(self, X: Any, time: Any, sample_weight: Any = None, *, event: Any, offset: Any = None) -> float:
         """Harrell's concordance: 1 for a perfect order, and 0.5 for chance."""
@@ -128,6 +142,8 @@ class BoostSurvival(Predictor, Components, Boost):
 
     def _finish(self, outcome: Outcome, problem: Problem) -> Model:
         model, train = super()._finish(outcome, problem), problem.train
+        if model.baseline is not None:
+            return model
         if outcome.scored:
             train, scores = outcome.scored.sample, outcome.scored.scores.T
         else:

@@ -13,8 +13,8 @@ from stagewise.model.model import Model
 from stagewise.runtime.jit import Array
 
 
-def forests_by_regime(model: Model, encoded: Any, n_jobs: int | None) -> Iterator[tuple[Array, Forest]]:
-    """The rows that each booster serves, and the forest with no cover on the far side of their gates."""
+def boosters_reached(model: Model, encoded: Any, n_jobs: int | None) -> Array:
+    """For each row, which booster serves it, in the order of their nodes."""
     forest = forest_of(model)
     assert model.gating is not None
     roots = subtree_roots(model.gating.gates)
@@ -22,10 +22,19 @@ def forests_by_regime(model: Model, encoded: Any, n_jobs: int | None) -> Iterato
     gates["left"][roots] = 0
     # Only the first gate can have a set of levels, and that is the forest's first.
     only_gates = Forest.of([Term(gates, forest.right_sets, 0)])
-    reached = leaves_of(dataclasses.replace(model, terms=only_gates), encoded, n_jobs)[:, 0]
-    for root in np.unique(reached).tolist():
+    nodes = leaves_of(dataclasses.replace(model, terms=only_gates), encoded, n_jobs)[:, 0]
+    return np.searchsorted(roots, nodes)
+
+
+def forests_by_regime(model: Model, encoded: Any, n_jobs: int | None) -> Iterator[tuple[Array, Forest]]:
+    """The rows that each booster serves, and the forest with no cover on the far side of their gates."""
+    forest = forest_of(model)
+    assert model.gating is not None
+    reached = boosters_reached(model, encoded, n_jobs)
+    for booster in np.unique(reached).tolist():
+        root = subtree_roots(model.gating.gates)[booster]
         sibling = root + 1 if root % 2 else root - 1
         far_sides = [*range(1, min(root, sibling), 2), sibling]
         nodes = forest.nodes.copy()
         nodes["weight"][forest.tree_starts[: model.gating.trees, None] + far_sides] = 0
-        yield np.flatnonzero(reached == root), dataclasses.replace(forest, nodes=nodes)
+        yield np.flatnonzero(reached == booster), dataclasses.replace(forest, nodes=nodes)

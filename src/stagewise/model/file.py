@@ -54,7 +54,7 @@ def write_model(path: str | os.PathLike[str], model: Model, notes: dict[str, Any
         "needs_offset": model.needs_offset,
         "classes": None if model.classes is None else _classes_to_json(model.classes),
         "derived": [derived_to_json(each) for each in model.derived],
-        "gating": model.gating and model.gating._asdict(),
+        "gating": model.gating and _gating_to_json(model.gating),
         "floor": model.floor,
         "curves": terms.to_json() if isinstance(terms, Curves) else None,
         "lengths": {name: len(arrays.get(name, ())) for name in _ARRAY_TYPES},
@@ -139,7 +139,7 @@ def _parse(body: bytes) -> tuple[Model, dict[str, Any]]:
     if len(weights) not in (0, len(terms) * (outputs == 1)):
         raise ValueError("its weights do not match its terms")
     floor = header.get("floor")
-    gating = Gating(**header["gating"]) if header.get("gating") else None
+    gating = _gating_from_json(header["gating"], link) if header.get("gating") else None
     if gating:
         check_gating(terms, gating)
     optional = (
@@ -151,6 +151,17 @@ def _parse(body: bytes) -> tuple[Model, dict[str, Any]]:
         None if floor is None else float(floor),
     )
     return Model(schema, start, terms, rounds, link, classes, *optional), header["estimator"]
+
+
+def _gating_to_json(gating: Gating) -> dict[str, Any]:
+    return gating._asdict() | {"baselines": [vars(baseline) for baseline in gating.baselines]}
+
+
+def _gating_from_json(fields: dict[str, Any], link: str) -> Gating:
+    baselines = [baseline_from_json(link, baseline) for baseline in fields.get("baselines", [])]
+    return Gating(
+        int(fields["gates"]), int(fields["trees"]), [baseline for baseline in baselines if baseline]
+    )
 
 
 def _classes_to_json(classes: Array) -> dict[str, Any]:

@@ -58,16 +58,18 @@ def gated(gates: Sequence[Gate], models: Sequence[Model]) -> Model:
     """A row gets the model of the first gate that it fails, or the last model if it passes them all."""
     start = models[0].start
     derived: list[Derived] = [gate.lookup for gate in gates if isinstance(gate, KnownValues)]
+    if isinstance(gates[-1], WithinSpan):  # the rows that pass it go left
+        *others, later, within = models
+        models = [*others, within, later]
     boosters = []
     for model in models:
-        model = _after_derived(model, derived)
-        derived = list(model.derived)
-        boosters.append(_trees_from(model, start))
-    if isinstance(gates[-1], WithinSpan):  # earlier dates go left
-        boosters[-2:] = boosters[:-3:-1]
+        renumbered = _after_derived(model, derived)
+        derived = list(renumbered.derived)
+        boosters.append(_trees_from(renumbered, start))
+    joined = dataclasses.replace(models[0], start=start, derived=derived)
 
-    level_counts = model.level_counts()
-    splits = [_split_for(gate, model.schema.width, level_counts) for gate in gates]
+    level_counts = joined.level_counts()
+    splits = [_split_for(gate, joined.schema.width, level_counts) for gate in gates]
     longest = max(boosters, key=len)
     trees = []
     for index, tree in enumerate(longest):
@@ -76,8 +78,8 @@ def gated(gates: Sequence[Gate], models: Sequence[Model]) -> Model:
         ]
         trees.append(_under_gates(splits, subtrees, level_counts, len(start)))
     rounds = max(model.rounds for model in models)
-    gating = Gating(len(gates), len(trees))
-    return dataclasses.replace(model, start=start, terms=Forest.of(trees), rounds=rounds, gating=gating)
+    gating = Gating(len(gates), len(trees), [model.baseline for model in models if model.baseline])
+    return dataclasses.replace(joined, terms=Forest.of(trees), rounds=rounds, gating=gating)
 
 
 def subtree_roots(gate_count: int) -> list[int]:
@@ -89,6 +91,8 @@ def check_gating(forest: Any, gating: Gating) -> None:
     """Raise unless the trees begin with that many gates."""
     if not (0 < gating.gates <= _MAX_GATES and 0 < gating.trees <= len(forest)):
         raise ValueError("its gates do not match its trees")
+    if len(gating.baselines) not in (0, gating.gates + 1):
+        raise ValueError("its gates do not match its baselines")
     for gate in range(0, 2 * gating.gates, 2):
         if (forest.nodes["left"][forest.tree_starts[: gating.trees] + gate] != gate + 1).any():
             raise ValueError("its gates do not match its trees")

@@ -30,6 +30,7 @@ class Gating(NamedTuple):
 
     gates: int
     trees: int
+    baselines: Sequence[Baseline] = ()  # of a survival model: one for each booster, in the order of the nodes
 
 
 @dataclasses.dataclass(frozen=True)

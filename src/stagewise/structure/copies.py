@@ -11,7 +11,7 @@ from stagewise.structure.sample import (
     RowSample,
     are_equal,
     chance_of_a_tie,
-    spread_evenly,
+    every_nth,
     target_distances,
 )
 
@@ -34,8 +34,9 @@ STRONG_EVIDENCE = Evidence(max_ratio=0.07, min_standard_errors=4.5)
 
 
 def has_exact_copies(sample: RowSample, team: Team) -> bool:
-    """In a table of a few discrete features, equal rows are common, and so are rows that are all but equal.
+    """Whether equal rows are more than chance explains.
 
+    In a table of a few discrete features, equal rows are common, and so are rows that are all but equal.
     Copies stand apart from their nearest neighbours: in their features, or else in their targets.
     """
     _, firsts, codes, counts = np.unique(
@@ -47,12 +48,12 @@ def has_exact_copies(sample: RowSample, team: Team) -> bool:
     if len(repeated) < _MIN_COPIED_ROWS or share_of_copies < _MIN_SHARE:
         return False
     ties = np.array([chance_of_a_tie(column) for column in sample.values.T])
-    equal_pairs = (counts * (counts - 1)).sum() / 2
+    observed_pairs = (counts * (counts - 1)).sum() / 2
     expected_pairs = len(codes) ** 2 * ties.prod() / 2  # were the features independent
-    if equal_pairs < _MIN_EXCESS * expected_pairs + _MIN_COPIED_ROWS:
+    if observed_pairs < _MIN_EXCESS * expected_pairs + _MIN_COPIED_ROWS:
         return False
 
-    queries = spread_evenly(repeated, _MAX_QUERIES)
+    queries = every_nth(repeated, _MAX_QUERIES)
     table = standardized(sample.values[firsts], np.arange(len(sample.features)), sample)
     originals = firsts[queries]
     neighbours = firsts[nearest_neighbours(table, queries, 1, team)[:, 0]]

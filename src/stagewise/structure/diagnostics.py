@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from stagewise.boosting.problem import Task
-from stagewise.data.schema import Schema, names_of
+from stagewise.data.schema import Schema
 from stagewise.model.forest import Forest
 from stagewise.model.gates import Gate, features_of
 from stagewise.model.model import Model
@@ -15,16 +15,17 @@ from stagewise.structure.found import Regime, Repeats, Structure, Times
 
 Diagnostic = dict[str, Any]
 _MAX_LISTED = 8
+_MAX_COLUMNS = 1000  # a sparse matrix may have millions that are unused
 _MIN_OVERSAMPLING = 1.5
 _OVERRIDE = "To override this, pass {} to fit, or set assume_independent=True."
 
 
 def structure_diagnostics(
-    task: Task, target: Array, structure: Structure, regimes: list[Regime]
+    task: Task, target: Array, structure: Structure, regimes: list[Regime], has_validation: bool
 ) -> list[Diagnostic]:
     gates = [regime.gate for regime in regimes if regime.gate]
     diagnostics = [
-        _repeats(task, target, repeats, gates)
+        _repeats(task, target, repeats, regimes, has_validation)
         for repeats in (structure.copies, structure.entities)
         if repeats
     ]
@@ -47,7 +48,7 @@ def unused_features(model: Model) -> list[Diagnostic]:
     if not positions:
         return []
     message = f"The model does not use {_listed(model.schema, positions)}."
-    return [_diagnostic("unused columns", model.schema, positions, message)]
+    return [_diagnostic("unused columns", model.schema, positions[:_MAX_COLUMNS], message)]
 
 
 def _possible_leak(schema: Schema, position: int, explained: float) -> Diagnostic:
@@ -58,7 +59,9 @@ def _possible_leak(schema: Schema, position: int, explained: float) -> Diagnosti
     return _diagnostic("possible leak", schema, [position], message)
 
 
-def _repeats(task: Task, target: Array, repeats: Repeats, gates: list[Gate]) -> Diagnostic:
+def _repeats(
+    task: Task, target: Array, repeats: Repeats, regimes: list[Regime], has_validation: bool
+) -> Diagnostic:
     schema = task.schema
     rows = len(target)
     positions = [] if repeats.id_position is None else [repeats.id_position]
@@ -68,11 +71,19 @@ def _repeats(task: Task, target: Array, repeats: Repeats, gates: list[Gate]) -> 
         found = f"Some rows are {repeats.kind} of others"
     sentences = [
         found + (f": the {rows:,} rows form {repeats.group_count:,} groups." if repeats.group_count else "."),
-        "Validation kept each group together.",
         *_oversampling(task, target, repeats),
     ]
-    if repeats.gate in gates:
-        assert repeats.gate is not None
+    if has_validation:
+        sentences.append(
+            "The inner folds kept each group together. X_val was used as given, so it should have no copies."
+        )
+    elif any(regime.boundaries.groups is repeats.groups for regime in regimes):
+        sentences.append("Validation kept each group together.")
+    else:
+        sentences.append(
+            "This fit could have only one set of trees. It was validated on known entities, not on new ones."
+        )
+    if repeats.gate and repeats.gate is regimes[0].gate:
         positions = features_of(repeats.gate)
         sentences.append(
             f"The model recognises a known entity by {_listed(schema, positions)}. It has one set of trees "
@@ -116,13 +127,11 @@ def _time_order(schema: Schema, times: Times, gates: list[Gate]) -> Diagnostic:
 
 
 def _diagnostic(kind: str, schema: Schema, positions: Sequence[int], message: str) -> Diagnostic:
-    names = names_of(schema)
-    return {"kind": kind, "columns": [names[position] for position in positions], "message": message}
+    return {"kind": kind, "columns": [schema.name_of(position) for position in positions], "message": message}
 
 
 def _listed(schema: Schema, positions: Sequence[int]) -> str:
-    names = names_of(schema)
-    shown = [repr(names[position]) for position in positions[:_MAX_LISTED]]
+    shown = [repr(schema.name_of(position)) for position in positions[:_MAX_LISTED]]
     if len(positions) > _MAX_LISTED:
         shown.append(f"{len(positions) - _MAX_LISTED:,} more columns")
     return " and ".join([", ".join(shown[:-1]), shown[-1]]) if len(shown) > 1 else shown[0]

@@ -12,8 +12,8 @@ from stagewise.structure.sample import (
     RowSample,
     are_equal,
     equal_pairs,
+    every_nth,
     feature_values,
-    spread_evenly,
     target_distances,
 )
 
@@ -21,14 +21,14 @@ MIN_ENTITIES = 30
 _MAX_ENTITY_SHARE = 0.05  # of the rows
 _MIN_REPEATS = 0.3  # other rows of its entity, for the average row
 _MAX_PAIRS = 500
-_MIN_AGREEMENT = 0.9
+_MIN_AGREEMENT = 0.9  # of pairs of rows; real attributes have a few corrections and blanks
 _MAX_TARGET_DISTANCE = 0.9  # within an entity, as a share of that between entities
 _MAX_PANEL_DISPERSION = 0.3  # rows that drew their levels independently would have 1, or more
 _MIN_CATEGORY_DISPERSION = 3
 _MANY_REPEATS = 15
 _MAX_CATEGORY_TARGET_DISTANCE = 0.1
 _MAX_KEY_FEATURES = 3
-_MIN_KEYS_PER_ENTITY = 0.99
+_MAX_COLLIDING_SHARE = 0.01
 _RELATIVE_ROUNDING = 1e-6  # of a value that has been through float32
 _MAX_ROUNDING = 0.25  # so that whole numbers stay apart
 
@@ -49,7 +49,7 @@ def _is_id(sample: RowSample, feature: int) -> bool:
         return False
     if counts.max() > _MAX_ENTITY_SHARE * len(ids):
         return False
-    pairs = spread_evenly(equal_pairs(ids), _MAX_PAIRS)
+    pairs = every_nth(equal_pairs(ids), _MAX_PAIRS)
     # A level that was seen once is encoded as missing.
     all_counts = np.append(counts, np.ones(len(ids) - counts.sum()))
     is_even = all_counts.var() < _MAX_PANEL_DISPERSION * (all_counts.mean() - 1)
@@ -102,7 +102,10 @@ def entity_gate(sample: RowSample, groups: Array, encoded: Any, level_counts: Ar
 
     `groups` has the entity of each row of the sample. With no `encoded` table, only an id will do.
     """
-    is_constant = _constant_features(sample, spread_evenly(equal_pairs(groups), _MAX_PAIRS))
+    pairs = every_nth(equal_pairs(groups), _MAX_PAIRS)
+    if len(pairs) == 0:
+        return None
+    is_constant = _constant_features(sample, pairs)
     ids = np.intersect1d(categories_within_groups(sample, groups), sample.features[is_constant])
     if len(ids):
         return KnownLevel(int(ids[level_counts[ids].argmax()]))
@@ -113,8 +116,10 @@ def entity_gate(sample: RowSample, groups: Array, encoded: Any, level_counts: Ar
     richest = np.argsort(-distinct_counts, kind="stable")[:_MAX_KEY_FEATURES]
     key = richest[distinct_counts[richest] > 1]
     # A new entity with the values of a known one would get its prediction, so that must be rare.
-    lacking = (1 - len(np.unique(np.nan_to_num(entities[:, key]), axis=0)) / len(entities)) if len(key) else 1
-    if lacking / sample.share > 1 - _MIN_KEYS_PER_ENTITY:
+    if len(key) == 0:
+        return None
+    colliding_share = 1 - len(np.unique(np.nan_to_num(entities[:, key]), axis=0)) / len(entities)
+    if colliding_share / sample.share > _MAX_COLLIDING_SHARE:
         return None
     return _known_values(encoded, sample.features[key].tolist(), level_counts)
 

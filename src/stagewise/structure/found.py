@@ -12,7 +12,7 @@ class Repeats(NamedTuple):
     kind: str  # "copies", "near copies" or "entities"
     groups: Array  # a code for each row
     group_count: int | None  # they are not counted in a vast table
-    naming_features: list[int]  # categories whose levels each belong to one group
+    id_features: list[int]  # categories whose levels each belong to one group
     id_position: int | None = None  # of the feature that the groups were read from
     gate: Gate | None = None  # passed by another row of one of the groups
 
@@ -50,32 +50,43 @@ class Structure(NamedTuple):
 
     def regimes(self, allows: Callable[[Gate], bool]) -> list[Regime]:
         """From the rows that are least like the training rows to those that are most like them."""
-        entity_gate, date_gate = (
-            found.gate if found and found.gate and allows(found.gate) else None
-            for found in (self.entities, self.times)
-        )
-        # A date that the rows do not follow may be a date of birth, so it must not be the only holdout.
-        times = self.times if self.times and (date_gate or self.times.is_sorted) else None
+        date_gate = _allowed_gate(self.times, allows)
+        times = self.times
+        if times and not times.is_sorted and date_gate is None:
+            times = None  # it may be a date of birth, so it must not be the only holdout
+
         regimes = []
+        entity_gate = _allowed_gate(self.entities, allows)
         if entity_gate:
             regimes.append(self._regime("new entities", self.entities, times)._replace(gate=entity_gate))
-        repeats = self.copies if entity_gate else self.entities or self.copies
-        rows = "known entities" if entity_gate else "new entities" if self.entities else "new rows"
-        if times and date_gate:
-            regimes.append(self._regime(rows, repeats, times)._replace(gate=date_gate))
-            same_span = self._regime(rows, repeats, None)
-            return [*regimes, same_span._replace(name=f"{rows} in the same span of dates")]
-        return [*regimes, self._regime(rows, repeats, times)]
+        # A lone booster cannot serve both. If an id is among the features, it serves the known ones.
+        if entity_gate or self.id_category is not None:
+            name, repeats = "known entities", self.copies
+        elif self.entities:
+            name, repeats = "new entities", self.entities
+        else:
+            name, repeats = "new rows", self.copies
 
-    def _regime(self, rows: str, repeats: Repeats | None, times: Times | None) -> Regime:
+        regimes.append(self._regime(name, repeats, times)._replace(gate=date_gate))
+        if date_gate:
+            regimes.append(self._regime(f"{name} in the same span of dates", repeats, None))
+        return regimes
+
+    def _regime(self, name: str, repeats: Repeats | None, times: Times | None) -> Regime:
         boundaries = self.given
         if repeats:
             boundaries = boundaries._replace(groups=repeats.groups)
         if times:
             boundaries = boundaries._replace(times=times.ranks)
         if self.given.is_declared and self.given.groups is not None:
-            rows = "new groups"
+            name = "new groups"
         if boundaries.times is not None:
-            rows += " at later dates" if times and times.gate else " at later times"
-        hidden_features = repeats.naming_features if repeats else []
-        return Regime(rows, boundaries, hidden_features, {} if boundaries.times is None else self.max_edges)
+            name += " at later dates" if times and times.gate else " at later times"
+        hidden_features = repeats.id_features if repeats else []
+        return Regime(name, boundaries, hidden_features, {} if boundaries.times is None else self.max_edges)
+
+
+def _allowed_gate(found: Repeats | Times | None, allows: Callable[[Gate], bool]) -> Gate | None:
+    if found is None or found.gate is None or not allows(found.gate):
+        return None
+    return found.gate

@@ -21,8 +21,9 @@ def revealing_features(sample: RowSample, groups: Array) -> dict[int, float]:
     rows = rows[:: -(-len(rows) // _MAX_ROWS)]
     targets = target_columns(sample.target[rows], sample.has_classes)
     targets = np.ascontiguousarray((targets - targets.mean(axis=0)).T)
-    total = np.square(targets).sum()
-    if len(rows) < _MIN_ROWS or total == 0:
+    targets = targets[targets.any(axis=1)]
+    totals = np.square(targets).sum(axis=1)
+    if len(rows) < _MIN_ROWS or len(targets) == 0:
         return {}
     shares = {}
     for position, values, is_categorical in zip(
@@ -31,10 +32,12 @@ def revealing_features(sample: RowSample, groups: Array) -> dict[int, float]:
         edges = np.unique(values) if is_categorical else np.sort(values)[_ROWS_PER_BIN - 1 :: _ROWS_PER_BIN]
         bins = edges.searchsorted(values)
         others = np.maximum(np.bincount(bins)[bins] - 1, 1)
-        unexplained = 0.0
-        for target in targets:
+        errors = np.empty(len(targets))
+        for column, target in enumerate(targets):
             means = (np.bincount(bins, target)[bins] - target) / others
-            unexplained += np.square(target - means).sum()
-        shares[position] = float(1 - unexplained / total)
+            errors[column] = np.square(target - means).sum()
+        # Of several targets, it is enough to give one away.
+        unexplained = errors.sum() / totals.sum() if sample.has_classes else (errors / totals).min()
+        shares[position] = float(1 - unexplained)
     limit = _MIN_EXPLAINED_OF_CLASSES if sample.has_classes else _MIN_EXPLAINED
     return {position: share for position, share in shares.items() if share >= limit}

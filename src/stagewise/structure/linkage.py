@@ -10,12 +10,12 @@ from stagewise.learners.base import random_key
 from stagewise.runtime.hashing import row_lots
 from stagewise.runtime.jit import Array, inline, kernel
 from stagewise.structure.near_copies import CopyRule, distance
-from stagewise.structure.sample import chance_of_a_tie, spread_evenly
+from stagewise.structure.sample import chance_of_a_tie, every_nth
 
 _MIN_PASSES = 6
 _MAX_PASSES = 40
 _MIN_NEW_LINKS = 0.001  # a pass that adds less than this share to the links is the last
-_TOLERANCES_PER_CELL = 8
+_CELL_WIDTH = 8  # in tolerances, so that few copies fall on two sides of a cell's edge
 _MAX_TOLERANCE = 0.5  # a feature in which copies differ by more is no use for blocking
 _ROWS_TO_COUNT_TIES = 2000
 _WINDOW = 6  # a row is compared with so many that follow it in its cell
@@ -52,7 +52,7 @@ def _blocks(table: Array, labels: Array, tolerances: Array, key: int) -> tuple[A
     for feature in features[:usable]:
         if rows_per_cell < 1:
             break
-        width = _TOLERANCES_PER_CELL * tolerances[feature]
+        width = _CELL_WIDTH * tolerances[feature]
         rounded = np.floor(table[:, feature] / width + origins[feature]).astype(np.int64)
         cells = (cells + rounded) * _MULTIPLIER + rounded
         rows_per_cell *= _chance_of_one_cell(rounded)
@@ -61,7 +61,7 @@ def _blocks(table: Array, labels: Array, tolerances: Array, key: int) -> tuple[A
 
 
 def _chance_of_one_cell(cells: Array) -> float:
-    return chance_of_a_tie(spread_evenly(cells, _ROWS_TO_COUNT_TIES))
+    return chance_of_a_tie(every_nth(cells, _ROWS_TO_COUNT_TIES))
 
 
 @kernel

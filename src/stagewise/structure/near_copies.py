@@ -34,6 +34,9 @@ _WIDE_MARGIN = 1e6  # as from two more features that differ, of those that copie
 _MOVING_TARGET_RATIO = 0.7
 _MIN_EQUAL_TARGETS = 0.95
 _MAX_CLASS_SHARE = 0.1
+_GROUP_HEADROOM = 3  # over the largest group seen, so that a false link does not shut out a true one
+_SHARES_WITH_COPIES = (1, 1 / 2, 1 / 4, 1 / 8)  # perhaps only some rows were copied
+_MIN_WIDE_SHARE = 2 / 3
 
 
 class CopyRule(NamedTuple):
@@ -77,12 +80,14 @@ def learn_copy_rule(table: Array, target: Array, has_classes: bool, team: Team) 
             return None  # these are small, distinct classes
     inside = ranking.distances[copied, counts - 1]
     outside = ranking.distances[copied, counts]
-    # A missed copy leaks, and a false one does little harm, so the limit is on the far side of the margin.
+    # A missed copy leaks, and a false one does little harm, so the limit is three quarters of the way
+    # across the margin, on a log scale. Square roots are exact on every processor, and powers are not.
     max_distance = np.median(np.sqrt(np.sqrt(inside) * np.sqrt(outside)) * np.sqrt(outside))
     has_equal_targets = bool(np.mean(to_copies[copied] == 0) > _MIN_EQUAL_TARGETS)
     if has_equal_targets and not has_classes and np.mean(to_neighbours[copied] > 0) > _MIN_EQUAL_TARGETS:
         max_distance = outside.max()  # mere neighbours hardly ever have the very same target
-    return CopyRule(ranking.tolerances, float(max_distance), 3 * (int(counts.max()) + 1), has_equal_targets)
+    max_rows = _GROUP_HEADROOM * (int(counts.max()) + 1)
+    return CopyRule(ranking.tolerances, float(max_distance), max_rows, has_equal_targets)
 
 
 @inline
@@ -140,12 +145,12 @@ def _queries_with_copies(
     ranking: _Ranking, to_copies: Array, to_neighbours: Array, evidence: Evidence
 ) -> Array:
     """All the queries, or those with the widest margins, or none."""
-    for divisor in (1, 2, 4, 8):
-        clearest = ranking.by_margin[: len(to_copies) // divisor]
+    for share in _SHARES_WITH_COPIES:
+        clearest = ranking.by_margin[: int(share * len(to_copies))]
         stand_apart = np.median(ranking.margins[clearest]) >= _MIN_MARGIN
         if stand_apart and share_their_targets(to_copies[clearest], to_neighbours[clearest], evidence):
             return clearest
     # Where the target moves between an entity's rows, the features must tell by themselves.
     wide = np.flatnonzero(ranking.margins > _WIDE_MARGIN)
     has_alike_targets = to_copies[wide].sum() <= _MOVING_TARGET_RATIO * to_neighbours[wide].sum()
-    return wide if 3 * len(wide) > 2 * len(to_copies) and has_alike_targets else wide[:0]
+    return wide if len(wide) > _MIN_WIDE_SHARE * len(to_copies) and has_alike_targets else wide[:0]

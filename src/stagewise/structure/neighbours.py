@@ -6,7 +6,7 @@ import numpy as np
 
 from stagewise.runtime.jit import Array, inline, kernel, span
 from stagewise.runtime.team import Team, spread
-from stagewise.structure.sample import RowSample, feature_values, spread_evenly
+from stagewise.structure.sample import RowSample, every_nth, feature_values
 
 MAX_DIFFERENCE = 2.0  # in standard deviations; two categories differ by at least this
 MISSING = -1e9
@@ -22,7 +22,7 @@ _BLOCK_QUERIES = 50  # these share one reading of each block of rows from memory
 
 def standardized(table: Any, features: Array, sample: RowSample) -> Array:
     """[row, feature] in standard deviations, for the sample's features, which the table has at `features`."""
-    some_rows = spread_evenly(sample.values, _ROWS_FOR_DEVIATIONS)
+    some_rows = every_nth(sample.values, _ROWS_FOR_DEVIATIONS)
     centres, deviations = np.array([_centre_and_deviation(column) for column in some_rows.T]).T.copy()
     deviations[sample.is_categorical] = 1 / MAX_DIFFERENCE
     scores = np.empty((table.shape[0], len(features)), np.float32)

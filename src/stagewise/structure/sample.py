@@ -27,7 +27,7 @@ _MAX_TARGET_COLUMNS = 16
 
 
 class RowSample(NamedTuple):
-    selection: Array  # takes these rows from any array of the table's, in shards or not
+    selection: Any  # indexes any array of the table's, in shards or not; a part of a sample has none
     rows: Array  # their numbers in the table, rising
     values: Array  # [row, feature], with NaN for missing values
     target: Array
@@ -64,6 +64,7 @@ class RowSample(NamedTuple):
 
     def take(self, places: Array) -> Self:
         return self._replace(
+            selection=None,
             rows=self.rows[places],
             values=self.values[places],
             target=self.target[places],
@@ -130,5 +131,6 @@ def chance_of_a_tie(values: Array) -> float:
     return float(np.square(counts).sum() / len(values) ** 2)
 
 
-def spread_evenly(items: Array, most: int) -> Array:
+def every_nth(items: Array, most: int) -> Array:
+    """At most so many, at even steps."""
     return items[:: max(1, -(-len(items) // most))]

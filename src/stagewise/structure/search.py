@@ -8,6 +8,7 @@ import scipy
 from stagewise.boosting.problem import Boundaries, Sample, Task, by_first_row
 from stagewise.data.fingerprint import row_hashes
 from stagewise.data.resident import to_host
+from stagewise.model.baseline import SURVIVAL_LINKS
 from stagewise.model.gates import within_span
 from stagewise.runtime.jit import Array
 from stagewise.runtime.shards import gathered, mapped, row_numbers
@@ -20,9 +21,10 @@ from stagewise.structure.linkage import link_near_copies
 from stagewise.structure.near_copies import learn_copy_rule
 from stagewise.structure.neighbours import standardized
 from stagewise.structure.sample import RowSample, feature_values, for_all_rows
-from stagewise.structure.time_order import find_time_order, max_edges_of_clocks
+from stagewise.structure.time_order import LATEST_SHARE, find_time_order, max_edges_of_rising_features
 
 _MAX_GROUP_SHARE = 0.1  # of the rows; a larger group could not be held out whole
+_MAX_LATEST_SHARE = 0.5  # equal times are held out together, and must leave enough to train on
 _BUCKETS = 2**16
 
 
@@ -56,9 +58,11 @@ class _Search:
     def __init__(self, task: Task, train: Sample, is_vast: bool, team: Team) -> None:
         self._encoded = to_host(train.encoded)
         self._target = train.target
+        if task.link in SURVIVAL_LINKS:  # the sign of a time says whether it was censored
+            self._target = np.column_stack([np.abs(train.target), train.target > 0])
         self._team = team
         self._level_counts = task.schema.level_counts()
-        self._sample = RowSample.draw(task, self._encoded, train.target)
+        self._sample = RowSample.draw(task, self._encoded, self._target)
         self._distinct = self._sample.take(np.sort(np.unique(self._sample.hashes, return_index=True)[1]))
         self._is_vast = is_vast
 
@@ -71,7 +75,8 @@ class _Search:
         sample = self._distinct
         feature = find_id(sample)
         if feature is None:
-            return self.near_copies()
+            near_copies = self.near_copies()
+            return self._with_gate(near_copies) if near_copies else None
         position = int(sample.features[feature])
         groups = self._codes(for_all_rows(_id_keys, self._encoded, position))
         entities = self._with_gate(self._repeats("entities", groups)._replace(id_position=position))
@@ -82,7 +87,7 @@ class _Search:
         if (near_copies := self.near_copies()) is None:
             return entities
         joined = self._repeats("entities", _joined(groups, near_copies.groups))
-        if np.bincount(joined.groups).max() > _MAX_GROUP_SHARE * len(groups):
+        if _has_huge_group(joined.groups):
             return entities
         return joined._replace(id_position=position, gate=entities.gate)
 
@@ -104,14 +109,14 @@ class _Search:
         groups = self._codes(link_near_copies(table, target, rule)[distinct_rows])
         if groups.max() < MIN_ENTITIES:
             return None
-        return self._with_gate(self._repeats("near copies", groups))
+        return self._repeats("near copies", groups)
 
     def whole_queries(self, repeats: Repeats | None, queries: Array) -> Repeats | None:
         """Queries that share a row go together, unless that ties most of them into one group."""
         if repeats is None or self._is_vast:
             return None
         groups = _joined(queries, repeats.groups)
-        if np.bincount(groups).max() > _MAX_GROUP_SHARE * len(groups) or groups.max() == queries.max():
+        if _has_huge_group(groups) or groups.max() == queries.max():
             return None
         return self._repeats(repeats.kind, groups)
 
@@ -122,15 +127,22 @@ class _Search:
             return None
         if order.feature is None:
             ranks = mapped(_ranks, row_numbers(self._target), sample.rows)
-            return Times(by_first_row(ranks, queries), None, is_sorted=True)
-        position = int(sample.features[order.feature])
-        dates = for_all_rows(_dates, self._encoded, position)
-        sampled_dates = sample.values[:, order.feature]
-        ranks = mapped(_ranks, dates, np.unique(sampled_dates[np.isfinite(sampled_dates)]))
-        return Times(by_first_row(ranks, queries), within_span(position, dates.max()), order.is_sorted)
+            gate = None
+        else:
+            position = int(sample.features[order.feature])
+            dates = for_all_rows(_dates, self._encoded, position)
+            sampled_dates = sample.values[:, order.feature]
+            ranks = mapped(_ranks, dates, np.unique(sampled_dates[np.isfinite(sampled_dates)]))
+            gate = within_span(position, dates.max())
+        ranks = by_first_row(ranks, queries)
+        sampled_ranks = self._sampled(ranks)
+        latest = np.quantile(sampled_ranks, 1 - LATEST_SHARE, method="higher")
+        if np.mean(sampled_ranks >= latest) > _MAX_LATEST_SHARE:
+            return None
+        return Times(ranks, gate, order.is_sorted)
 
     def max_edges(self, times: Array | None) -> dict[int, float]:
-        return {} if times is None else max_edges_of_clocks(self._sample, self._sampled(times))
+        return {} if times is None else max_edges_of_rising_features(self._sample, self._sampled(times))
 
     def leaks(self, groups: Array | None) -> dict[int, float]:
         return revealing_features(self._sample, self._sampled(groups))
@@ -161,6 +173,10 @@ class _Search:
         return repeats._replace(gate=gate)
 
 
+def _has_huge_group(groups: Array) -> bool:
+    return bool(np.bincount(groups).max() > _MAX_GROUP_SHARE * len(groups))
+
+
 def _joined(first: Array, second: Array) -> Array:
     """The smallest groups that divide no group of either kind."""
     count = first.max() + 1
@@ -171,10 +187,12 @@ def _joined(first: Array, second: Array) -> Array:
 
 def _id_keys(table: Any, position: int) -> Array:
     """A row with no id is an entity of its own, with its copies."""
-    ids = feature_values(table, [position])[:, 0] + 0.0
-    mixed_bits = ids.view(np.uint64) % np.uint64(2**61 - 1)
-    mixed_bits ^= mixed_bits >> np.uint64(16) ^ mixed_bits >> np.uint64(32) ^ mixed_bits >> np.uint64(48)
-    return np.where(np.isnan(ids), row_hashes(table), mixed_bits)
+    ids = feature_values(table, [position])
+    # A row's hash is of float32s, which would merge long ids, so the rest of each id is hashed too.
+    with np.errstate(all="ignore"):
+        remainders = ids - ids.astype(np.float32)
+    id_hashes = row_hashes(np.hstack([ids, remainders]))
+    return np.where(np.isnan(ids[:, 0]), row_hashes(table), id_hashes)
 
 
 def _dates(table: Any, position: int) -> Array:

@@ -23,7 +23,7 @@ _MIN_ROWS = 100
 _MIN_DATES = 4
 _MIN_COUNTER_VALUES = 20
 _MIN_TIES = 0.75
-_LATEST_SHARE = 0.2
+LATEST_SHARE = 0.2
 _LAST_BIN_SHARE = 0.01
 _MIN_SORTED_STEPS = 0.9
 _MIN_KNOWN_CLASSES = 0.9  # the share of the latest rows whose class the earlier rows have
@@ -65,7 +65,7 @@ def find_time_order(sample: RowSample, groups: Array, level_counts: Array, team:
     return TimeOrder(counter, is_sorted=True) if is_serial else None
 
 
-def max_edges_of_clocks(sample: RowSample, times: Array) -> dict[int, float]:
+def max_edges_of_rising_features(sample: RowSample, times: Array) -> dict[int, float]:
     """By position, for each feature that rises with time: a value that only the latest rows are above.
 
     Every later row falls in such a feature's last bin. Were that as narrow as the others, the noise of a few
@@ -139,8 +139,7 @@ def _is_sorted_by_target(sample: RowSample) -> bool:
     target = sample.target.reshape(len(sample.rows), -1)[:, 0]
     changes = int(np.count_nonzero(target[1:] != target[:-1]))
     has_few_runs = changes < len(np.unique(target)) < len(target) / 2
-    # The sign of a survival time says whether it was censored.
-    is_monotone = max(_sorted_share(target), _sorted_share(np.abs(target))) >= _MIN_SORTED_STEPS
+    is_monotone = _sorted_share(target) >= _MIN_SORTED_STEPS
     return has_few_runs or is_monotone or not _can_hold_out_the_latest(sample)
 
 
@@ -148,7 +147,7 @@ def _can_hold_out_the_latest(sample: RowSample) -> bool:
     """The latest rows can judge a classifier only if they have several classes, and few that are new."""
     if not sample.has_classes:
         return True
-    earlier, latest = np.split(sample.target, [round((1 - _LATEST_SHARE) * len(sample.rows))])
+    earlier, latest = np.split(sample.target, [round((1 - LATEST_SHARE) * len(sample.rows))])
     return len(np.unique(latest)) > 1 and float(np.isin(latest, earlier).mean()) >= _MIN_KNOWN_CLASSES
 
 
@@ -169,7 +168,15 @@ def _residuals(values: Array, target: Array, level_counts: Array, team: Team) ->
     task = Task(Schema(values.shape[1], None, {}), SquaredError(), 1, None, TargetScale(), 1.0)
     train = Sample(None, np.ascontiguousarray(target), np.empty(0, np.float32), values)
     problem = Problem.prepare(
-        task, train, None, Boundaries(), _RESIDUAL_BINS, LocalHome(team), team.threads, False, level_counts
+        task,
+        train,
+        validation=None,
+        boundaries=Boundaries(),
+        max_bin=_RESIDUAL_BINS,
+        home=LocalHome(team),
+        threads=team.threads,
+        keep_table=False,
+        level_counts=level_counts,
     )
     booster = new_booster(problem, _RESIDUAL_RECIPE, 0, team, False)
     for _ in itertools.islice(booster.stages, _RESIDUAL_ROUNDS):
