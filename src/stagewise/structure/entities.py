@@ -8,6 +8,7 @@ import numpy as np
 from stagewise.model.derived import Lookup, combination_keys, key_count
 from stagewise.model.gates import Gate, KnownLevel, KnownValues
 from stagewise.runtime.jit import Array
+from stagewise.structure.copies import Evidence, share_their_targets
 from stagewise.structure.sample import (
     RowSample,
     are_equal,
@@ -20,9 +21,10 @@ from stagewise.structure.sample import (
 MIN_ENTITIES = 30
 _MAX_ENTITY_SHARE = 0.05  # of the rows
 _MIN_REPEATS = 0.3  # other rows of its entity, for the average row
-_MAX_PAIRS = 500
+_MAX_PAIRS = 2000
 _MIN_AGREEMENT = 0.9  # of pairs of rows; real attributes have a few corrections and blanks
-_MAX_TARGET_DISTANCE = 0.9  # within an entity, as a share of that between entities
+_MIN_STANDARD_ERRORS = 3.0
+_MAX_TARGET_DISTANCE = 0.96  # within an entity, as a share of that between entities
 _MAX_PANEL_DISPERSION = 0.3  # rows that drew their levels independently would have 1, or more
 _MIN_CATEGORY_DISPERSION = 3
 _MANY_REPEATS = 15
@@ -62,7 +64,7 @@ def _is_id(sample: RowSample, feature: int) -> bool:
     # The levels of a category such as a town are large and uneven, and their rows are independent.
     is_like_a_category = repeats > _MANY_REPEATS and counts.var() > _MIN_CATEGORY_DISPERSION * counts.mean()
     limit = _MAX_CATEGORY_TARGET_DISTANCE if is_like_a_category else _MAX_TARGET_DISTANCE
-    return bool(within.sum() < limit * between.sum())
+    return share_their_targets(within, between, Evidence(limit, _MIN_STANDARD_ERRORS))
 
 
 def _has_telling_attributes(sample: RowSample, feature: int, pairs: Array) -> bool:

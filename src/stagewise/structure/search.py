@@ -59,7 +59,7 @@ class _Search:
         self._encoded = to_host(train.encoded)
         self._target = train.target
         if task.link in SURVIVAL_LINKS:  # the sign of a time says whether it was censored
-            self._target = np.column_stack([np.abs(train.target), train.target > 0])
+            self._target = np.abs(train.target)
         self._team = team
         self._level_counts = task.schema.level_counts()
         self._sample = RowSample.draw(task, self._encoded, self._target)
