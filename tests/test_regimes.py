@@ -54,6 +54,15 @@ def test_known_and_new_customers_are_both_served(method):
     assert rmse(model.predict(new), NEW_Y) < 1.04 * rmse(told.predict(new), NEW_Y)
 
 
+@pytest.mark.parametrize("method", METHODS)
+def test_an_id_of_whole_numbers_is_read_as_a_category(method):
+    X, y = snapshots(300)
+    numbered = X.assign(customer=X["customer"].str.removeprefix("c0-").astype(int) + 1000)
+    model = METHODS[method]().fit(numbered, y)
+    assert rmse(model.predict(numbered), y) < 0.5
+    np.testing.assert_array_equal(*(model.predict(NEW.assign(customer=number)) for number in (0, 5000)))
+
+
 def test_a_customer_with_one_training_row_is_known():
     X, y = snapshots(300)
     once, once_y = snapshots(40, months=1, seed=1)

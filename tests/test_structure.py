@@ -7,6 +7,7 @@ import scipy.sparse
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import datasets
+from sklearn.utils import shuffle
 
 import stagewise as sw
 from stagewise.auto.folds import holdouts, inner_folds
@@ -79,6 +80,22 @@ def test_near_copies_are_found_among_many_rows(rng):
     assert share_kept_together(structure.entities.groups, originals) > 0.98
 
 
+@pytest.mark.parametrize(("columns", "density"), [(60, 0.1), (200, 0.05), (3000, 0.005)])
+def test_copies_are_found_among_zeros(columns, density, rng):
+    X = scipy.sparse.random_array((500, columns), density=density, rng=rng).tocsr()
+    originals = rng.permutation(1000) // 2
+    assert share_kept_together(structure_of(X[originals], Y[originals]).copies.groups, originals) == 1
+
+
+def test_a_row_with_no_id_goes_with_the_entity_that_has_its_attributes(rng):
+    originals = rng.permutation(2000) // 10
+    moving = {f"z{number}": rng.normal(size=2000) for number in range(12)}
+    ids = pd.Series(originals.astype(str)).mask(rng.random(2000) < 0.4)
+    X = repeated(FRAME, originals).assign(**moving, customer=ids)
+    entities = structure_of(X, Y[originals] + rng.normal(size=2000)).entities
+    assert share_kept_together(entities.groups, originals) == 1 and entities.group_count == 200
+
+
 @pytest.mark.parametrize("spelling", [str, int])
 def test_an_id_is_found_though_most_features_and_the_target_move(spelling, rng):
     originals = rng.permutation(4000) // 5
@@ -110,6 +127,12 @@ def clean_tables():
     towns = frame.assign(town=town.astype(str), county=(town // 10).astype(str))
     yield "sorted by town", towns, y + rng.normal(size=150)[town]
     yield "a date that does not matter", frame.assign(date=pd.date_range("2020", periods=3000)), y
+    day = np.tile(np.arange(300), 10)
+    yield (
+        "a whole number with a smooth effect",
+        *shuffle(frame.assign(day=day), y + 2 * np.sin(day / 30), random_state=0),
+    )
+    yield "a constant target", frame, np.ones(3000)
     prices = np.round(frame["income"], -2)
     yield "a number and its powers", frame.assign(income=prices, log=np.log(prices), square=prices**2), y
 
@@ -153,6 +176,12 @@ def test_a_rising_counter_is_the_time(period):
     assert times.gate.position == 4 and times.gate.last == pytest.approx(2000 + 99 * period)
 
 
+def test_a_timestamp_may_have_the_newest_first():
+    frame, y = customers(2000)
+    times = structure_of(frame.assign(time=1.7e9 - 60 * np.arange(2000)), y + np.arange(2000) / 500).times
+    np.testing.assert_array_equal(times.ranks, np.arange(2000)[::-1])
+
+
 def test_the_order_of_the_rows_may_be_the_only_clock():
     frame, y = daily(200)
     times = structure_of(frame.drop(columns="date"), y).times
@@ -168,6 +197,8 @@ def test_what_the_caller_declares_wins(rng):
     assert found(model.fit(X, y, groups=X["plan"])) == []
     assert [estimate["rows"] for estimate in model.search_["estimates"]] == ["new groups"]
     assert found(model.fit(X, y, time_order=X["age"])) == []
+    model.fit(X, y, groups=X["customer"], time_order=X["balance"])
+    assert [estimate["rows"] for estimate in model.search_["estimates"]] == ["new groups at later times"]
     assert found(model.fit(X, y, X_val=X[:50], y_val=y[:50])) == []
     assert found(model.set_params(assume_independent=True).fit(X, y)) == []
 

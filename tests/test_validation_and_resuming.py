@@ -193,7 +193,6 @@ def test_what_cannot_be_resumed_is_refused(settings, arguments, message):
         ({"eval_metric": metrics.accuracy_score}, {}, "probabilities"),
         ({"class_weight": {7: 2}}, {}, "class_weight has the label 7"),
         ({}, {"offset": np.ones(300)}, "needs 3"),
-        ({}, {"groups": np.ones(300), "time_order": np.ones(300)}, "not both"),
         ({}, {"time_order": ["soon"] * 300}, "dates or numbers"),
     ],
 )

@@ -48,9 +48,10 @@ class Schema:
     ) -> tuple[Self, Any]:
         """The schema of a training table, and the table encoded by it.
 
-        The categorical columns at `ids` keep even the levels that have one row.
+        The columns at `ids` are categorical, and keep even the levels that have one row.
         """
         declared = _declared_positions(table, categorical_features)
+        declared |= set(ids)
         if isinstance(table, Sharded):
             schema = cls(table.width, table.names, cast(Any, table).learn_encodings(declared))
             return schema, schema.encode(table)

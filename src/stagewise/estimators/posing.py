@@ -134,13 +134,14 @@ class Poser(BaseEstimator):
 def read_boundaries(
     others: Mapping[str, Array], queries: Array | None, assume_independent: bool
 ) -> Boundaries:
-    if "groups" in others and "time_order" in others:
-        raise ValueError("Pass groups or time_order, not both: rows can be held out in only one way.")
     # A query is never divided, so it goes where its first row does.
-    if "time_order" in others:
-        return Boundaries(None, by_first_row(_ranks(others["time_order"]), queries), is_declared=True)
+    groups = times = None
     if "groups" in others:
-        return Boundaries(by_first_row(id_codes(others["groups"], "groups"), queries), None, is_declared=True)
+        groups = by_first_row(id_codes(others["groups"], "groups"), queries)
+    if "time_order" in others:
+        times = by_first_row(_ranks(others["time_order"]), queries)
+    if groups is not None or times is not None:
+        return Boundaries(groups, times, is_declared=True)
     return Boundaries(queries, None, is_declared=assume_independent)
 
 

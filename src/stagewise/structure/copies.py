@@ -20,6 +20,7 @@ _MIN_SHARE = 0.01  # of the rows; fewer copies cannot sway a fit
 _MAX_QUERIES = 256
 _MIN_EXCESS = 2  # over what chance would give
 _NEAR_MISSES = 5  # a row has about so many neighbours as near as its nearest
+_NEGLIGIBLE = 1e-6
 _MAX_CHANCE = 0.005
 
 
@@ -47,9 +48,8 @@ def has_exact_copies(sample: RowSample, team: Team) -> bool:
     share_of_copies = (1 - len(firsts) / len(codes)) / sample.share
     if len(repeated) < _MIN_COPIED_ROWS or share_of_copies < _MIN_SHARE:
         return False
-    ties = np.array([chance_of_a_tie(column) for column in sample.values.T])
     observed_pairs = (counts * (counts - 1)).sum() / 2
-    expected_pairs = len(codes) ** 2 * ties.prod() / 2  # were the features independent
+    expected_pairs = len(codes) * expected_equal_rows(sample) / 2
     if observed_pairs < _MIN_EXCESS * expected_pairs + _MIN_COPIED_ROWS:
         return False
 
@@ -59,17 +59,35 @@ def has_exact_copies(sample: RowSample, team: Team) -> bool:
     neighbours = firsts[nearest_neighbours(table, queries, 1, team)[:, 0]]
 
     # The chance that the neighbour would have been equal in the features in which it differs.
-    is_equal = are_equal(sample.values[originals], sample.values[neighbours])
-    chance = np.median(np.where(is_equal, 1.0, ties).prod(axis=1))
-    if chance < _MAX_CHANCE * sample.share:
+    differs = ~are_equal(sample.values[originals], sample.values[neighbours])
+    chances = np.ones(len(queries))
+    for feature, column in enumerate(sample.values.T):
+        _, value_codes, value_counts = np.unique(column, return_inverse=True, return_counts=True)
+        shares = value_counts[value_codes[originals]] / len(column)
+        chances *= np.where(differs[:, feature], shares, 1.0)
+    chance = np.median(chances)
+    # One rare level is not enough: the rows of a small category are often equal.
+    if chance < _MAX_CHANCE * sample.share and np.median(differs.sum(axis=1)) > 1:
         return True
-    if len(repeated) < _NEAR_MISSES * chance * len(firsts):
+    if sample.has_every_feature and len(repeated) < _NEAR_MISSES * chance * len(firsts):
         return False
 
     lasts = len(codes) - 1 - np.unique(codes[::-1], return_index=True)[1]
     partners = [lasts[queries], neighbours]
     to_copies, to_neighbours = target_distances(sample.target, sample.has_classes, originals, partners)
     return share_their_targets(to_copies, to_neighbours, STRONG_EVIDENCE)
+
+
+def expected_equal_rows(sample: RowSample) -> float:
+    """How many rows of the sample would equal a given one by chance, were the features independent."""
+    if not sample.has_every_feature:
+        return 0.0
+    expected = float(len(sample.rows))
+    for column in sample.values.T:
+        expected *= chance_of_a_tie(column)
+        if expected < _NEGLIGIBLE:
+            break
+    return expected
 
 
 def share_their_targets(to_copies: Array, to_neighbours: Array, evidence: Evidence) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 from stagewise.boosting.problem import Task
 from stagewise.data.schema import Schema
 from stagewise.model.forest import Forest
-from stagewise.model.gates import Gate, features_of
+from stagewise.model.gates import Gate, KnownValues, features_of
 from stagewise.model.model import Model
 from stagewise.runtime.jit import Array
 from stagewise.structure.found import Regime, Repeats, Structure, Times
@@ -17,7 +17,7 @@ Diagnostic = dict[str, Any]
 _MAX_LISTED = 8
 _MAX_COLUMNS = 1000  # a sparse matrix may have millions that are unused
 _MIN_OVERSAMPLING = 1.5
-_OVERRIDE = "To override this, pass {} to fit, or set assume_independent=True."
+_OVERRIDE = "The arguments {} and assume_independent override this."
 
 
 def structure_diagnostics(
@@ -88,6 +88,10 @@ def _repeats(
         sentences.append(
             f"The model recognises a known entity by {_listed(schema, positions)}. It has one set of trees "
             "for those, and another that was validated on new entities."
+        )
+    elif isinstance(repeats.gate, KnownValues):
+        sentences.append(
+            "This fit predicts for a known entity as for a new one. A categorical id would let it do better."
         )
     sentences.append(_OVERRIDE.format("groups"))
     return _diagnostic(repeats.kind, schema, positions, " ".join(sentences))

@@ -15,6 +15,7 @@ from stagewise.structure.sample import (
     equal_pairs,
     every_nth,
     feature_values,
+    target_columns,
     target_distances,
 )
 
@@ -29,10 +30,34 @@ _MAX_PANEL_DISPERSION = 0.3  # rows that drew their levels independently would h
 _MIN_CATEGORY_DISPERSION = 3
 _MANY_REPEATS = 15
 _MAX_CATEGORY_TARGET_DISTANCE = 0.1
+_MAX_SERIAL_STEP = 20
+_MIN_VON_NEUMANN_RATIO = 1.2  # it is about 2 for values in no order, and near 0 for a smooth curve
 _MAX_KEY_FEATURES = 3
 _MAX_COLLIDING_SHARE = 0.01
 _RELATIVE_ROUNDING = 1e-6  # of a value that has been through float32
 _MAX_ROUNDING = 0.25  # so that whole numbers stay apart
+
+
+def with_serial_numbers_as_categories(sample: RowSample, candidates: Array) -> RowSample:
+    """Ids are often whole numbers. Their order means nothing, and a new one must not be read by its size."""
+    is_categorical = sample.is_categorical.copy()
+    targets = target_columns(sample.target, sample.has_classes)[:, 0]
+    for feature in np.flatnonzero(candidates & ~sample.is_categorical & ~sample.is_date):
+        is_categorical[feature] = _is_serial_number(sample.values[:, feature], targets, sample.share)
+    return sample._replace(is_categorical=is_categorical)
+
+
+def _is_serial_number(values: Array, targets: Array, share: float) -> bool:
+    """Whole numbers with few gaps, whose neighbours in value have no more alike targets than any others."""
+    is_present = np.isfinite(values)
+    values = values[is_present]
+    if (values != np.floor(values)).any():
+        return False
+    numbers, codes, counts = np.unique(values, return_inverse=True, return_counts=True)
+    if len(numbers) < MIN_ENTITIES or np.ptp(numbers) > _MAX_SERIAL_STEP * len(numbers) / share:
+        return False
+    means = np.bincount(codes, targets[is_present]) / counts
+    return bool(np.square(np.diff(means)).mean() > _MIN_VON_NEUMANN_RATIO * means.var())
 
 
 def find_id(sample: RowSample) -> int | None:
@@ -85,6 +110,14 @@ def _has_telling_attributes(sample: RowSample, feature: int, pairs: Array) -> bo
     return len(np.unique(attributes, axis=0)) >= max(MIN_ENTITIES, len(ids) / 2)
 
 
+def attributes_of(sample: RowSample, feature: int) -> list[int]:
+    """The positions of the features by which to know an entity whose id is missing, if there are any."""
+    pairs = every_nth(equal_pairs(sample.values[:, feature]), _MAX_PAIRS)
+    if not _has_telling_attributes(sample, feature, pairs):
+        return []
+    return np.setdiff1d(sample.features[_constant_features(sample, pairs)], sample.features[feature]).tolist()
+
+
 def _constant_features(sample: RowSample, pairs: Array) -> Array:
     return are_equal(sample.values[pairs[:, 0]], sample.values[pairs[:, 1]]).mean(axis=0) >= _MIN_AGREEMENT
 
@@ -110,7 +143,10 @@ def entity_gate(sample: RowSample, groups: Array, encoded: Any, level_counts: Ar
     is_constant = _constant_features(sample, pairs)
     ids = np.intersect1d(categories_within_groups(sample, groups), sample.features[is_constant])
     if len(ids):
-        return KnownLevel(int(ids[level_counts[ids].argmax()]))
+        level_counts_of_ids = [
+            len(np.unique(sample.values[:, sample.features == position])) for position in ids
+        ]
+        return KnownLevel(int(ids[np.argmax(level_counts_of_ids)]))
     if encoded is None:
         return None
     entities = sample.values[np.unique(groups, return_index=True)[1]]

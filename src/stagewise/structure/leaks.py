@@ -21,7 +21,7 @@ def revealing_features(sample: RowSample, groups: Array) -> dict[int, float]:
     rows = rows[:: -(-len(rows) // _MAX_ROWS)]
     targets = target_columns(sample.target[rows], sample.has_classes)
     targets = np.ascontiguousarray((targets - targets.mean(axis=0)).T)
-    targets = targets[targets.any(axis=1)]
+    targets = targets[np.ptp(targets, axis=1) > 0]
     totals = np.square(targets).sum(axis=1)
     if len(rows) < _MIN_ROWS or len(targets) == 0:
         return {}

@@ -37,6 +37,7 @@ class RowSample(NamedTuple):
     is_date: Array  # [feature]
     share: float  # of the table's rows
     has_classes: bool
+    has_every_feature: bool
 
     @classmethod
     def draw(cls, task: Task, encoded: Any, target: Array) -> Self:
@@ -60,6 +61,7 @@ class RowSample(NamedTuple):
             is_date=np.isin(features, dates),
             share=share,
             has_classes=task.classes is not None and target.ndim == 1,
+            has_every_feature=len(features) == task.schema.width,
         )
 
     def take(self, places: Array) -> Self:

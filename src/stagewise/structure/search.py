@@ -13,8 +13,15 @@ from stagewise.model.gates import within_span
 from stagewise.runtime.jit import Array
 from stagewise.runtime.shards import gathered, mapped, row_numbers
 from stagewise.runtime.team import Team
-from stagewise.structure.copies import has_exact_copies
-from stagewise.structure.entities import MIN_ENTITIES, categories_within_groups, entity_gate, find_id
+from stagewise.structure.copies import expected_equal_rows, has_exact_copies
+from stagewise.structure.entities import (
+    MIN_ENTITIES,
+    attributes_of,
+    categories_within_groups,
+    entity_gate,
+    find_id,
+    with_serial_numbers_as_categories,
+)
 from stagewise.structure.found import Repeats, Structure, Times
 from stagewise.structure.leaks import revealing_features
 from stagewise.structure.linkage import link_near_copies
@@ -25,6 +32,7 @@ from stagewise.structure.time_order import LATEST_SHARE, find_time_order, max_ed
 
 _MAX_GROUP_SHARE = 0.1  # of the rows; a larger group could not be held out whole
 _MAX_LATEST_SHARE = 0.5  # equal times are held out together, and must leave enough to train on
+_MAX_EQUAL_BY_CHANCE = 0.1  # for each row; where chance makes rows equal, it makes many more nearly so
 _BUCKETS = 2**16
 
 
@@ -61,6 +69,7 @@ class _Search:
         if task.link in SURVIVAL_LINKS:  # the sign of a time says whether it was censored
             self._target = np.abs(train.target)
         self._team = team
+        self._monotone_features = list(task.constraints.signs)
         self._level_counts = task.schema.level_counts()
         self._sample = RowSample.draw(task, self._encoded, self._target)
         self._distinct = self._sample.take(np.sort(np.unique(self._sample.hashes, return_index=True)[1]))
@@ -73,27 +82,35 @@ class _Search:
 
     def entities(self) -> Repeats | None:
         sample = self._distinct
+        if not self._is_vast:  # its schema cannot be learnt again
+            sample = with_serial_numbers_as_categories(
+                sample, ~np.isin(sample.features, self._monotone_features)
+            )
         feature = find_id(sample)
         if feature is None:
             near_copies = self.near_copies()
             return self._with_gate(near_copies) if near_copies else None
         position = int(sample.features[feature])
+        # From here on, the id counts as the category that the fit will make of it.
+        self._sample.is_categorical[feature] = sample.is_categorical[feature]
         groups = self._codes(for_all_rows(_id_keys, self._encoded, position))
         entities = self._with_gate(self._repeats("entities", groups)._replace(id_position=position))
         ids = sample.values[:, feature]
         if sample.is_categorical[feature] and not np.isnan(ids).any():
             return entities
-        # A number may be no id at all, but a measurement that most copies keep.
-        if (near_copies := self.near_copies()) is None:
+        # Rows may lack the id. And a number may be no id at all, but a measurement that most copies keep.
+        attributes = attributes_of(sample, feature)
+        if attributes and np.isnan(ids).any() and not self._is_vast:
+            groups = _joined(groups, self._codes(row_hashes(self._encoded[:, attributes])))
+        if near_copies := self.near_copies():
+            groups = _joined(groups, near_copies.groups)
+        if groups is entities.groups or _has_huge_group(groups):
             return entities
-        joined = self._repeats("entities", _joined(groups, near_copies.groups))
-        if _has_huge_group(joined.groups):
-            return entities
-        return joined._replace(id_position=position, gate=entities.gate)
+        return entities._replace(groups=groups, group_count=int(groups.max()) + 1)
 
     def near_copies(self) -> Repeats | None:
         """The search needs every row in memory. One row stands for those that are equal to it."""
-        if self._is_vast:
+        if self._is_vast or expected_equal_rows(self._sample) > _MAX_EQUAL_BY_CHANCE * self._sample.share:
             return None
         table = standardized(self._encoded, self._sample.features, self._sample)
         target = self._target

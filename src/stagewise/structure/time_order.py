@@ -26,6 +26,8 @@ _MIN_TIES = 0.75
 LATEST_SHARE = 0.2
 _LAST_BIN_SHARE = 0.01
 _MIN_SORTED_STEPS = 0.9
+_MIN_SORTED_DATES = 0.75  # in a panel, the date falls back with each new entity
+_MIN_TIMESTAMP = 1e7  # such as seconds since 1970, or 20240131
 _MIN_KNOWN_CLASSES = 0.9  # the share of the latest rows whose class the earlier rows have
 _BLOCK_SIZES = (4, 16, 64, 256, 1024)
 _MIN_BLOCKS = 8
@@ -97,7 +99,7 @@ def _order_by_date(sample: RowSample, targets: Array, groups: Array) -> TimeOrde
         correlation = max(_serial_correlation(column) for column in targets[rows].T)
         if correlation > 0 and _can_hold_out_the_latest(sample.take(rows)):
             sorted_share = _sorted_share(dates[dated])
-            found.append((sorted_share * (sorted_share >= _MIN_SORTED_STEPS), correlation, feature))
+            found.append((sorted_share * (sorted_share >= _MIN_SORTED_DATES), correlation, feature))
     if not found:
         return None
     sorted_share, _, feature = max(found)
@@ -152,10 +154,12 @@ def _can_hold_out_the_latest(sample: RowSample) -> bool:
 
 
 def _sorted_number(sample: RowSample) -> int | None:
-    """The feature with the most values, of those that never fall from one row to the next."""
-    never_falls = (sample.values[1:] >= sample.values[:-1]).all(axis=0) & ~sample.is_categorical
-    rises = (sample.values[1:] > sample.values[:-1]).sum(axis=0) * never_falls
-    return int(rises.argmax()) if rises.max() >= _MIN_COUNTER_VALUES else None
+    """The feature with the most values, of those that never fall, and the timestamps that never rise."""
+    earlier, later = sample.values[:-1], sample.values[1:]
+    is_newest_first = (later <= earlier).all(axis=0) & (later[-1] >= _MIN_TIMESTAMP)
+    is_sorted = ((later >= earlier).all(axis=0) | is_newest_first) & ~sample.is_categorical
+    steps = (later != earlier).sum(axis=0) * is_sorted
+    return int(steps.argmax()) if steps.max() >= _MIN_COUNTER_VALUES else None
 
 
 def _counts_periods(values: Array) -> bool:
