@@ -65,6 +65,21 @@ def fit(estimator, table, y="y", **roles):
     return estimator.fit(table[FEATURES], table[y], **{role: table[name] for role, name in roles.items()})
 
 
+def test_the_scheduler_sees_a_fit_as_work_until_it_ends(client):
+    def idle_workers():
+        return client.run_on_scheduler(
+            lambda dask_scheduler: [
+                address for address, worker in dask_scheduler.workers.items() if not worker.processing
+            ]
+        )
+
+    seen = []
+    model = sw.BoostRegressor(n_estimators=2, callbacks=[lambda _: seen.append(idle_workers())])
+    fit(model, as_dask(TABLE, 17))
+    assert seen == [[], []]
+    wait_until(lambda: not any(client.run(lambda dask_worker: len(dask_worker.state.long_running)).values()))
+
+
 @pytest.mark.parametrize("count, partitions", [(1, 2), (2, 5), (3, 17), (3, 2)])
 def test_any_workers_and_partitions(client, monkeypatch, count, partitions):
     use_workers(monkeypatch, count)

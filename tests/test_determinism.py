@@ -3,6 +3,7 @@ import multiprocessing
 import numpy as np
 import pytest
 import scipy.sparse
+from threadpoolctl import threadpool_limits
 
 import stagewise as sw
 from stagewise.runtime.team import thread_count
@@ -77,7 +78,8 @@ def test_a_forked_child_can_fit():
 def test_thread_count(monkeypatch):
     monkeypatch.setattr("joblib.cpu_count", lambda: 8)
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
-    assert [thread_count(n_jobs, 99) for n_jobs in (None, -1, -3, -20, 12)] == [8, 8, 6, 1, 12]
+    with threadpool_limits(8, "openmp"):
+        assert [thread_count(n_jobs, 99) for n_jobs in (None, -1, -3, -20, 12)] == [8, 8, 6, 1, 12]
     assert thread_count(12, 3) == 3
     monkeypatch.setenv("OMP_NUM_THREADS", "2")
     assert (thread_count(None, 99), thread_count(4, 99)) == (2, 4)

@@ -51,10 +51,11 @@ def test_wild_targets_hardly_matter(loss):
     assert rmse(model.fit(X[:3000], wild[:3000]).predict(X[3000:]), y[3000:]) < 0.45
 
 
-def test_tukey_finds_a_distant_group():
+@pytest.mark.parametrize("effort", ["low", None])
+def test_tukey_finds_a_distant_group(effort):
     X, y = numbers(3000)
     y += 300 * (X[:, 2] > 0.6)
-    assert sw.BoostRegressor(loss="tukey", effort="low").fit(X, y).score(X, y) > 0.98
+    assert sw.BoostRegressor(loss="tukey", effort=effort).fit(X, y).score(X, y) > 0.98
 
 
 def claims(rows=6000):
@@ -77,10 +78,12 @@ def test_poisson_stumps_with_an_offset_reach_the_glm():
 
 
 @pytest.mark.parametrize("loss", ["poisson", Tweedie(1.6)])
-def test_the_automatic_fit_keeps_the_total(loss):
+@pytest.mark.parametrize(("effort", "error"), [("low", 1e-5), ("normal", 0.01)])
+def test_the_automatic_fit_keeps_the_total(loss, effort, error):
+    """A blend is balanced on cross-fitted columns, so its total on the same rows is only close."""
     X, y, exposure = claims()
-    model = sw.BoostRegressor(loss=loss).fit(X, y, offset=np.log(exposure))
-    assert model.predict(X, offset=np.log(exposure)).sum() == pytest.approx(y.sum(), rel=0.01)
+    model = sw.BoostRegressor(loss=loss, effort=effort).fit(X, y, offset=np.log(exposure))
+    assert model.predict(X, offset=np.log(exposure)).sum() == pytest.approx(y.sum(), rel=error)
 
 
 def test_validation_counts_its_offset():

@@ -122,7 +122,10 @@ def test_without_matplotlib_the_extra_is_named():
 def test_a_fingerprint_knows_the_same_rows_in_any_form(seed, rows):
     rng = np.random.default_rng(seed)
     table = rng.choice([0, -0.0, np.nan, -np.nan, np.inf, 0.1, *rng.normal(size=3)], (rows, 4))
-    known, shuffled = json.loads(json.dumps(fingerprint(table, Team(1)))), rng.permutation(table)
+    known, shuffled = (
+        json.loads(json.dumps(fingerprint(table, np.zeros(len(table)), Team(1)))),
+        rng.permutation(table),
+    )
     for form in (np.asfortranarray, scipy.sparse.csr_array, np.float32):
         assert overlap(known, form(shuffled)).is_same
     shuffled[0, 0] = 7
@@ -134,7 +137,7 @@ def test_a_fingerprint_knows_the_same_rows_in_any_form(seed, rows):
 def test_a_fingerprint_estimates_an_overlap(rows):
     table = np.random.default_rng(0).normal(size=(2 * rows, 2))
     with Team(2) as team:
-        known = fingerprint(table[:rows], team)
+        known = fingerprint(table[:rows], np.zeros(rows), team)
     assert overlap(known, table[:rows]).is_same
     assert overlap(known, table[rows:]) == (False, 0)
     assert overlap(known, table[: rows * 5 // 4]).share == pytest.approx(0.8, abs=0.2)

@@ -105,7 +105,12 @@ def test_running_out_of_histograms_changes_nothing(settings, monkeypatch):
     model = sw.BoostRegressor(n_estimators=3, colsample_bynode=0.7, **settings)
     expected = model.fit(frame, y).predict(frame)
     monkeypatch.setattr(bench, "_BUDGET", bench._BUDGET._replace(histogram_bytes=0))
+    budgets, new_frontier = [], bench.new_frontier
+    monkeypatch.setattr(
+        bench, "new_frontier", lambda *given: budgets.append(given[-1]) or new_frontier(*given)
+    )
     np.testing.assert_array_equal(model.fit(frame, y).predict(frame), expected)
+    assert {budget.histogram_bytes for budget in budgets} == {0}
 
 
 def test_a_pure_node_is_not_split_on_rounding_noise():

@@ -7,6 +7,8 @@ import statistics
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple
 
+import numpy as np
+
 from stagewise.boosting.booster import Booster, Plan
 from stagewise.boosting.loop import Stage
 from stagewise.boosting.problem import Sample, Task
@@ -127,7 +129,8 @@ class Monitor:
                 number, phase, losses["train"], losses.get("validation"), now - self.began, metrics, so_far
             )
             wishes, is_due = [callback(report) for callback in self.callbacks], early.is_due(report)
-            run.was_stopped = any(wishes)
+            # A callback that logs may return whatever its last call did, such as a count of characters.
+            run.was_stopped = any(isinstance(wish, bool | np.bool_) and wish for wish in wishes)
             if stopping.keeps_scores and stopping.patience and early.best_round == number:
                 _keep_scores(run, boosters, task)
             next_is_late = 2 * now - before > min(stopping.deadline, self.deadline)

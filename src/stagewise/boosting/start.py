@@ -3,7 +3,7 @@
 import numpy as np
 import scipy
 
-from stagewise.losses import Loss
+from stagewise.losses import LogLoss, Loss
 from stagewise.losses.averages import weighted_quantile
 from stagewise.losses.evaluation import Workspace
 from stagewise.runtime.jit import Array
@@ -14,6 +14,9 @@ from stagewise.tree.sample import GLIMPSE_ROWS, Sample
 
 _FARTHEST_SCORE = 40.0  # from the first guess; a logarithm's loss may fall for ever
 _SWEEPS_OVER_CLASSES = 3
+_MAX_PROPORTIONAL_STEPS = 100
+_PROPORTIONAL_TOLERANCE = 1e-6
+_SMALLEST_RATIO = 1e-6  # of a class's expected total to its observed one; less is lost in rounding
 _SAMPLE_ROWS = 2**18
 
 
@@ -44,6 +47,10 @@ def _best_start(loss: Loss, sample: Sample, outputs: int, team: Team) -> Array:
             return guesses[0]
     if offset is not None:
         shift = [weighted_quantile(offset[:, each], np.empty(0), 0.5) for each in range(offset.shape[1])]
+        if isinstance(loss, LogLoss) and outputs > 1:
+            return _match_class_totals(
+                loss, sample._replace(binned=None, encoded=None), guesses[0], shift, team
+            )
         guesses = [guess - shift for guess in guesses]
     return _search(loss, sample._replace(binned=None, encoded=None), guesses, team)
 
@@ -68,6 +75,30 @@ def _weighted_derivatives(
 
 def _tally(loss: Loss, sample: Sample, start: Array, team: Team) -> Array:
     return loss.tally(sample.fit_at(start), Workspace.of(team))
+
+
+def _match_class_totals(
+    loss: Loss, sample: Sample, log_shares: Array, shift: list[float], team: Team
+) -> Array:
+    """Iterative proportional fitting. Searching class by class would cost the square of their number."""
+    weight = order_free_sum(sample.weights) if len(sample.weights) else len(sample.target)
+    observed = weight * np.exp(log_shares)
+    start = log_shares - shift
+    for _ in range(_MAX_PROPORTIONAL_STEPS):
+        gradients = mapped(_weighted_gradients, loss, sample, start, team)
+        excess = np.array([order_free_sum(gradients[:, [output]]) for output in range(len(start))])
+        steps = -np.log(np.maximum(1 + excess / observed, _SMALLEST_RATIO))
+        start = start + steps
+        if np.abs(steps).max() < _PROPORTIONAL_TOLERANCE:
+            break
+    return start
+
+
+def _weighted_gradients(loss: Loss, sample: Sample, start: Array, team: Team) -> Array:
+    """[row, output]."""
+    fit = sample.fit_at(start)
+    loss.differentiate(fit, Workspace.of(team))
+    return (fit.gradients * fit.every_weight()).T
 
 
 def _search(loss: Loss, sample: Sample, guesses: list[Array], team: Team) -> Array:

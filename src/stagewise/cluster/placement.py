@@ -19,6 +19,7 @@ class Placer:
         self._client = client
         self._futures: list[Any] = []
         self._surveyed: list[Any] = []
+        self._occupied: set[str] = set()
         self.unreachable: set[str] = set()
 
     def survey(self, function: Callable[..., Any], partitions: Sequence[Any]) -> list[Any]:
@@ -50,6 +51,10 @@ class Placer:
             placed.append((address, numbers, self._hold([future])[0]))
         self._wait([future for *_, future in placed], {future.key: address for address, _, future in placed})
         self.release(self._surveyed)
+        # A scheduler counts only tasks as work. Without these it would shut down, or scale the workers away.
+        for address in {address for address, _ in shares} - self._occupied:
+            self._occupied.add(address)
+            self._hold([self._client.submit(_stay_busy, workers=[address], pure=False)])
         return placed
 
     def release(self, futures: list[Any]) -> None:
@@ -124,6 +129,14 @@ def share_out(
         for address, indices in own.items()
         for shard in in_groups(sorted(indices), rows, _MOST_ROWS_PER_SHARD)
     ]
+
+
+def _stay_busy() -> None:
+    """A task that takes none of the worker's threads. It ends when its future or its client goes."""
+    task = distributed.get_worker().state.tasks[distributed.worker.thread_state.key]
+    distributed.secede()
+    while task.state in ("executing", "long-running") and distributed.get_worker().status.name != "closed":
+        time.sleep(_POLL_SECONDS)
 
 
 def _count_rows(partition: dict[str, Any]) -> int:

@@ -54,11 +54,15 @@ class Categories:
     def encode(self, column: Column, name: str) -> Array:
         if self.source == "text" and column.kind != "text" and not column.is_empty():
             self._refuse_unless_numbers_match(column, name)
-        if self.source != "text" and column.kind == "text":
-            column = column.parsed(self.source) or column
-        texts, codes = column.levels()
+        texts, codes = self.as_in_training(column).levels()
         positions = [self.positions.get(text, np.nan) for text in texts]
         return np.array([*positions, np.nan], np.float32)[codes]
+
+    def as_in_training(self, column: Column) -> Column:
+        """Text as the numbers or dates that the column held in training, if it spells those."""
+        if self.source != "text" and column.kind == "text":
+            return column.parsed(self.source) or column
+        return column
 
     def _refuse_unless_numbers_match(self, column: Column, name: str) -> None:
         """A code such as 007, read as a number, would silently count as an unseen category."""

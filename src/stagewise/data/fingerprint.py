@@ -1,8 +1,8 @@
 """A few numbers by which to tell later whether a table has the training rows. They hold none of its values.
 
 Each row is hashed, with its values rounded to float32 so that a trip through a text file changes nothing.
-Only sums over many rows are kept: one of all the hashes, and a count sketch, from which the overlap
-with another table can be estimated.
+Only sums over many rows are kept: those of all the hashes, with and without the target, and a count
+sketch, from which the overlap with another table can be estimated.
 """
 
 from typing import Any, NamedTuple
@@ -27,14 +27,20 @@ class Overlap(NamedTuple):
     share: float  # of the table's distinct rows, roughly how many were trained on; 0 if too few to tell
 
 
-def fingerprint(encoded: Any, team: Team) -> dict[str, Any] | None:
+def fingerprint(encoded: Any, target: Array, team: Team) -> dict[str, Any] | None:
     """None for a table that is not in this machine's memory."""
     if not (isinstance(encoded, np.ndarray) or scipy.sparse.issparse(encoded)):
         return None
     hashes = row_hashes(encoded, team)
     sketched = _sketched(hashes, len(hashes))
     buckets = min(_MOST_BUCKETS, len(sketched) // _ROWS_PER_BUCKET)
-    return {"rows": len(hashes), "sum": _total(hashes), "sketch": _sketch(sketched, buckets).tolist()}
+    target_hashes = row_hashes(target.reshape(len(target), -1).astype(np.float32), team)
+    return {
+        "rows": len(hashes),
+        "sum": _total(hashes),
+        "sum_with_target": _total(hashes * (target_hashes | np.uint64(1))),
+        "sketch": _sketch(sketched, buckets).tolist(),
+    }
 
 
 def overlap(known: dict[str, Any], encoded: Any) -> Overlap:

@@ -86,6 +86,19 @@ class Schema:
         assembled = _assemble(table, encoded, self.absent)
         return self.without_zeros(assembled) if self.habits.zero_is_gap else assembled
 
+    def unknown_levels(self, table: Table) -> dict[int, list[str]]:
+        """By position, the levels that a fit to this table would keep, and that the schema lacks."""
+        sources = self._find_columns(table, "X", "the model")
+        unknown = {}
+        for position, encoding in self.encodings.items():
+            if isinstance(encoding, Categories):
+                column = encoding.as_in_training(table.column(sources[position], as_category=True))
+                learnt = learn_encoding(column, True, table.describe(sources[position]))
+                levels = set(learnt.levels if isinstance(learnt, Categories) else ()) - set(encoding.levels)
+                if levels:
+                    unknown[position] = sorted(levels)
+        return unknown
+
     @property
     def absent(self) -> float:
         """The value of an entry that a sparse matrix does not store."""

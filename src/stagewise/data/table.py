@@ -67,7 +67,10 @@ def open_table(X: Any, argument: str = "X") -> Table:
     elif isinstance(X, np.ndarray) and X.dtype.names:
         table = _from_mapping({name: X[name] for name in X.dtype.names}, argument)
     elif isinstance(frame := _as_frame(X), nw.DataFrame):
-        table = Table(frame.shape, lambda position: frame[:, position].to_arrow(), labels=frame.columns)
+        labels = frame.columns
+        table = Table(
+            frame.shape, lambda position: _as_arrow(frame.get_column(labels[position])), labels=labels
+        )
     elif isinstance(frame, nw.LazyFrame):
         raise TypeError(f"{argument} is a lazy table. Collect it into memory first.")
     else:
@@ -88,6 +91,12 @@ def _as_frame(X: Any) -> Any:
     if type(X).__name__ == "RecordBatch":
         return nw.from_arrow(X, backend="pyarrow")
     return nw.from_native(X, pass_through=True)
+
+
+def _as_arrow(series: Any) -> Any:
+    if series.dtype in (nw.Int128, nw.UInt128):  # Arrow has no such type
+        return np.array(series.to_list(), object)
+    return series.to_arrow()
 
 
 def _from_mapping(columns: Mapping[Any, Any], argument: str) -> Table:

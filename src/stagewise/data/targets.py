@@ -19,6 +19,10 @@ from stagewise.runtime.ranks import values_up_to
 from stagewise.runtime.shards import Sharded, on_each, rowwise
 
 _HEAVIEST_WEIGHT = 1e15  # times the median; beyond it the other rows vanish from any sum
+MAX_CLASSES = 10_000
+_MANY_CLASSES = 1000
+_MIN_ROWS_PER_CLASS = 2  # on average, where there are many
+_NOT_CLASSES = "If they are amounts, use a regressor; if they are ids, y is the wrong column."
 UNWEIGHTED = np.empty(0, np.float32)
 
 
@@ -159,6 +163,10 @@ def learn_classes(labels: Array) -> Array:
             f"Unknown label type: y is continuous, with values such as {fractions[0]:g}. "
             "Use a regressor, or give the classes as integers or text."
         )
+    if len(classes) > MAX_CLASSES:
+        raise ValueError(f"y has {len(classes):,} classes, and the limit is {MAX_CLASSES:,}. {_NOT_CLASSES}")
+    if len(classes) > max(_MANY_CLASSES, len(labels) / _MIN_ROWS_PER_CLASS):
+        raise ValueError(f"y has {len(classes):,} classes in only {len(labels):,} rows. {_NOT_CLASSES}")
     return classes
 
 

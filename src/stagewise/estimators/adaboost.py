@@ -15,6 +15,7 @@ from stagewise.data.targets import TargetScale, class_codes, read_vector
 from stagewise.estimators.classic import Classic
 from stagewise.estimators.inputs import Inputs
 from stagewise.estimators.parameters import check_learner
+from stagewise.estimators.snapshot import on_a_snapshot
 from stagewise.estimators.targets import Classifier, Regressor
 from stagewise.losses import LogLoss, Loss, SquaredError
 from stagewise.losses.exponential import VoteLoss
@@ -93,6 +94,7 @@ class AdaBoostClassifier(Classifier, _AdaBoost):
         self.verbose = verbose
         self.trace = trace
 
+    @on_a_snapshot
     def margins(self, X: Any, y: Any) -> Array:
         """The vote for each row's class less that for its strongest rival, as a share of all the votes."""
         scores = self._scores(X)

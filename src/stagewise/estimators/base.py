@@ -18,6 +18,7 @@ from stagewise.cluster.rows import ShardedHome
 from stagewise.data.fingerprint import fingerprint
 from stagewise.data.resident import to_host
 from stagewise.data.targets import TargetScale
+from stagewise.estimators.alignment import column_names
 from stagewise.estimators.checkpoint import Checkpoint
 from stagewise.estimators.explaining import Explaining
 from stagewise.estimators.facts import Facts
@@ -26,10 +27,11 @@ from stagewise.estimators.parameters import check_parameter, parameters_to_json,
 from stagewise.estimators.partitions import opened
 from stagewise.estimators.peers import Suggesting, suggesting
 from stagewise.estimators.posing import Poser
-from stagewise.estimators.resuming import check_resumable
+from stagewise.estimators.resuming import check_resumable, check_same_rows, with_new_levels
 from stagewise.estimators.scoring import Scoring
 from stagewise.estimators.serving import Serving
 from stagewise.estimators.shipping import Shipping
+from stagewise.estimators.snapshot import on_a_snapshot
 from stagewise.estimators.summary import describe_fit
 from stagewise.model.file import write_model
 from stagewise.model.model import Model
@@ -86,6 +88,7 @@ class Estimator(Scoring, Explaining, Serving, Shipping, Suggesting, Poser):
             Given(X_val, y_val, sample_weight_val, {"offset": offset_val}),
         )
 
+    @on_a_snapshot
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a file for `stagewise.load`. An existing file is replaced whole or not at all."""
         check_is_fitted(self)
@@ -98,6 +101,7 @@ class Estimator(Scoring, Explaining, Serving, Shipping, Suggesting, Poser):
         }
         write_model(path, self.model_, notes)
 
+    @on_a_snapshot
     def summary(self) -> str:
         """What was noticed, tried and kept, and the estimated loss on each kind of new row."""
         check_is_fitted(self)
@@ -157,24 +161,38 @@ class Estimator(Scoring, Explaining, Serving, Shipping, Suggesting, Poser):
     def _fit(self, given: Given, given_validation: Given) -> Self:
         self._check_parameters(has_validation=given_validation.X is not None)
         verbose = None if self.verbose is None else self.verbose > 0
-        monitor = Monitor(self.callbacks or (), self.time_limit, verbose)
+        callbacks = [
+            callback.for_one_fit() if isinstance(callback, Checkpoint) else callback
+            for callback in self.callbacks or ()
+        ]
+        monitor = Monitor(callbacks, self.time_limit, verbose)
         name = getattr(given.y, "name", None)
         name = name if isinstance(name, str) and name and not hasattr(given.y, "chunks") else None
+        is_resumed = getattr(self, "warm_start", False) and hasattr(self, "model_")
+        columns = (self._facts.target_columns if is_resumed else None) or column_names(given.y)
+        given = given.aligned(columns, self._Y_NAME)
+        given_validation = given_validation.aligned(columns, self._Y_NAME, "_val")
         with opened(self, given, given_validation) as arguments:
-            return self._fit_opened(*arguments, monitor, name)
+            return self._fit_opened(*arguments, monitor, name, columns)
 
     def _fit_opened(
-        self, given: Given, given_validation: Given, crew: Crew | None, monitor: Monitor, name: str | None
+        self,
+        given: Given,
+        given_validation: Given,
+        crew: Crew | None,
+        monitor: Monitor,
+        name: str | None,
+        columns: list[str] | None,
     ) -> Self:
         if (gpu := self._gpu()) is None:
             given, given_validation = (each._replace(X=to_host(each.X)) for each in (given, given_validation))
         inputs = read_inputs(given, self._Y_NAME, self._TAKES_COLUMNS)
         held_out = read_validation(given_validation, inputs, self._Y_NAME, self._TAKES_COLUMNS)
         previous, table = self._resumed(), inputs.table
-        if previous is not None and previous[0].rounds == self.n_estimators:
-            return self
+        if previous is not None:
+            previous = with_new_levels(previous[0], table), previous[1]
         settled = self._settled(self._facts.chosen_params if previous else {})
-        known = Facts.of_input(table, name, settled)
+        known = Facts.of_input(table, name, settled)._replace(target_columns=columns)
 
         # The shards have threads of their own, which helpers here would only compete with.
         useful = 1 if crew else table.rows * table.width // self._VALUES_PER_THREAD
@@ -186,7 +204,10 @@ class Estimator(Scoring, Explaining, Serving, Shipping, Suggesting, Poser):
                 if structure.id_category is not None and previous is None and not is_vast(table.rows):
                     # An entity with one training row is known too, so its id must not be encoded as missing.
                     posed = self._pose(inputs, held_out, previous, team, [structure.id_category])
-            known = known._replace(fingerprint=fingerprint(posed[1].encoded, team))
+            known = known._replace(fingerprint=fingerprint(posed[1].encoded, posed[1].target, team))
+            if previous is not None and previous[0].rounds == self.n_estimators:
+                check_same_rows(self._facts.fingerprint, known.fingerprint, self.n_estimators)
+                return self
             keeps_table = previous is not None or structure is not None or self._keeps_table()
             home = gpu or (ShardedHome if crew else LocalHome)(team)
             problem = Problem.prepare(*posed, settled["max_bin"], home, team.threads, keeps_table)
@@ -247,15 +268,23 @@ class Estimator(Scoring, Explaining, Serving, Shipping, Suggesting, Poser):
         return next(each for each in type(self).__mro__ if each.__module__.startswith("stagewise."))
 
     def _adopt(self, model: Model, facts: Facts) -> Self:
-        for stale in ("feature_names_in_", "trace_"):
-            self.__dict__.pop(stale, None)
-        self.model_, self._facts, self.target_name_ = model, facts, facts.target_name
-        self.history_, self.metric_, self.chosen_params_ = facts.history, facts.metric, facts.chosen_params
-        self.search_ = facts.search
-        self.diagnostics_ = list(facts.diagnostics)
-        self.n_estimators_, self.n_features_in_ = model.rounds, model.schema.width
+        fitted = {
+            "model_": model,
+            "_facts": facts,
+            "target_name_": facts.target_name,
+            "history_": facts.history,
+            "metric_": facts.metric,
+            "chosen_params_": facts.chosen_params,
+            "search_": facts.search,
+            "diagnostics_": list(facts.diagnostics),
+            "n_estimators_": model.rounds,
+            "n_features_in_": model.schema.width,
+        }
         if facts.has_text_names:
-            self.feature_names_in_ = np.array(model.schema.names, object)
+            fitted["feature_names_in_"] = np.array(model.schema.names, object)
         if model.classes is not None:
-            self.classes_ = model.classes
+            fitted["classes_"] = model.classes
+        self.__dict__.update(fitted)  # in one step, since other threads may be predicting
+        for stale in {"feature_names_in_", "trace_"} - fitted.keys():
+            self.__dict__.pop(stale, None)
         return self

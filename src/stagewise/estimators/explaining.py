@@ -12,6 +12,7 @@ from stagewise.cluster.access import by_partition, is_partitioned
 from stagewise.data.resident import to_host
 from stagewise.data.schema import names_of
 from stagewise.data.targets import read_weights
+from stagewise.estimators.snapshot import on_a_snapshot
 from stagewise.explain import effects
 from stagewise.explain.columns import position_in
 from stagewise.explain.contributions import contributions
@@ -37,6 +38,7 @@ def _explained(estimator: Any, X: Any, offset: Any) -> list[Array]:
 
 
 class Explaining:
+    @on_a_snapshot
     def explain(self: Any, X: Any, offset: Any = None) -> Explanation:
         """SHAP values, in the columns that the model was fitted to.
 
@@ -63,6 +65,7 @@ class Explaining:
             values, base, encoded.copy(), model.schema, self._output_names(), self._score_name()
         )
 
+    @on_a_snapshot
     def partial_dependence(
         self: Any,
         X: Any,
@@ -106,6 +109,7 @@ class Explaining:
             self._score_name() if scale == "score" else self._prediction_name(),
         )
 
+    @on_a_snapshot
     def interactions(self: Any, X: Any, columns: Sequence[str | int] | None = None) -> Any:
         """An Arrow table of pairs of columns, strongest first: by default, pairs of the 12 that gained most.
 
@@ -128,11 +132,13 @@ class Explaining:
 
         return effects.interaction_table(score, model.schema, encoded, sorted(positions))
 
+    @on_a_snapshot
     def apply(self: Any, X: Any) -> Array:
         """[row, tree]: the leaf that the row reaches, as its `node` in `trees_table`."""
         encoded = to_host(self._encode(X))
         return leaves_of(self.model_, encoded, self.n_jobs)
 
+    @on_a_snapshot
     def trees_table(self: Any) -> Any:
         """An Arrow table with a row for each node of each tree."""
         check_is_fitted(self)

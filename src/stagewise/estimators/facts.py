@@ -24,6 +24,7 @@ class Facts(NamedTuple):
     sparse: str | None = None  # if it was fitted on a sparse matrix: "full", or "with gaps" if that held NaN
     maker: str | None = None  # the library whose model this is, if it was imported
     fingerprint: dict[str, Any] | None = None  # of the latest fit's rows, so that a report can know them
+    target_columns: list[str] | None = None  # if y was a table of several
     diagnostics: Sequence[dict[str, Any]] = ()
 
     @classmethod

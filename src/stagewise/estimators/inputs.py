@@ -7,6 +7,7 @@ import numpy as np
 
 from stagewise.data.table import Table, open_table
 from stagewise.data.targets import read_columns, read_vector, read_weights
+from stagewise.estimators.alignment import in_column_order, warn_of_other_row_order
 from stagewise.runtime.jit import Array
 from stagewise.runtime.shards import Sharded
 from stagewise.tree.quantize import MOST_ROWS
@@ -21,6 +22,14 @@ class Given(NamedTuple):
     y: Any
     weights: Any
     others: Mapping[str, Any]  # with a value for each row, or None; by their names in training
+
+    def aligned(self, target_columns: list[str] | None, y_name: str, suffix: str = "") -> "Given":
+        """With the columns of the target and the offset matched to the model's by name."""
+        arguments = {y_name: self.y, "sample_weight": self.weights, **self.others}
+        warn_of_other_row_order(self.X, {name + suffix: values for name, values in arguments.items()})
+        offset = in_column_order(self.others.get("offset"), target_columns, f"offset{suffix}")
+        y = in_column_order(self.y, target_columns, y_name + suffix)
+        return self._replace(y=y, others={**self.others, "offset": offset})
 
 
 class Inputs(NamedTuple):

@@ -53,7 +53,9 @@ ADVICE = {
     for names, advice in {
         "eval_set evals valid_sets": "Its target goes in y_val.",
         "group eval_group": "It takes each row's query, not the queries' sizes.",
-        "min_child_samples min_data_in_leaf": "Newton trees count a leaf's Hessians, not its rows.",
+        "min_child_samples min_data_in_leaf": "Newton trees count a leaf's Hessians, not its rows. "
+        "A row's is 1 under squared error, so the number carries over. Under log loss it is at most 0.25, "
+        "and far less for a rare class, so for a classifier try 0.001 to 1.",
         "scale_pos_weight": "Write class_weight={positive_label: weight}.",
         "is_unbalance auto_class_weights": "Write class_weight='balanced'.",
         "xgb_model init_model": "Set it on a fitted or loaded stagewise model, and raise n_estimators.",

@@ -1,13 +1,18 @@
 """What `warm_start` can add rounds to."""
 
+import warnings
 from typing import Any
 
 from stagewise.boosting.problem import Task
+from stagewise.data.table import Table
 from stagewise.estimators.facts import Facts
 from stagewise.learners.componentwise import Componentwise
 from stagewise.model.curves import Curves
+from stagewise.model.foreign import Foreign
 from stagewise.model.forest import Forest
+from stagewise.model.levels import with_levels
 from stagewise.model.model import Model
+from stagewise.runtime.shards import Sharded
 
 
 def check_resumable(model: Model, facts: Facts, n_estimators: int | None) -> None:
@@ -27,6 +32,24 @@ def check_resumable(model: Model, facts: Facts, n_estimators: int | None) -> Non
             f"With warm_start=True, n_estimators is the total number of rounds. The model has "
             f"{model.rounds}, so it must be at least that, not {n_estimators}."
         )
+
+
+def check_same_rows(earlier: dict[str, Any] | None, latest: dict[str, Any] | None, rounds: int) -> None:
+    """For a warm start with no rounds left, from the fingerprints. Rows in shards or on a GPU have none."""
+    problem = f"The model already has {rounds} rounds, so warm_start can learn nothing from these rows."
+    advice = "Raise n_estimators, or set warm_start=False."
+    if earlier is None or latest is None:
+        warnings.warn(f"{problem} {advice}", stacklevel=2)
+    elif not earlier.items() <= latest.items():
+        raise ValueError(f"{problem} They are not the ones that it was fitted to. {advice}")
+
+
+def with_new_levels(model: Model, table: Table) -> Model:
+    """The model, able to learn the levels that it lacks and the table has more than one row of."""
+    if isinstance(table, Sharded) or isinstance(model.terms, Foreign):
+        return model
+    new_levels = model.schema.unknown_levels(table)
+    return with_levels(model, new_levels) if new_levels else model
 
 
 def check_same_kind(previous: Model, task: Task, learner: Any) -> None:

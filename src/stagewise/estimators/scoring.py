@@ -1,5 +1,6 @@
 """From the caller's table to a fitted model's raw scores, [row, output]."""
 
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,6 +12,8 @@ from stagewise.cuda.access import gpu_adder
 from stagewise.data.resident import is_on_gpu, to_host
 from stagewise.data.table import open_table
 from stagewise.data.targets import read_columns
+from stagewise.estimators.alignment import in_column_order
+from stagewise.estimators.facts import Facts
 from stagewise.estimators.parameters import check_parameter
 from stagewise.estimators.posing import read_offset
 from stagewise.model.model import Model
@@ -20,13 +23,23 @@ from stagewise.runtime.jit import Array
 class Scoring:
     model_: Model
     n_jobs: int | None
+    _facts: Facts
 
-    def _encode(self, X: Any) -> Any:
+    def _encode(self, X: Any, checks_names: bool = True) -> Any:
         check_is_fitted(self)
         check_parameter("n_jobs", self.n_jobs, may_be_none=True)
         if is_partitioned(X):
             raise TypeError("This method needs X in memory, not in partitions. Pass a part of it, computed.")
-        return self.model_.schema.encode(open_table(X), owner=type(self).__name__)
+        table = open_table(X)
+        encoded = self.model_.schema.encode(table, owner=type(self).__name__)
+        # Other libraries make up names for a model that was fitted to an array.
+        if checks_names and table.labels is None and self._facts.has_text_names and not self._facts.maker:
+            warnings.warn(
+                f"X does not have valid feature names, but {type(self).__name__} was fitted with feature "
+                "names. Its columns were matched by position.",
+                stacklevel=2,
+            )
+        return encoded
 
     def _offset(self, offset: Any, rows: int) -> Array | None:
         if offset is None:
@@ -36,11 +49,12 @@ class Scoring:
                     "same scale (for a rate per unit of exposure, 0)."
                 )
             return None
+        offset = in_column_order(offset, self._facts.target_columns, "offset")
         values = read_columns(np.full(rows, offset) if np.isscalar(offset) else offset, "offset", rows)
         return read_offset(values, len(self.model_.start), self.model_.link, "offset")
 
-    def _scores(self, X: Any, offset: Any = None) -> Array:
-        encoded = self._encode(X)
+    def _scores(self, X: Any, offset: Any = None, checks_names: bool = True) -> Array:
+        encoded = self._encode(X, checks_names)
         offset = self._offset(offset, encoded.shape[0])
         if is_on_gpu(encoded) and (add_terms := gpu_adder(self.model_)):
             add_terms(encoded, scores := np.zeros((len(encoded), len(self.model_.start))))

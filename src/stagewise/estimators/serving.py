@@ -17,7 +17,7 @@ class Serving:
         model = self.model_
         scores = model.row_scores(row)
         if scores is None:
-            return self._scores(as_table(row), None if offset is None else [offset])
+            return self._scores(as_table(row), None if offset is None else [offset], checks_names=False)
         if offset is None and not model.needs_offset:
             return scores
         if isinstance(offset, float | int) and math.isfinite(offset) and model.link != "softmax":

@@ -19,6 +19,7 @@ from stagewise.estimators.newton import Boost
 from stagewise.estimators.parameters import check_learner, with_parameter
 from stagewise.estimators.partitions import takes_partitions
 from stagewise.estimators.peers import suggesting
+from stagewise.estimators.snapshot import on_a_snapshot
 from stagewise.estimators.targets import Predictor
 from stagewise.explain.regimes import boosters_reached
 from stagewise.metrics.orders import concordance
@@ -71,6 +72,7 @@ class BoostSurvival(Predictor, Components, Boost):
             Given(X_val, time_val, sample_weight_val, {"event": event_val, "offset": offset_val}),
         )
 
+    @on_a_snapshot
     def predict_survival(self, X: Any, times: Any, offset: Any = None) -> Array:
         """[row, time]: the chance of having had no event by then."""
         risks, times = np.asarray(self.predict(X, offset)), np.atleast_1d(times)

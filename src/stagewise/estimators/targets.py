@@ -20,25 +20,30 @@ from stagewise.data.targets import (
     read_vector,
     read_weights,
 )
+from stagewise.estimators.alignment import in_column_order
 from stagewise.estimators.base import Estimator
 from stagewise.estimators.inputs import Inputs
 from stagewise.estimators.partitions import takes_partitions
+from stagewise.estimators.snapshot import on_a_snapshot
 from stagewise.losses import Quantile
 from stagewise.runtime.jit import Array
 
 
 class Predictor(Estimator):
+    @on_a_snapshot
     @takes_partitions
     def predict(self, X: Any, offset: Any = None) -> Array:
         """A value for each row; a column for each output, if there are several."""
         scores = self._scores(X, offset)
         return self.model_.predictions(scores)
 
+    @on_a_snapshot
     def predict_one(self, row: Any, offset: Any = None) -> Any:
         """`predict` for one row, in microseconds. It takes a dict, a list or a 1-D array."""
         scores = self._row_scores(row, offset)
         return self.model_.predictions(scores)[0]
 
+    @on_a_snapshot
     def staged_predict(self, X: Any, offset: Any = None) -> Iterator[Array]:
         """The predictions after each round."""
         return (self.model_.predictions(scores) for scores in self._staged_scores(X, offset))
@@ -47,9 +52,11 @@ class Predictor(Estimator):
 class Regressor(RegressorMixin, Predictor):
     _KIND = "regression"
 
+    @on_a_snapshot
     def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
         """R²; for several quantiles, the mean share of the constants' pinball loss that is removed."""
         predictions = np.asarray(self.predict(X, offset))
+        y = in_column_order(y, self._facts.target_columns, "y")
         if self.model_.link != "sorted":
             return float(sklearn.metrics.r2_score(y, predictions, sample_weight=sample_weight))
         loss = self._loss()
@@ -76,30 +83,36 @@ class Regressor(RegressorMixin, Predictor):
 class Classifier(ClassifierMixin, Estimator):
     _KIND = "classification"
 
+    @on_a_snapshot
     @takes_partitions
     def predict(self, X: Any, offset: Any = None) -> Array:
         """The likeliest class."""
         return self._likeliest(self._scores(X, offset))
 
+    @on_a_snapshot
     @takes_partitions
     def predict_proba(self, X: Any, offset: Any = None) -> Array:
         """One column for each of `classes_`; for a 2-D `y`, each label's own probability."""
         scores = self._scores(X, offset)
         return self.model_.predictions(scores)
 
+    @on_a_snapshot
     def predict_one(self, row: Any, offset: Any = None) -> Any:
         """`predict` for one row, in microseconds. It takes a dict, a list or a 1-D array."""
         return self._likeliest(self._row_scores(row, offset))[0]
 
+    @on_a_snapshot
     def predict_proba_one(self, row: Any, offset: Any = None) -> Array:
         """`predict_proba` for one row."""
         scores = self._row_scores(row, offset)
         return self.model_.predictions(scores)[0]
 
+    @on_a_snapshot
     def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
         """The share of rows predicted rightly. scikit-learn's own refuses some labels that `fit` takes."""
         predictions = np.asarray(self.predict(X, offset))
         if predictions.ndim == 2:
+            y = in_column_order(y, self._facts.target_columns, "y")
             is_right = (predictions == label_marks(read_columns(y, "y", len(predictions)), "y")).all(axis=1)
         else:
             labels = read_vector(y, "y", len(predictions))
@@ -110,19 +123,23 @@ class Classifier(ClassifierMixin, Estimator):
             np.average(is_right, weights=read_weights(sample_weight, "sample_weight", len(is_right)))
         )
 
+    @on_a_snapshot
     @takes_partitions
     def decision_function(self, X: Any, offset: Any = None) -> Array:
         """The score of the second of two classes, or a score for each of more."""
         return self._decisions(self._scores(X, offset))
 
+    @on_a_snapshot
     def staged_predict(self, X: Any, offset: Any = None) -> Iterator[Array]:
         """The predictions after each round."""
         return map(self._likeliest, self._staged_scores(X, offset))
 
+    @on_a_snapshot
     def staged_predict_proba(self, X: Any, offset: Any = None) -> Iterator[Array]:
         """The probabilities after each round."""
         return (self.model_.predictions(scores) for scores in self._staged_scores(X, offset))
 
+    @on_a_snapshot
     def staged_decision_function(self, X: Any, offset: Any = None) -> Iterator[Array]:
         """The scores after each round."""
         return map(self._decisions, self._staged_scores(X, offset))

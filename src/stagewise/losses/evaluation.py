@@ -3,11 +3,10 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
-import numba
 import numpy as np
 
 from stagewise.runtime.block import across
-from stagewise.runtime.jit import Array, Function, inline, kernel, span
+from stagewise.runtime.jit import Array, Function, inline, kernel, span, uncached_kernel
 from stagewise.runtime.sums import EXPONENTS, tally_entry
 from stagewise.runtime.team import Team, spread
 
@@ -95,9 +94,9 @@ def blockwise(evaluate_block: Callable[..., None], is_joint: bool) -> Evaluation
         spread(space.board, -(-fit.scores.shape[1] // BLOCK_ROWS), compiled_task, (fit, setting, space))
 
     compiled_task = inline(named_after(evaluate_block, task))
-    run: Any = kernel(named_after(evaluate_block, evaluate))
-    if evaluate.__qualname__.startswith(_OUTSIDE):  # the disk cache would not notice the formula change
-        run = numba.jit(**run.targetoptions)(evaluate)
+    named_after(evaluate_block, evaluate)
+    # The disk cache would not notice a change in a formula from outside the package.
+    run = uncached_kernel(evaluate) if evaluate.__qualname__.startswith(_OUTSIDE) else kernel(evaluate)
     return Evaluation(evaluate_block, run, is_joint)
 
 

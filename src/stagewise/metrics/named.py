@@ -100,6 +100,13 @@ def _concordance(truth: Truth, risks: Array) -> float:
     return orders.concordance(np.abs(truth.y), truth.y > 0, risks, truth.weights)
 
 
+def _rmsle(y: Array, predictions: Array, sample_weight: Array | None = None) -> float:
+    """A negative prediction counts as 0, where the logarithm would fail."""
+    return sklearn.metrics.root_mean_squared_log_error(
+        y, np.maximum(predictions, 0), sample_weight=sample_weight
+    )
+
+
 # Each entry's spellings, its measure, and whether greater is better.
 _KNOWN: dict[Kind, list[tuple[str, Callable[[Truth, Array], float], bool]]] = {
     "regression": [
@@ -107,6 +114,7 @@ _KNOWN: dict[Kind, list[tuple[str, Callable[[Truth, Array], float], bool]]] = {
         ("mse l2", _plain(_theirs("mean_squared_error")), False),
         ("mae l1", _plain(_theirs("mean_absolute_error")), False),
         ("mape", _plain(_theirs("mean_absolute_percentage_error")), False),
+        ("rmsle", _plain(_rmsle), False),
         ("r2", _plain(_theirs("r2_score")), True),
         ("poisson_deviance", _plain(_theirs("mean_poisson_deviance")), False),
         ("gamma_deviance", _plain(_theirs("mean_gamma_deviance")), False),

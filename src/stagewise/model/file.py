@@ -25,6 +25,9 @@ FORMAT_VERSION = 2
 _MAGIC = b"\x89STGWS\r\n"
 # Magic, version, length of the body, its SHA-256; then a CRC-32 of those. Every version begins so.
 _ENVELOPE, _CRC = struct.Struct("<8sIQ32s"), struct.Struct("<I")
+_ALWAYS_INFLATED = 2**24
+_MAX_HEADER_INFLATION = 40  # times the body's length
+_MAX_ARRAY_INFLATION = 300  # the writer's compression cannot shrink even zeros so far
 _ARRAY_TYPES = {
     "start": "<f8",
     "median_weights": "<f8",
@@ -74,7 +77,7 @@ def seal(body: bytes, version: int = FORMAT_VERSION) -> bytes:
 def read_model(path: str | os.PathLike[str], file: BinaryIO) -> tuple[Model, dict[str, Any]]:
     body = _unseal(path, file)
     try:
-        return _parse(zlib.decompress(body))
+        return _parse(body)
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError, zlib.error) as error:
         raise ValueError(f"{path} is altered or corrupt: {error}.") from error
 
@@ -106,12 +109,30 @@ def _unseal(path: str | os.PathLike[str], file: BinaryIO) -> bytes:
     return body
 
 
-def _parse(body: bytes) -> tuple[Model, dict[str, Any]]:
-    offset = body.index(b"\n") + 1
-    header, arrays = json.loads(body[:offset]), {}
+def _inflate(body: bytes) -> tuple[dict[str, Any], dict[str, Array]]:
+    """The header and the arrays. No more is inflated than the file's size can justify."""
+    stream = zlib.decompressobj()
+    beginning = stream.decompress(body, _ALWAYS_INFLATED + _MAX_HEADER_INFLATION * len(body))
+    line, newline, content = beginning.partition(b"\n")
+    if not newline:
+        raise ValueError("its header does not end within the size that its length allows")
+    header = json.loads(line)
+    lengths = {name: int(header["lengths"].get(name, 0)) for name in _ARRAY_TYPES}
+    size = sum(lengths[name] * np.dtype(dtype).itemsize for name, dtype in _ARRAY_TYPES.items())
+    if min(lengths.values()) < 0 or size > _ALWAYS_INFLATED + _MAX_ARRAY_INFLATION * len(body):
+        raise ValueError("its arrays are larger than its length allows")
+    if size > len(content):
+        content += stream.decompress(stream.unconsumed_tail, size - len(content))
+    arrays = {}
+    offset = 0
     for name, dtype in _ARRAY_TYPES.items():
-        arrays[name] = np.frombuffer(body, dtype, header["lengths"].get(name, 0), offset).copy()
+        arrays[name] = np.frombuffer(content, dtype, lengths[name], offset).copy()
         offset += arrays[name].nbytes
+    return header, arrays
+
+
+def _parse(body: bytes) -> tuple[Model, dict[str, Any]]:
+    header, arrays = _inflate(body)
     schema, start, weights = Schema.from_json(header["schema"]), arrays["start"], arrays["median_weights"]
     classes = None if header["classes"] is None else _classes_from_json(header["classes"])
     link, outputs = header["link"], len(start)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from stagewise.model.curves import Curves
 from stagewise.plot.canvas import column_names, grid, one_axes, output_of, plain
 from stagewise.runtime.jit import Array
 
@@ -19,6 +20,11 @@ def curves(
 
     With three or more classes, `label` says whose score to show.
     """
+    if not isinstance(model.model_.terms, Curves):
+        raise ValueError(
+            "curves needs a model fitted with estimator=sw.learners.Linear() or Spline(). "
+            "For any other model, use sw.plot.partial_dependence."
+        )
     names, schema, output = column_names(model), model.model_.schema, output_of(model, label)
     if columns is None:
         shares = model.feature_importances_

@@ -11,7 +11,7 @@ import numba
 import numpy as np
 
 from stagewise.runtime.cache import attach_cache
-from stagewise.runtime.linking import register
+from stagewise.runtime.linking import jit_enabled, register
 
 Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 Record: TypeAlias = Any  # one element of a structured array; compiled code reads its fields as attributes
@@ -21,8 +21,15 @@ INLINE_FUNCTIONS: set[Callable[..., Any]] = set()
 
 def kernel(function: Function) -> Function:
     """Compile a function that Python calls. It releases the GIL and is cached on disk."""
-    dispatcher = numba.njit(nogil=True, error_model="numpy", _nrt=False, no_cfunc_wrapper=True)(function)
+    dispatcher = uncached_kernel(function)
     attach_cache(dispatcher)
+    return dispatcher
+
+
+def uncached_kernel(function: Function) -> Function:
+    with jit_enabled():
+        dispatcher = numba.njit(nogil=True, error_model="numpy", _nrt=False, no_cfunc_wrapper=True)(function)
+    dispatcher.compile = jit_enabled()(dispatcher.compile)
     return dispatcher
 
 

@@ -4,12 +4,14 @@ Numba optimises every function and makes machine code of it, then does both agai
 at every level of nesting. Leaving that to the kernel at the top halves the time to the first fit.
 """
 
+import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from numba import types
-from numba.core import codegen, compiler, registry, typing
+from numba.core import codegen, compiler, config, registry, typing
+from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import lower_builtin
 
 
@@ -23,7 +25,20 @@ class _Unfinished(codegen.JITCodeLibrary):
         self._finalized = True
 
 
+@contextlib.contextmanager
+def jit_enabled() -> Iterator[None]:
+    """NUMBA_DISABLE_JIT is for debugging the caller's own code. Kernels cannot run as plain Python."""
+    with global_compiler_lock:
+        was_disabled = config.DISABLE_JIT
+        config.DISABLE_JIT = False
+        try:
+            yield
+        finally:
+            config.DISABLE_JIT = was_disabled
+
+
 @functools.cache
+@jit_enabled()
 def compile_for_linking(function: Callable[..., Any], argument_types: tuple[Any, ...]) -> Any:
     flags = compiler.Flags()
     flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = flags.forceinline = True

@@ -6,12 +6,14 @@ job costs about a microsecond where a thread pool takes fifty. The caller works 
 too and never waits for a helper to turn up, so a busy machine or a fork cannot stall it.
 """
 
+import functools
 import os
 import threading
 from typing import Any, Self
 
 import joblib
 import numpy as np
+import threadpoolctl
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
@@ -31,6 +33,8 @@ from stagewise.runtime.linking import compile_for_linking, emit_call
 _JOB, _FUNCTION, _ARGUMENTS, _DISMISSED = 0, 1, 2, 3  # the job number is odd while a job is open
 _THREADS, _AT_WORK, _QUEUES, _QUEUE_STEP = 16, 32, 48, 16
 _SPINS_BEFORE_YIELDING, _SPINS_BEFORE_NAPPING, _NAP_SECONDS = 2000, 6000, 0.0005
+_NAP_GROWTH = 1.1
+_LONGEST_NAP_SECONDS = 1.0
 _TASK = ir.FunctionType(ir.VoidType(), [I64, I64, I64])
 
 
@@ -44,7 +48,14 @@ def thread_count(n_jobs: int | None, useful: int) -> int:
     limit = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
     if limit.isdigit() and int(limit) > 0:
         available = min(available, int(limit))
+    available = min([available, *(pool["num_threads"] for pool in _openmp_pools().info())])
     return max(1, min(available + 1 + (n_jobs or -1), useful))
+
+
+@functools.cache
+def _openmp_pools() -> Any:
+    """`threadpool_limits` sets the size of these, and scikit-learn has loaded one."""
+    return threadpoolctl.ThreadpoolController().select(user_api="openmp")
 
 
 class Team:
@@ -78,11 +89,15 @@ class Team:
 
     def _help(self, thread: int) -> None:
         seen = -1
+        nap = _NAP_SECONDS
         while not self.board[_DISMISSED]:
             if self.board[_JOB] != seen:
                 _serve(self.board, thread, _SPINS_BEFORE_NAPPING)
                 seen = self.board[_JOB]
-            self._dismissed.wait(_NAP_SECONDS)
+                nap = _NAP_SECONDS
+            self._dismissed.wait(nap)
+            # Naps grow slowly, so a helper is late by a small share of the time that it was idle.
+            nap = min(nap * _NAP_GROWTH, _LONGEST_NAP_SECONDS)
 
 
 @inline

@@ -33,8 +33,9 @@ class LocalBench(Bench):
         settings: TreeSettings,
         team: Team,
         outputs: int,
-        budget: Budget = _BUDGET,
+        budget: Budget | None = None,
     ) -> None:
+        budget = budget or _BUDGET
         self._descend, self._board, self._outputs = descend, team.board, outputs
         self._frontier = new_frontier(settings, rows, binning.cells * outputs, budget)
         slots, threads = len(self._frontier.free_slots), team.threads
