@@ -83,13 +83,14 @@ def test_a_warm_start_learns_new_levels_and_keeps_the_old(model, tmp_path):
     frame, y = mixed()
     later = frame.assign(shop=frame["shop"].replace({"u": "a new shop", "z": "was z"}))
     later_y = y + 20 * (later["shop"] == "a new shop").to_numpy(float)
+    unseen = mixed(seed=1)[0]
     before = [raw_scores(model.fit(frame, y), table) for table in (frame, later)]
     model.set_params(warm_start=True, n_estimators=100).fit(later, later_y).save(tmp_path / "model.sw")
     loaded = sw.load(tmp_path / "model.sw")
     for table, expected in zip((frame, later), before, strict=True):
         np.testing.assert_allclose(list(loaded.staged_predict(table))[9], expected, atol=1e-9)
-    errors = pd.Series(loaded.predict(later) - later_y).groupby(later["shop"]).mean()
-    assert errors.abs().max() < 1  # of an effect of 20
+    first, second = (loaded.predict(unseen.assign(shop=shop)).mean() for shop in ("a new shop", "was z"))
+    assert first - second == pytest.approx(20 - 3, abs=1.5)
 
 
 def test_only_true_stops_a_fit():

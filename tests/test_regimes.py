@@ -159,6 +159,7 @@ def test_a_gated_model_of_low_effort_exports_and_resumes(tmp_path):
     X = X.drop(columns="plan").astype({"customer": "category"})
     rows = X[:40].assign(customer=X["customer"][:40].where(np.arange(40) < 20))
     model = sw.BoostRegressor(effort="low", **BRISK).fit(X, y)
+    assert len(model.search_["estimates"]) == 2
     model.to_xgboost(tmp_path / "model.json")
     theirs = xgboost.Booster(model_file=tmp_path / "model.json")
     np.testing.assert_allclose(theirs.inplace_predict(rows), model.predict(rows), atol=1e-4)
