@@ -17,7 +17,7 @@ from probes import on_thresholds
 from stagewise.export.graph import Graph
 from stagewise.export.onnx_derived import derived_values
 from stagewise.model.derived import CALENDAR_PARTS, OPERATIONS, Arithmetic, Calendar, Lookup, Projection
-from stagewise.model.forest import EVERY_OUTPUT
+from stagewise.model.forest import EVERY_OUTPUT, NODE, Forest
 from tables import labels_from, mixed, numbers
 
 X, Y = numbers(gaps=0.1)
@@ -129,6 +129,56 @@ def test_arrays_of_codes_text_and_large_integers(path):
         np.c_[2**60 + THREE, (Y * 9).astype(int)],
     ):
         assert_runs_alike(sw.BoostRegressor(**FEW).fit(rows, Y), rows, path)
+
+
+def lopsided_forest(rng):
+    """Lone leaves, stumps, and roots with a leaf on one side, in any order."""
+    shapes = [[0], [1, 0, 0], [1, 3, 0, 0, 0], [1, 0, 3, 0, 0], [1, 3, 5, 0, 0, 0, 0]]
+    trees = [shapes[shape] for shape in rng.integers(len(shapes), size=rng.integers(1, 7))]
+    starts = np.cumsum([0, *map(len, trees)])
+    nodes = np.zeros(starts[-1], NODE)
+    nodes["left"] = np.concatenate(trees)
+    nodes["column"] = rng.integers(X.shape[1], size=len(nodes)) * (nodes["left"] > 0)
+    nodes["threshold"] = rng.normal(size=len(nodes))
+    nodes["value"] = rng.normal(size=len(nodes))
+    nodes["weight"] = 1
+    return Forest(nodes, np.empty(0, np.uint32), starts, np.zeros(len(trees), np.int64), np.empty(0))
+
+
+def operators(path):
+    """The attributes of each TreeEnsemble."""
+    return [
+        {attribute.name: onnx.helper.get_attribute_value(attribute) for attribute in node.attribute}
+        for node in onnx.load(path).graph.node
+        if node.op_type == "TreeEnsemble"
+    ]
+
+
+@given(st.integers(0, 10**6))
+def test_no_root_can_be_taken_for_a_leaf(path, seed):
+    forest = lopsided_forest(np.random.default_rng(seed))
+    model = sw.BoostRegressor(n_estimators=1).fit(X, Y)
+    model.model_ = dataclasses.replace(model.model_, terms=forest, rounds=len(forest))
+    assert_runs_alike(model, X, path)
+    (trees,) = operators(path)
+    for root in trees["tree_roots"]:  # onnxruntime before 1.24 looks only at these
+        assert trees["nodes_truenodeids"][root] != trees["nodes_falsenodeids"][root]
+
+
+@pytest.mark.parametrize("kind", [sw.BoostRegressor, sw.AdaBoostRegressor])
+def test_deep_trees_on_many_categories(kind, path, monkeypatch):
+    monkeypatch.setattr("stagewise.export.onnx_trees._SETS_AT_ONCE", 20)
+    rng = np.random.default_rng(0)
+    codes = rng.integers(0, [300, 200, 3], (6000, 3))
+    y = np.sin(codes).sum(axis=1) + np.sin(codes[:, 0]) * np.cos(codes[:, 1])
+    rows = np.c_[codes, y + rng.normal(size=len(y))]
+    model = kind(n_estimators=6, max_depth=7, categorical_features=[0, 1, 2]).fit(rows, y)
+    model.to_onnx(path)
+    assert len(operators(path)) > 1
+    for trees in operators(path):  # onnxruntime 1.22 would copy a subtree for each member
+        assert "membership_values" not in trees
+    rows[:90, :3] = np.resize([np.nan, 999], (90, 3))
+    assert_runs_alike(model, rows, path)
 
 
 def test_the_automatic_model_and_the_command(run, path):

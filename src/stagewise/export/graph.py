@@ -70,6 +70,9 @@ class Graph:
     def column(self, matrix: str, position: int) -> str:
         return self("Gather", matrix, [position], axis=1)
 
+    def side_by_side(self, matrices: Sequence[str]) -> str:
+        return matrices[0] if len(matrices) == 1 else self("Concat", *matrices, axis=1)
+
     def filled(self, values: str, filler: float) -> str:
         """With `filler` for NaN."""
         return self("Where", self("IsNaN", values), float(filler), values)

@@ -7,7 +7,7 @@ import numpy as np
 from stagewise.export.graph import Graph
 from stagewise.export.onnx_columns import Inputs
 from stagewise.export.onnx_derived import derived_values
-from stagewise.export.onnx_trees import GAP_CODE, Ensemble
+from stagewise.export.onnx_trees import Ensemble
 from stagewise.model.baseline import SURVIVAL_LINKS
 from stagewise.model.forest import Forest
 from stagewise.model.model import Model
@@ -56,10 +56,8 @@ def _table(op: Graph, model: Model, forest: Forest) -> tuple[str, Array]:
     places[tested] = len(parts) * schema.width + np.arange(len(tested))
     for position in tested:
         values = column(position)
-        parts.append(
-            values if level_counts[position] < 0 else op("Add", op.filled(values, -1), GAP_CODE + 1.0)
-        )
-    return parts[0] if len(parts) == 1 else op("Concat", *parts, axis=1), places
+        parts.append(values if level_counts[position] < 0 else op("Add", op.filled(values, -1), 1.0))
+    return op.side_by_side(parts), places
 
 
 def _sorted(op: Graph, values: str, width: int) -> list[str]:
