@@ -1,6 +1,8 @@
 """We run XGBoost's and LightGBM's models, with those libraries as the oracles."""
 
 import pickle
+import re
+import warnings
 
 import lightgbm
 import numpy as np
@@ -8,13 +10,15 @@ import pandas as pd
 import pytest
 import scipy.sparse
 import xgboost
+from hypothesis import given
+from hypothesis import strategies as st
 from packaging.version import Version
 
 import stagewise as sw
 from probes import assert_alike, on_thresholds, outcome
 from tables import labels_from, mixed, numbers
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*deprecated")
+pytestmark = pytest.mark.filterwarnings("ignore:.*deprecated", "ignore:.*best_iteration")
 X, Y = numbers(gaps=0.1)
 X[:, 2] = np.where(X[:, 2] > -0.5, X[:, 2], 0)
 X[:, 3] = np.where(np.abs(X[:, 3]) > 0.4, X[:, 3].round(1), 0)
@@ -149,6 +153,65 @@ def test_lightgbms_ordered_categories_are_told_from_numbers(load):
     assert_alike(load(theirs).predict(frame), theirs.predict(frame))
     with pytest.raises(ValueError, match="pandas_categorical lists whose columns"):
         load(lgb().fit(frame.assign(x=THREE[::-1]), Y))
+
+
+def test_an_unused_top_level_gives_its_names_to_no_other_column(load):
+    stars = pd.Categorical(1 + labels_from(Y, 4), [1, 2, 3, 4, 5], ordered=True)
+    frame = pd.DataFrame({"stars": stars, "x": X[:, 0]})
+    theirs = lgb().fit(frame, Y)
+    assert_alike(load(theirs).predict(frame), theirs.predict(frame))
+    with pytest.raises(ValueError, match="pandas_categorical lists whose columns"):
+        load(lgb().fit(frame.assign(weekday=np.arange(len(Y)) % 5), Y))
+
+
+@given(st.integers(0, 10**6))
+def test_lightgbms_category_lists_are_placed_or_refused(load, seed):
+    rng, columns = np.random.default_rng(seed), {}
+    y = np.zeros(200)
+    for name in "abc":
+        used, unused = rng.integers(1, 5), rng.choice([0, 0, 1, 6])
+        codes = rng.integers(used, size=len(y))
+        levels = rng.permutation(used + unused) + rng.integers(2)
+        category = pd.Categorical.from_codes(codes, levels, ordered=bool(rng.integers(2)))
+        columns[name] = category if rng.random() < 0.6 else codes
+        y += rng.normal(size=used)[codes]
+    frame = pd.DataFrame(columns).assign(x=rng.normal(size=len(y)))
+    declared = "auto" if rng.random() < 0.5 else [name for name in "abc" if rng.random() < 0.5]
+    theirs = lgb(zero_as_missing=bool(seed % 2)).fit(frame, y, categorical_feature=declared)
+    try:
+        predictions = load(theirs).predict(frame)
+    except (TypeError, ValueError) as error:
+        assert re.search("does not settle|but not their names", str(error))
+    else:
+        assert_alike(predictions, theirs.predict(frame))
+
+
+@pytest.mark.parametrize("maker", [xgb, lgb])
+def test_a_categorical_column_is_not_taken_for_its_values(maker, load):
+    frame = pd.DataFrame({"x": X[:, 0], "stars": THREE})
+    ours = load(maker().fit(frame, Y))
+    with pytest.raises(TypeError, match="'stars' is categorical"):
+        ours.predict(frame.assign(stars=pd.Categorical(THREE + 1)))
+
+
+def test_an_ordered_categorys_first_level_is_missing_under_zero_as_missing(load):
+    codes = np.arange(len(Y)) % 5
+    frame = pd.DataFrame({"grade": pd.Categorical.from_codes(codes, [*"abcde"], ordered=True), "x": X[:, 0]})
+    theirs = lgb(zero_as_missing=True).fit(frame, np.where(codes == 0, 4, codes))
+    assert_alike(load(theirs).predict(frame), theirs.predict(frame))
+
+
+def test_rounds_after_the_best_are_remarked_on(tmp_path):
+    theirs, y, others = MODELS["best_iteration"]
+    booster, path = theirs.fit(X, y, **others).get_booster(), tmp_path / "m.json"
+    booster.save_model(path)
+    with pytest.warns(UserWarning, match=rf"best_iteration={theirs.best_iteration}.*Booster\.predict"):
+        assert_alike(sw.load(path).predict_proba(X), theirs.predict_proba(X))
+    for best in (str(booster.num_boosted_rounds() - 1), None):
+        booster.set_attr(best_iteration=best)
+        booster.save_model(path)
+        with warnings.catch_warnings(action="error"):
+            assert_alike(sw.load(path).predict_proba(X), booster.predict(xgboost.DMatrix(X)))
 
 
 def test_the_start_is_xgboosts_for_a_rare_class(load):

@@ -4,11 +4,13 @@ import json
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 import scipy.sparse
 import xgboost
 from hypothesis import given
 from hypothesis import strategies as st
+from packaging.version import Version
 
 import stagewise as sw
 from probes import assert_alike, on_thresholds, outcome
@@ -73,7 +75,9 @@ def test_covers_survive_both_ways(path):
 
 def test_categories_by_name_in_any_order(path):
     frame, y = mixed(1200)
-    frame["shop"] = frame["shop"].replace({"u": "ü", "v": "日本", "w": 'w"'})
+    frame["shop"] = frame["shop"].replace({"w": 'w"'})
+    if Version(xgboost.__version__) >= Version("3.4"):
+        frame["shop"] = frame["shop"].replace({"u": "ü", "v": "日本"})
     frame["größe"], frame["id"] = labels_from(y, 4) * 3, (labels_from(np.sin(y), 3) - 1) * 10**12
     model = sw.BoostRegressor(categorical_features=["größe", "id"], **FEW).fit(frame, y)
     frame.loc[:50, ["shop", "größe"]] = "new", 4
@@ -88,6 +92,59 @@ def test_categories_by_name_in_any_order(path):
     assert_alike(model.predict(frame), sw.load(path).predict(frame))
 
 
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "Int16"])
+@pytest.mark.parametrize("library", ["pandas", "pandas numbers", "arrow"])
+def test_integer_categories_keep_their_type(dtype, library, path):
+    zones = np.array([1, 3, 100, 127 if dtype[0] == "u" else -128])[labels_from(np.sin(Y), 4)]
+    plain = pd.DataFrame({"x": X[:, 0], "zone": pd.Series(zones, dtype=dtype)})
+    typed = plain.astype({"zone": "category"})
+    table = {"pandas": typed, "pandas numbers": plain, "arrow": pa.table(typed)}[library]
+    sw.BoostRegressor(categorical_features=["zone"], **FEW).fit(table, Y).save(path)
+    model = sw.load(path)
+    served = plain.astype({"zone": dtype.lower()}).astype({"zone": "category"})  # older XGBoost refuses Int16
+    assert_alike(model.predict(typed), exported(model, path).predict(served))
+    assert_alike(model.predict(typed), exported(sw.load(path), path).predict(served))
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        np.array([1, 2]),
+        np.array([-1, 5, 9], np.int8),
+        np.array([False, True]),
+        np.array([1.0, 3.0]),
+        np.array(["01", "1", "2"]),
+        np.array(["1", "2"]),
+        np.array(['"', "é", "日本"], object),
+        np.array(["2020-01-01", "2021-01-01"], "M8[D]"),
+    ],
+    ids=str,
+)
+def test_class_labels_come_back(labels, path):
+    model = sw.BoostClassifier(**FEW).fit(X, labels[labels_from(Y, len(labels))])
+    exported(model, path).get_booster().save_model(path.with_name("theirs.json"))
+    for name in (path.name, "theirs.json"):
+        assert sw.load(path.with_name(name)).predict(X).tolist() == model.predict(X).tolist()
+
+
+@pytest.mark.parametrize(
+    ("attribute", "labels"),
+    [
+        ('["1", "2"]', [1, 2]),
+        ('["0.0", "1.0"]', [0.0, 1.0]),
+        ('["False", "True"]', [False, True]),
+        ('["01", "02"]', ["01", "02"]),
+        ("cats and dogs", [0, 1]),
+        ('["a", "b", "c"]', [0, 1]),
+    ],
+)
+def test_labels_with_no_recorded_type(attribute, labels, path):
+    booster = xgboost.XGBClassifier(n_estimators=1, n_jobs=1).fit(X.clip(-9, 9), Y > 2).get_booster()
+    booster.set_attr(classes=attribute)
+    booster.save_model(path)
+    np.testing.assert_array_equal(sw.load(path).classes_, np.array(labels), strict=True)
+
+
 def test_an_arrays_categories_are_their_own_codes(path):
     rows = np.c_[X, np.array([0, 3, 70, 1000, np.nan])[labels_from(np.sin(Y), 5)]]
     model = sw.BoostRegressor(categorical_features=[4], **FEW).fit(rows, Y)
@@ -95,6 +152,7 @@ def test_an_arrays_categories_are_their_own_codes(path):
     assert_alike(model.predict(rows), exported(model, path).predict(rows))
 
 
+@pytest.mark.skipif(Version(xgboost.__version__) < Version("3.2"), reason="its vector leaves are not read")
 def test_an_import_goes_back_with_its_vector_leaves_and_codes(path):
     rows = np.c_[X.clip(-9, 9), np.array([0, 3, 70, np.nan])[labels_from(np.sin(Y), 4)]]
     coded = xgboost.XGBRegressor(feature_types=[*"qqqqc"], enable_categorical=True, n_jobs=1, **FEW)

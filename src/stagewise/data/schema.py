@@ -33,6 +33,7 @@ class Habits(NamedTuple):
     absent_is_gap: bool = False  # in a sparse matrix
     zero_is_gap: bool = False  # in a column of plain numbers
     underscores: bool = False  # in the names, in place of the table's spaces
+    categories_as_codes: bool = False  # even in a column that the model takes for numbers
 
 
 @dataclasses.dataclass(frozen=True)
@@ -79,6 +80,12 @@ class Schema:
         for position in range(self.width) if table.numbers is None else self.encodings:
             encoding = self.encodings.get(position, NUMBER)
             column = table.column(sources[position], as_category=position in self.encodings)
+            if self.habits.categories_as_codes and column.categorical and encoding == NUMBER:
+                raise TypeError(
+                    f"Column {table.describe(sources[position])} is categorical, but the model's file does "
+                    "not settle the names of its categories. Pass the numbers or the integer codes that it "
+                    "was trained on."
+                )
             if isinstance(encoding, Coded) and table.numbers is not None:
                 encoded[position] = encoding.by_code(column.values)
             else:

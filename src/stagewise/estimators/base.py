@@ -33,6 +33,7 @@ from stagewise.estimators.serving import Serving
 from stagewise.estimators.shipping import Shipping
 from stagewise.estimators.snapshot import on_a_snapshot
 from stagewise.estimators.summary import describe_fit
+from stagewise.export.xgboost_columns import category_dtypes
 from stagewise.model.file import write_model
 from stagewise.model.model import Model
 from stagewise.runtime.jit import Array
@@ -198,6 +199,7 @@ class Estimator(Scoring, Explaining, Serving, Shipping, Suggesting, Poser):
         useful = 1 if crew else table.rows * table.width // self._VALUES_PER_THREAD
         with Team(thread_count(self.n_jobs, useful)) as team:
             posed = self._pose(inputs, held_out, previous, team)
+            known = known._replace(category_dtypes=category_dtypes(table, posed[0].schema))
             structure = None
             if self._validates_itself(has_validation=held_out is not None):
                 structure = find_structure(*posed, is_vast=is_vast(table.rows), team=team)

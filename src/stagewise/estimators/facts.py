@@ -26,6 +26,7 @@ class Facts(NamedTuple):
     fingerprint: dict[str, Any] | None = None  # of the latest fit's rows, so that a report can know them
     target_columns: list[str] | None = None  # if y was a table of several
     diagnostics: Sequence[dict[str, Any]] = ()
+    category_dtypes: dict[str, str] | None = None  # by position, of integer categories, for `to_xgboost`
 
     @classmethod
     def of_input(cls, table: Table, target_name: str | None, settled: dict[str, Any]) -> Self:

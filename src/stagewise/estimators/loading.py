@@ -1,4 +1,5 @@
 import os
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +29,8 @@ def load(path: str | os.PathLike[str]) -> Any:
     """
     with Path(path).open("rb") as file:
         if imported := read_foreign(path, file):
+            for remark in imported.remarks:
+                warnings.warn(f"{path} {remark}", stacklevel=2)
             return _adopted(imported)
         model, notes = read_model(path, file)
     try:
@@ -48,4 +51,4 @@ def _adopted(imported: Imported) -> Any:
     facts = Facts(
         {"train": []}, estimator._loss().metric, chosen, has_names, None, constant, {}, maker=imported.maker
     )
-    return estimator._adopt(model, facts)
+    return estimator._adopt(model, facts._replace(category_dtypes=imported.category_dtypes))

@@ -42,6 +42,7 @@ class Shipping:
             )
         is_zero = missing == "zero" if missing else self._facts.sparse is not None
         loss = None if self.model_.classes is not None or self.loss == "custom" else self._loss()
-        content = xgboost_json(self.model_, loss, self._KIND == "ranking", is_zero)
+        category_dtypes = self._facts.category_dtypes or {}
+        content = xgboost_json(self.model_, loss, self._KIND == "ranking", is_zero, category_dtypes)
         with replacing(path) as file:
             file.write(content)

@@ -1,7 +1,7 @@
 """A forest as XGBoost's JSON model."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from stagewise.export.xgboost_columns import XGBoostColumns, refusal
 from stagewise.losses import Gamma, Quantile, Tweedie
 from stagewise.model.forest import EVERY_OUTPUT, Forest
 from stagewise.model.model import Model
+from stagewise.model.xgboost_format import labels_to_attributes
 from stagewise.runtime.jit import Array
 
 _VERSION = [3, 4, 0]
@@ -28,7 +29,9 @@ _BASES: dict[str, tuple[float, Any, Any]] = {
 }
 
 
-def xgboost_json(model: Model, loss: Any, is_ranker: bool, absent_is_zero: bool) -> bytes:
+def xgboost_json(
+    model: Model, loss: Any, is_ranker: bool, absent_is_zero: bool, category_dtypes: Mapping[str, str]
+) -> bytes:
     """With `absent_is_zero`, what XGBoost calls missing goes wherever a zero does."""
     forest, outputs = _plain_forest(model), len(model.start)
     columns = XGBoostColumns(model.schema, forest.nodes["column"][forest.nodes["left"] > 0])
@@ -45,15 +48,13 @@ def xgboost_json(model: Model, loss: Any, is_ranker: bool, absent_is_zero: bool)
         trees.append(tree | {"id": index, "base_weights": _spelt(values), "split_conditions": conditions})
         owners.append(output)
     learner = {
-        "attributes": {}
-        if model.classes is None
-        else {"classes": json.dumps(model.classes.astype(str).tolist())},
+        "attributes": {} if model.classes is None else labels_to_attributes(model.classes),
         "feature_names": columns.names,
         "feature_types": columns.types,
         "gradient_booster": {
             "name": "gbtree",
             "model": {
-                "cats": columns.names_of_codes(),
+                "cats": columns.names_of_codes(category_dtypes),
                 "gbtree_model_param": {"num_parallel_tree": "1", "num_trees": str(len(trees))},
                 "iteration_indptr": list(range(0, len(trees) + 1, outputs)),
                 "tree_info": owners,

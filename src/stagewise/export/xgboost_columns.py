@@ -1,21 +1,51 @@
 """A schema in XGBoost's terms: names, types, and a code for each level."""
 
 import re
+from collections.abc import Mapping
 from typing import Any
 
+import narwhals as nw
 import numpy as np
+import pyarrow as pa
 
 from stagewise.data.encodings import Categories, Coded
 from stagewise.data.schema import Schema
+from stagewise.data.table import Table
+from stagewise.model.xgboost_format import INTEGER_TYPES
 from stagewise.runtime.jit import Array
+from stagewise.runtime.shards import Sharded
 
 _MOST_CODES = 2**24  # XGBoost keeps a code in a float32
 _MOST_LISTED_CODES = 2**16
-_INT64_ARRAY = 15  # XGBoost's number for the type
 
 
 def refusal(what: str, remedy: str = "Use to_onnx.") -> ValueError:
     return ValueError(f"XGBoost's format cannot hold {what}. {remedy}")
+
+
+def category_dtypes(table: Table, schema: Schema) -> dict[str, str]:
+    """By position, the integer type of each of a training table's categorical columns that has one.
+
+    XGBoost refuses a table whose categories have another type than the model's, even a narrower one.
+    """
+    if table.labels is None or isinstance(table, Sharded):
+        return {}
+    dtypes = {}
+    for position, encoding in schema.encodings.items():
+        if isinstance(encoding, Categories) and encoding.source == "number":
+            dtype = _dtype_of_values(table.source(position))
+            if dtype in INTEGER_TYPES:
+                dtypes[str(position)] = dtype
+    return dtypes
+
+
+def _dtype_of_values(column: Any) -> str:
+    if isinstance(column, pa.Array | pa.ChunkedArray):
+        return str(column.type.value_type if pa.types.is_dictionary(column.type) else column.type)
+    if nw.dependencies.is_pandas_series(column) and column.dtype == "category":
+        column = column.cat.categories
+    # The nullable and Arrow-backed types of pandas name the NumPy type that they stand for.
+    return str(getattr(column.dtype, "numpy_dtype", column.dtype))
 
 
 class XGBoostColumns:
@@ -76,7 +106,7 @@ class XGBoostColumns:
             missing = levels[codes == 0][0] if 0 in codes else unknown
         return sorted(codes[levels != unknown].tolist()), bool(unknown), not missing
 
-    def names_of_codes(self) -> dict[str, Any]:
+    def names_of_codes(self, category_dtypes: Mapping[str, str]) -> dict[str, Any]:
         """Text is stored as Arrow does, but in signed bytes. XGBoost finds a name by its sorted place."""
         stored: list[dict[str, Any]] = []
         order: list[int] = []
@@ -84,7 +114,8 @@ class XGBoostColumns:
         for position in range(self._schema.width if segments else 0):
             names = self._names.get(position, [])
             if names and isinstance(names[0], int):
-                stored.append({"type": _INT64_ARRAY, "values": names})
+                dtype = category_dtypes.get(str(position), "int64")
+                stored.append({"type": INTEGER_TYPES[dtype], "values": names})
             else:
                 names = [np.frombuffer(name.encode(), np.int8).tolist() for name in names]
                 offsets = np.cumsum([0, *map(len, names)]).tolist() if names else []

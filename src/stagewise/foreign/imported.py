@@ -37,6 +37,8 @@ class Imported(NamedTuple):
     model: Model
     objective: Objective
     constant: Array  # the scores that it started from
+    category_dtypes: dict[str, str] | None = None  # as in the estimator's facts
+    remarks: Sequence[str] = ()  # warnings for the caller, each to follow the file's name
 
 
 def build_model(trees: Sequence[RawTree], columns: Columns, objective: Objective, start: Array) -> Model:
@@ -62,6 +64,6 @@ def build_model(trees: Sequence[RawTree], columns: Columns, objective: Objective
         trees = [tree._replace(values=tree.values * (2 * tree.output - 1), output=0) for tree in trees]
         link, outputs, start = "logistic", 1, np.diff(start)
     schema = Schema(columns.width, names and list(map(str, names)), encodings, columns.habits)
-    forest = arrange(trees, coded, outputs)
+    forest = arrange(trees, coded, outputs, columns.habits.zero_is_gap)
     forest.check(schema.level_counts(), outputs)
     return Model(schema, start, forest, len(forest.round_starts(outputs)) - 1, link, classes)

@@ -8,6 +8,7 @@ import numpy as np
 
 from stagewise.data.schema import NEAR_ZERO, Habits
 from stagewise.foreign.imported import Columns, Imported, Objective, UnsupportedError, build_model
+from stagewise.foreign.lightgbm_categories import owners_of_lists
 from stagewise.foreign.trees import RawTree
 from stagewise.losses import Quantile, Tweedie
 from stagewise.model.forest import Forest
@@ -20,7 +21,7 @@ _OBJECTIVES = {
     "regression_l1": Objective("regression", "identity", "absolute_error"),
     "huber": Objective("regression", "identity", "huber"),
     **{name: Objective("regression", "exp", name) for name in ("poisson", "gamma", "tweedie")},
-    "cross_entropy": Objective("regression", "probabilities"),
+    **dict.fromkeys(["cross_entropy", "xentropy"], Objective("regression", "probabilities")),
     "binary": Objective("classification", "logistic"),
     "multiclass": Objective("classification", "softmax"),
     **dict.fromkeys(["lambdarank", "rank_xendcg"], Objective("ranking", "identity")),
@@ -31,10 +32,10 @@ _NOTHING, _ZERO, _NAN = range(3)
 
 
 def read_lightgbm(content: bytes) -> Imported:
-    text, end, tail = content.decode().replace("\r\n", "\n").partition("\nend of trees\n")
-    if not end:
-        raise ValueError("it ends before its trees do")
+    text, tail = _trees_and_tail(content.decode().replace("\r\n", "\n"))
     header, *blocks = (_fields(block.split("\n"), "=") for block in text.split("\nTree="))
+    if "version" not in header:
+        raise UnsupportedError("the format of LightGBM 2.0.10 and earlier, which has no version line")
     if header["version"] not in ("v2", "v3", "v4"):
         raise UnsupportedError(f"the format version {header['version']!r}")
     if "\nparameters:\n" in tail and "\nend of parameters\n" not in tail:
@@ -46,6 +47,9 @@ def read_lightgbm(content: bytes) -> Imported:
     if not 0 < outputs <= len(blocks) or len(header.get("tree_sizes", "").split()) not in (0, len(blocks)):
         raise ValueError("its trees do not match its header")
     objective, factor = _objective(header.get("objective", "custom"), settings)
+    if "average_output" in header and header["version"] == "v2" and objective.link != "identity":
+        # Up to 2.2.2 the leaves are averaged as predictions, and from 2.2.3 as scores. Both write v2.
+        raise UnsupportedError(f"a random forest with the objective {header['objective']!r} in the format v2")
     averaged = len(blocks) // outputs if "average_output" in header else 1  # a random forest
     trees = [_tree(block, index % outputs, factor / averaged) for index, block in enumerate(blocks)]
     kinds = np.concatenate([_numbers(block, "decision_type", int) for block in blocks])
@@ -54,12 +58,23 @@ def read_lightgbm(content: bytes) -> Imported:
         raise UnsupportedError("zero_as_missing in some trees but not in others")
     if missing - {_NOTHING, _ZERO, _NAN}:
         raise ValueError("a split's decision_type is out of range")
-    columns = _columns(header, settings, tail, Habits(zero_is_gap=_ZERO in missing, underscores=True))
+    habits = Habits(zero_is_gap=_ZERO in missing, underscores=True, categories_as_codes=True)
+    columns = _columns(header, settings, tail, habits)
     model = build_model(trees, columns, objective, np.zeros(outputs))
     forest = model.terms
     assert isinstance(forest, Forest)
     firsts = forest.nodes["value"][forest.tree_starts[:outputs]] * averaged  # the start is in the first trees
     return Imported("LightGBM", model, objective, firsts.reshape(len(model.start), -1).sum(axis=1))
+
+
+def _trees_and_tail(text: str) -> tuple[str, str]:
+    """The header with the trees, and what follows them."""
+    # Before 2.2 no line ends the trees, so the heading after them shows that the file was not cut short.
+    for end_line in ("\nend of trees\n", "\nfeature importances:\n"):
+        trees, found, tail = text.partition(end_line)
+        if found:
+            return trees, tail
+    raise ValueError("it ends before its trees do")
 
 
 def _fields(lines: Sequence[str], separator: str) -> dict[str, str]:
@@ -140,36 +155,6 @@ def _columns(header: dict[str, str], settings: dict[str, str], tail: str, habits
         raise ValueError("its columns do not match their number")
     lists = json.loads(tail.partition("\npandas_categorical:")[2] or "null") or []
     declared = settings.get("categorical_feature", "").split(",")
-    owners = _owners(lists, ranges, {int(each) for each in declared if each.isdecimal()})
+    owners = owners_of_lists(lists, ranges, {int(each) for each in declared if each.isdecimal()})
     is_unnamed = names == [f"Column_{position}" for position in range(width)]
     return Columns(width, None if is_unnamed else names, dict(zip(owners, lists, strict=True)), {}, habits)
-
-
-def _owners(lists: Sequence[Sequence[object]], ranges: Sequence[str], declared: set[int]) -> list[int]:
-    """Whose each of the pandas category lists is. The file gives only their order, so the ranges must tell.
-
-    A range is `none` for a constant, `[low:high]` for a number or an ordered category, or else codes.
-    """
-
-    def fits(names: Sequence[object], position: int) -> bool:
-        own = ranges[position]
-        if own == "none":
-            return position in declared
-        highest = max(map(float, own.strip("[]").split(":")))
-        return highest == len(names) - 1 if own.startswith("[") else highest < len(names)
-
-    def matched(lists: Sequence[Sequence[object]], positions: Sequence[int]) -> list[int]:
-        rest = iter(positions)
-        return [next((each for each in rest if fits(names, each)), -1) for names in lists]
-
-    everyone = range(len(ranges))
-    categorical = [each for each in everyone if each in declared or ranges[each][0] not in "[n"]
-    for positions in (categorical, everyone):
-        if -1 not in (earliest := matched(lists, positions)):
-            if earliest == matched(lists[::-1], positions[::-1])[::-1]:
-                return earliest
-            break
-    raise UnsupportedError(
-        "pandas_categorical lists whose columns the file does not settle (without that last line, the model "
-        "loads, and takes those columns as integer codes)"
-    )

@@ -17,6 +17,10 @@ _READERS = {
 _SAVE_AS_JSON = "Load it in XGBoost, and save it with save_model('model.json')."
 _RELATIVES = {
     rb"\{[LlIiU]\0*\x07learner|binf": f"is in one of XGBoost's binary formats. {_SAVE_AS_JSON}",
+    # XGBoost 1.0 and earlier begin with 136 bytes of parameters, and then the objective's name.
+    rb"(?s).{137}\0{7}(reg|binary|multi|rank|count|survival):": (
+        f"is in XGBoost's oldest binary format. {_SAVE_AS_JSON}"
+    ),
     rb'\s*\[\s*\{\s*"nodeid"|booster\[0\]': f"is an XGBoost dump, which lacks the objective. {_SAVE_AS_JSON}",
     rb'\s*\{\s*"name":\s*"tree"': "is a LightGBM dump. Save the booster with save_model('model.txt').",
     rb"CBM1": "is a CatBoost model, which stagewise does not read.",

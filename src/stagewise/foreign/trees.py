@@ -47,7 +47,9 @@ def _named(names: Sequence[object]) -> Coded:
     return Coded((*levels, "(other)"), source, tuple(range(len(names))), is_named=True)  # type: ignore[arg-type]
 
 
-def arrange(trees: Sequence[RawTree], encodings: Mapping[int, Coded], outputs: int) -> Forest:
+def arrange(
+    trees: Sequence[RawTree], encodings: Mapping[int, Coded], outputs: int, zero_is_missing: bool
+) -> Forest:
     """Raises ValueError unless they are trees, and equally many for each output."""
     trees = _in_rounds(trees, outputs)
     if any(len(set(map(len, tree[:8]))) != 1 or not len(tree.left) for tree in trees):
@@ -90,7 +92,7 @@ def arrange(trees: Sequence[RawTree], encodings: Mapping[int, Coded], outputs: i
         nodes[name][is_split[order]] = source
     known = {position: np.array(encoding.codes) for position, encoding in encodings.items()}
     sets = [
-        _right_set(trees[owner[node]], int(node - roots[owner[node]]), known[column[node]])
+        _right_set(trees[owner[node]], int(node - roots[owner[node]]), known[column[node]], zero_is_missing)
         for node in splits[np.isin(column[splits], list(encodings))]
     ]
     tree_outputs = np.array([tree.output for tree in trees], np.int64)
@@ -131,12 +133,14 @@ def _levels(roots: Array, is_split: Array, children: Array, owner: Array, sizes:
     return levels
 
 
-def _right_set(tree: RawTree, node: int, codes: Array) -> Array:
+def _right_set(tree: RawTree, node: int, codes: Array, zero_is_missing: bool) -> Array:
     """One split's words: a bit for a gap, one for each of the column's codes, and one for any other."""
     if node in tree.sets:
         right = np.append(np.isin(codes, tree.sets[node]), False) != tree.members_left
     elif len(codes) and codes[-1] == len(codes) - 1:  # an ordered category, which is cut like a number
         right = np.arange(len(codes) + 1) > tree.threshold[node]
+        if zero_is_missing:  # the first level's code is zero
+            right[0] = not tree.missing_left[node]
     else:
         raise ValueError("a column is split both as a number and as a category")
     bits = np.concatenate([[not tree.missing_left[node]], right, np.zeros(-(len(right) + 1) % 32, bool)])

@@ -1,5 +1,6 @@
 """XGBoost's JSON model, as its `save_model` writes it."""
 
+import dataclasses
 import itertools
 import json
 from collections.abc import Sequence
@@ -14,6 +15,8 @@ from stagewise.foreign.imported import Columns, Imported, Objective, Unsupported
 from stagewise.foreign.trees import RawTree
 from stagewise.losses import Quantile, Tweedie
 from stagewise.model.forest import EVERY_OUTPUT
+from stagewise.model.model import Model
+from stagewise.model.xgboost_format import INTEGER_TYPES, labels_from_attributes
 from stagewise.runtime.jit import Array
 
 _PLAIN = Objective("regression", "identity")
@@ -31,13 +34,20 @@ _OBJECTIVES = {
     **dict.fromkeys(["rank:ndcg", "rank:map", "rank:pairwise"], Objective("ranking", "identity")),
 }
 _FIRST_WITH_WHOLE_NAMES = [3, 4]  # earlier versions count a name's characters, and store that many bytes
+_FIRST_WITH_RAW_BASE = [1, 3, 1]  # before it, the base_score of binary:logitraw is a probability
+_EARLY_STOPPING = (
+    "has best_iteration={}, so stagewise uses the first {} of its {} trees, as XGBoost's scikit-learn "
+    "classes do. XGBoost's Booster.predict uses them all. For its predictions, call "
+    "booster.set_attr(best_iteration=None) before saving."
+)
 
 
 def read_xgboost(content: bytes) -> Imported:
     document = json.loads(content)
     learner = document["learner"]
     sizes, attributes = learner["learner_model_param"], learner.get("attributes", {})
-    missing = json.loads(attributes.get("scikit_learn", "{}")).get("missing")  # only old versions keep it
+    wrapper = json.loads(attributes.get("scikit_learn", "{}"))  # before 2.0, all the estimator's fields
+    missing = wrapper.get("missing")
     if missing is not None and not np.isnan(missing):
         raise UnsupportedError(f"missing={missing}")
     booster = learner["gradient_booster"]
@@ -49,12 +59,40 @@ def read_xgboost(content: bytes) -> Imported:
     trees = _trees(forest, booster.get("weight_drop", forest.get("weight_drop")))
     if not trees or outputs > max(len(trees), trees[0].values.shape[1]):
         raise ValueError("it has too few trees")
+    remarks = []
     if "best_iteration" in attributes:
-        trees = trees[: _trees_in(int(attributes["best_iteration"]) + 1, forest, outputs)]
+        rounds = int(attributes["best_iteration"]) + 1
+        best_trees = _trees_in(rounds, forest, outputs, attributes | wrapper)
+        if best_trees < len(trees):
+            remarks.append(_EARLY_STOPPING.format(rounds - 1, best_trees, len(trees)))
+        trees = trees[:best_trees]
+    levels = _quantile_levels(learner["objective"])
+    if levels != sorted(levels):
+        remarks.append(f"lists the quantiles {levels}. stagewise predicts them in rising order.")
+
     base = np.broadcast_to(_singles(sizes["base_score"].strip("[]").split(",")), outputs)
-    start = _start(base, objective.link)
-    model = build_model(trees, _columns(learner, forest, document["version"]), objective, start)
-    return Imported("XGBoost", model, objective, model.start)
+    version = document["version"]
+    is_old_logitraw = learner["objective"]["name"] == "binary:logitraw" and version < _FIRST_WITH_RAW_BASE
+    start = _start(base, "logistic" if is_old_logitraw else objective.link)
+    model = build_model(trees, _columns(learner, forest, version), objective, start)
+    model = _with_labels(model, attributes, wrapper)
+    return Imported("XGBoost", model, objective, model.start, _category_dtypes(forest), remarks)
+
+
+def _with_labels(model: Model, attributes: dict[str, str], wrapper: dict[str, Any]) -> Model:
+    """With the class labels that the file records, if it does."""
+    if model.classes is None or model.link == "probabilities":
+        return model
+    labels = np.array(wrapper["classes_"]) if "classes_" in wrapper else labels_from_attributes(attributes)
+    if labels is None or labels.shape != model.classes.shape:  # a fit may lack some of its num_class
+        return model
+    return dataclasses.replace(model, classes=labels)
+
+
+def _quantile_levels(fields: dict[str, Any]) -> list[float]:
+    if fields["name"] != "reg:quantileerror":
+        return []
+    return list(map(float, fields["quantile_loss_param"]["quantile_alpha"].strip("[]()").split(",")))
 
 
 def _objective(fields: dict[str, Any], outputs: int) -> Objective:
@@ -67,7 +105,7 @@ def _objective(fields: dict[str, Any], outputs: int) -> Objective:
         power = float(fields["tweedie_regression_param"]["tweedie_variance_power"])
         return Objective("regression", "exp", Tweedie(power) if power > 1 else "poisson")
     if name == "reg:quantileerror":
-        levels = sorted(map(float, fields["quantile_loss_param"]["quantile_alpha"].strip("[]()").split(",")))
+        levels = sorted(_quantile_levels(fields))
         if len(levels) == outputs > 1:
             return Objective("regression", "sorted", Quantile(levels))
         return Objective("regression", "identity", Quantile(levels[0]))
@@ -81,12 +119,17 @@ def _start(base: Array, link: str) -> Array:
     return np.log(base) if link == "exp" else base.copy()
 
 
-def _trees_in(rounds: int, forest: dict[str, Any], outputs: int) -> int:
+def _trees_in(rounds: int, forest: dict[str, Any], outputs: int, notes: dict[str, Any]) -> int:
+    """How many trees the best rounds have. `notes` are the attributes, and the estimator's fields."""
     if rounds < 1:
         raise ValueError("its best_iteration is negative")
     if "iteration_indptr" in forest:
         return int(forest["iteration_indptr"][rounds])
-    return rounds * outputs * int(forest["gbtree_model_param"].get("num_parallel_tree", 1))
+    if "num_parallel_tree" in forest["gbtree_model_param"]:  # from 1.6
+        return rounds * outputs * int(forest["gbtree_model_param"]["num_parallel_tree"])
+    if outputs > 1:  # a round lists all of one class's trees before the next class's
+        return rounds * outputs * forest["tree_info"].index(1)
+    return int(notes.get("best_ntree_limit", rounds))
 
 
 def _singles(numbers: Sequence[Any]) -> Array:
@@ -156,5 +199,12 @@ def _columns(learner: dict[str, Any], forest: dict[str, Any], version: list[int]
         learner.get("feature_names") or None,
         categories,
         {position: by_type[kind] for position, kind in types if kind in by_type},
-        Habits(absent_is_gap=True),
+        Habits(absent_is_gap=True, categories_as_codes=True),
     )
+
+
+def _category_dtypes(forest: dict[str, Any]) -> dict[str, str]:
+    """By position, the NumPy type of each column's categories, where they are integers."""
+    dtypes = {number: name for name, number in INTEGER_TYPES.items()}
+    columns = enumerate(forest.get("cats", {}).get("enc", ()))
+    return {str(position): dtypes[stored["type"]] for position, stored in columns if "type" in stored}
