@@ -1,5 +1,6 @@
 """The GPU gives the CPU's bits. These run on Numba's simulator, or with NUMBA_ENABLE_CUDASIM=0 on a GPU."""
 
+import math
 import os
 import pickle
 import subprocess
@@ -24,6 +25,13 @@ ROWS = 70 if SIMULATED else 150_000
 SHAPE = (
     {"n_estimators": 2, "max_depth": 3, "max_bin": 6} if SIMULATED else {"n_estimators": 8, "max_depth": 7}
 )
+
+# Between them they leave in the compiled formula every function that a GPU may run.
+CUSTOM_FUNCTIONS = {
+    "logarithm": lambda y, f: math.log(math.cosh(y - f)),
+    "fractional power": lambda y, f: (0.1 + (y - f) ** 2) ** 0.75,
+    "root": lambda y, f: math.sqrt(1 + (y - f) ** 2) + abs(y - f) + math.tanh(f) / 9,
+}
 
 
 @pytest.fixture(autouse=True)
@@ -81,6 +89,22 @@ def test_every_loss_with_weights_an_offset_and_constraints(name):
     if name != "multiclass":
         settings["monotone_constraints"], others["offset"] = {0: 1}, np.sin(np.arange(len(y))) / 5
     assert_same_bits(CASES[name].kind, settings, X, y, sample_weight=1 + np.arange(len(y)) % 3 / 2, **others)
+
+
+@pytest.mark.parametrize("name", CUSTOM_FUNCTIONS)
+def test_the_functions_of_a_custom_loss(name):
+    settings = {"loss": sw.losses.Custom(CUSTOM_FUNCTIONS[name])} | ({"max_depth": 1} if SIMULATED else {})
+    assert_same_bits(sw.BoostRegressor, settings, *numbers(ROWS // 2, 2))
+
+
+@pytest.mark.parametrize(
+    ("capability", "cuda_version", "advice"),
+    [((7, 0), 13000, "cuda12 extra"), ((6, 1), 12090, "needs 7.0"), ((6, 1), 13000, "needs 7.0")],
+)
+def test_an_old_gpu_is_told_what_it_needs(capability, cuda_version, advice, monkeypatch):
+    monkeypatch.setattr(launch.driver, "CUDA_VERSION", cuda_version)
+    with pytest.raises(RuntimeError, match=advice):
+        launch.compile_to_ptx(None, (), capability)
 
 
 def test_a_fit_resumes_on_either_device():
@@ -249,6 +273,8 @@ def test_every_kernel_compiles_to_ptx_with_no_fused_arithmetic(tmp_path, monkeyp
     for name, case in CASES.items():
         loss, target = case.kind(loss=case.loss)._loss(), np.arange(1.0, 3)
         losses += [(loss.suited_to(target, None).for_newton_trees(), 1)] * (name not in COMPARING_ROWS)
+    for function in CUSTOM_FUNCTIONS.values():
+        losses.append((sw.losses.Custom(function).suited_to(target, None).for_newton_trees(), 1))
     (tmp_path / "signatures").write_bytes(pickle.dumps((signatures, losses)))
     command = [sys.executable, Path(__file__).with_name("compile_kernels.py"), tmp_path / "signatures"]
     subprocess.run(command, env=os.environ | {"NUMBA_ENABLE_CUDASIM": "0"}, check=True)

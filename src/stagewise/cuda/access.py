@@ -35,7 +35,7 @@ def _check_gpu() -> None:
     if not any(importlib.metadata.distributions(name="numba-cuda")):
         raise ImportError(
             "A GPU needs numba-cuda. Install stagewise with its cuda extra, as in pip install '.[cuda]' "
-            f"('.[cuda12]' for a driver older than 580), {_OR_CPU}"
+            f"('.[cuda12]' for a V100, or a driver older than 580), {_OR_CPU}"
         )
     from stagewise.cuda.dialect import SIMULATED
 

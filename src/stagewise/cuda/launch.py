@@ -55,6 +55,7 @@ def resident_blocks(kernel: Kernel) -> int:
 
 
 def compile_to_ptx(kernel: Kernel, signature: tuple[Any, ...], capability: tuple[int, int]) -> bytes:
+    _check_capability(capability)
     code, _ = cuda.compile(
         translated(kernel.function),
         signature,
@@ -66,6 +67,17 @@ def compile_to_ptx(kernel: Kernel, signature: tuple[Any, ...], capability: tuple
     )
     options = LinkerOptions(arch=_arch(capability), link_time_optimization=True, fma=False, ptx=True)
     return bytes(Linker(ObjectCode.from_ltoir(code), options=options).link("ptx").code)
+
+
+def _check_capability(capability: tuple[int, int]) -> None:
+    found = "This GPU has compute capability {}.{}".format(*capability)
+    if capability < (7, 0):
+        raise RuntimeError(f"{found}, and device='cuda' needs 7.0 or later. Set device='cpu'.")
+    if capability < (7, 5) and driver.CUDA_VERSION >= 13000:
+        raise RuntimeError(
+            f"{found}, and CUDA 13 needs 7.5 or later. Install stagewise in a new environment with its "
+            "cuda12 extra in place of cuda, or set device='cpu'."
+        )
 
 
 def type_of(value: Any) -> Any:
@@ -120,7 +132,7 @@ def _load(kernel: Kernel, signature: tuple[Any, ...], device_id: int) -> Any:
     if status != driver.CUresult.CUDA_SUCCESS:
         raise RuntimeError(
             f"This GPU cannot give a block {kernel.shared_bytes >> 10} KB of shared memory ({status.name}). "
-            "It needs compute capability 7.0 or later; otherwise set device='cpu'."
+            "Set device='cpu'."
         )
     return loaded
 

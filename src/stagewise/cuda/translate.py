@@ -1,7 +1,8 @@
 """Giving a GPU the functions that the CPU runs.
 
 A function is copied with other globals: in the copy, each inline function that it calls is a copy
-too, and each CPU primitive is its GPU counterpart.
+too, and each CPU primitive is its GPU counterpart. Only globals and closures are replaced, so an inline
+function must call another by its own name, and not as an attribute of its module.
 """
 
 import functools

@@ -15,7 +15,7 @@ from stagewise.losses.evaluation import Evaluation, named_after, pointwise
 from stagewise.losses.smoothed import SmallReach
 from stagewise.losses.symbols import FUNCTIONS, Part, Symbol, Tape, expit
 from stagewise.losses.tracing import on_symbols, trace
-from stagewise.runtime import elementary
+from stagewise.runtime.elementary import exp, log
 from stagewise.runtime.jit import Array, inline
 
 Link = Literal["identity", "log", "logit"]
@@ -85,13 +85,13 @@ class Custom(Loss):
 
 @inline
 def _log(x: float) -> float:
-    return elementary.log(max(x, 1e-300)) if x >= 0 else np.nan
+    return log(max(x, 1e-300)) if x >= 0 else np.nan
 
 
 @functools.cache
 def _evaluation(lines: tuple[str, ...]) -> Evaluation:
     source = "\n    ".join(["def traced(y, score):", *lines])
-    names: dict[str, Any] = {"exp": elementary.exp, "log": _log, "sqrt": math.sqrt, "math": math}
+    names: dict[str, Any] = {"exp": exp, "log": _log, "sqrt": math.sqrt, "math": math}
     names |= {"inf": math.inf, "nan": math.nan, "__name__": __name__}
     exec(source, names)  # only what the tape wrote: arithmetic on its own variables
     traced = inline(names["traced"])
