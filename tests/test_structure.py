@@ -111,8 +111,14 @@ def clean_tables():
     rng = np.random.default_rng(0)
     yield "customers", FRAME, Y
     yield "separable classes", *datasets.make_blobs(600, centers=12, n_features=5, random_state=0)
-    for loader in (datasets.load_iris, datasets.load_wine, datasets.load_diabetes):
+    for loader in (
+        datasets.load_iris,
+        datasets.load_wine,
+        datasets.load_diabetes,
+        datasets.load_breast_cancer,
+    ):
         yield loader.__name__, *loader(return_X_y=True)
+    yield "digits", *shuffle(*datasets.load_digits(return_X_y=True), n_samples=1347, random_state=0)
     for columns, levels in ((3, 4), (10, 2), (5, 10), (2, 60)):
         X = rng.integers(0, levels, (3000, columns))
         yield f"{columns} discrete features", X, X.sum(axis=1) + rng.normal(size=3000)

@@ -21,8 +21,13 @@ def describe_fit(
     width = max(len("candidate"), *(len(each["name"]) for each in candidates))
     kept = sum(each["weight"] > 0 for each in candidates) or 1
     first_estimate, *other_estimates = describe_estimates(metric, search)
+    heading = f"{name}: {kept} of {len(candidates)} candidates kept, with {rounds:,} rounds in all."
+    if boosters > 1:
+        heading = (
+            f"{name}: a set of trees for each of {boosters} kinds of row, the longest of {rounds:,} rounds."
+        )
     lines = [
-        f"{name}: {kept} of {len(candidates)} candidates kept, with {rounds:,} rounds in all.",
+        heading,
         first_estimate,
         f"That is from {search['held_out_rows']:,} held-out rows in {splits} split{'s' * (splits > 1)}, "
         "which also chose the rounds and the weights.",

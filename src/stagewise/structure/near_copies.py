@@ -34,6 +34,7 @@ _WIDE_MARGIN = 1e6  # as from two more features that differ, of those that copie
 _MOVING_TARGET_RATIO = 0.7
 _MIN_EQUAL_TARGETS = 0.95
 _MAX_CLASS_SHARE = 0.1
+_MIN_CLASS_OVERLAP = 0.2  # the share of the first neighbours beyond the margin that have another class
 _GROUP_HEADROOM = 3  # over the largest group seen, so that a false link does not shut out a true one
 _SHARES_WITH_COPIES = (1, 1 / 2, 1 / 4, 1 / 8)  # perhaps only some rows were copied
 _MIN_WIDE_SHARE = 2 / 3
@@ -74,12 +75,16 @@ def learn_copy_rule(table: Array, target: Array, has_classes: bool, team: Team) 
             return None
 
     counts = ranking.copy_counts[copied]
+    inside = ranking.distances[copied, counts - 1]
+    outside = ranking.distances[copied, counts]
     if has_classes:
         class_sizes = np.bincount(target)[target[queries[copied]]]
         if np.median((counts + 1) / class_sizes) > _MAX_CLASS_SHARE:
             return None  # these are small, distinct classes
-    inside = ranking.distances[copied, counts - 1]
-    outside = ranking.distances[copied, counts]
+        # Where classes hardly overlap, any nearest neighbour has the same class, so it must be very near.
+        is_very_near = ranking.distances[copied, 0] < np.sqrt(outside)
+        if to_neighbours[copied].mean() < _MIN_CLASS_OVERLAP and is_very_near.mean() < 0.5:
+            return None
     # A missed copy leaks, and a false one does little harm, so the limit is three quarters of the way
     # across the margin, on a log scale. Square roots are exact on every processor, and powers are not.
     max_distance = np.median(np.sqrt(np.sqrt(inside) * np.sqrt(outside)) * np.sqrt(outside))
