@@ -15,7 +15,8 @@ import stagewise as sw
 from partitioned import FEATURES, as_dask, assert_same_bits, whole_table
 from stagewise.cluster import placement, workers
 from stagewise.cluster.shard_rows import ShardRows
-from tables import numbers
+from structured import daily, found
+from tables import HASTY, numbers
 
 TABLE = whole_table()
 SAMPLING = {"subsample": 0.7, "colsample_bynode": 0.6, "n_estimators": 4}
@@ -63,6 +64,18 @@ def use_workers(monkeypatch, count):
 
 def fit(estimator, table, y="y", **roles):
     return estimator.fit(table[FEATURES], table[y], **{role: table[name] for role, name in roles.items()})
+
+
+def test_workers_find_the_same_entities_and_dates(client, monkeypatch):
+    monkeypatch.setattr("stagewise.auto.candidates.ROWS_FOR_ONE", 1000)
+    X, y = daily(100, per_day=40)
+    table = X.assign(shop=[f"s{row % 40}" for row in range(4000)], y=y + 3 * np.sin(np.arange(4000) % 40))
+    ours, local = (
+        sw.BoostRegressor(**HASTY).fit(rows.drop(columns="y"), rows["y"])
+        for rows in (as_dask(table, 5), table)
+    )
+    assert found(ours) == ["entities", "time order"]
+    assert_same_bits(ours, local)
 
 
 def test_the_scheduler_sees_a_fit_as_work_until_it_ends(client):
