@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -190,6 +191,18 @@ def test_predictions_in_batches(files):
     model = fit(REGRESSOR(**QUICK), TABLE, **OFFSET)
     assert np.array_equal(model.predict(files, files["offset"]), model.predict(TABLE, TABLE.offset))
     assert model.score(files, files["y"], offset=0) == model.score(TABLE, TABLE.y, offset=0)
+
+
+@pytest.mark.skipif(not Path("/proc/self/fd").is_dir(), reason="it counts file descriptors by /proc")
+def test_spilled_arrays_share_a_few_file_descriptors():
+    before, store = len(list(Path("/proc/self/fd").iterdir())), batches._SpillStore()
+    kept = {number: store.store(np.full(1000 + number, number)) for number in range(1000)}
+    assert len(list(Path("/proc/self/fd").iterdir())) - before < 20
+    views = {number: kept.pop(number)[1:] for number in range(0, 1000, 2)}
+    kept.clear()  # the pages of these arrays are freed, and must not be their neighbours'
+    store.put_back()
+    store.close()
+    assert all((view == number).all() for number, view in views.items())
 
 
 def test_folders_globs_and_lists(tmp_path):

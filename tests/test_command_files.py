@@ -3,6 +3,9 @@
 import gzip
 import io
 import os
+import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -99,6 +102,39 @@ def test_batches_are_read_alike_or_not_at_all(run, monkeypatch):
     assert not Path("out.csv").exists()
     Path("d.csv").write_text("day\n")
     assert run("predict", "m.sw", "d.csv")[:2] == (0, "prediction\n")
+
+
+@pytest.mark.parametrize("columns", ["abc", "a"])
+@pytest.mark.parametrize("suffix", ["csv", "xlsx"])
+def test_a_row_of_missing_values_gets_its_prediction(run, columns, suffix):
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(99, len(columns))), columns=list(columns))
+    model = sw.BoostRegressor(n_estimators=8).fit(frame, frame["a"])
+    model.save("m.sw")
+    frame = frame.round(2)
+    frame.iloc[[0, 5, 6]] = np.nan
+    Path(f"d.{suffix}").write_bytes(written("to_csv" if suffix == "csv" else "to_excel")(frame))
+    np.testing.assert_array_equal(predictions(run, "m.sw", f"d.{suffix}")["prediction"], model.predict(frame))
+
+
+@pytest.mark.parametrize(("labels", "new"), [("ab", "c"), ("12", "3")])
+def test_evaluate_leaves_out_a_new_label(run, labels, new):
+    rows = "x,y\n" + f"0,{labels[0]}\n1,{labels[1]}\n" * 20
+    Path("d.csv").write_text(rows)
+    Path("new.csv").write_text(f"{rows}0,{new}\n")
+    train(run, "d.csv", *QUICK, target="y")
+    status, out, _ = run("evaluate", "m.sw", "new.csv")
+    assert status == 0 and "Left out 1 of 41 rows" in out
+    assert out.splitlines()[2:] == run("evaluate", "m.sw", "d.csv")[1].splitlines()[1:]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="SIGTERM cannot be caught")
+def test_sigterm_leaves_no_draft(tmp_path):
+    program = (
+        "import signal; from stagewise.runtime.files import replacing\n"
+        "with replacing('out.csv'): signal.raise_signal(signal.SIGTERM)"
+    )
+    assert subprocess.run([sys.executable, "-c", program], cwd=tmp_path).returncode == -signal.SIGTERM
+    assert not list(tmp_path.iterdir())
 
 
 def test_standard_input_may_be_a_pipe(run, monkeypatch):

@@ -53,6 +53,34 @@ def test_large_files_infer_the_task_and_resume(run, monkeypatch):
     assert "--offset" in run("train", "parts", *QUICK, "--exposure=count", "-o", "m.sw")[2]
 
 
+@pytest.mark.parametrize("index", ["__null_dask_index__", "id", None])
+@pytest.mark.parametrize("data", ["parts", "parts/*.parquet", "parts/2.parquet"])
+def test_a_stored_index_is_no_feature(run, index, data):
+    Path("parts").mkdir()
+    table = TABLE[["b", "y"]].set_axis(TABLE.index.to_numpy() ** 2).rename_axis(index)
+    table[:250].to_parquet("parts/2.parquet")
+    table[250:].to_parquet("parts/10.parquet")
+    assert run("train", data, *QUICK, "-o", "m.sw")[0] == 0
+    assert list(sw.load("m.sw").feature_names_in_) == ["b"]
+
+
+@pytest.mark.parametrize(
+    "suffix, data",
+    [("csv", "whole.csv"), ("csv", "parts/*.csv"), ("parquet", "parts"), ("parquet", "**/*0.parquet")],
+)
+def test_data_by_uri(run, suffix, data):
+    write_parts(suffix)
+    uri = f"{Path.cwd().as_uri()}/{data}"
+    assert run("train", data, *QUICK, "-o", "by_path.sw")[0] == 0
+    assert run("train", uri, *QUICK, "-o", "by_uri.sw")[0] == 0
+    assert_same_bits(sw.load("by_uri.sw"), sw.load("by_path.sw"))
+    assert run("predict", "by_uri.sw", uri) == run("predict", "by_uri.sw", data)
+    assert (
+        "also an input"
+        in run("predict", "by_uri.sw", f"{Path.cwd().as_uri()}/whole.{suffix}", "-o", f"whole.{suffix}")[2]
+    )
+
+
 def test_mistakes_with_several_files(run):
     write_parts("csv")
     before = Path("parts/2.csv").read_bytes()

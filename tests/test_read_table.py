@@ -6,6 +6,7 @@ import datetime as dt
 import gzip
 import io
 import json
+import time
 import warnings
 
 import numpy as np
@@ -71,6 +72,7 @@ SAME = {
     "mixed line endings": as_csv().replace("\n", "\r\n", 9).replace("\n", "\r", 3),
     "accents apart": as_csv().replace("ü", "u\u0308", 3),
     "empty rows and columns": "\n" + as_csv().replace("\n", ",,\n").replace("\n", "\n \n", 2) + ",,,,,,\n",
+    "spaces before quotes": as_csv(sep="|", quoting=csv.QUOTE_ALL).replace("|", ", "),
     "gzip": gzip.compress(as_csv().encode()),
     "bzip2": bz2.compress(as_csv().encode()),
     **{
@@ -95,6 +97,7 @@ SAME = {
 WARNED = {
     "line 3 as the header": "Sales, 2024\n\n" + as_csv(sep=";", decimal=","),
     "line 4 as the header": as_workbook(data=[["Sales"], ["Exported:", dt.date(2024, 1, 1)], [], *GRID]),
+    "all blank, the first on line 3": as_csv().replace("\n001", "\n,,,,\n001"),
     "sep=": "sep=;\n" + as_csv(sep=";"),
     "column 1, which has no name": CLEAN.to_csv(),
     "cp1252": as_csv().encode("cp1252"),
@@ -121,6 +124,10 @@ def test_the_same_table_with_a_warning(read, warning):
         ("cp932", ["東京", "大阪"]),
         ("cp932", ["男", "女"]),
         ("euc_jis_2004", ["東京", "おおさか"]),
+        ("cp1252", ["°C", "µg/m³", "it\u2019s"]),
+        ("cp1252", ["München", "Genève", "Logroño", "Tromsø", "São"]),
+        ("cp1250", ["ilość", "wartość", "sprzedaż", "płeć", "mężczyzna", "żółty"]),
+        ("cp1251", ["Москва", "Казань"]),
         ("cp1252", ["£5 or €6", "Århus"]),
     ],
 )
@@ -177,6 +184,7 @@ def test_one_column_settles_another(read):
         ("b,a\nx,1\nSource: us\n", {"skip_footer": 1}, [1]),
         ("By,me,\na,b,c\n" + "1,2,3\n" * 20, {"skip_rows": 1}, [1] * 20),
         ("5.1,NA,x\n4.9,3,y\n", {"no_header": True}, [5.1, 4.9]),
+        ("b,people,people\nb,a,c\nx,1,2\n", {"skip_rows": 1}, [1]),
         ('b\ta\n1\t"Hi" there\n', {"no_quotes": True}, ['"Hi" there']),
     ],
 )
@@ -192,6 +200,9 @@ def test_the_message_names_the_option_that_settles_it(read, content, options, ex
     [
         ('a,b\n1,"open\n2,x\n3,y\n', {}, "Line 2 .* quote"),
         ("a,b\n1,2\n1,2,3\n", {}, "Line 3 .* 3 cells"),
+        ('a,b\n"x\ny",2\n\n1,2,3\n', {}, "Line 5 .* 3 cells"),
+        ('a,b\n1,"say \\"x\\""\n', {}, "Line 2 .* quote"),
+        ("a,b,c\n1,2\n1,2,3\n", {}, "Line 2 .* 2 cells"),
         ("a,b\n28/02/2024,x\n31/02/2024,y\n", {}, "row 2 has '31/02/2024'"),
         ("a,b\n01/31/2024,x\n", {"date_format": "%d/%m/%Y"}, "row 1 has '01/31/2024'"),
         ("a,b\n01/31/2024,x\n", {"date_format": "%Q"}, "strptime format"),
@@ -220,6 +231,98 @@ def test_headers_that_are_numbers_and_gaps_in_a_lone_column(read):
     assert read("land,2023,2024\nx,1,2\n") == {"land": ["x"], "2023": [1], "2024": [2]}
     assert read(as_workbook(data=[["land", 2023, 2024], ["x", 1, 2]]))["2024"] == [2]
     assert read('a\n1\n""\n3\n\n') == {"a": [1, None, 3]}
+
+
+@pytest.mark.parametrize("separator", [",", ";"])
+def test_rows_may_omit_last_cells_that_are_blank_throughout(read, separator):
+    rows = [f'{day:02}/01/2012;"{day},5"' + ";" * (day < 16) for day in range(1, 29)]
+    table = read("\n".join(["day;count;closed", *rows]).replace(";", separator))
+    assert table["count"] == [day + 0.5 for day in range(1, 29)]
+    assert table["closed"] == [None] * 28
+
+
+def test_thousands_beside_smaller_whole_numbers(read):
+    assert read('ward,thefts\na,"1,395"\nb,477\nc,"2,210"\n')["thefts"] == [1395, 477, 2210]
+    with pytest.raises(ValueError, match="ambiguous"):
+        read("ward;thefts\na;1,395\nb;477\n")
+
+
+@pytest.mark.parametrize("cells", [["1/31/65", "2/15/72"], ["31-Jan-65", "15-Feb-64"]])
+def test_a_doubtful_century_is_pointed_out(read, cells):
+    with pytest.warns(UserWarning, match="is in 2065"):
+        assert read("".join(f"{cell},x\n" for cell in ["a", *cells]))["a"][0] == dt.datetime(2065, 1, 31)
+
+
+@pytest.mark.parametrize(
+    ("cell", "date_format", "expected"),
+    [
+        ("31/01/2024, 13:05:01.25", "%d/%m/%Y", dt.datetime(2024, 1, 31, 13, 5, 1, 250_000)),
+        ("13:05:01 31/01/2024", "%T %-d/%m/%Y", dt.datetime(2024, 1, 31, 13, 5, 1)),
+        ("31/01/2024 13:05 +0100", "%d/%m/%Y %H:%M %z", dt.datetime(2024, 1, 31, 12, 5, tzinfo=dt.UTC)),
+    ],
+)
+def test_date_formats_with_a_time(read, cell, date_format, expected):
+    assert read(f"a\tb\n{cell}\tx\n", date_format=date_format)["a"] == [expected]
+
+
+@pytest.mark.parametrize("orient", ["columns", "index", "split", "table"])
+def test_a_table_in_one_json_object_is_refused(read, orient):
+    with pytest.raises(ValueError, match="orient='records'"):
+        read(pd.DataFrame({"a": [1, 2, 3], "y": [4, 5, 6]}).to_json(orient=orient))
+    assert read('{"a": {"b": 1}, "c": {"d": 2}}') == {"a.b": [1], "c.d": [2]}
+
+
+def test_a_stored_index_is_left_out(read):
+    content = pd.DataFrame({"id": ["p", "q"], "x": [1, 2]}).set_index("id").to_parquet()
+    with pytest.warns(UserWarning, match="'id', which is stored as the table's index"):
+        assert read(content) == {"x": [1, 2]}
+    assert read(content, categorical=["id"]) == {"x": [1, 2], "id": ["p", "q"]}
+
+
+def with_stray_cell(place):
+    book, stream = openpyxl.Workbook(), io.BytesIO()
+    for row in (["a", "y"], [1, 2], [3, 4]):
+        book.active.append(row)
+    book.active[place] = " "
+    book.save(stream)
+    return stream.getvalue()
+
+
+def test_a_stray_cell_far_down_a_sheet(read):
+    content, began = with_stray_cell("Z300000"), time.process_time()
+    assert read(content) == {"a": [1, 3], "y": [2, 4]}
+    assert time.process_time() - began < 2
+    with pytest.raises(ValueError, match="stray cell"):
+        read(with_stray_cell("XFD1048576"))
+
+
+@pytest.mark.parametrize(
+    ("start", "piece", "cause"),
+    [
+        (b"a,b\n", b"a", "Line 2 .* over 16 MiB, which is the limit.$"),
+        (b'a,b\n1,"', b"a", "Line 2 .* over 16 MiB, which is the limit.$"),
+        (b"", b"\xc3\xa9", "Line 1 .* over 16 MiB"),
+        (b'a,b\n1,"open\n', b"2,x\n", "Line 2 .* over 16 MiB.* left open"),
+    ],
+)
+def test_a_row_past_the_limit_is_refused_at_once(read, start, piece, cause):
+    content, began = start + piece * (2**25 // len(piece)), time.process_time()
+    with pytest.raises(ValueError, match=cause):
+        read(content)
+    assert time.process_time() - began < 2
+
+
+def test_too_many_cells_in_a_row(read):
+    with pytest.raises(ValueError, match="the limit is 1,048,576"):
+        read("a,b\n1,2\n" + "," * 2**20 + "x\n")
+
+
+def test_messages_do_not_quote_long_cells(read):
+    with pytest.warns(UserWarning, match="count as different") as caught:
+        read(f"a,b\n{'x' * 2000},1\n{'X' * 2000},2\n")
+    with pytest.raises(ValueError, match="holds numbers") as refusal:
+        read("a,b\n" + "".join(f"{row},1\n" for row in [*range(20), "x" * 2000]))
+    assert max(len(str(caught[0].message)), len(str(refusal.value))) < 350
 
 
 def test_a_very_long_cell(read):

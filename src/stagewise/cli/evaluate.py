@@ -3,12 +3,15 @@
 import argparse
 from typing import Any
 
+import numpy as np
+
 from stagewise.cli.files import print_remarks, read_file
 from stagewise.cli.roles import Labelled, find_targets, model_roles, target_names
 from stagewise.cli.scores import print_scores
 from stagewise.cli.tables import rows_for
 from stagewise.estimators.loading import load
-from stagewise.files.reading import DataFile
+from stagewise.files.reading import DataFile, quoted
+from stagewise.runtime.jit import Array
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -26,4 +29,23 @@ def read_labelled(estimator: Any, arguments: argparse.Namespace) -> tuple[DataFi
     names = find_targets(file, arguments.target or target_names(estimator))
     rows = rows_for(estimator.model_, names, model_roles(estimator, arguments), file)
     print_remarks(file)
-    return file, names, rows
+    return file, names, _with_known_labels(rows, estimator.model_.classes)
+
+
+def _with_known_labels(rows: Labelled, classes: Array | None) -> Labelled:
+    """The model gives no probability to a class that training lacked, so such rows have no log loss."""
+    if classes is None or rows.target.ndim == 2:
+        return rows
+    if "O" in (classes.dtype.kind, rows.target.dtype.kind):
+        known = set(classes.tolist())
+        is_known = np.array([label in known for label in rows.target.tolist()])
+    else:
+        is_known = np.isin(rows.target, classes)
+    if is_known.all() or not is_known.any():  # with none known, it is the wrong column: scoring says so
+        return rows
+    example = rows.target[~is_known][:1].tolist()[0]
+    print(
+        f"Left out {np.sum(~is_known):,} of {len(is_known):,} rows, whose label is not a class of the model, "
+        f"such as {quoted(example)}. The model gets all of those wrong."
+    )
+    return rows.take(is_known)

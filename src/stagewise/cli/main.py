@@ -121,9 +121,8 @@ def _build_parser() -> argparse.ArgumentParser:
     for command in (train, predict, evaluate, report):
         command.add_argument(
             "data",
-            type=Path,
             nargs="+",
-            help="files, a glob, a folder of Parquet files, or - for standard input",
+            help="files, a glob or a folder of Parquet files, by path or URI; or - for standard input",
         )
         reading = command.add_argument_group("reading the table (found from the file where not given)")
         for flag, (kind, metavar, text) in _READING.items():

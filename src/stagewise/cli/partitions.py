@@ -24,6 +24,7 @@ from stagewise.files.cells import decoded
 from stagewise.files.reading import DataFile, Options, Reading
 from stagewise.files.several import described, matching
 from stagewise.runtime.cache import working_clock
+from stagewise.runtime.locations import is_folder, without_secrets
 
 _MOST_LABELS = 1000
 
@@ -31,15 +32,14 @@ _MOST_LABELS = 1000
 def open_large(arguments: argparse.Namespace) -> ParquetTable | None:
     """The data, if it is for a cluster, or is several Parquet files with millions of rows."""
     paths = matching(arguments.data)
-    is_folder = len(paths) == 1 and paths[0].is_dir()
-    is_parquet = (
-        is_folder or arguments.format == "parquet" or all(each.suffix == ".parquet" for each in paths)
-    )
+    is_one_folder = len(paths) == 1 and is_folder(paths[0])
+    have_suffix = all(without_secrets(path).endswith(".parquet") for path in paths)
+    is_parquet = is_one_folder or arguments.format == "parquet" or have_suffix
     if arguments.scheduler and not is_parquet:
         raise ValueError("--scheduler needs Parquet files, which the workers read for themselves.")
-    if not (arguments.scheduler or (is_parquet and (is_folder or len(paths) > 1))):
+    if not (arguments.scheduler or (is_parquet and (is_one_folder or len(paths) > 1))):
         return None
-    table = scan_parquet(paths[0] if is_folder else paths, on_cluster=bool(arguments.scheduler))
+    table = scan_parquet(paths[0] if is_one_folder else paths, on_cluster=bool(arguments.scheduler))
     is_large = arguments.method == "newton" and is_vast(len(table))
     return table if arguments.scheduler or is_large else None
 

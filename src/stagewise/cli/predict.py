@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from stagewise.cli.files import check_output, print_remarks, read_data
 from stagewise.cli.output import write_csv, write_parquet
@@ -14,7 +15,7 @@ from stagewise.cli.roles import model_roles, read_roles, target_names
 from stagewise.cli.tables import features_for
 from stagewise.estimators.loading import load
 from stagewise.files.cells import decoded
-from stagewise.files.reading import DataFile
+from stagewise.files.reading import DataFile, Purpose
 from stagewise.runtime.files import replacing
 from stagewise.runtime.jit import Array
 
@@ -44,7 +45,8 @@ def _tables(estimator: Any, arguments: argparse.Namespace) -> Iterator[Any]:
     roles = model_roles(estimator, arguments)
     # Each batch costs something for each column, so a wide table gets larger ones.
     growth = min(1 + estimator.model_.schema.width // _NARROW, _MOST_GROWTH)
-    for file in read_data(arguments, estimator, _CELLS_PER_BATCH * growth):
+    purpose = Purpose(batch_cells=_CELLS_PER_BATCH * growth, keeps_missing_rows=True)
+    for file in read_data(arguments, estimator, purpose):
         kept = list(dict.fromkeys(map(file.find, arguments.keep)))
         features = features_for(
             estimator.model_.schema, file, [*target_names(estimator), *roles.values()], kept
@@ -59,6 +61,8 @@ def _tables(estimator: Any, arguments: argparse.Namespace) -> Iterator[Any]:
 def _as_given(file: DataFile, name: str) -> Any:
     """Text formats give text, since a later batch may hold other kinds of value than the first."""
     column = decoded(file.columns[name])
+    if "separator" in file.reading.found:  # spaces after a separator are no part of the cell
+        column = pc.utf8_ltrim(column, " ")
     return column.cast(pa.large_string()) if file.is_text else column
 
 

@@ -21,7 +21,9 @@ def features_for(schema: Schema, file: DataFile, others: Sequence[str], ids: Seq
     if file.matrix is not None and schema.names is None:
         return sparse_features(file, schema.width)
     file = with_dense_features(file, schema.names)
-    names = schema.names_among(file.columns) or [name for name in file.columns if name not in others]
+    names = schema.names_among(file.columns) or [
+        name for name in file.columns if name not in others and name not in file.index
+    ]
     if schema.names is None and len(names) != schema.width:
         names = [name for name in names if name not in ids]
     if len(names) != schema.width:

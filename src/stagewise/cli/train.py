@@ -30,7 +30,7 @@ from stagewise.estimators.summary import describe_diagnostics
 from stagewise.files.cells import as_codes, as_labels, infer
 from stagewise.files.formats import SUFFIXES
 from stagewise.files.libsvm import sparse_features, with_dense_features
-from stagewise.files.reading import DataFile
+from stagewise.files.reading import DataFile, quoted
 from stagewise.losses import Custom, Loss
 from stagewise.runtime.cache import working_clock
 from stagewise.runtime.jit import Array
@@ -137,7 +137,8 @@ def _typed_rows(
         raise ValueError(f"{min(both)!r} is the target, so it cannot have another role too.")
     others -= {file.find(roles["time_order"])} if "time_order" in roles else set()  # it is a feature too
     unused = others | {file.find(each) for each in drop} - set(names)
-    used = [each for each in file.columns if each not in unused]
+    asked_for = {*names, *categorical, *map(file.find, [*roles.values(), *drop])}
+    used = [each for each in file.without_index(asked_for) if each not in unused]
     if len(used) == len(names) and file.matrix is None:
         raise ValueError(f"{file.path} has no columns to learn from, besides the target {names[0]!r}.")
     columns = {each: (as_codes if each in categorical else infer)(file, each) for each in used}
@@ -168,7 +169,7 @@ def _settle_task(target: Array, names: list[str], task: str | None, is_coded: bo
     distinct = len(set(target.tolist()))
     if distinct == 1:
         raise ValueError(
-            f"{described} has one value only, {target.tolist()[0]!r}, so there is nothing to learn."
+            f"{described} has one value only, {quoted(target.tolist()[0])}, so there is nothing to learn."
         )
     holds = {"f": "numbers", "i": "whole numbers", "u": "whole numbers"}.get(target.dtype.kind, "labels")
     is_few = holds == "whole numbers" and distinct <= max(2, min(MOST_INTEGER_CLASSES, len(target) // 2))

@@ -2,23 +2,24 @@
 
 import dataclasses
 import functools
-import glob
 import os
-import re
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any, Self
+from urllib.parse import unquote
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.dataset
+import pyarrow.fs
 
 from stagewise.cluster.access import joined
 from stagewise.cluster.shard import Partition, in_groups
 from stagewise.data.schema import suggestion
 from stagewise.data.table import Table
+from stagewise.runtime.locations import expand, file_system_of, natural_order, without_secrets
 
 _BATCH_ROWS = 2**18
+_HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -72,11 +73,20 @@ def scan_parquet(
 ) -> ParquetTable:
     """A folder of Parquet files, a glob, a file or a list of files, as a table too large to read at once.
 
+    Each is a path, or a URI that Arrow knows, such as `s3://bucket/orders`.
     `fit` and `predict` read it a batch at a time. The files of a folder or a glob are taken in the order
     of their names, with numbers by value. In a folder, subfolders named `column=value` give a column.
     With `on_cluster`, `fit` has the current Dask cluster's workers read the files, at the same paths.
     """
-    dataset = _open_dataset(source)
+    if isinstance(source, str | os.PathLike):
+        shown = without_secrets(os.fspath(source))
+        dataset = _open_dataset(os.fspath(source))
+    else:
+        locations = [os.fspath(each) for each in source]
+        shown = str([without_secrets(each) for each in locations])
+        dataset = _open_files(locations)
+    if not dataset.files:
+        raise FileNotFoundError(f"There are no Parquet files at {shown}.")
     files = list(dataset.get_fragments())
     if isinstance(source, str | os.PathLike):
         files.sort(key=lambda file: natural_order(file.path))
@@ -84,16 +94,22 @@ def scan_parquet(
     try:
         schema = pa.unify_schemas([*stored, dataset.schema], promote_options="permissive")
     except pa.ArrowException as error:
-        raise ValueError(f"The files of {source} disagree on a column's type: {error}") from None
+        raise ValueError(f"The files of {shown} disagree on a column's type: {error}") from None
     batches = []
     for file in files:
         rows = [group.num_rows for group in file.row_groups]
         for groups in in_groups(range(len(rows)), rows, _BATCH_ROWS):
             batches.append((file.subset(row_group_ids=groups), sum(rows[group] for group in groups)))
     if not batches:
-        raise ValueError(f"The files of {source} have no rows.")
-    index = (stored[0].pandas_metadata or {}).get("index_columns", [])  # pandas' row labels are no column
+        raise ValueError(f"The files of {shown} have no rows.")
+    index = {name for file_schema in stored for name in index_columns(file_schema)}
     return ParquetTable([name for name in schema.names if name not in index], on_cluster, schema, batches)
+
+
+def index_columns(schema: Any) -> list[str]:
+    """The columns in which pandas or Dask stored the row labels. A range is stored as no column."""
+    index = (schema.pandas_metadata or {}).get("index_columns", [])
+    return [name for name in index if isinstance(name, str)]
 
 
 def partitions_of(arguments: Mapping[str, Any]) -> list[Partition]:
@@ -120,20 +136,50 @@ def _read(groups: Any, schema: Any, columns: list[str], position: int) -> Any:
     return groups.to_table(schema, [columns[position]], use_threads=False)[0]
 
 
-def _open_dataset(source: Any) -> Any:
-    """Its paths are absolute, since a worker may be in another folder."""
-    if not isinstance(source, str | os.PathLike):
-        dataset = pyarrow.dataset.dataset([str(Path(each).absolute()) for each in source], format="parquet")
-    elif Path(source).is_dir():
-        dataset = pyarrow.dataset.dataset(Path(source).absolute(), format="parquet", partitioning="hive")
-    else:
-        paths = [source] if Path(source).exists() else glob.glob(os.fspath(source), recursive=True)  # noqa: PTH207
-        dataset = _open_dataset(paths) if paths else None
-    if dataset is None or not dataset.files:
-        raise FileNotFoundError(f"There are no Parquet files at {source}.")
-    return dataset
+def _open_dataset(location: str) -> Any:
+    locations = expand(location)
+    if locations != [location]:
+        return _open_files(locations)
+    file_system, path = file_system_of(location)
+    kind = file_system.get_file_info(path).type
+    if kind != pyarrow.fs.FileType.Directory:
+        return _open_files(locations if kind == pyarrow.fs.FileType.File else [])
+    dataset = pyarrow.dataset.dataset(path, format="parquet", filesystem=file_system)
+    keys = _partition_keys([file.removeprefix(path) for file in dataset.files], dataset.schema)
+    partitioning = pyarrow.dataset.partitioning(keys, flavor="hive")
+    return pyarrow.dataset.dataset(
+        dataset.files,
+        format="parquet",
+        filesystem=file_system,
+        partitioning=partitioning,
+        partition_base_dir=path,
+    )
 
 
-def natural_order(path: str) -> list[Any]:
-    """A key that puts part-2 before part-10."""
-    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"([0-9]+)", path))]
+def _open_files(locations: Sequence[str]) -> Any:
+    if not locations:
+        return pyarrow.dataset.dataset([], format="parquet")
+    file_systems, paths = zip(*map(file_system_of, locations), strict=True)
+    if not all(file_systems[0].equals(each) for each in file_systems[1:] if each is not file_systems[0]):
+        raise ValueError("The Parquet files must all be on one file system.")
+    return pyarrow.dataset.dataset(list(paths), format="parquet", filesystem=file_systems[0])
+
+
+def _partition_keys(paths: Sequence[str], stored: Any) -> Any:
+    """The columns that only the folders' names give. Arrow's own inference would read 00501 as 501."""
+    values: dict[str, set[str]] = {}
+    for path in paths:
+        for folder in path.split("/")[:-1]:
+            key, has_value, value = map(unquote, folder.partition("="))
+            if has_value and key not in stored.names:  # polars also writes the keys into the files
+                values.setdefault(key, set()).add(value)
+    return pa.schema({key: _type_of_key(texts - {_HIVE_NULL}) for key, texts in values.items()})
+
+
+def _type_of_key(texts: set[str]) -> Any:
+    """Integers if they would be written the same again, and fit 32 bits; otherwise text."""
+    try:
+        are_integers = all(str(int(text)) == text and abs(int(text)) < 2**31 for text in texts)
+    except ValueError:
+        return pa.string()
+    return pa.int32() if are_integers else pa.string()

@@ -4,12 +4,13 @@ import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from stagewise.data.text import as_text
 from stagewise.files.dates import DATE_LIKE
-from stagewise.files.reading import DataFile, folded
+from stagewise.files.reading import DataFile, folded, quoted
 from stagewise.files.spellings import SPREADSHEET_ERROR, is_spelt, read_as, readings_of, values_of
 
 _CODE = r"^\s*(0\d+|\d{20,})\s*$"  # as a number, it would lose digits
@@ -17,6 +18,8 @@ _SIGNED = r"^[-+\x{2212}(]?[$€£¥]?\s?-?(\d+([.,'\s\x{a0}\x{202f}]\d{3})*([.,
 _NUMBER_LIKE = _SIGNED + r"\s?[-%$€£)]?$"
 _WITH_UNIT = _SIGNED + r"\s\pL{1,6}$|^-?\d+[.,]\d+\pL{1,3}$"
 _FEW_VALUES, _MOST_COMPARED = 12, 10_000
+_UNTIDY = r"^ | $|[^ -~]"  # all but printable ASCII without outer spaces
+_SAMPLE_ROWS = 2**10
 _INTERCHANGEABLE = {"number": ("number", "boolean"), "boolean": ("boolean", "number")}
 
 
@@ -25,6 +28,10 @@ def infer(file: DataFile, name: str) -> Any:
     raw = file.columns[name]
     if not is_spelt(file, raw):
         return raw
+    if len(raw) > _SAMPLE_ROWS and _is_clearly_text(file, raw):
+        text = as_labels(file, name)
+        _note_lookalikes(file, name, text)
+        return text
     values = values_of(raw)
     is_code = pc.match_substring_regex(raw, _CODE).true_count > 0
     kinds = ["number", "boolean", "date", "duration"]
@@ -72,7 +79,14 @@ def convert(file: DataFile, name: str, kind: str, levels: Sequence[str] = ()) ->
 def as_labels(file: DataFile, name: str) -> Any:
     """Text as the file spells it, but for spaces, the form of accents, and gaps."""
     raw = file.columns[name]
-    return as_text(_tidied(raw)) if is_spelt(file, raw) else raw
+    if not is_spelt(file, raw):
+        return raw
+    first = raw[:_SAMPLE_ROWS]
+    if 2 * pc.count_distinct(first).as_py() > len(first):  # such as ids, which are slow to hash
+        return as_text(_tidied(raw))
+    coded = raw.dictionary_encode()
+    levels = as_text(_tidied(coded.dictionary))
+    return raw if levels.equals(coded.dictionary) else levels.take(coded.indices)
 
 
 def as_codes(file: DataFile, name: str) -> Any:
@@ -87,14 +101,32 @@ def decoded(column: Any) -> Any:
     return column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
 
 
+def _is_clearly_text(file: DataFile, raw: Any) -> bool:
+    """By rows from all over the column, since to match patterns against every cell is slow."""
+    sample = values_of(raw.take(np.linspace(0, len(raw) - 1, _SAMPLE_ROWS, dtype=np.intp))).drop_null()
+    if len(sample) < _SAMPLE_ROWS // 8:
+        return False
+    value_like = pc.match_substring_regex(sample, f"{DATE_LIKE}|{_NUMBER_LIKE}|{_WITH_UNIT}")
+    if value_like.true_count > len(sample) // 4:
+        return False
+    kinds = ("number", "boolean", "date", "duration")
+    return not any(readings_of(sample, kind, file.reading.options) for kind in kinds)
+
+
 def _tidy(cell: str) -> str:
     """Without the differences that cannot be seen."""
     return unicodedata.normalize("NFC", cell).replace("\xa0", " ").replace("\r\n", "\n").strip().rstrip("\0")
 
 
 def _tidied(raw: Any) -> Any:
-    coded = raw.dictionary_encode()
-    return pa.array(map(_tidy, coded.dictionary.to_pylist()), pa.large_string()).take(coded.indices)
+    """Only the cells that may change become Python objects."""
+    text = raw.cast(pa.large_string())
+    may_change = pc.match_substring_regex(text, _UNTIDY).fill_null(False)
+    if not may_change.true_count:
+        return text
+    coded = text.filter(may_change).dictionary_encode()
+    tidied = pa.array(map(_tidy, coded.dictionary.to_pylist()), pa.large_string())
+    return pc.replace_with_mask(text, may_change, tidied.take(coded.indices))
 
 
 def _gist(text: str) -> str:
@@ -103,10 +135,13 @@ def _gist(text: str) -> str:
 
 def _note_lookalikes(file: DataFile, name: str, text: Any) -> None:
     seen: dict[str, str] = {}
-    for level in pc.unique(text).drop_null()[:_MOST_COMPARED].to_pylist():
+    levels = pc.unique(text[: 2 * _MOST_COMPARED])
+    if len(levels) <= _MOST_COMPARED:  # ids have enough levels at once, and to hash them all is slow
+        levels = pc.unique(text)
+    for level in levels.drop_null()[:_MOST_COMPARED].to_pylist():
         if (other := seen.setdefault(_gist(level), level)) != level:
-            remark = f"Column {name!r} has both {other!r} and {level!r}, which count as different values."
-            return file.reading.doubt(("alike", name), remark)
+            remark = f"Column {name!r} has both {quoted(other)} and {quoted(level)}"
+            return file.reading.doubt(("alike", name), f"{remark}, which count as different values.")
 
 
 def _note_unknown(file: DataFile, name: str, texts: list[str | None], levels: Sequence[str]) -> None:
@@ -114,10 +149,10 @@ def _note_unknown(file: DataFile, name: str, texts: list[str | None], levels: Se
     if unknown and ("alike", name) not in file.reading.remarks:
         by_gist = {_gist(level): level for level in levels}
         if slip := next((text for text in unknown if _gist(text) in by_gist), None):
-            remark = f"Column {name!r} has {slip!r}, which the model does not know. It knows "
-            file.reading.doubt(("alike", name), f"{remark}{by_gist[_gist(slip)]!r}.")
+            remark = f"Column {name!r} has {quoted(slip)}, which the model does not know. It knows "
+            file.reading.doubt(("alike", name), f"{remark}{quoted(by_gist[_gist(slip)])}.")
         elif len(unknown) > len(texts) / 2:
-            remark = f"The model does not know most values of {name!r}, such as {unknown[0]!r}"
+            remark = f"The model does not know most values of {name!r}, such as {quoted(unknown[0])}"
             file.reading.doubt(("unknown", name), f"{remark}; they count as gaps.")
 
 
@@ -144,4 +179,4 @@ def _complaint(file: DataFile, name: str, values: Any, kind: str) -> str:
     }.get(kind, "")
     if row <= 3 and len(values) > 10 and readings_of(values[low + 1 :], kind, options):
         remedy = " If that is a row of units, remove it; if it is the header, pass --skip-rows."
-    return f"Column {name!r} holds {kind}s, but data row {row} has {values[low].as_py()!r}.{remedy}"
+    return f"Column {name!r} holds {kind}s, but data row {row} has {quoted(values[low].as_py())}.{remedy}"

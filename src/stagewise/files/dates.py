@@ -1,6 +1,7 @@
-"""Dates and times of day in their common spellings, through DuckDB's `strptime`, which is strict."""
+"""Dates and times of day in their common spellings, through Python's `strptime`, which is strict."""
 
-import functools
+import datetime
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -23,20 +24,23 @@ _MONTH_NAMES += ["%a, %d %b %Y", "%a, %b %d, %Y"]
 _CERTAIN = [ISO, "%Y/%m/%d", "%Y.%m.%d", "%Y年%m月%d日", "%Y-%m", "%Y/%m", *_MONTH_NAMES]
 _ORDERS = ["%d/%m/%Y", "%m/%d/%Y", "%d/%m/%y", "%m/%d/%y", "%y/%m/%d"]
 _RIVALS = [order.replace("/", mark) for mark in "/-." for order in _ORDERS]
+_DAY_AND_CLOCK = r"(?s)^(?P<day>.*?)(?:(?:,?\s+|T)(?P<clock>\d\d?(?::\d|\.\d\d\.\d\d$).*))?$"
+_CLOCK_CODES = ("%H", "%I", "%X", "%c")
+_SYNONYMS = {"%T": "%H:%M:%S", "%F": ISO, "%-": "%"}  # C's strptime has these, and Python's lacks them
+_KNOWN_CODES = re.compile(r"([^%]|%[aAbBcdfGHIjmMpSuUVwWxXyYzZ%])*")
+_MAX_LENGTH = 100
+_FIRST_CELLS = 64
 
 
 def read_dates(values: Any, given: str | None) -> dict[str, Any]:
     """The cells as dates, by each format that fits them all. A format that is given has no rivals."""
-    if given and (dates := _strptime(values, _with_clocks(given))) is not None and _is_modern(dates):
-        return {given: dates}
+    if given and (readings := _read_by(values, [_checked(given)])):
+        return {given: readings.popitem()[1]}
     if (dates := parse(values, "date")) is not None:
         return {ISO: dates}
     if not pc.all(pc.match_substring_regex(values, DATE_LIKE)).as_py():
         return {}
-    first = values.drop_null()[:1]
-    formats = _fitting(first, _CERTAIN if given else _CERTAIN + _RIVALS)
-    readings = {each: _strptime(values, _with_clocks(each)) for each in formats}
-    return {each: dates for each, dates in readings.items() if dates is not None and _is_modern(dates)}
+    return _read_by(values, _CERTAIN if given else _CERTAIN + _RIVALS)
 
 
 def read_clocks(values: Any) -> Any:
@@ -47,47 +51,55 @@ def read_clocks(values: Any) -> Any:
     return None if dates is None else pc.subtract(dates, pc.floor_temporal(dates, unit="day"))
 
 
-def _is_modern(dates: Any) -> bool:
-    """%Y would take 24 for the year 24."""
-    return not pc.less(pc.year(dates), 1000).true_count
+def _checked(given: str) -> str:
+    for code, synonym in _SYNONYMS.items():
+        given = given.replace(code, synonym)
+    codes = re.findall("%[^%]", given.replace("%%", ""))
+    if not _KNOWN_CODES.fullmatch(given) or len(set(codes)) < len(codes):
+        raise ValueError("--date-format must be a strptime format, such as %d/%m/%Y.")
+    return given
 
 
-def _with_clocks(day: str) -> list[str]:
-    days = dict.fromkeys([day, day.replace("%b", "%B").replace("%a", "%A")])
-    has_clock = any(code in day for code in ("%H", "%I", "%T", "%X", "%c"))
-    clocks = [] if has_clock else [gap + clock for gap in (" ", ", ", "T") for clock in _CLOCKS]
-    return [each + clock for clock in ["", *clocks] for each in days]
-
-
-def _fitting(first: Any, formats: list[str]) -> list[str]:
-    """One query for all the formats, on one cell."""
-    tests = ", ".join(f"try_strptime(text, ${place}) IS NOT NULL" for place in range(1, len(formats) + 1))
-    fits = _query(tests, first, [_with_clocks(each) for each in formats])
-    return [each for each, column in zip(formats, fits.columns, strict=True) if column[0].as_py()]
+def _read_by(values: Any, formats: Sequence[str]) -> dict[str, Any]:
+    """Days and times of day are read apart, since each has few distinct values where the pairs have many."""
+    if len(values) > _FIRST_CELLS:  # most formats fail at once
+        formats = list(_read_by(values[:_FIRST_CELLS], formats))
+    if not formats:
+        return {}
+    if any(code in each for each in formats for code in _CLOCK_CODES):
+        days, clocks = values, None
+    else:
+        parts = pc.extract_regex(values, _DAY_AND_CLOCK)
+        days, clock_text = pc.struct_field(parts, "day"), pc.struct_field(parts, "clock")
+        clocks = read_clocks(pc.if_else(pc.equal(clock_text, ""), "0:00", clock_text))
+        if clocks is None:
+            return {}
+    readings = {}
+    for day_format in formats:
+        with_full_names = day_format.replace("%b", "%B").replace("%a", "%A")
+        dates = _strptime(days, list(dict.fromkeys([day_format, with_full_names])))
+        # The year 24, from %Y, is not what was meant.
+        if dates is not None and not pc.less(pc.year(dates), 1000).true_count:
+            readings[day_format] = dates if clocks is None else pc.add(dates, clocks)
+    return readings
 
 
 def _strptime(values: Any, formats: list[str]) -> Any:
-    if pc.match_substring_regex(values[:64], r"\d").false_count:  # such as "epoch", which DuckDB knows
-        return None
+    """Each cell by one of the formats, or None if any fits none. Arrow's own would take 31 February."""
     coded = values.dictionary_encode()
-    dates = _query("try_strptime(text, $1)", coded.dictionary, [formats]).column(0).combine_chunks()
-    return None if dates.null_count else dates.take(coded.indices)
-
-
-def _query(expressions: str, text: Any, parameters: Sequence[Any]) -> Any:
-    """Cells and formats are passed as data. They are never part of the query."""
-    import duckdb  # only dates that are not ISO's wait for it
-
-    with _database().cursor() as cursor:
-        cursor.register("cells", pa.table({"text": text}))
-        try:
-            return cursor.sql(f"SELECT {expressions} FROM cells", params=parameters).to_arrow_table()
-        except duckdb.InvalidInputException as error:
-            raise ValueError(f"--date-format must be a strptime format, such as %d/%m/%Y. {error}") from error
-
-
-@functools.cache
-def _database() -> Any:
-    import duckdb
-
-    return duckdb.connect(config={"threads": 1, "enable_external_access": False})
+    if pc.greater(pc.binary_length(coded.dictionary), _MAX_LENGTH).true_count:
+        return None
+    formats = list(formats)
+    dates = []
+    for cell in coded.dictionary.to_pylist():
+        for position, cell_format in enumerate(formats):
+            try:
+                dates.append(datetime.datetime.strptime(cell, cell_format))
+            except ValueError:
+                continue
+            formats.insert(0, formats.pop(position))  # the next cell is likely to be written alike
+            break
+        else:
+            return None
+    zone = "UTC" if dates and dates[0].tzinfo else None
+    return pa.array(dates, pa.timestamp("us", zone)).take(coded.indices)

@@ -8,10 +8,11 @@ from typing import Any, TextIO
 
 from stagewise.files.delimited import read_delimited
 from stagewise.files.libsvm import read_libsvm
-from stagewise.files.reading import DataFile, Options, Reading
+from stagewise.files.reading import DataFile, Options, Purpose, Reading
 from stagewise.files.records import read_arff, read_json, read_parquet
 from stagewise.files.sheets import read_sheet
 from stagewise.files.source import STANDARD_INPUT, first_bytes, open_bytes, open_text
+from stagewise.runtime.locations import without_secrets
 
 _BINARY = {"parquet": read_parquet, "excel": read_sheet}
 _TEXT = {"csv": read_delimited, "jsonl": read_json, "arff": read_arff, "libsvm": read_libsvm}
@@ -36,14 +37,16 @@ _OPTIONS_OF = {
 def read_batches(
     path: str | os.PathLike[str],
     options: Options,
-    cells: int | None = None,
+    purpose: Purpose,
     in_training: Mapping[str, Any] | None = None,
 ) -> Iterator[DataFile]:
-    """At least one batch, each of about so many cells; with None, just one. `-` is standard input."""
+    """At least one batch. `path` may be a URI, or `-` for standard input."""
     name = os.fspath(path)
-    reading = Reading("standard input" if name == STANDARD_INPUT else name, options, in_training or {})
-    suffixes = [each for each in Path(name.lower()).suffixes if each not in (".gz", ".bz2", ".xz")]
-    with open_bytes(path, reading) as stream:
+    shown = "standard input" if name == STANDARD_INPUT else without_secrets(name)
+    reading = Reading(shown, options, in_training or {}, purpose)
+    cells = purpose.batch_cells
+    suffixes = [each for each in Path(shown.lower()).suffixes if each not in (".gz", ".bz2", ".xz")]
+    with open_bytes(name, reading) as stream:
         kind = options.format or _MAGIC.get(first_bytes(stream, 4)) or SUFFIXES.get("".join(suffixes[-1:]))
         if kind in _BINARY:
             _check_options(kind, reading)

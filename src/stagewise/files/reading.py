@@ -2,13 +2,17 @@
 
 import collections
 import dataclasses
+import reprlib
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from stagewise.data.schema import suggestion
 
 FORMATS = ("csv", "parquet", "excel", "jsonl", "arff", "libsvm")
+MAX_ROW_BYTES = 2**24  # of CSV, in UTF-8
+_SHORT_REPR = reprlib.Repr()
+_SHORT_REPR.maxstring = 60
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,6 +49,16 @@ _ONE_CHARACTER = "--separator must be one character, or the word tab."
 _ONE_MARK = "Pass only one of --decimal-comma and --decimal-point."
 
 
+@dataclasses.dataclass(frozen=True)
+class Purpose:
+    """What the caller needs of the rows, whatever the file."""
+
+    batch_cells: int | None = None  # about how many to a batch; with None, there is one batch
+    keeps_missing_rows: bool = False  # predictions must line up with the file, so each row gets one
+    # If these are given, other columns may arrive with their types, which takes less memory than text.
+    text_columns: Collection[str] | None = None
+
+
 @dataclasses.dataclass
 class Reading:
     """One pass over one file. It outlives each batch of rows, so that all of them are read alike."""
@@ -52,10 +66,13 @@ class Reading:
     name: str
     options: Options
     in_training: Mapping[str, Any]  # the `habits` of the file that a model was trained on
+    purpose: Purpose = Purpose()
     found: dict[str, Any] = dataclasses.field(default_factory=dict)  # encoding, separator, first_index
     spellings: dict[str, str] = dataclasses.field(default_factory=dict)  # decimal marks and date formats
+    witnessed: dict[Any, set[str]] = dataclasses.field(default_factory=dict)  # by kind and batch
     remarks: dict[Any, str] = dataclasses.field(default_factory=dict)  # by subject, so each is made once
     doubts: set[Any] = dataclasses.field(default_factory=set)
+    empty_rows: int = 0  # left out so far
     _told: int = 0
 
     def new_remarks(self) -> list[str]:
@@ -85,10 +102,18 @@ class DataFile:
     is_text: bool = True  # its text may spell numbers and dates, which `cells` finds
     rows_before: int = 0
     matrix: Any = None  # LIBSVM's features, with each index in the column of that number
+    index: Collection[str] = ()  # the columns that pandas stored as row labels, which are no features
 
     @property
     def path(self) -> str:
         return self.reading.name
+
+    def without_index(self, wanted: Collection[str]) -> list[str]:
+        """The names of the columns, but for a stored index that the user has not asked for."""
+        unwanted = [name for name in self.index if name not in wanted]
+        for name in unwanted:
+            self.reading.doubt(("index", name), f"Left out {name!r}, which is stored as the table's index.")
+        return [name for name in self.columns if name not in unwanted]
 
     def find(self, name: str) -> str:
         """The name under which the file has a column, perhaps in another case or spacing."""
@@ -97,11 +122,16 @@ class DataFile:
         alike = [each for each in self.columns if folded(each) == folded(name)]
         if len(alike) == 1:
             return alike[0]
-        listed = ", ".join(map(repr, list(self.columns)[:8])) + ", ..." * (len(self.columns) > 8)
+        listed = ", ".join(map(quoted, list(self.columns)[:8])) + ", ..." * (len(self.columns) > 8)
         hint = suggestion(name, list(self.columns)) or f" It has {listed}."
         if "separator" in self.reading.found and "mean" not in hint:
             hint += " If that is not its header, pass --skip-rows or --separator."
         raise ValueError(f"{self.path} has no column named {name!r}.{hint}")
+
+
+def quoted(cell: Any) -> str:
+    """A cell for a message, with the middle of a long one left out."""
+    return _SHORT_REPR.repr(cell)
 
 
 def folded(text: str) -> str:
@@ -112,7 +142,9 @@ def folded(text: str) -> str:
 def named_columns(names: Sequence[str], columns: Sequence[Any], reading: Reading) -> dict[str, Any]:
     for name, count in collections.Counter(names).items():
         if name and count > 1:
-            raise ValueError(f"{reading.name} has {count} columns named {name!r}; names must be unique.")
+            raise ValueError(
+                f"{reading.name} has {count} columns named {quoted(name)}; names must be unique."
+            )
     for position, (name, column) in enumerate(zip(names, columns, strict=True), start=1):
         if not name and any(str(cell).strip() for cell in column.drop_null().unique()[:2].to_pylist()):
             reading.doubt(position, f"Left out column {position}, which has no name.")

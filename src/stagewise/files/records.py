@@ -10,10 +10,11 @@ import arff
 import pyarrow as pa
 import pyarrow.parquet
 
+from stagewise.cluster.parquet import index_columns
 from stagewise.files.objects import column_of
 from stagewise.files.reading import DataFile, Reading, named_columns
 
-_PANDAS_INDEX = re.compile(r"__index_level_\d+__")
+_UNNAMED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
 _ATTRIBUTE = r"""(?i)^(\s*@attribute)\s+("[^"]*"|'[^']*'|[^\s{]+)\s*"""
 
 
@@ -28,17 +29,20 @@ def in_batches(items: Iterable[Any], size: int | None) -> Iterator[tuple[int, li
 def read_parquet(stream: BinaryIO, reading: Reading, cells: int | None) -> Iterator[DataFile]:
     try:
         file, before = pyarrow.parquet.ParquetFile(stream, pre_buffer=False, buffer_size=2**16), 0
-        names = ["" if _PANDAS_INDEX.fullmatch(name) else name for name in file.schema_arrow.names]
+        names = ["" if _UNNAMED_INDEX.fullmatch(name) else name for name in file.schema_arrow.names]
+        index = [name for name in index_columns(file.schema_arrow) if name in names]
         is_whole = not (cells and file.metadata.num_rows)
         for table in [file.read()] if is_whole else file.iter_batches(1 + (cells or 0) // len(names)):
             columns = [each.combine_chunks() if is_whole else each for each in table.columns]
-            yield DataFile(reading, named_columns(names, columns, reading), table.num_rows, False, before)
+            named = named_columns(names, columns, reading)
+            yield DataFile(reading, named, table.num_rows, is_text=False, rows_before=before, index=index)
             before += table.num_rows
     except (pa.ArrowException, OSError) as error:
         raise ValueError(f"{reading.name} is not a readable Parquet file: {error}") from error
 
 
 def read_json(text: TextIO, reading: Reading, cells: int | None) -> Iterator[DataFile]:
+    _refuse_other_layouts(text, reading)
     names: dict[str, None] = {}
     if cells:  # a key may first appear in a later batch
         names = dict.fromkeys(name for record in _json_records(text, reading) for name in record)
@@ -50,7 +54,28 @@ def read_json(text: TextIO, reading: Reading, cells: int | None) -> Iterator[Dat
         yield DataFile(reading, columns, len(batch), rows_before=before)
 
 
+def _refuse_other_layouts(text: TextIO, reading: Reading) -> None:
+    """A whole table in one object, by columns or by index, would pass for a single row with nested keys."""
+    lines = list(itertools.islice(filter(str.strip, text), 2))
+    if len(lines) != 1 or not lines[0].lstrip().startswith("{"):
+        return
+    [record] = _json_objects(text, reading)
+    if not record or not all(isinstance(value, dict | list) for value in record.values()):
+        return
+    has_list = any(isinstance(value, list) for value in record.values())
+    if has_list or len({frozenset(value) for value in record.values()}) == 1:
+        raise ValueError(
+            f"{reading.name} is one object that seems to hold a whole table. Write an object for each row, "
+            "as pandas does with orient='records'. If it is a single row, put it in an array."
+        )
+
+
 def _json_records(text: TextIO, reading: Reading) -> Iterator[dict[str, Any]]:
+    for record in _json_objects(text, reading):
+        yield dict(_flattened(record, "")) if dict in map(type, record.values()) else record
+
+
+def _json_objects(text: TextIO, reading: Reading) -> Iterator[dict[str, Any]]:
     """One object to a line, or one array of objects."""
     text.seek(0)
     for number, line in enumerate(text, start=1):
@@ -67,7 +92,7 @@ def _json_records(text: TextIO, reading: Reading) -> Iterator[dict[str, Any]]:
         for record in records:
             if not isinstance(record, dict):
                 raise ValueError(f"Line {number} of {reading.name} holds {record!r:.40}, not an object.")
-            yield dict(_flattened(record, "")) if dict in map(type, record.values()) else record
+            yield record
 
 
 def _flattened(record: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:

@@ -1,51 +1,49 @@
 """Several files as one table: those that a glob matches, or a folder of Parquet files."""
 
 import dataclasses
-import glob
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
 from stagewise.cluster.access import joined
-from stagewise.cluster.parquet import natural_order, scan_parquet
+from stagewise.cluster.parquet import scan_parquet
 from stagewise.files.formats import read_batches
-from stagewise.files.reading import DataFile, Options, Reading
+from stagewise.files.reading import DataFile, Options, Purpose, Reading
+from stagewise.runtime.locations import expand, is_folder, without_secrets
 
 
-def matching(patterns: Sequence[Path]) -> list[Path]:
-    """Each path, or if there is none of that name and it has wildcards, what it matches."""
-    paths = []
+def matching(patterns: Sequence[str]) -> list[str]:
+    """Each path or URI, or the files that its wildcards match."""
+    locations = []
     for pattern in patterns:
-        if pattern.exists() or not glob.has_magic(str(pattern)):
-            paths.append(pattern)
-        elif found := glob.glob(str(pattern), recursive=True):  # noqa: PTH207 (it may be absolute)
-            paths += [path for path in map(Path, sorted(found, key=natural_order)) if not path.is_dir()]
-        else:
-            raise ValueError(f"No file matches {pattern}.")
-    return paths
+        if not (found := expand(pattern)):
+            raise ValueError(f"No file matches {without_secrets(pattern)}.")
+        locations += found
+    return locations
 
 
-def described(paths: Sequence[Path]) -> str:
-    return str(paths[0]) + f" and {len(paths) - 1:,} more" * (len(paths) > 1)
+def described(paths: Sequence[str]) -> str:
+    return without_secrets(paths[0]) + f" and {len(paths) - 1:,} more" * (len(paths) > 1)
 
 
 def read_several(
-    paths: Sequence[Path], options: Options, cells: int | None, in_training: Mapping[str, Any] | None
+    paths: Sequence[str], options: Options, purpose: Purpose, in_training: Mapping[str, Any] | None
 ) -> Iterator[DataFile]:
     """As `read_batches`. With no limit on the cells, all the files make one batch."""
-    batches = _each_batch(paths, options, cells, in_training)
-    return batches if cells else iter([_joined(list(batches), described(paths))])
+    batches = _each_batch(paths, options, purpose, in_training)
+    return batches if purpose.batch_cells else iter([_joined(list(batches), described(paths))])
 
 
 def _each_batch(
-    paths: Sequence[Path], options: Options, cells: int | None, in_training: Mapping[str, Any] | None
+    paths: Sequence[str], options: Options, purpose: Purpose, in_training: Mapping[str, Any] | None
 ) -> Iterator[DataFile]:
     earlier: Reading | None = None
     for path in paths:
         for file in (
-            _read_folder(path, options) if path.is_dir() else read_batches(path, options, cells, in_training)
+            _read_folder(path, options)
+            if is_folder(path)
+            else read_batches(path, options, purpose, in_training)
         ):
             if earlier is not None and earlier is not file.reading:  # the last reading speaks for all
                 for remark in earlier.new_remarks():
@@ -54,8 +52,8 @@ def _each_batch(
             yield file
 
 
-def _read_folder(folder: Path, options: Options) -> Iterator[DataFile]:
-    reading, before = Reading(str(folder), options, {}), 0
+def _read_folder(folder: str, options: Options) -> Iterator[DataFile]:
+    reading, before = Reading(without_secrets(folder), options, {}), 0
     for batch in scan_parquet(folder).batches():
         table = joined([batch])
         yield DataFile(reading, _columns_of(table), batch.rows, is_text=False, rows_before=before)

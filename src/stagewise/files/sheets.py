@@ -1,28 +1,52 @@
 """Excel and OpenDocument workbooks, through calamine."""
 
-import itertools
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
+import numpy as np
 import python_calamine as calamine
 
 from stagewise.data.schema import suggestion
-from stagewise.files.grid import batches_of
+from stagewise.files.blocks import Block
+from stagewise.files.grid import find_table
 from stagewise.files.objects import column_of
-from stagewise.files.reading import DataFile, Reading
+from stagewise.files.reading import DataFile, Reading, named_columns
 
 
 def read_sheet(stream: BinaryIO, reading: Reading, cells: int | None) -> Iterator[DataFile]:
     """Always in one batch: the library holds a whole sheet in any case."""
     try:
         with calamine.CalamineWorkbook.from_filelike(stream) as book:
-            rows = _chosen_sheet(book, reading).to_python(skip_empty_area=False, preserve_errors=True)
+            block = _block_of(_chosen_sheet(book, reading))
     except calamine.CalamineError as error:
-        raise ValueError(
-            f"{reading.name} is not a readable workbook ({error}). If it is an archive, unpack it first."
-        ) from error
-    numbered = enumerate(([_plain(cell) for cell in row] for row in rows), start=1)
-    return batches_of(itertools.islice(numbered, reading.options.skip_rows, None), reading, None, _to_columns)
+        is_too_large = "limit" in str(error)
+        remedy = (
+            "Delete any stray cell far from the table."
+            if is_too_large
+            else "If it is an archive, unpack it first."
+        )
+        raise ValueError(f"{reading.name} is not a readable workbook ({error}). {remedy}") from error
+    names, blocks = find_table(iter([block[reading.options.skip_rows :]]), reading)
+    [body] = blocks
+    columns = [column_of(column.tolist()) for column in body.columns]
+    yield DataFile(reading, named_columns(names, columns, reading), len(body))
+
+
+def _block_of(sheet: Any) -> Block:
+    """One stray cell can make a sheet of millions, so nothing is done for each cell of an empty row."""
+    _, last_column = sheet.end or (0, 0)
+    width = last_column + 1
+    filled = {}
+    for position, row in enumerate(sheet.iter_rows(preserve_errors=True)):
+        if row.count("") < len(row) and any(str(cell).strip() for cell in row):
+            filled[position] = [_plain(cell) for cell in row]
+    height = max(filled, default=0) + 1
+    cells = np.full((height, width), "", object)
+    is_empty = np.ones(height, bool)
+    for position, row in filled.items():
+        cells[position, width - len(row) :] = row  # the library leaves out empty columns on the left
+        is_empty[position] = False
+    return Block(list(cells.T), np.arange(1, height + 1), np.full(height, width), is_empty)
 
 
 def _chosen_sheet(book: Any, reading: Reading) -> Any:
@@ -54,7 +78,3 @@ def _plain(cell: Any) -> Any:
     if isinstance(cell, float):
         return int(cell) if cell.is_integer() and abs(cell) < 2**53 else cell
     return cell.value if isinstance(cell, calamine.CellError) else cell
-
-
-def _to_columns(rows: list[list[Any]], width: int) -> list[Any]:
-    return [column_of([row[position] for row in rows]) for position in range(width)]

@@ -1,5 +1,6 @@
 """Choosing between the ways to read a column, such as day first or month first. It never guesses."""
 
+import datetime
 from typing import Any
 
 import pyarrow as pa
@@ -8,7 +9,7 @@ import pyarrow.compute as pc
 from stagewise.data.text import as_values, parse
 from stagewise.files.dates import ISO, read_clocks, read_dates
 from stagewise.files.numbers import MARKS, read_numbers
-from stagewise.files.reading import DataFile, Options
+from stagewise.files.reading import DataFile, Options, quoted
 
 SPREADSHEET_ERROR = r"^#(DIV/0!|VALUE!|REF!|NAME\?|NUM!|NULL!|SPILL!|CALC!)$"
 _WITNESS_ROWS = 2**12
@@ -51,9 +52,11 @@ def read_as(file: DataFile, name: str, values: Any, kind: str) -> Any:
                 f"Column {name!r} was read with {earlier!r} up to data row {file.rows_before}, but later "
                 f"rows need {min(readings)!r}. Spell it one way, or pass {_flags(kind, [*readings])}."
             )
+        _note_century(file, name, values, earlier, readings[earlier])
         return readings[earlier]
     first, *others = readings.values()
     if others and all(first.equals(each) for each in others):
+        _note_century(file, name, values, next(iter(readings)), first)
         return first
     spelling = _settle(file, name, values, kind, readings) if others else next(iter(readings))
     reading.spellings[name] = spelling
@@ -61,16 +64,32 @@ def read_as(file: DataFile, name: str, values: Any, kind: str) -> Any:
         row = _telling_row(values)
         reading.remark(
             ("spelling", name),
-            f"Read {name!r} with {values[row].as_py()!r} as {_shown(readings[spelling][row])}"
+            f"Read {name!r} with {quoted(values[row].as_py())} as {_shown(readings[spelling][row])}"
             + (f" ({spelling})." if kind == "date" else "."),
         )
+    _note_century(file, name, values, spelling, readings[spelling])
     return readings[spelling]
+
+
+def _note_century(file: DataFile, name: str, values: Any, spelling: str, dates: Any) -> None:
+    """A year of two digits is in doubt if it lands in the future, or beside years of the last century."""
+    if "%y" not in spelling:
+        return
+    years = pc.year(dates)
+    earliest, latest = pc.min(years).as_py(), pc.max(years).as_py()
+    if latest > datetime.date.today().year or earliest < 2000 <= latest:
+        example = values[pc.index(years, latest).as_py()].as_py()
+        file.reading.doubt(
+            ("century", name),
+            f"Read the years in {name!r} as 1969 to 2068, so {quoted(example)} is in {latest}. "
+            "Write years with four digits if that is wrong.",
+        )
 
 
 def _settle(file: DataFile, name: str, values: Any, kind: str, readings: dict[str, Any]) -> str:
     """By the file's other columns, or else by the training file."""
     reading = file.reading
-    witnessed = set(reading.spellings.values()) & readings.keys() or _witnessed(file, kind) & readings.keys()
+    witnessed = readings.keys() & {*reading.spellings.values(), *_witnessed(file, kind)}
     if len(witnessed) == 1:
         return witnessed.pop()
     separator = reading.found.get("separator")
@@ -81,20 +100,27 @@ def _settle(file: DataFile, name: str, values: Any, kind: str, readings: dict[st
     # Semicolons suggest a land where 1.234 is over a thousand. Elsewhere it is what programs write.
     if kind == "number" and separator != ";" and parse(values, kind) is not None:
         return "."
+    # Where the comma is the decimal mark, it is not the separator, nor do all fractions have three digits.
+    if kind == "number" and separator == "," and pc.match_substring_regex(values, r"^\d{1,3}$").true_count:
+        return "."
     first, *others = (each.to_pylist() for each in readings.values())
     row = next(row for row, value in enumerate(first) if any(value != each[row] for each in others))
     meanings = " or ".join(dict.fromkeys(_shown(each[row]) for each in readings.values()))
+    place = f"{quoted(values[row].as_py())} in data row {file.rows_before + row + 1}"
     raise ValueError(
-        f"Column {name!r} is ambiguous: {values[row].as_py()!r} in data row {file.rows_before + row + 1} may "
-        f"be {meanings}. Pass {_flags(kind, [*readings])}, or --categorical {name!r} if these are codes."
+        f"Column {name!r} is ambiguous: {place} may be {meanings}. "
+        f"Pass {_flags(kind, [*readings])}, or --categorical {name!r} if these are codes."
     )
 
 
 def _witnessed(file: DataFile, kind: str) -> set[str]:
     """The spellings of the columns that can be read in one way only."""
-    columns = (each[:_WITNESS_ROWS] for each in file.columns.values() if is_spelt(file, each))
-    readings = (readings_of(values_of(each), kind, file.reading.options) for each in columns)
-    return {spelling for each in readings if len(each) == 1 for spelling in each}
+    known, key = file.reading.witnessed, (kind, file.rows_before)
+    if key not in known:
+        columns = (each[:_WITNESS_ROWS] for each in file.columns.values() if is_spelt(file, each))
+        readings = (readings_of(values_of(each), kind, file.reading.options) for each in columns)
+        known[key] = {spelling for each in readings if len(each) == 1 for spelling in each}
+    return known[key]
 
 
 def _flags(kind: str, spellings: list[str]) -> str:

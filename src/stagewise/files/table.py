@@ -10,7 +10,7 @@ import pyarrow as pa
 from stagewise.files.cells import as_codes, infer
 from stagewise.files.formats import read_batches
 from stagewise.files.libsvm import with_dense_features
-from stagewise.files.reading import Options
+from stagewise.files.reading import Options, Purpose
 
 _FLAG = re.compile(r"(?<= )--([a-z]+(?:-[a-z]+)*)(?: (\d+|%[^\s,]*\w|'[^']*'))?")
 _SWITCHES = ("no_quotes", "no_header", "decimal_comma", "decimal_point")
@@ -33,20 +33,22 @@ def read_table(
     date_format: str | None = None,
     first_index: int | None = None,
 ) -> pa.Table:
-    """Read CSV, Parquet, Excel, JSON Lines, ARFF or LIBSVM as an Arrow table. `-` is standard input.
+    """Read CSV, Parquet, Excel, JSON Lines, ARFF or LIBSVM as an Arrow table.
 
+    `path` may be a URI that Arrow knows, such as `s3://bucket/sales.csv`, or `-` for standard input.
     Layout, encoding and types are found from the file. Where it is ambiguous, a ValueError names the argument
     that settles it. A guessed encoding, and any content that is left out, gives a warning.
     The columns in `categorical` are kept as the file spells them.
     """
     settings = {name: value for name, value in locals().items() if name not in ("path", "categorical")}
     try:
-        [file] = read_batches(path, Options(**settings))
+        categorical = [categorical] if isinstance(categorical, str) else list(categorical)
+        [file] = read_batches(path, Options(**settings), Purpose(text_columns=categorical))
         file = with_dense_features(file)
-        codes = set(map(file.find, [categorical] if isinstance(categorical, str) else categorical))
+        codes = set(map(file.find, categorical))
         columns = {
             name: as_codes(file, name).dictionary_encode() if name in codes else infer(file, name)
-            for name in file.columns
+            for name in file.without_index(codes)
         }
     except ValueError as error:
         raise ValueError(_in_python(str(error))) from error.__cause__

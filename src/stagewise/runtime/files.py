@@ -3,10 +3,14 @@
 import contextlib
 import os
 import shutil
+import signal
+import threading
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
+
+_TERMINATING = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
 
 
 @contextlib.contextmanager
@@ -20,7 +24,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     if not target.parent.is_dir():
         raise FileNotFoundError(f"Cannot write {path}: the folder {target.parent} does not exist.")
     draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
-    try:
+    with _removed_at_the_end(draft):
         with draft.open("xb") as file:
             if target.exists():
                 shutil.copymode(target, draft)
@@ -28,5 +32,25 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
             file.flush()
             os.fsync(file.fileno())
         draft.replace(target)
+
+
+@contextlib.contextmanager
+def _removed_at_the_end(draft: Path) -> Iterator[None]:
+    """Also if a signal ends the process, which by default runs no `finally`."""
+
+    def terminate(number: int, frame: Any) -> None:
+        draft.unlink(missing_ok=True)
+        signal.signal(number, signal.SIG_DFL)
+        signal.raise_signal(number)
+
+    # Only the main thread may set a handler, and a program's own handlers must stay.
+    is_main = threading.current_thread() is threading.main_thread()
+    handled = [number for number in _TERMINATING if is_main and signal.getsignal(number) == signal.SIG_DFL]
+    for number in handled:
+        signal.signal(number, terminate)
+    try:
+        yield
     finally:
         draft.unlink(missing_ok=True)
+        for number in handled:
+            signal.signal(number, signal.SIG_DFL)

@@ -1,0 +1,69 @@
+"""Cutting CSV text into passages of whole rows, each of which Arrow can parse by itself."""
+
+from collections.abc import Iterator
+from typing import NamedTuple, TextIO
+
+import numpy as np
+
+from stagewise.files.quoting import Quoting
+from stagewise.files.reading import MAX_ROW_BYTES, Reading
+
+_PASSAGE_LENGTH = 2**20  # characters: few enough to stay in cache
+_MIN_LINES = 2**10  # each passage costs something for each column, so a wide table gets longer ones
+_MAX_PASSAGE_LENGTH = MAX_ROW_BYTES // 2
+_CHARACTERS_PER_CELL = 8
+
+
+class Passage(NamedTuple):
+    rows: bytes  # in UTF-8, each with a newline at its end
+    first_line: int
+    lines: int
+
+
+def whole_rows(text: TextIO, separator: str, reading: Reading) -> Iterator[Passage]:
+    """The rows after those that the user skips."""
+    quoting = None if reading.options.no_quotes else Quoting(separator)
+    line = skip_lines(text, reading) + 1
+    length = max(_PASSAGE_LENGTH, _CHARACTERS_PER_CELL * (reading.purpose.batch_cells or 0))
+    rest = b""
+    while True:
+        # A long row is read in growing steps, but not far enough for it to end beyond the limit.
+        step = min(max(length, len(rest)), _MAX_PASSAGE_LENGTH, MAX_ROW_BYTES + 1 - len(rest))
+        more = text.read(step).encode()
+        if not more and not rest:
+            return
+        content = rest + (more or b"\n")
+        end = quoting.end_of_rows(content) if quoting else content.rfind(b"\n") + 1
+        rows, rest = content[:end], content[end:]
+        if rows:
+            lines = int(np.count_nonzero(np.frombuffer(rows, np.uint8) == ord("\n")))
+            yield Passage(quoting.without_padding(rows) if quoting else rows, line, lines)
+            line += lines
+            length = max(length, _MIN_LINES * len(rows) // lines)
+        if quoting and b'"' in rest and not (more and quoting.can_be_finished(rest)):
+            raise ValueError(
+                f"Line {line} of {reading.name} has a quote that does not close at the end of its cell. "
+                "Mend it, or pass --no-quotes if quotes are ordinary characters in this file."
+            )
+        if len(rest) > MAX_ROW_BYTES:
+            hint = " If a quote was left open there, close it or pass --no-quotes." * (b"\n" in rest)
+            raise ValueError(_too_long(line, reading) + hint)
+
+
+def skip_lines(text: TextIO, reading: Reading) -> int:
+    """Go to the first line that the user does not skip. Returns the number of those before it."""
+    text.seek(0)
+    count = reading.options.skip_rows or 0
+    for line in range(1, count + 1):
+        skipped = text.readline(MAX_ROW_BYTES + 1)
+        if not skipped:
+            break
+        if len(skipped.removesuffix("\n")) > MAX_ROW_BYTES:
+            raise ValueError(_too_long(line, reading))
+    return count
+
+
+def _too_long(line: int, reading: Reading) -> str:
+    return (
+        f"Line {line} of {reading.name} starts a row of over {MAX_ROW_BYTES >> 20} MiB, which is the limit."
+    )

@@ -1,0 +1,161 @@
+"""Splitting CSV text into cells with Arrow's parser, a block of rows at a time."""
+
+import collections
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TextIO
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from stagewise.files.blocks import Block
+from stagewise.files.passages import Passage, whole_rows
+from stagewise.files.reading import Reading
+
+MAX_COLUMNS = 2**20
+_MAX_PADDED_CELLS = 2**26
+_STAND_IN = "\x1f"  # for a separator beyond ASCII, which Arrow does not take
+
+
+def read_blocks(text: TextIO, separator: str, reading: Reading) -> Iterator[Block]:
+    """The rows after those that the user skips. Decoding, parsing and the caller's work overlap."""
+    return _prefetched(_parsed(_prefetched(whole_rows(text, separator, reading)), separator, reading))
+
+
+def _prefetched(items: Iterator[Any]) -> Iterator[Any]:
+    """A thread makes each item while the caller uses the one before. Arrow releases the GIL."""
+    with ThreadPoolExecutor(1) as thread:
+        upcoming = thread.submit(next, items, None)
+        while (item := upcoming.result()) is not None:
+            upcoming = thread.submit(next, items, None)
+            yield item
+
+
+def _parsed(passages: Iterator[Passage], separator: str, reading: Reading) -> Iterator[Block]:
+    width = 0
+    for passage in passages:
+        block = _block_of(passage, separator, width or _likely_width(passage, separator), reading)
+        width = max(1, int(np.bincount(block.widths).argmax()))
+        yield block
+
+
+def count_cells(rows: bytes, separator: str, has_quotes: bool) -> list[int]:
+    """The number of cells in each row. A blank line counts as one."""
+    columns, others = _parse(rows, separator, has_quotes, 1)
+    counts = [1] * (len(columns[0]) + len(others))
+    for row in others:
+        counts[row.number - 1] = row.actual_columns
+    return counts
+
+
+def _likely_width(passage: Passage, separator: str) -> int:
+    """Only speed depends on it. The last line is no title."""
+    last_line = passage.rows[passage.rows.rfind(b"\n", 0, -1) + 1 :]
+    width = last_line.count(separator.encode()) + 1
+    return width if width * passage.lines <= _MAX_PADDED_CELLS and width <= MAX_COLUMNS else 1
+
+
+def _parse(rows: bytes, separator: str, has_quotes: bool, width: int) -> tuple[list[Any], list[Any]]:
+    """The columns of the rows that have this width or are blank lines, and Arrow's record of each other."""
+    others = []
+
+    def set_aside(row: Any) -> str:
+        others.append(row)
+        return "skip"
+
+    delimiter = separator if separator.isascii() else _STAND_IN
+    content = rows if delimiter == separator else rows.replace(separator.encode(), delimiter.encode())
+    names = [str(position) for position in range(width)]
+    table = pyarrow.csv.read_csv(
+        pa.BufferReader(content),
+        # With threads, Arrow does not number the rows that it sets aside.
+        pyarrow.csv.ReadOptions(use_threads=False, block_size=len(content) + 1, column_names=names),
+        pyarrow.csv.ParseOptions(
+            delimiter=delimiter,
+            quote_char='"' if has_quotes else False,
+            newlines_in_values=has_quotes,
+            ignore_empty_lines=False,
+            invalid_row_handler=set_aside,
+        ),
+        pyarrow.csv.ConvertOptions(
+            check_utf8=False,
+            column_types=dict.fromkeys(names, pa.string()),
+            null_values=[],
+            true_values=[],
+            false_values=[],
+        ),
+    )
+    columns = [column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table]
+    if delimiter != separator:
+        columns = [pc.replace_substring(column, delimiter, separator) for column in columns]
+    return columns, others
+
+
+def _block_of(passage: Passage, separator: str, width: int, reading: Reading) -> Block:
+    has_quotes = not reading.options.no_quotes
+    columns, others = _parse(passage.rows, separator, has_quotes, width)
+    count = len(columns[0]) + len(others)
+    widths = np.full(count, width)
+    if others:
+        widths[[row.number - 1 for row in others]] = [row.actual_columns for row in others]
+        _check_widths(widths, passage.first_line, reading)
+        columns = _with_other_rows(columns, others, widths, separator, has_quotes)
+    offsets = np.arange(count)
+    if passage.lines > count:  # some cells have line breaks
+        breaks = sum(pc.count_substring(column, "\n").to_numpy() for column in columns)
+        offsets += np.cumsum(breaks) - breaks
+    is_empty = _empty_rows(columns)
+    if is_empty.any():  # Arrow gives a blank line the same cells as a row of separators
+        lines = passage.rows.split(b"\n")
+        widths[[row for row in np.flatnonzero(is_empty) if not lines[offsets[row]]]] = 0
+    return Block(columns, passage.first_line + offsets, widths, is_empty)
+
+
+def _check_widths(widths: Any, line: int, reading: Reading) -> None:
+    widest = int(widths.max())
+    if widest > MAX_COLUMNS or widest * len(widths) > _MAX_PADDED_CELLS:
+        reason = (
+            f"the limit is {MAX_COLUMNS:,}" if widest > MAX_COLUMNS else "the rows near it have far fewer"
+        )
+        raise ValueError(
+            f"A row of {reading.name} at or after line {line + widths.argmax()} has {widest:,} cells, "
+            f"but {reason}."
+        )
+
+
+def _with_other_rows(
+    columns: list[Any], others: list[Any], widths: Any, separator: str, has_quotes: bool
+) -> list[Any]:
+    """Arrow takes one width at a time, so the rows of each are parsed together, and put back in order."""
+    texts = collections.defaultdict(list)
+    for row in others:
+        texts[row.actual_columns].append(row.text + "\n")
+    groups = {len(columns): columns}
+    for width, rows in texts.items():
+        groups[width], _ = _parse("".join(rows).encode(), separator, has_quotes, width)
+    order = np.argsort(np.concatenate([np.flatnonzero(widths == width) for width in groups]))
+    blanks = {width: pa.repeat("", len(group[0])) for width, group in groups.items()}
+    merged = []
+    for position in range(max(groups)):
+        pieces = [group[position] if position < width else blanks[width] for width, group in groups.items()]
+        merged.append(pa.concat_arrays(pieces).take(order))
+    return merged
+
+
+def is_blank(column: Any) -> Any:
+    """For each cell, whether it has nothing but spaces."""
+    has_spaces = pc.utf8_is_space(column).to_numpy(zero_copy_only=False)
+    return has_spaces | (pc.binary_length(column).to_numpy() == 0)
+
+
+def _empty_rows(columns: list[Any]) -> Any:
+    candidates = np.flatnonzero(is_blank(columns[0]))
+    for column in columns[1:]:
+        if not len(candidates):
+            break
+        candidates = candidates[is_blank(column.take(candidates))]
+    is_empty = np.zeros(len(columns[0]), bool)
+    is_empty[candidates] = True
+    return is_empty

@@ -1,0 +1,112 @@
+"""A CSV file is read in blocks. Where they are cut must change nothing."""
+
+import csv
+import io
+import warnings
+from unittest import mock
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import stagewise as sw
+from stagewise.files import delimited, passages
+from stagewise.files.formats import read_batches
+from stagewise.files.reading import Options, Purpose
+
+
+@pytest.fixture(scope="module")
+def path(tmp_path_factory):
+    return tmp_path_factory.mktemp("blocks") / "table.csv"
+
+
+def blocks_of(length):
+    return mock.patch.multiple(passages, _PASSAGE_LENGTH=length, _MIN_LINES=0)
+
+
+def table_or_message(path):
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            table = sw.read_table(path)
+    except ValueError as error:
+        return str(error)
+    return table.schema, repr(table.to_pydict())  # as text, NaN equals itself
+
+
+@settings(max_examples=300)
+@given(st.text('ab"  ,,§\n', max_size=25), st.sampled_from(",§ "), st.integers(1, 30))
+def test_cells_and_stray_quotes_are_those_of_pythons_strict_reader(text, separator, length):
+    text = text.removesuffix("\n") + "\n"
+    reading = mock.Mock(options=Options(), purpose=Purpose())
+    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=True)
+
+    def rows():
+        with blocks_of(length):
+            blocks = delimited.read_blocks(io.StringIO(text), separator, reading)
+            return [row for block in blocks for row in block.rows()]
+
+    def filled(numbered):
+        stripped = [(line, [cell.strip(" ") for cell in cells]) for line, cells in numbered]
+        return [(line, cells) for line, cells in stripped if any(cells)]
+
+    expected, line = [], 1
+    try:
+        for cells in reader:
+            expected.append((line, cells))
+            line = reader.line_num + 1
+    except csv.Error:
+        with pytest.raises(ValueError, match=f"Line {line} .* quote"):
+            rows()
+    else:
+        assert filled(rows()) == filled(expected)
+
+
+USUAL = [["1", "-20", "0", ""], ["0.5", "12.25", "3"], ["1.234"], ["true", "False"], ["2024-01-31"], ["x"]]
+ODD = [
+    *["007", "0x1F", "-07", "+3", " 4 ", "1e3", "inf", "nan", "NAN", "NA", "None", "-", "", "#REF!", "00.5"],
+    *["9" * 19, "1" * 21, "9007199254740993", "2.5", "1.234", "1,5", "1", "TRUE", "word"],
+    *["2024-01-31 10:00:00", "2024-01-31T10:00:00Z", "2024-01-31 10:00:00.123456789"],
+]
+
+
+@settings(max_examples=300)
+@given(
+    st.sampled_from(USUAL),
+    st.lists(st.sampled_from(ODD), max_size=2),
+    st.integers(0, 12),
+    st.sampled_from(";\t"),
+)
+def test_the_shortcut_for_plain_columns_changes_nothing(path, usual, odd, place, separator):
+    cells = usual * 12
+    cells[place:place] = odd
+    path.write_text("".join(f"{cell}{separator}k\n" for cell in ["a", *cells]))
+    with mock.patch.object(delimited, "_may_be_typed", return_value=False):
+        expected = table_or_message(path)
+    with blocks_of(16):
+        assert table_or_message(path) == expected
+
+
+@pytest.mark.parametrize("length", [7, 100, 10_000])
+def test_titles_footers_and_empty_rows_across_blocks(path, length):
+    rows = [f"{row},x{',' * (row % 3)}\n" + "\n" * (row % 100 == 0) for row in range(500)]
+    path.write_text("\n\nSales\n\na,b\n" + "".join(rows) + "Total,9\n\nSource: us\n,\n")
+    with blocks_of(length):
+        [file] = read_batches(path, Options(skip_footer=2), Purpose())
+    assert file.columns["a"].to_pylist() == [str(row) for row in range(500)]
+    assert file.reading.remarks["empty"] == "Left out 7 empty rows."
+
+
+def test_a_last_column_that_is_filled_only_in_a_later_block(path):
+    path.write_text("a,b,c\n1,2,\n1,2\n" + "1,2,\n" * 500 + "1,2,3\n")
+    with blocks_of(50), pytest.raises(ValueError, match=r"Line 3 .* 2 cells"):
+        sw.read_table(path)
+
+
+def test_long_columns_of_text_and_of_numbers_with_a_slip(path):
+    words = ["NA", " Oslo", "Zu\u0308rich"]
+    path.write_text("a,b\n" + "".join(f"{words[row % 3]},id {row} \n" for row in range(3000)))
+    expected = {"a": [None, "Oslo", "Zürich"] * 1000, "b": [f"id {row}" for row in range(3000)]}
+    assert sw.read_table(path).to_pydict() == expected
+    path.write_text("a,b\n" + "".join(f"{'x' if row < 300 else row},k\n" for row in range(3000)))
+    with pytest.raises(ValueError, match="holds numbers"):
+        sw.read_table(path)
