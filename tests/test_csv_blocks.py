@@ -2,6 +2,7 @@
 
 import csv
 import io
+import threading
 import warnings
 from unittest import mock
 
@@ -10,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import stagewise as sw
-from stagewise.files import delimited, passages
+from stagewise.files import delimited, passages, splitting
 from stagewise.files.formats import read_batches
 from stagewise.files.reading import Options, Purpose
 
@@ -94,6 +95,21 @@ def test_titles_footers_and_empty_rows_across_blocks(path, length):
         [file] = read_batches(path, Options(skip_footer=2), Purpose())
     assert file.columns["a"].to_pylist() == [str(row) for row in range(500)]
     assert file.reading.remarks["empty"] == "Left out 7 empty rows."
+
+
+def test_to_abandon_a_reading_waits_for_no_thread():
+    may_go_on, has_gone_on = threading.Event(), threading.Event()
+
+    def slow_items():
+        yield 1
+        may_go_on.wait(5)
+        has_gone_on.set()
+
+    items = splitting._prefetched(slow_items())
+    next(items)
+    items.close()
+    assert not has_gone_on.is_set()
+    may_go_on.set()
 
 
 def test_a_last_column_that_is_filled_only_in_a_later_block(path):

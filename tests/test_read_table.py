@@ -325,6 +325,10 @@ def test_messages_do_not_quote_long_cells(read):
     assert max(len(str(caught[0].message)), len(str(refusal.value))) < 350
 
 
+def test_a_header_alone(read):
+    assert read("a;b\t;c;d\n") == {"a": [], "b\t": [], "c": [], "d": []}
+
+
 def test_a_very_long_cell(read):
     assert read(f"a;b\n{'ACGT' * 10**5};1\n") == {"a": ["ACGT" * 10**5], "b": [1]}
 

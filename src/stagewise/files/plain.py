@@ -67,12 +67,12 @@ class PlainColumn:
         converted = _cast(values, self._type)
         if converted is None and self._type == _INTEGER and pc.match_substring(values, ".").true_count:
             converted = _cast(values, _DOUBLE)
-        if converted is None or converted.type not in (_INTEGER, _DOUBLE):
-            return converted
-        if _has_leading_zero(values):
+        if converted is None:
             return None
+        if converted.type == _INTEGER:
+            return None if _has_leading_zero(values, slice(None)) else converted
         if converted.type == _DOUBLE:
-            if not (_are_modest(converted) and self._is_unambiguous(values)):
+            if _hides_code_or_missing(values, converted) or not self._is_unambiguous(values):
                 return None
             self._type = _DOUBLE
         return converted
@@ -114,21 +114,24 @@ def _without_blanks(text: Any) -> Any:
     return pa.StringArray.from_buffers(len(text), pa.py_buffer(offsets), text.buffers()[2], validity)
 
 
-def _has_leading_zero(numbers: Any) -> bool:
-    """As 007 has, which is a code, and 0x1F, which Arrow takes for a number; but not 0 or 0.5."""
+def _has_leading_zero(numbers: Any, rows: Any) -> bool:
+    """As 007 has, which is a code, and 0x1F, which Arrow takes for a number; but not 0 or 0.0."""
     offsets = _offsets(numbers)
+    starts = offsets[:-1][rows]
     if offsets[0] == offsets[-1]:
         return False
     characters = np.frombuffer(numbers.buffers()[2], np.uint8)
-    starts = offsets[:-1]
     is_suspect = characters.take(starts, mode="clip") == ord("0")
-    is_suspect &= offsets[1:] - starts > 1
-    if np.count_nonzero(is_suspect):
-        is_suspect &= characters[1:].take(starts, mode="clip") != ord(".")
-    return bool(np.count_nonzero(is_suspect))
+    is_suspect &= offsets[1:][rows] - starts > 1
+    return bool(np.count_nonzero(characters[starts[is_suspect] + 1] != ord(".")))
 
 
-def _are_modest(doubles: Any) -> bool:
-    """None is NaN, which is a missing value, or so large that its digits may be a code."""
-    magnitudes = np.abs(doubles.to_numpy(zero_copy_only=False))
-    return int(np.count_nonzero(magnitudes < _MAX_MAGNITUDE)) == len(doubles) - doubles.null_count
+def _hides_code_or_missing(text: Any, doubles: Any) -> bool:
+    """A code is a whole number with a leading zero or very many digits. NaN spells a missing value."""
+    values = doubles.to_numpy(zero_copy_only=False)
+    if np.count_nonzero(np.isnan(values)) > doubles.null_count:
+        return True
+    [whole_rows] = (values == np.trunc(values)).nonzero()
+    if not len(whole_rows):
+        return False
+    return _has_leading_zero(text, whole_rows) or np.abs(values[whole_rows]).max() >= _MAX_MAGNITUDE

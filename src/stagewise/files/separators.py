@@ -41,12 +41,15 @@ def _first_lines(text: TextIO) -> bytes:
 
 def _score(sample: bytes, separator: str, has_quotes: bool) -> int:
     """The right separator splits the header and each row below it, and gives most of them one width."""
+    is_one_line = sample.count(b"\n") == 1
     if has_quotes:
         quoting = Quoting(separator)
         sample = quoting.without_padding(sample[: quoting.end_of_rows(sample)])
     if not sample:
         return 0
     widths = count_cells(sample, separator, has_quotes)
+    if is_one_line:  # a header alone
+        return widths[0] - 1
     runs = itertools.groupby(widths, lambda width: width > 1)
     longest_run = max(len(list(run)) if is_split else 0 for is_split, run in runs)
     if longest_run < 2 and widths[0] == 1:  # a lone column, in which some cell has this character

@@ -1,6 +1,7 @@
 """Splitting CSV text into cells with Arrow's parser, a block of rows at a time."""
 
 import collections
+import re
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TextIO
@@ -26,11 +27,15 @@ def read_blocks(text: TextIO, separator: str, reading: Reading) -> Iterator[Bloc
 
 def _prefetched(items: Iterator[Any]) -> Iterator[Any]:
     """A thread makes each item while the caller uses the one before. Arrow releases the GIL."""
-    with ThreadPoolExecutor(1) as thread:
+    thread = ThreadPoolExecutor(1)
+    try:
         upcoming = thread.submit(next, items, None)
         while (item := upcoming.result()) is not None:
             upcoming = thread.submit(next, items, None)
             yield item
+    finally:
+        # After an error the garbage collector may run this on any thread, where to wait could deadlock.
+        thread.shutdown(wait=False)
 
 
 def _parsed(passages: Iterator[Passage], separator: str, reading: Reading) -> Iterator[Block]:
@@ -53,7 +58,7 @@ def count_cells(rows: bytes, separator: str, has_quotes: bool) -> list[int]:
 def _likely_width(passage: Passage, separator: str) -> int:
     """Only speed depends on it. The last line is no title."""
     last_line = passage.rows[passage.rows.rfind(b"\n", 0, -1) + 1 :]
-    width = last_line.count(separator.encode()) + 1
+    width = re.sub(rb'"[^"]*"', b"", last_line).count(separator.encode()) + 1
     return width if width * passage.lines <= _MAX_PADDED_CELLS and width <= MAX_COLUMNS else 1
 
 
