@@ -243,6 +243,7 @@ def test_rows_may_omit_last_cells_that_are_blank_throughout(read, separator):
 
 def test_thousands_beside_smaller_whole_numbers(read):
     assert read('ward,thefts\na,"1,395"\nb,477\nc,"2,210"\n')["thefts"] == [1395, 477, 2210]
+    assert read('shop,profit\na,"$1,395"\nb,-$477\n')["profit"] == [1395, -477]
     with pytest.raises(ValueError, match="ambiguous"):
         read("ward;thefts\na;1,395\nb;477\n")
 
@@ -257,6 +258,7 @@ def test_a_doubtful_century_is_pointed_out(read, cells):
     ("cell", "date_format", "expected"),
     [
         ("31/01/2024, 13:05:01.25", "%d/%m/%Y", dt.datetime(2024, 1, 31, 13, 5, 1, 250_000)),
+        ("1/31/24 1:5", "%m/%d/%y", dt.datetime(2024, 1, 31, 1, 5)),
         ("13:05:01 31/01/2024", "%T %-d/%m/%Y", dt.datetime(2024, 1, 31, 13, 5, 1)),
         ("31/01/2024 13:05 +0100", "%d/%m/%Y %H:%M %z", dt.datetime(2024, 1, 31, 12, 5, tzinfo=dt.UTC)),
     ],

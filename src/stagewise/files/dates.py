@@ -47,6 +47,10 @@ def read_clocks(values: Any) -> Any:
     """Times of day as the time since midnight, or None if any cell is not one."""
     if pc.match_substring_regex(values, _CLOCK_LIKE).false_count:
         return None
+    return _since_midnight(values)
+
+
+def _since_midnight(values: Any) -> Any:
     dates = _strptime(values, _CLOCKS)
     return None if dates is None else pc.subtract(dates, pc.floor_temporal(dates, unit="day"))
 
@@ -71,7 +75,7 @@ def _read_by(values: Any, formats: Sequence[str]) -> dict[str, Any]:
     else:
         parts = pc.extract_regex(values, _DAY_AND_CLOCK)
         days, clock_text = pc.struct_field(parts, "day"), pc.struct_field(parts, "clock")
-        clocks = read_clocks(pc.if_else(pc.equal(clock_text, ""), "0:00", clock_text))
+        clocks = _since_midnight(pc.if_else(pc.equal(clock_text, ""), "0:00", clock_text))
         if clocks is None:
             return {}
     readings = {}

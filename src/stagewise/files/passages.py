@@ -8,7 +8,7 @@ import numpy as np
 from stagewise.files.quoting import Quoting
 from stagewise.files.reading import MAX_ROW_BYTES, Reading
 
-_PASSAGE_LENGTH = 2**20  # characters: few enough to stay in cache
+_PASSAGE_LENGTH = 2**21  # characters: longer ones are hardly faster, and take more memory
 _MIN_LINES = 2**10  # each passage costs something for each column, so a wide table gets longer ones
 _MAX_PASSAGE_LENGTH = MAX_ROW_BYTES // 2
 _CHARACTERS_PER_CELL = 8

@@ -13,6 +13,7 @@ from stagewise.files.reading import DataFile, Options, quoted
 
 SPREADSHEET_ERROR = r"^#(DIV/0!|VALUE!|REF!|NAME\?|NUM!|NULL!|SPILL!|CALC!)$"
 _WITNESS_ROWS = 2**12
+_SMALL_INTEGER = r"^[^\d,]*\d{1,3}\D*$"  # with any sign or symbol
 
 
 def is_spelt(file: DataFile, column: Any) -> bool:
@@ -101,7 +102,7 @@ def _settle(file: DataFile, name: str, values: Any, kind: str, readings: dict[st
     if kind == "number" and separator != ";" and parse(values, kind) is not None:
         return "."
     # Where the comma is the decimal mark, it is not the separator, nor do all fractions have three digits.
-    if kind == "number" and separator == "," and pc.match_substring_regex(values, r"^\d{1,3}$").true_count:
+    if kind == "number" and separator == "," and pc.match_substring_regex(values, _SMALL_INTEGER).true_count:
         return "."
     first, *others = (each.to_pylist() for each in readings.values())
     row = next(row for row, value in enumerate(first) if any(value != each[row] for each in others))
