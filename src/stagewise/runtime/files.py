@@ -42,6 +42,7 @@ def _removed_at_the_end(draft: Path) -> Iterator[None]:
         draft.unlink(missing_ok=True)
         signal.signal(number, signal.SIG_DFL)
         signal.raise_signal(number)
+        raise SystemExit(128 + number)  # the first process of a container outlives the default action
 
     # Only the main thread may set a handler, and a program's own handlers must stay.
     is_main = threading.current_thread() is threading.main_thread()
