@@ -386,3 +386,11 @@ def test_a_damaged_file_gives_a_table_or_a_message(read, saving):
             assert "a table" in str(error) or "Column" in str(error)
             refused += 1
     assert refused
+
+
+@pytest.mark.filterwarnings("ignore:Read the text as")
+def test_a_few_polish_names_tell_their_encoding(tmp_path):
+    towns = ["Łódź", "Gdańsk", "Wrocław", "Białystok", "Częstochowa", "Poznań", "Toruń", "Świnoujście"]
+    lines = ["town,y", *(f"{town},{number}" for number, town in enumerate(towns))]
+    (tmp_path / "towns.csv").write_bytes("\n".join(lines).encode("cp1250"))
+    assert sw.read_table(tmp_path / "towns.csv")["town"].to_pylist() == towns

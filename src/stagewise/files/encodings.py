@@ -1,39 +1,37 @@
-"""Finding a text file's encoding, through charset-normalizer."""
+"""Finding a text file's encoding.
+
+chardet does the guessing, because it is right from a few words, where charset-normalizer needs prose.
+"""
 
 import codecs
 import re
 from typing import BinaryIO
 
-import charset_normalizer
+import chardet
 
 from stagewise.files.reading import MAX_ROW_BYTES, Reading, quoted
 
-_WIDE = ["utf_16", "utf_16_le", "utf_16_be", "utf_32"]
-# In order of preference, for text that fits several equally well.
-_COMMON = ["cp1252", "cp932", "euc_jis_2004"]
-_RARER = ["cp1251", "cp1250", "cp949", "gb18030"]
+_UNICODE = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
+_COMMON = ["cp1252", "cp932", "euc_jp"]
+_RARER = ["cp1250", "cp1251", "gb18030", "cp949"]
 _FEW_BYTES = 4  # beyond ASCII: too few to tell a lone £ from a Polish or Serbian letter
 _WORD = re.compile(rb"[@-\xff]+")
 _LETTERS = bytes(range(ord("@"), 256))
 _CHUNK_BYTES = 2**18
 _ENOUGH_BYTES = 2**22
 _ENOUGH_WORDS = 500
-_MIN_SAMPLE_BYTES = 600
-_CHAOS_TOLERANCE = 0.02
 
 
 def find_encoding(stream: BinaryIO, reading: Reading) -> str:
     stream.seek(0)
     start = stream.read(4096)
     if start.count(0) > len(start) // 8 or start.startswith((b"\xff\xfe", b"\xfe\xff")):
-        return _best(start, ["utf_8", *_WIDE], reading).replace("_", "-")
+        return _best(start, _UNICODE + _COMMON, reading)
     if _is_utf8(stream):
         return "utf-8"
     words = _words_beyond_ascii(stream)
-    # The library takes a short text, or one dense with symbols, for noise.
-    sample = b"".join(word + b" 123, " for word in words)
+    sample = b" ".join(words)
     is_telling = sum(byte > 127 for byte in sample) > _FEW_BYTES
-    sample *= 1 + _MIN_SAMPLE_BYTES // len(sample)
     encoding = reading.in_training.get("encoding") or _best(sample, _COMMON + _RARER * is_telling, reading)
     example = words[0].decode(encoding, "replace")
     reading.doubt("encoding", f"Read the text as {encoding}, as in {quoted(example)}; --encoding overrides.")
@@ -61,14 +59,10 @@ def _is_utf8(stream: BinaryIO) -> bool:
 
 
 def _best(sample: bytes, candidates: list[str], reading: Reading) -> str:
-    """By the library's measure of chaos. Its other measure, of likeness to a language, needs prose."""
-    # Words out of context all look somewhat chaotic, so no candidate is ruled out for that alone.
-    matches = charset_normalizer.from_bytes(sample, cp_isolation=candidates, threshold=10)
-    if not matches:
+    encoding = chardet.detect(sample, include_encodings=candidates, compat_names=False)["encoding"]
+    if encoding is None:
         raise ValueError(f"{reading.name} is not a table in a known format. If it is text, pass --encoding.")
-    limit = min(match.chaos for match in matches) + _CHAOS_TOLERANCE
-    equals = {name for match in matches if match.chaos <= limit for name in match.could_be_from_charset}
-    return next(name for name in candidates if name in equals)
+    return encoding
 
 
 def _words_beyond_ascii(stream: BinaryIO) -> list[bytes]:
