@@ -30,8 +30,8 @@ def test_targets_are_matched_by_name(container, tmp_path):
     assert resumed.score(X, swapped) == pytest.approx(model.score(X, TARGETS), rel=1e-12)
     unbroken = sw.BoostRegressor(n_estimators=9).fit(X, TARGETS)
     np.testing.assert_array_equal(resumed.fit(X, swapped).predict(X), unbroken.predict(X))
-    with pytest.raises(ValueError, match=r"y_val has the columns \['p', 'r'\]"):
-        fitted(container({"p": Y, "r": Y}))
+    with pytest.raises(ValueError, match=r"y_val has the columns \['r', 'p'\]"):
+        fitted(container({"r": Y, "p": Y}))
 
 
 def test_offsets_are_matched_to_the_targets_by_name():

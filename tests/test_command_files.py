@@ -125,6 +125,8 @@ def test_evaluate_leaves_out_a_new_label(run, labels, new):
     status, out, _ = run("evaluate", "m.sw", "new.csv")
     assert status == 0 and "Left out 1 of 41 rows" in out
     assert out.splitlines()[2:] == run("evaluate", "m.sw", "d.csv")[1].splitlines()[1:]
+    Path("many.csv").write_text(rows + f"0,{new}\n" * 9)
+    assert "not a class" in run("evaluate", "m.sw", "many.csv")[2]
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="SIGTERM cannot be caught")

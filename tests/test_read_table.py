@@ -242,8 +242,9 @@ def test_rows_may_omit_last_cells_that_are_blank_throughout(read, separator):
 
 
 def test_thousands_beside_smaller_whole_numbers(read):
-    assert read('ward,thefts\na,"1,395"\nb,477\nc,"2,210"\n')["thefts"] == [1395, 477, 2210]
-    assert read('shop,profit\na,"$1,395"\nb,-$477\n')["profit"] == [1395, -477]
+    with pytest.warns(UserWarning, match="as thousands"):
+        assert read('ward,thefts\na,"1,395"\nb,477\nc,"2,210"\n')["thefts"] == [1395, 477, 2210]
+        assert read('shop,profit\na,"$1,395"\nb,-$477\n')["profit"] == [1395, -477]
     with pytest.raises(ValueError, match="ambiguous"):
         read("ward;thefts\na;1,395\nb;477\n")
 
@@ -388,9 +389,25 @@ def test_a_damaged_file_gives_a_table_or_a_message(read, saving):
     assert refused
 
 
-@pytest.mark.filterwarnings("ignore:Read the text as")
 def test_a_few_polish_names_tell_their_encoding(tmp_path):
     towns = ["Łódź", "Gdańsk", "Wrocław", "Białystok", "Częstochowa", "Poznań", "Toruń", "Świnoujście"]
     lines = ["town,y", *(f"{town},{number}" for number, town in enumerate(towns))]
     (tmp_path / "towns.csv").write_bytes("\n".join(lines).encode("cp1250"))
-    assert sw.read_table(tmp_path / "towns.csv")["town"].to_pylist() == towns
+    with pytest.warns(UserWarning, match="as cp1250"):
+        assert sw.read_table(tmp_path / "towns.csv")["town"].to_pylist() == towns
+
+
+@pytest.mark.parametrize("separator", ";\t|")
+def test_commas_in_quoted_lines_are_no_separator(read, separator):
+    frame = pd.DataFrame({"name": ["Doe, J"] * 30, "address": ["1 Main St, Apt 2\nSpringfield, IL"] * 30})
+    assert read(frame.to_csv(index=False, sep=separator)) == frame.to_dict("list")
+
+
+@pytest.mark.parametrize(("code", "day"), [("%W", 13), ("%U", 12)])
+def test_a_week_is_its_first_day(read, code, day):
+    assert read("a,b\n2020-15,x\n", date_format=f"%Y-{code}")["a"] == [pd.Timestamp(2020, 4, day)]
+
+
+def test_one_line_of_json_lines_is_a_row(tmp_path):
+    (tmp_path / "row.jsonl").write_text('{"user": {"a": 1, "b": 2}}\n')
+    assert sw.read_table(tmp_path / "row.jsonl").to_pydict() == {"user.a": [1], "user.b": [2]}

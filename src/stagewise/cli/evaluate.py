@@ -13,6 +13,8 @@ from stagewise.estimators.loading import load
 from stagewise.files.reading import DataFile, quoted
 from stagewise.runtime.jit import Array
 
+_MIN_KNOWN_SHARE = 0.95
+
 
 def run(arguments: argparse.Namespace) -> None:
     estimator = load(arguments.model)
@@ -41,7 +43,8 @@ def _with_known_labels(rows: Labelled, classes: Array | None) -> Labelled:
         is_known = np.array([label in known for label in rows.target.tolist()])
     else:
         is_known = np.isin(rows.target, classes)
-    if is_known.all() or not is_known.any():  # with none known, it is the wrong column: scoring says so
+    # With many unknown, the scores of the rest would flatter the model, so scoring is left to refuse them.
+    if is_known.all() or is_known.mean() < _MIN_KNOWN_SHARE:
         return rows
     example = rows.target[~is_known][:1].tolist()[0]
     print(

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from stagewise.cli.files import check_output, print_remarks, read_data
 from stagewise.cli.output import write_csv, write_parquet
@@ -61,8 +60,6 @@ def _tables(estimator: Any, arguments: argparse.Namespace) -> Iterator[Any]:
 def _as_given(file: DataFile, name: str) -> Any:
     """Text formats give text, since a later batch may hold other kinds of value than the first."""
     column = decoded(file.columns[name])
-    if "separator" in file.reading.found:  # spaces after a separator are no part of the cell
-        column = pc.utf8_ltrim(column, " ")
     return column.cast(pa.large_string()) if file.is_text else column
 
 

@@ -9,6 +9,8 @@ import narwhals as nw
 
 def column_names(values: Any) -> list[str] | None:
     """Of a table of several columns, in memory or not."""
+    if len(getattr(values, "shape", (0, 0))) != 2:
+        return None
     labels = getattr(values, "column_names", None) or getattr(values, "columns", ())
     return [str(label) for label in labels] if len(labels) > 1 else None
 
@@ -16,8 +18,10 @@ def column_names(values: Any) -> list[str] | None:
 def in_column_order(values: Any, names: Sequence[str] | None, argument: str) -> Any:
     """A table with its columns in the order of `names`. With no names on either side, positions count."""
     given = column_names(values)
-    if names is None or given is None or given == list(names) or set(given).isdisjoint(names):
+    if names is None or given is None:
         return values
+    if all(name == wanted or name not in names for name, wanted in zip(given, names, strict=False)):
+        return values  # no name is in another's place
     if sorted(given) != sorted(names):
         raise ValueError(f"{argument} has the columns {given}, but the targets are {list(names)}.")
     positions = [given.index(name) for name in names]
@@ -38,5 +42,5 @@ def warn_of_other_row_order(X: Any, arguments: Mapping[str, Any]) -> None:
                 f"{name} has the index of X in another order. Their rows were paired by position, not by "
                 f"index. To pair them by index, pass {name}.loc[X.index]. "
                 f"To pair them by position, pass {name}.to_numpy().",
-                stacklevel=2,
+                stacklevel=6,
             )

@@ -37,7 +37,7 @@ class Scoring:
             warnings.warn(
                 f"X does not have valid feature names, but {type(self).__name__} was fitted with feature "
                 "names. Its columns were matched by position.",
-                stacklevel=2,
+                stacklevel=6,
             )
         return encoded
 

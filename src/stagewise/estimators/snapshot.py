@@ -1,5 +1,6 @@
 """Keeping a prediction to one model while another thread fits the estimator again."""
 
+import copy
 import functools
 from typing import Any, cast
 
@@ -11,7 +12,8 @@ def on_a_snapshot(method: Function) -> Function:
 
     @functools.wraps(method)
     def on_the_copy(self: Any, *arguments: Any, **named: Any) -> Any:
-        snapshot = object.__new__(type(self))
+        # `copy.copy` would take longer than `predict_one` does, but only it knows of a subclass's slots.
+        snapshot = copy.copy(self) if getattr(self, "__slots__", ()) else object.__new__(type(self))
         snapshot.__dict__ = self.__dict__.copy()
         return method(snapshot, *arguments, **named)
 

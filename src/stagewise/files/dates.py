@@ -26,7 +26,13 @@ _ORDERS = ["%d/%m/%Y", "%m/%d/%Y", "%d/%m/%y", "%m/%d/%y", "%y/%m/%d"]
 _RIVALS = [order.replace("/", mark) for mark in "/-." for order in _ORDERS]
 _DAY_AND_CLOCK = r"(?s)^(?P<day>.*?)(?:(?:,?\s+|T)(?P<clock>\d\d?(?::\d|\.\d\d\.\d\d$).*))?$"
 _CLOCK_CODES = ("%H", "%I", "%X", "%c")
-_SYNONYMS = {"%T": "%H:%M:%S", "%F": ISO, "%-": "%"}  # C's strptime has these, and Python's lacks them
+_SYNONYMS = {
+    "%T": "%H:%M:%S",
+    "%F": ISO,
+    "%h": "%b",
+    "%-": "%",
+}  # C's strptime has these, and Python's lacks them
+_FIRST_WEEKDAYS = {"%W": "1", "%U": "0"}
 _KNOWN_CODES = re.compile(r"([^%]|%[aAbBcdfGHIjmMpSuUVwWxXyYzZ%])*")
 _MAX_LENGTH = 100
 _FIRST_CELLS = 64
@@ -88,6 +94,14 @@ def _read_by(values: Any, formats: Sequence[str]) -> dict[str, Any]:
     return readings
 
 
+def _parsed(cell: str, cell_format: str) -> datetime.datetime:
+    """A week is read as its first day. Python would ignore a week that has no day."""
+    for code, weekday in _FIRST_WEEKDAYS.items():
+        if code in cell_format and not re.search("%[aAuwdj]", cell_format):
+            return datetime.datetime.strptime(f"{cell} {weekday}", f"{cell_format} %w")
+    return datetime.datetime.strptime(cell, cell_format)
+
+
 def _strptime(values: Any, formats: list[str]) -> Any:
     """Each cell by one of the formats, or None if any fits none. Arrow's own would take 31 February."""
     coded = values.dictionary_encode()
@@ -98,7 +112,7 @@ def _strptime(values: Any, formats: list[str]) -> Any:
     for cell in coded.dictionary.to_pylist():
         for position, cell_format in enumerate(formats):
             try:
-                dates.append(datetime.datetime.strptime(cell, cell_format))
+                dates.append(_parsed(cell, cell_format))
             except ValueError:
                 continue
             formats.insert(0, formats.pop(position))  # the next cell is likely to be written alike

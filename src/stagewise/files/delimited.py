@@ -9,7 +9,7 @@ import pyarrow as pa
 from stagewise.files.blocks import Block
 from stagewise.files.grid import find_table
 from stagewise.files.plain import PlainColumn
-from stagewise.files.reading import DataFile, Reading, folded, named_columns
+from stagewise.files.reading import DataFile, Reading, folded, named_columns, quoted
 from stagewise.files.separators import find_separator
 from stagewise.files.splitting import is_blank, read_blocks
 
@@ -76,6 +76,11 @@ def _read_columns(text: TextIO, reading: Reading) -> Iterator[tuple[dict[str, An
     names, blocks = find_table(read_blocks(text, reading.found["separator"], reading), reading)
     for block in _regular(blocks, names, reading):
         lacking = [pa.repeat("", len(block))] * (len(names) - len(block.columns))
+        if named := [name for name in names[len(block.columns) :] if name]:
+            reading.doubt(
+                "short rows",
+                f"Rows have fewer cells than the header, so {quoted(named[0])} is read as blank.",
+            )
         yield named_columns(names, [*block.columns, *lacking][: len(names)], reading), len(block)
 
 

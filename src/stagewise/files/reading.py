@@ -112,7 +112,10 @@ class DataFile:
         """The names of the columns, but for a stored index that the user has not asked for."""
         unwanted = [name for name in self.index if name not in wanted]
         for name in unwanted:
-            self.reading.doubt(("index", name), f"Left out {name!r}, which is stored as the table's index.")
+            self.reading.doubt(
+                ("index", name),
+                f"Left out {name!r}, which is stored as the table's index; reset_index() would keep it.",
+            )
         return [name for name in self.columns if name not in unwanted]
 
     def find(self, name: str) -> str:

@@ -56,6 +56,8 @@ def read_json(text: TextIO, reading: Reading, cells: int | None) -> Iterator[Dat
 
 def _refuse_other_layouts(text: TextIO, reading: Reading) -> None:
     """A whole table in one object, by columns or by index, would pass for a single row with nested keys."""
+    if reading.name.lower().endswith((".jsonl", ".ndjson")):  # these promise one row to a line
+        return
     lines = list(itertools.islice(filter(str.strip, text), 2))
     if len(lines) != 1 or not lines[0].lstrip().startswith("{"):
         return

@@ -23,7 +23,12 @@ def find_separator(text: TextIO, reading: Reading) -> str:
     sample = _first_lines(text)
     has_quotes = not reading.options.no_quotes
     scores = {each: _score(sample, each, has_quotes) for each in _CANDIDATES if each.encode() in sample}
-    return max(scores, key=scores.__getitem__) if any(scores.values()) else ","
+    splitting = [separator for separator, score in scores.items() if score]
+    # A wrong separator does not see the quotes, so a quoted cell of several lines gives it more rows.
+    before_quotes = [
+        separator for separator in splitting if has_quotes and f'{separator}"'.encode() in sample
+    ]
+    return max(before_quotes or splitting, key=scores.__getitem__, default=",")
 
 
 def _first_lines(text: TextIO) -> bytes:

@@ -1,4 +1,4 @@
-"""Choosing between the ways to read a column, such as day first or month first. It never guesses."""
+"""Choosing between the ways to read a column, such as day first or month first. Any guess gets a remark."""
 
 import datetime
 from typing import Any
@@ -103,6 +103,9 @@ def _settle(file: DataFile, name: str, values: Any, kind: str, readings: dict[st
         return "."
     # Where the comma is the decimal mark, it is not the separator, nor do all fractions have three digits.
     if kind == "number" and separator == "," and pc.match_substring_regex(values, _SMALL_INTEGER).true_count:
+        reading.doubt(
+            ("thousands", name), f"Read the commas in {name!r} as thousands; --decimal-comma overrides."
+        )
         return "."
     first, *others = (each.to_pylist() for each in readings.values())
     row = next(row for row, value in enumerate(first) if any(value != each[row] for each in others))
