@@ -101,9 +101,9 @@ def time_the_search() -> None:
     search = base.find_structure
     seconds = []
 
-    def timed_search(*arguments: Any) -> Any:
+    def timed_search(*arguments: Any, **named: Any) -> Any:
         began = time.process_time()
-        structure = search(*arguments)
+        structure = search(*arguments, **named)
         seconds.append(time.process_time() - began)
         return structure
 
