@@ -24,7 +24,7 @@ def balancing_shifts(loss: Loss, sample: Sample, scores: Array, team: Team) -> A
 
 
 def calibrated_quantiles(
-    job: Job, model: Model, held_out: list[Scored], fitted: Scored, splits: list[Split]
+    job: Job, model: Model, held_out: list[Scored], refit: Scored | None, splits: list[Split]
 ) -> tuple[Model, list[Array]]:
     """A quantile model after conformal calibration, and its held-out scores for each split."""
     problem = job.problem
@@ -35,11 +35,10 @@ def calibrated_quantiles(
     weights = np.concatenate([split.sample.weights for split in held_out])
 
     # The latest rows may have a new level. The refit has learnt it, so the correction must not add it again.
-    was_refitted = bool(splits) and len(fitted.sample.target) == len(problem.train.target)
-    has_learnt_the_latest = was_refitted and problem.boundaries.times is not None
+    has_learnt_the_latest = refit is not None and problem.boundaries.times is not None
     learnt = np.zeros(1)
-    if has_learnt_the_latest:
-        refitted = np.concatenate([gathered(fitted.scores.T[rows]) for _, rows in splits])
+    if refit is not None and has_learnt_the_latest:
+        refitted = np.concatenate([gathered(refit.scores.T[rows]) for _, rows in splits])
         learnt = (task.predicting_scale(refitted) - scores).mean(axis=0)
         if task.link == "sorted":  # the quantiles of a band share one level
             learnt = learnt.mean(keepdims=True)

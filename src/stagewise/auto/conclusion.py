@@ -65,7 +65,11 @@ def _blend_fitted(lead: Any, members: list[tuple[Run, Array]]) -> Any:
         return lead
     constant = lead.sample.fit_at(lead.start).scores
     # A member whose refit ran out of time has other rows, so the rest stand in for it.
-    alike = [(run.fitted.scores, own) for run, own in members if run.fitted.scores.shape == constant.shape]
+    alike = [
+        (run.fitted.scores, own)
+        for run, own in members
+        if run.fitted and run.fitted.scores.shape == constant.shape
+    ]
     change = sum(own[:, None] * (scores - constant) for scores, own in alike)
     share = sum(own.sum() for _, own in alike) / (sum(own.sum() for _, own in members) or 1)
     return lead._replace(scores=constant + change / (share or 1))

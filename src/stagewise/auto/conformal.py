@@ -73,7 +73,7 @@ def conformal_correction(
     for output, level in enumerate(levels):
         if keeps_median and level == 0.5:
             continue
-        # Each spread is own * score + other * (the centre's score).
+        # Each spread is score_weight * score + centre_weight * (the centre's score).
         spreads = [(0.0, 0.0)]
         if is_nonnegative and not task.has_offset:
             spreads.append((1.0, 0.0))
@@ -83,19 +83,19 @@ def conformal_correction(
         # Losses are relative to the finest of the spreads, or the largest rows alone would decide.
         units = _padded(spreads[-1][0] * scores[:, output] + spreads[-1][1] * scores[:, centre])[0]
         best_loss = np.inf
-        for own, other in spreads:
-            spread, padding = _padded(own * scores[:, output] + other * scores[:, centre])
+        for score_weight, centre_weight in spreads:
+            spread, padding = _padded(score_weight * scores[:, output] + centre_weight * scores[:, centre])
             multiple = _conformal_quantile(
                 target, (target - scores[:, output]) / spread, held_out.weights, level
             )
-            factor = 1 + multiple * own
-            calibrated = factor * scores[:, output] + multiple * (other * scores[:, centre] + padding)
+            factor = 1 + multiple * score_weight
+            calibrated = factor * scores[:, output] + multiple * (centre_weight * scores[:, centre] + padding)
             errors = (target - calibrated) / units
             loss = np.average(errors * (level - (errors < 0)), weights=_or_none(held_out.weights))
             if factor >= _MIN_FACTOR and loss < (1 - _MIN_GAIN) * best_loss:
                 best_loss = loss
                 correction.factors[output] = factor
-                correction.centre_factors[output] = multiple * other
+                correction.centre_factors[output] = multiple * centre_weight
                 correction.shifts[output] = multiple * padding
     return correction
 

@@ -49,11 +49,9 @@ class Deriver:
         )
 
         groupings, leans = (Grouping.of(self._table, cuts) for cuts in keyed), self._leans.take(train)
+        folds = self._folds_to_leave_out(train)
         self._groupings = [
-            each._replace(
-                prior=statistics.assess(each.groups[train], leans, self._folds_to_leave_out(train))[0]
-            )
-            for each in groupings
+            each._replace(prior=statistics.assess(each.groups[train], leans, folds)[0]) for each in groupings
         ]
         alone = [column for cuts in keyed if len(cuts) == 1 for column in cuts]
         self.summarised = [column for column in alone if task.schema.level_counts()[column] >= 0]

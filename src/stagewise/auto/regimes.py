@@ -38,7 +38,8 @@ def fit_regimes(
 
     models = [outcome.model or outcome.run.model(task) for outcome in outcomes]
     gates = [regime.gate for regime in regimes if regime.gate]
-    headline = outcomes[_headline(structure, regimes)]
+    headline_index = _headline(structure, regimes)
+    headline = outcomes[headline_index]
     diagnostics = structure_diagnostics(
         task, job.problem.train.target, structure, regimes, job.problem.validation is not None
     )
@@ -48,7 +49,7 @@ def fit_regimes(
         longest = max(outcomes, key=lambda outcome: len(outcome.run.stages))
         return longest._replace(model=model, diagnostics=diagnostics)
     estimates = list(map(_estimate, regimes, outcomes, models))
-    estimates.insert(0, estimates.pop(_headline(structure, regimes)))
+    estimates.insert(0, estimates.pop(headline_index))
     return outcomes[-1]._replace(
         model=model,
         held_out=headline.held_out,

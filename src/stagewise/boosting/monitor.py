@@ -148,8 +148,9 @@ def _keep_scores(run: Run, boosters: Sequence[Booster], task: Task) -> None:
         return Scored(rows.sample._replace(binned=None), booster.start, rows.scores())
 
     run.held_out = [scored(booster.validation, booster) for booster in boosters if booster.validation]
-    # For totals, for baseline curves, and for the level of a band.
-    if task.link in ("exp", *SURVIVAL_LINKS) or isinstance(task.loss, Quantile):
+    # For totals, for baseline curves, and for the level that a quantile's refit has learnt.
+    is_quantile_refit = isinstance(task.loss, Quantile) and not run.held_out
+    if task.link in ("exp", *SURVIVAL_LINKS) or is_quantile_refit:
         run.fitted = scored(boosters[0].rows, boosters[0])
 
 

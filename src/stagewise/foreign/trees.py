@@ -8,6 +8,7 @@ import numpy as np
 from stagewise.data.column import number_text
 from stagewise.data.encodings import Coded
 from stagewise.model.forest import EVERY_OUTPUT, NODE, Forest
+from stagewise.runtime.bitsets import packed
 from stagewise.runtime.jit import Array
 
 
@@ -143,5 +144,4 @@ def _right_set(tree: RawTree, node: int, codes: Array, zero_is_missing: bool) ->
             right[0] = not tree.missing_left[node]
     else:
         raise ValueError("a column is split both as a number and as a category")
-    bits = np.concatenate([[not tree.missing_left[node]], right, np.zeros(-(len(right) + 1) % 32, bool)])
-    return np.packbits(bits, bitorder="little").view(np.uint32)
+    return packed(np.append(not tree.missing_left[node], right))

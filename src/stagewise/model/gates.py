@@ -15,7 +15,7 @@ from stagewise.data.singles import last_rounding_to
 from stagewise.model.derived import Derived, Lookup
 from stagewise.model.forest import EVERY_OUTPUT, NODE, Forest, Term
 from stagewise.model.model import Gating, Model
-from stagewise.runtime.bitsets import words_for
+from stagewise.runtime.bitsets import packed, words_for
 from stagewise.runtime.jit import Array
 
 _MAX_GATES = 2  # one for entities and one for dates
@@ -136,9 +136,8 @@ def _split_for(gate: Gate, first_derived: int, level_counts: Array) -> Term:
     match gate:
         case KnownLevel():
             node["column"] = gate.position
-            members = np.arange(32 * words_for(level_counts[gate.position] + 1))
-            is_level = (members > 0) & (members <= level_counts[gate.position])
-            right_set = np.packbits(is_level, bitorder="little").view(np.uint32)
+            is_level = np.arange(level_counts[gate.position] + 1) > 0  # the first bit is for missing values
+            right_set = packed(is_level)
         case KnownValues():
             node["column"] = first_derived
             node["threshold"] = 0.5

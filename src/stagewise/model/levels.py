@@ -9,6 +9,7 @@ from stagewise.data.encodings import Categories
 from stagewise.model.curves import Curves
 from stagewise.model.forest import Forest
 from stagewise.model.model import Model
+from stagewise.runtime.bitsets import packed
 from stagewise.runtime.jit import Array
 
 
@@ -37,8 +38,7 @@ def _widened_sets(forest: Forest, level_counts: Array, old_codes: Mapping[int, A
         codes = old_codes.get(int(forest.nodes["column"][node]))
         if codes is not None:
             goes_right = goes_right[np.append(0, codes + 1)]
-        bits = np.pad(goes_right, (0, -len(goes_right) % 32))
-        sets.append(np.packbits(bits, bitorder="little").view(np.uint32))
+        sets.append(packed(goes_right))
     return dataclasses.replace(forest, right_sets=np.concatenate(sets))
 
 

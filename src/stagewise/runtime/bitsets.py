@@ -12,6 +12,12 @@ def words_for(members: Any) -> Any:
     return (members + 31) // 32
 
 
+def packed(is_member: Array) -> Array:
+    """The words of the set that a mask describes."""
+    bits = np.pad(is_member, (0, -len(is_member) % 32))
+    return np.packbits(bits, bitorder="little").view(np.uint32)
+
+
 @inline
 def contains(words: Array, start: int, member: int) -> int:
     """1 if the set that begins at `words[start]` has `member`, else 0."""

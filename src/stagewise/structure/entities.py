@@ -132,7 +132,9 @@ def categories_within_groups(sample: RowSample, groups: Array) -> list[int]:
     return positions
 
 
-def entity_gate(sample: RowSample, groups: Array, encoded: Any, level_counts: Array) -> Gate | None:
+def entity_gate(
+    sample: RowSample, groups: Array, id_features: list[int], encoded: Any, level_counts: Array
+) -> Gate | None:
     """How to recognise an entity of the training table: by its id, or by features that never change for it.
 
     `groups` has the entity of each row of the sample. With no `encoded` table, only an id will do.
@@ -141,7 +143,7 @@ def entity_gate(sample: RowSample, groups: Array, encoded: Any, level_counts: Ar
     if len(pairs) == 0:
         return None
     is_constant = _constant_features(sample, pairs)
-    ids = np.intersect1d(categories_within_groups(sample, groups), sample.features[is_constant])
+    ids = np.intersect1d(id_features, sample.features[is_constant])
     if len(ids):
         level_counts_of_ids = [
             len(np.unique(sample.values[:, sample.features == position])) for position in ids
@@ -153,9 +155,9 @@ def entity_gate(sample: RowSample, groups: Array, encoded: Any, level_counts: Ar
     distinct_counts = np.array([len(np.unique(column)) for column in entities.T]) * is_constant
     richest = np.argsort(-distinct_counts, kind="stable")[:_MAX_KEY_FEATURES]
     key = richest[distinct_counts[richest] > 1]
-    # A new entity with the values of a known one would get its prediction, so that must be rare.
     if len(key) == 0:
         return None
+    # A new entity with the values of a known one would get its prediction, so that must be rare.
     colliding_share = 1 - len(np.unique(np.nan_to_num(entities[:, key]), axis=0)) / len(entities)
     if colliding_share / sample.share > _MAX_COLLIDING_SHARE:
         return None

@@ -1,6 +1,6 @@
 """The nearest neighbours of a few rows, among all the rows."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -55,6 +55,15 @@ def _standardize(values: Array, centres: Array, deviations: Array, scores: Array
             scores[row, feature] = bounded if score == score else MISSING
 
 
+class _Search(NamedTuple):
+    blocks: Array  # [block, feature, row in the block]: the table, as bytes
+    rows: int
+    queries: Array
+    neighbours: Array  # [query, rank]: the nearest so far
+    distances: Array  # [query, rank]
+    scratch: Array  # [thread, row in the block]
+
+
 def nearest_neighbours(table: Array, queries: Array, count: int, team: Team) -> Array:
     """[query, count]: other rows of a standardized table, nearest first.
 
@@ -65,13 +74,12 @@ def nearest_neighbours(table: Array, queries: Array, count: int, team: Team) -> 
     neighbours = np.zeros((len(queries), count), np.int64)
     distances = np.full((len(queries), count), np.iinfo(np.int16).max, np.int16)
     scratch = np.empty((team.threads, _BLOCK_ROWS), np.int16)
-    _search(team.board, blocks, len(table), queries.astype(np.int64), neighbours, distances, scratch)
+    _run(team.board, _Search(blocks, len(table), queries.astype(np.int64), neighbours, distances, scratch))
     return neighbours
 
 
 @kernel
 def _fill_blocks(table: Array, blocks: Array) -> None:
-    """`blocks` is [block, feature, row in the block]."""
     for row in range(len(table)):
         for feature in range(table.shape[1]):
             steps = np.int64(table[row, feature] * _STEPS_PER_DEVIATION)
@@ -79,44 +87,26 @@ def _fill_blocks(table: Array, blocks: Array) -> None:
 
 
 @kernel
-def _search(
-    board: Array,
-    blocks: Array,
-    rows: int,
-    queries: Array,
-    neighbours: Array,
-    distances: Array,
-    scratch: Array,
-) -> None:
-    tasks = -(-len(queries) // _BLOCK_QUERIES)
-    spread(board, tasks, _search_for_some, (blocks, rows, queries, neighbours, distances, scratch))
+def _run(board: Array, search: _Search) -> None:
+    spread(board, -(-len(search.queries) // _BLOCK_QUERIES), _search_for_some, (search,))
 
 
 @inline
-def _search_for_some(
-    task: int,
-    thread: int,
-    blocks: Array,
-    rows: int,
-    queries: Array,
-    neighbours: Array,
-    distances: Array,
-    scratch: Array,
-) -> None:
-    sums = scratch[thread]
+def _search_for_some(task: int, thread: int, search: _Search) -> None:
+    blocks = search.blocks
+    sums = search.scratch[thread]
     for block in range(len(blocks)):
         start = block * _BLOCK_ROWS
-        for index in range(task * _BLOCK_QUERIES, min((task + 1) * _BLOCK_QUERIES, len(queries))):
-            query = queries[index]
-            nearest = distances[index]
-            if (
-                _sum_differences(blocks[block], blocks[query // _BLOCK_ROWS, :, query % _BLOCK_ROWS], sums)
-                >= nearest[-1]
-            ):
+        for index in range(task * _BLOCK_QUERIES, min((task + 1) * _BLOCK_QUERIES, len(search.queries))):
+            query = search.queries[index]
+            nearest = search.distances[index]
+            query_bytes = blocks[query // _BLOCK_ROWS, :, query % _BLOCK_ROWS]
+            least = _sum_differences(blocks[block], query_bytes, sums)
+            if least >= nearest[-1]:
                 continue
-            for place in range(min(_BLOCK_ROWS, rows - start)):
+            for place in range(min(_BLOCK_ROWS, search.rows - start)):
                 if sums[place] < nearest[-1] and start + place != query:
-                    _insert(neighbours[index], nearest, start + place, sums[place])
+                    _insert(search.neighbours[index], nearest, start + place, sums[place])
 
 
 @inline

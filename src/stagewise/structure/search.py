@@ -99,8 +99,8 @@ class _Search:
         if sample.is_categorical[feature] and not np.isnan(ids).any():
             return entities
         # Rows may lack the id. And a number may be no id at all, but a measurement that most copies keep.
-        attributes = attributes_of(sample, feature)
-        if attributes and np.isnan(ids).any() and not self._is_vast:
+        attributes = attributes_of(sample, feature) if np.isnan(ids).any() and not self._is_vast else []
+        if attributes:
             groups = _joined(groups, self._codes(row_hashes(self._encoded[:, attributes])))
         if near_copies := self.near_copies():
             groups = _joined(groups, near_copies.groups)
@@ -186,7 +186,9 @@ class _Search:
 
     def _with_gate(self, repeats: Repeats) -> Repeats:
         table = None if self._is_vast else self._encoded
-        gate = entity_gate(self._sample, self._sampled(repeats.groups), table, self._level_counts)
+        gate = entity_gate(
+            self._sample, self._sampled(repeats.groups), repeats.id_features, table, self._level_counts
+        )
         return repeats._replace(gate=gate)
 
 
