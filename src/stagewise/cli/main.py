@@ -5,6 +5,7 @@ import importlib
 import io
 import os
 import sys
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
@@ -180,7 +181,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a console may lack the letters of a column's name
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        importlib.import_module(f"stagewise.cli.{arguments.command}").run(arguments)
+        with warnings.catch_warnings():
+            warnings.showwarning = _print_warning
+            importlib.import_module(f"stagewise.cli.{arguments.command}").run(arguments)
         sys.stdout.flush()
     except KeyboardInterrupt:
         print("stagewise: interrupted.", file=sys.stderr)
@@ -192,6 +195,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"stagewise: error: {_one_line(error)}", file=sys.stderr)
         return 1
     return 0
+
+
+def _print_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    """Without Python's file name and line of code."""
+    print(f"stagewise: warning: {message}", file=sys.stderr)
 
 
 def _one_line(error: Exception) -> str:

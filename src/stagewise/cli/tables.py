@@ -6,14 +6,15 @@ from typing import Any
 import pyarrow as pa
 
 from stagewise.cli.roles import Labelled, labelled_rows
+from stagewise.data.cells import Kind
 from stagewise.data.encodings import NUMBER, Categories, Ordered
 from stagewise.data.schema import Schema
-from stagewise.files.cells import convert, infer
+from stagewise.files.cells import as_levels, convert, infer
 from stagewise.files.libsvm import sparse_features, with_dense_features
 from stagewise.files.reading import DataFile
 from stagewise.model.model import Model
 
-_KIND_OF_LABELS = {"b": "boolean", "M": "date", "O": "text", "U": "text", "S": "text"}
+_KIND_OF_LABELS: dict[str, Kind] = {"b": "boolean", "M": "date", "O": "text", "U": "text", "S": "text"}
 
 
 def features_for(schema: Schema, file: DataFile, others: Sequence[str], ids: Sequence[str] = ()) -> Any:
@@ -40,9 +41,9 @@ def features_for(schema: Schema, file: DataFile, others: Sequence[str], ids: Seq
                 f"The model needs both {sources[source]!r} and {name!r}, but {file.path} has one."
             )
         if isinstance(encoding, Categories):
-            columns[name] = convert(file, source, encoding.source, encoding.levels)
+            columns[name] = as_levels(file, source, encoding)
         elif isinstance(encoding, Ordered):
-            columns[name] = convert(file, source, encoding.kind)
+            columns[name] = convert(file, source, encoding.kind, encoding.notation)
         else:
             columns[name] = pa.nulls(file.rows)
     return pa.table(columns)
@@ -59,7 +60,8 @@ def rows_for(model: Model, names: list[str], roles: dict[str, str], file: DataFi
             targets[name] = convert(file, name, "number")
         elif is_one_column:
             kind = _KIND_OF_LABELS.get(model.classes.dtype.kind, "number")
-            targets[name] = convert(file, name, kind, model.classes.astype(str).tolist())
+            labels = Categories(tuple(model.classes.astype(str).tolist()), kind, is_exact=True)
+            targets[name] = as_levels(file, name, labels)
         else:
             targets[name] = infer(file, name)
     features = features_for(model.schema, file, [*names, *roles.values()])

@@ -1,6 +1,7 @@
 """`stagewise train`."""
 
 import argparse
+import dataclasses
 from typing import Any
 
 import numpy as np
@@ -21,13 +22,14 @@ from stagewise.cli.settings import (
     read_parameters,
 )
 from stagewise.cli.tables import rows_for
+from stagewise.data.cells import PLAIN
 from stagewise.data.targets import finite_numbers
 from stagewise.estimators.holdout import split_for_scoring
 from stagewise.estimators.inputs import Given
 from stagewise.estimators.loading import load
 from stagewise.estimators.parameters import NAMED_LOSSES
 from stagewise.estimators.summary import describe_diagnostics
-from stagewise.files.cells import as_codes, as_labels, infer
+from stagewise.files.cells import as_codes, as_labels, infer, notation_of
 from stagewise.files.formats import SUFFIXES
 from stagewise.files.libsvm import sparse_features, with_dense_features
 from stagewise.files.reading import DataFile, quoted
@@ -88,6 +90,8 @@ def run(arguments: argparse.Namespace) -> None:
     began = working_clock()
     estimator.fit(rows.features, rows.target, **rows.others)
     seconds, estimator.target_name_ = working_clock() - began, names[0]
+    if not arguments.resume and file.matrix is None:
+        _record_notations(estimator, file, rows.features)
     print_columns(estimator.model_.schema)
     print(f"Fitted {estimator.n_estimators_:,} rounds to {len(rows.target):,} rows in {seconds:.1f} s.")
 
@@ -106,6 +110,15 @@ def run(arguments: argparse.Namespace) -> None:
         estimator.set_params(warm_start=False)
     estimator.save(arguments.output)
     print(f"Saved {arguments.output}.")
+
+
+def _record_notations(estimator: Any, file: DataFile, features: Any) -> None:
+    """So that the model reads the same text in the same way when it comes in a frame or a row."""
+    notations = {name: notation_of(file, name, features[name]) for name in features.column_names}
+    schema = estimator.model_.schema.with_notations(
+        {name: each for name, each in notations.items() if each != PLAIN}
+    )
+    estimator.model_ = dataclasses.replace(estimator.model_, schema=schema)
 
 
 def _may_have_log_link(loss: Loss) -> bool:

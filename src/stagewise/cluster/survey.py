@@ -7,10 +7,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from stagewise.data.column import Column, Kind, rows_per_level
-from stagewise.data.encodings import Empty, Encoding, Ordered, learn_encoding
+from stagewise.data.cells import Kind, Notation, Zone
+from stagewise.data.column import Column, joined_zone, rows_per_level
+from stagewise.data.encodings import Empty, Encoding, Ordered
+from stagewise.data.inference import learn_encoding, learn_ranks
 from stagewise.data.schema import unusual_positions
 from stagewise.data.table import Table
+from stagewise.runtime.jit import Array
 
 _MOST_DISTINCT = 2**22
 _MICROSECONDS_APART = 2.0**32  # below so many seconds, doubles tell whole microseconds apart
@@ -25,20 +28,25 @@ class Tally:
     categorical: bool = False
     may_need_steps: bool = False  # doubles may merge some of its values, which have not been listed
     values: Any = None  # an Arrow table: each distinct value, where it is first listed, and its rows
+    zone: Zone = ""
+    order: tuple[str, ...] = ()  # of an ordered categorical type, if the partitions agree on it
 
 
 def survey(table: Table, partition: int, declared: set[int], exactly: set[int]) -> dict[int, Tally]:
     """Of the columns that may need an encoding; or of those in `exactly`, with their values listed."""
     tallies = {}
     for position in exactly or unusual_positions(table, declared):
-        column, name = table.column(position, position in declared), table.describe(position)
+        column, name = table.column(position), table.describe(position)
         is_listed = column.kind == "text" or column.categorical or position in declared | exactly
         if column.is_empty():
             tallies[position] = Tally(name, None)
         elif is_listed:
-            tallies[position] = Tally(name, column.kind, column.categorical, False, _list(column, partition))
+            values = _list(column, partition)
+            tallies[position] = Tally(
+                name, column.kind, column.categorical, False, values, column.zone, column.order
+            )
         else:
-            tallies[position] = Tally(name, column.kind, may_need_steps=_may_merge(column))
+            tallies[position] = Tally(name, column.kind, may_need_steps=_may_merge(column), zone=column.zone)
     return tallies
 
 
@@ -50,11 +58,20 @@ def merged(surveys: Iterable[dict[int, Tally]]) -> dict[int, Tally]:
     return {position: _merge(tallies) for position, tallies in by_column.items()}
 
 
-def to_encoding(tally: Tally, is_declared: bool, name: str) -> Encoding:
+def to_encoding(tally: Tally, is_declared: bool, is_monotone: bool, name: str) -> Encoding:
     if tally.kind is None:
         return Empty()
     if tally.values is None:
-        return Ordered(tally.kind)
+        return Ordered(tally.kind, notation=Notation.for_zone(tally.zone))
+    column, repeats = to_column(tally)
+    if is_monotone and column.order:
+        return learn_ranks(column)
+    return learn_encoding(column, is_declared or tally.categorical, name, repeats)
+
+
+def to_column(tally: Tally) -> tuple[Column, Array]:
+    """The distinct values that a tally lists, and how many rows have each."""
+    assert tally.kind is not None
     listed = tally.values.sort_by("first")
     listed = listed.filter(listed["rows"].to_numpy() > 0)
     if tally.kind == "text":
@@ -62,7 +79,7 @@ def to_encoding(tally: Tally, is_declared: bool, name: str) -> Encoding:
     else:
         values, remainders = listed["value"].to_numpy(), listed["remainder"].to_numpy()
         column = Column(tally.kind, values, remainders if remainders.any() else None)
-    return learn_encoding(column, is_declared or tally.categorical, name, listed["rows"].to_numpy())
+    return dataclasses.replace(column, zone=tally.zone, order=tally.order), listed["rows"].to_numpy()
 
 
 def _may_merge(column: Column) -> bool:
@@ -92,9 +109,16 @@ def _merge(tallies: list[Tally]) -> Tally:
     if len(kinds := {(tally.kind, tally.categorical) for tally in filled}) > 1:
         described = " and ".join(sorted(f"{'categorical ' * is_coded}{kind}" for kind, is_coded in kinds))
         raise TypeError(f"Column {name} has {described} values in different partitions. Give it one type.")
-    if not filled or filled[0].values is None:
-        may_need_steps = any(tally.may_need_steps for tally in filled)
-        return dataclasses.replace((filled or tallies)[0], may_need_steps=may_need_steps)
+    if not filled:
+        return tallies[0]
+    first = dataclasses.replace(
+        filled[0],
+        may_need_steps=any(tally.may_need_steps for tally in filled),
+        zone=joined_zone({tally.zone for tally in filled}),
+        order=filled[0].order if len({tally.order for tally in filled}) == 1 else (),
+    )
+    if first.values is None:
+        return first
     listed = pa.concat_tables(tally.values for tally in filled)
     listed = listed.take(np.arange(len(listed)))  # a copy: Arrow complains of the network's unaligned buffers
     pooled = listed.group_by(listed.column_names[:-2], use_threads=False).aggregate(
@@ -106,5 +130,5 @@ def _merge(tallies: list[Tally]) -> Tally:
             "limit for a table in partitions. Drop it, or give it as floats or as dates in microseconds."
         )
     return dataclasses.replace(
-        filled[0], values=pooled.rename_columns({"first_min": "first", "rows_sum": "rows"})
+        first, values=pooled.rename_columns({"first_min": "first", "rows_sum": "rows"})
     )

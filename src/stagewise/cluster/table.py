@@ -1,7 +1,7 @@
 """The caller's table in shards. It is read a partition at a time, and never kept in encoded form."""
 
 import dataclasses
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -78,12 +78,12 @@ class ShardedTable(Table, Sharded):
         reader, shape = self.reader._replace(taken=kept), (len(kept), self.width)
         return dataclasses.replace(self, shape=shape, numbering=kept.numbering, reader=reader)
 
-    def learn_encodings(self, declared: set[int]) -> dict[int, Encoding]:
+    def learn_encodings(self, declared: set[int], monotone: Collection[int]) -> dict[int, Encoding]:
         tallies = self._survey(declared, set())
         if unsure := {position for position, tally in tallies.items() if tally.may_need_steps}:
             tallies |= self._survey(declared, unsure)
         encodings = {
-            position: to_encoding(tally, position in declared, self.describe(position))
+            position: to_encoding(tally, position in declared, position in monotone, self.describe(position))
             for position, tally in sorted(tallies.items())
         }
         return {position: encoding for position, encoding in encodings.items() if encoding != NUMBER}

@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from stagewise.data.column import MIXED, Column, Kind, number_text, rows_per_level
+from stagewise.data.cells import PLAIN, Kind, Notation
+from stagewise.data.column import Column, are_alike
+from stagewise.data.levels import LevelFinder
+from stagewise.data.numerals import number_text
 from stagewise.runtime.jit import Array
 
-_MOST_STEPS = 4096
-_FEW_LEVELS, _GLANCE = 12, 200
-_ISO_DATE = re.compile(r"\s*\d{4}-\d\d-\d\d([T ][\d:.+Z-]*)?\s*")
-_FRACTION = re.compile(r"\s*[-+]?\d*\.\d+([eE][-+]?\d+)?\s*")
+_NUMERAL = re.compile(r"\s*[-+]?(\d+\.?\d*|\.\d+)\s*", re.ASCII)
+_BOOLEAN_TEXTS = ("false", "true")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,16 +24,18 @@ class Ordered:
     kind: Kind = "number"
     # Where doubles would merge distinct values, a value is encoded as its rank among these exact ones.
     steps: tuple[tuple[float, float], ...] = ()
+    notation: Notation = PLAIN
 
     def encode(self, column: Column, name: str) -> Array:
         if column.kind == "text":
-            column = column.parsed(self.kind) or column
-        both_numeric = {self.kind, column.kind} == {"number", "boolean"}
-        if column.kind != self.kind and not both_numeric and not column.is_empty():
-            example = f" such as {column.texts[0]!r}" if column.texts else ""
-            raise TypeError(
-                f"Column {name} held {self.kind}s in training, but has {column.kind} values{example}."
-            )
+            column, strays = column.parsed(self.kind, self.notation)
+            if strays:
+                raise TypeError(
+                    f"Column {name} held {self.kind}s in training, but has text values such as {strays[0]!r}."
+                )
+        if not are_alike(column.kind, self.kind) and not column.is_empty():
+            raise TypeError(f"Column {name} held {self.kind}s in training, but has {column.kind} values.")
+        _check_zone(column, self.notation, name)
         if not self.steps:
             return column.values
         ranks = np.searchsorted(np.array(self.steps).view(np.complex128)[:, 0], column.exact())
@@ -45,33 +48,89 @@ class Categories:
 
     levels: tuple[str, ...]
     source: Kind  # what the column held in training
+    _: dataclasses.KW_ONLY
+    notation: Notation = PLAIN
+    is_exact: bool = False  # text must be spelt just as its level is
+    is_ordered: bool = False  # the positions are split by thresholds, as numbers are
     kind = "category"
 
     @functools.cached_property
     def positions(self) -> dict[str, int]:
         return {level: position for position, level in enumerate(self.levels)}
 
+    def find(self, text: str) -> int | None:
+        """The position of the level that the text stands for. Numbers must be spelt by `number_text`."""
+        position = self.positions.get(text)
+        if position is None and self.source == "text" and self.levels and not self.is_exact:
+            return self._finder.find(text)
+        return position
+
     def encode(self, column: Column, name: str) -> Array:
-        if self.source == "text" and column.kind != "text" and not column.is_empty():
-            self._refuse_unless_numbers_match(column, name)
-        texts, codes = self.as_in_training(column).levels()
-        positions = [self.positions.get(text, np.nan) for text in texts]
-        return np.array([*positions, np.nan], np.float32)[codes]
+        column = self.as_in_training(column)
+        _check_zone(column, self.notation, name)
+        texts, codes = column.levels()
+        if self.source == "text" and not column.is_empty():
+            texts = self._with_booleans_as_words(column, texts)
+            self._refuse_other_kind(column, texts, name)
+        positions = np.array([*map(self.find, texts), None], np.float32)
+        return positions[codes]
 
     def as_in_training(self, column: Column) -> Column:
-        """Text as the numbers or dates that the column held in training, if it spells those."""
+        """Text as the numbers or dates that the column held in training. Other text is an unseen level."""
         if self.source != "text" and column.kind == "text":
-            return column.parsed(self.source) or column
+            return column.parsed(self.source, self.notation)[0]
         return column
 
-    def _refuse_unless_numbers_match(self, column: Column, name: str) -> None:
-        """A code such as 007, read as a number, would silently count as an unseen category."""
-        numeric = [level for level in self.levels if level.lstrip("+-").replace(".", "", 1).isdecimal()]
-        respelt = [level for level in numeric if level != _as_number_text(level)]
-        if respelt or (self.levels and not numeric):
+    @functools.cached_property
+    def _finder(self) -> LevelFinder:
+        return LevelFinder(self.levels)
+
+    @functools.cached_property
+    def _has_booleans(self) -> bool:
+        return not self.is_exact and any(self.find(text) is not None for text in _BOOLEAN_TEXTS)
+
+    @functools.cached_property
+    def _numerals(self) -> list[str]:
+        return list(filter(_NUMERAL.fullmatch, self.positions))
+
+    @functools.cached_property
+    def _respelt_levels(self) -> dict[str, str]:
+        """The levels that would not be found again if they came as numbers, by those numbers' text."""
+        respelt = {}
+        for level in self._numerals:
+            number = PLAIN.read(level, "number")
+            assert number is not None
+            text = number_text(number.number, number.remainder)
+            if self.find(text) != self.positions[level]:
+                respelt[text] = level
+        return respelt
+
+    def _with_booleans_as_words(self, column: Column, texts: list[str]) -> list[str]:
+        """Readers such as pandas' turn the text true and false into booleans."""
+        if column.kind == "boolean":
+            codes = list(range(len(texts)))
+        else:
+            codes = [code for code, cell in column.typed_cells.items() if cell.kind == "boolean"]
+        if not codes or not self._has_booleans:
+            return texts
+        words = {code: _BOOLEAN_TEXTS[int(texts[code])] for code in codes}
+        return [words.get(code, text) for code, text in enumerate(texts)]
+
+    def _refuse_other_kind(self, column: Column, texts: list[str], name: str) -> None:
+        """For a column that was text. A code such as 007, read as a number, would count as unseen."""
+        if column.kind == "text":
+            numbers = [texts[code] for code in column.typed_cells if self.find(texts[code]) is None]
+        elif column.kind == "boolean" and self._has_booleans:
+            return
+        else:
+            numbers = texts
+        examples = [self._respelt_levels[text] for text in numbers if text in self._respelt_levels]
+        if column.kind != "text" and not (are_alike(column.kind, "number") and self._numerals):
+            examples = list(self.levels[:1])
+        if examples:
             raise TypeError(
-                f"Column {name} held text such as {(respelt or self.levels)[0]!r} in training, "
-                f"but has {column.kind} values. Pass it as text."
+                f"Column {name} held text such as {examples[0]!r} in training, but has "
+                f"{'number' if column.kind == 'text' else column.kind} values. Pass it as text."
             )
 
 
@@ -81,6 +140,7 @@ class Coded(Categories):
 
     codes: tuple[int, ...] = ()  # of the levels before the last, rising
     is_named: bool = False  # or else the levels only spell the codes
+    is_exact: bool = dataclasses.field(default=True, kw_only=True)  # as the maker's matching is
     kind = "coded"
 
     @functools.cached_property
@@ -118,59 +178,13 @@ Encoding = Ordered | Categories | Empty
 NUMBER = Ordered()
 
 
-def _as_number_text(text: str) -> str:
-    return str(int(text)) if text.removeprefix("-").isdecimal() else number_text(float(text.lstrip("+-")))
-
-
-def _as_ordered(column: Column, name: str, repeats: Array | None) -> Column | None:
-    """Text that is really dates or measurements, whose order would be lost among categories.
-
-    Text that spells whole numbers, or only a few fractions, is more often codes.
-    """
-    texts, codes = column.levels()
-    counts = rows_per_level(texts, codes, repeats)
-    used = [texts[code] for code in np.flatnonzero(counts)]
-    if any(map(_ISO_DATE.match, used[:_GLANCE])) and (dates := column.parsed("date")):
-        return dates
-    if len(used) <= max(_FEW_LEVELS, int(counts.sum()) // 20):
-        return None
-    glance = used[:: max(1, len(used) // _GLANCE)]
-    for kind, pattern in (("numbers", _FRACTION), ("dates", _ISO_DATE)):
-        if sum(bool(pattern.fullmatch(text)) for text in glance) > 0.4 * len(glance):
-            if numbers := column.parsed("number"):
-                return numbers
-            strays = [text for text in used if not (pattern.fullmatch(text) or text.isdecimal())]
-            if len(strays) < 0.05 * len(used):
-                stray = max(strays or used, key=len)  # the longest is unlikely to be a spelling of a gap
-                raise TypeError(MIXED.format(name, kind, stray))
-    return None
-
-
-def learn_encoding(
-    column: Column, as_category: bool, name: str, repeats: Array | None = None, is_id: bool = False
-) -> Encoding:
-    """With `repeats`, each value stands for so many rows."""
-    if column.is_empty():
-        return Empty()
-    as_category = as_category or column.categorical
-    if column.kind == "text" and not as_category:
-        column = _as_ordered(column, name, repeats) or column
-    if column.kind == "text" or as_category:
-        texts, codes = column.levels()
-        counts = rows_per_level(texts, codes, repeats)
-        # A level seen once can only be memorised. As missing, it teaches what to do with unseen levels.
-        kept = np.flatnonzero(counts > (0 if is_id else 1))
-        return Categories(tuple(sorted(texts[code] for code in kept)), column.kind)
-    if column.remainders is not None:
-        present = ~np.isnan(column.values)
-        steps, codes = np.unique(column.exact()[present], return_inverse=True)
-        if (steps.real[1:] == steps.real[:-1]).any():
-            if len(steps) > _MOST_STEPS:
-                stops = np.cumsum(np.bincount(codes, None if repeats is None else repeats[present]))
-                ranks = np.linspace(0, stops[-1] - 1, _MOST_STEPS).astype(np.intp)
-                steps = np.unique(steps[stops.searchsorted(ranks, "right")])
-            return Ordered(column.kind, tuple((step.real, step.imag) for step in steps.tolist()))
-    return Ordered(column.kind)
+def _check_zone(column: Column, notation: Notation, name: str) -> None:
+    """A date with no zone is in UTC, unless training's were not: then it may as well be in theirs."""
+    if notation.needs_zone and column.zone in ("", "mixed") and not column.is_empty():
+        raise ValueError(
+            f"Column {name} has dates with no time zone, where training had dates in a zone other than UTC. "
+            "Give every date its zone, for instance with tz_localize."
+        )
 
 
 def encoding_to_json(encoding: Encoding) -> dict[str, Any]:
@@ -178,8 +192,18 @@ def encoding_to_json(encoding: Encoding) -> dict[str, Any]:
 
 
 def encoding_from_json(fields: dict[str, Any]) -> Encoding:
+    notation = Notation(**fields.get("notation", {}))
+    notation = dataclasses.replace(notation, missing_words=tuple(notation.missing_words))
+    if notation.decimal_mark not in ("", ".", ","):
+        raise ValueError("a column has an unknown decimal mark")
     if fields["kind"] == Categories.kind:
-        return Categories(tuple(fields["levels"]), fields["source"])
+        return Categories(
+            tuple(fields["levels"]),
+            fields["source"],
+            notation=notation,
+            is_exact=bool(fields.get("is_exact", True)),
+            is_ordered=bool(fields.get("is_ordered")),
+        )
     if fields["kind"] == Coded.kind:
         if len(fields["codes"]) + 1 != len(fields["levels"]):
             raise ValueError("a column's codes do not match its levels")
@@ -187,4 +211,5 @@ def encoding_from_json(fields: dict[str, Any]) -> Encoding:
         return Coded(tuple(fields["levels"]), fields["source"], codes, bool(fields["is_named"]))
     if fields["kind"] == Empty.kind:
         return Empty()
-    return Ordered(fields["kind"], tuple((float(value), float(rest)) for value, rest in fields["steps"]))
+    steps = tuple((float(value), float(remainder)) for value, remainder in fields["steps"])
+    return Ordered(fields["kind"], steps, notation)

@@ -4,18 +4,18 @@ A row means what `as_table` of it means. The shortcuts here take only cells whos
 leave the rest, and every error, to the table's way.
 """
 
-import datetime
 import math
 import operator
-import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import narwhals as nw
 import numpy as np
 
-from stagewise.data.column import EXACT_IN_DOUBLE, is_gap, number_text
+from stagewise.data.cells import EXACT_IN_DOUBLE, MISSING, PLAIN, Value, is_missing, read_object
+from stagewise.data.column import are_alike
 from stagewise.data.encodings import Categories, Coded, Empty, Encoding, Ordered
+from stagewise.data.numerals import number_text
 from stagewise.data.schema import Schema
 from stagewise.runtime.jit import Array
 
@@ -23,10 +23,6 @@ _NUMBERS = frozenset(
     {bool, int, float, *(np.dtype(code).type for code in "?fd" + np.typecodes["AllInteger"])}
 )
 _PLAIN = _NUMBERS | {type(None)}  # NumPy stores None as NaN
-_ISO_DATE = re.compile(
-    r"\d{4}-\d\d-\d\d([T ]([01]\d|2[0-3]):\d\d:\d\d(\.\d{1,6})?(Z|[-+]\d\d:[0-5]\d)?)?", re.ASCII
-)
-_EPOCH, _EPOCH_IN_UTC = datetime.datetime(1970, 1, 1), datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
 _UNUSUAL = object()  # what a reader gives for a cell that it leaves to the table's way
 Reader = Callable[[Any], Any]
 
@@ -120,7 +116,7 @@ class _Positions(dict[Any, Any]):
         self._otherwise = otherwise
 
     def __missing__(self, cell: Any) -> Any:
-        return None if is_gap(cell) else self._otherwise(cell)
+        return None if is_missing(cell) else self._otherwise(cell)
 
 
 def _is_exact(cell: Any) -> bool:
@@ -134,53 +130,48 @@ def _reader_for(encoding: Encoding) -> Reader | None:
             return _by_code(encoding)
         case Categories(source="text"):
             return _Positions(
-                encoding.positions, lambda cell: None if type(cell) is str else _UNUSUAL
+                encoding.positions, lambda cell: encoding.find(cell) if type(cell) is str else _UNUSUAL
             ).__getitem__
-        case Categories():
+        case Categories(source="number" | "boolean"):
             return _by_spelling(encoding.positions)
         case Empty():
             return lambda cell: None if type(cell) in _PLAIN or type(cell) is str else _UNUSUAL
-        case Ordered(kind="number" | "boolean", steps=()):
+        case Ordered(kind="number" | "boolean", steps=()) if encoding.notation == PLAIN:
             return None
-        case Ordered(kind="date", steps=()):
-            return _seconds_since_1970
-        case Ordered(kind="duration", steps=()):
-            return _seconds_lasted
-    return _gap_or_unusual
+        case Ordered(steps=()):
+            return _by_notation(encoding)
+    return _missing_or_unusual
 
 
-def _gap_or_unusual(cell: Any) -> Any:
-    return None if is_gap(cell) else _UNUSUAL
+def _missing_or_unusual(cell: Any) -> Any:
+    return None if is_missing(cell) else _UNUSUAL
 
 
 def _by_code(encoding: Coded) -> Reader:
     places = {code: place for place, code in enumerate(encoding.codes)}
     return lambda cell: (
-        places.get(math.trunc(float(cell)), len(places)) if _is_exact(cell) else _gap_or_unusual(cell)
+        places.get(math.trunc(float(cell)), len(places)) if _is_exact(cell) else _missing_or_unusual(cell)
     )
 
 
 def _by_spelling(positions: Mapping[str, int]) -> Reader:
-    return lambda cell: positions.get(number_text(float(cell))) if _is_exact(cell) else _gap_or_unusual(cell)
+    return lambda cell: (
+        positions.get(number_text(float(cell))) if _is_exact(cell) else _missing_or_unusual(cell)
+    )
 
 
-def _seconds_since_1970(cell: Any) -> Any:
-    if type(cell) is str and _ISO_DATE.fullmatch(cell):
-        cell = datetime.datetime.fromisoformat(cell)
-    if type(cell) is datetime.date:
-        return _seconds(cell - _EPOCH.date())
-    if isinstance(cell, datetime.datetime) and getattr(cell, "nanosecond", 0) == 0:  # pandas' have those
-        return _seconds(
-            datetime.datetime.__sub__(cell, _EPOCH if cell.utcoffset() is None else _EPOCH_IN_UTC)
-        )
-    return _gap_or_unusual(cell)
+def _by_notation(encoding: Ordered) -> Reader:
+    kind = encoding.kind
+    notation = encoding.notation
 
+    def read(cell: Any) -> Any:
+        if is_missing(cell):
+            return None
+        value = notation.read(cell, kind) if type(cell) is str else read_object(cell)
+        if value is MISSING:
+            return None
+        if not isinstance(value, Value) or not are_alike(value.kind, kind):
+            return _UNUSUAL
+        return _UNUSUAL if notation.needs_zone and not value.zone else value.number
 
-def _seconds_lasted(cell: Any) -> Any:
-    is_plain = isinstance(cell, datetime.timedelta) and getattr(cell, "nanoseconds", 0) == 0
-    return _seconds(cell) if is_plain else _gap_or_unusual(cell)
-
-
-def _seconds(duration: datetime.timedelta) -> float:
-    """Rounded twice, as a column's are."""
-    return (duration.days * 86_400 + duration.seconds) + duration.microseconds / 10**6
+    return read

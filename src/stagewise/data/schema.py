@@ -3,37 +3,41 @@
 import dataclasses
 import difflib
 import numbers
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 import scipy.sparse
 
-from stagewise.data.column import EXACT_IN_DOUBLE, float_type_for
+from stagewise.data.cells import EXACT_IN_DOUBLE, MISSING_TEXTS, Notation
+from stagewise.data.column import float_type_for
 from stagewise.data.encodings import (
     NUMBER,
     Categories,
     Coded,
     Encoding,
+    Ordered,
     encoding_from_json,
     encoding_to_json,
-    learn_encoding,
 )
+from stagewise.data.inference import learn_encoding, learn_ranks, level_counts
 from stagewise.data.resident import beside, to_host
 from stagewise.data.table import Table
 from stagewise.runtime.jit import Array
 from stagewise.runtime.shards import Sharded
 
 NEAR_ZERO = float(np.float32(1e-35))  # LightGBM takes anything up to this for zero
+_MIN_UNKNOWN_ROWS = 10  # fewer may well all be new
 
 
 class Habits(NamedTuple):
-    """Where the maker of an imported model reads a table otherwise than we do."""
+    """Where the maker of an imported or older model read a table otherwise than we do."""
 
     absent_is_gap: bool = False  # in a sparse matrix
     zero_is_gap: bool = False  # in a column of plain numbers
     underscores: bool = False  # in the names, in place of the table's spaces
     categories_as_codes: bool = False  # even in a column that the model takes for numbers
+    raw_pandas_types: bool = False  # a period is its ordinal, and an interval is "0 to 3"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,30 +49,47 @@ class Schema:
 
     @classmethod
     def learn(
-        cls, table: Table, categorical_features: Sequence[Any] | None, ids: Collection[int] = ()
+        cls,
+        table: Table,
+        categorical_features: Sequence[Any] | None,
+        ids: Collection[int] = (),
+        monotone: Collection[int] = (),
     ) -> tuple[Self, Any]:
         """The schema of a training table, and the table encoded by it.
 
         The columns at `ids` are categorical, and keep even the levels that have one row.
+        Those at `monotone` that have an ordered categorical type are split by that order.
         """
         declared = _declared_positions(table, categorical_features)
         declared |= set(ids)
         if isinstance(table, Sharded):
-            schema = cls(table.width, table.names, cast(Any, table).learn_encodings(declared))
+            schema = cls(table.width, table.names, cast(Any, table).learn_encodings(declared, monotone))
             return schema, schema.encode(table)
         encodings, encoded = {}, {}
         for position in unusual_positions(table, declared):
-            column = table.column(position, position in declared)
-            encoding = learn_encoding(
-                column, position in declared, table.describe(position), is_id=position in ids
-            )
-            encoded[position] = encoding.encode(column, table.describe(position))
+            column = table.column(position)
+            name = table.describe(position)
+            encoding: Encoding
+            if column.order and position in monotone:
+                encoding = learn_ranks(column)
+            else:
+                encoding = learn_encoding(column, position in declared, name, is_id=position in ids)
+            encoded[position] = encoding.encode(column, name)
             if encoding != NUMBER:
                 encodings[position] = encoding
         return cls(table.width, table.names, encodings), _assemble(table, encoded)
 
-    def encode(self, table: Table, argument: str = "X", owner: str = "the model") -> Any:
-        """The table as a 2-D array or CSR matrix of floats, with NaN for gaps."""
+    def encode(
+        self,
+        table: Table,
+        argument: str = "X",
+        owner: str = "the model",
+        on_unknown: Callable[[int, str], None] | None = None,
+    ) -> Any:
+        """The table as a 2-D array or CSR matrix of floats, with NaN for missing values.
+
+        `on_unknown` gets the position and a value of each category that has many values and no known one.
+        """
         sources = self._find_columns(table, argument, owner)
         if isinstance(table, Sharded):
             return cast(Any, table).encoded_by(self)
@@ -79,7 +100,7 @@ class Schema:
         encoded = {}
         for position in range(self.width) if table.numbers is None else self.encodings:
             encoding = self.encodings.get(position, NUMBER)
-            column = table.column(sources[position], as_category=position in self.encodings)
+            column = table.column(sources[position], self.habits.raw_pandas_types)
             if self.habits.categories_as_codes and column.categorical and encoding == NUMBER:
                 raise TypeError(
                     f"Column {table.describe(sources[position])} is categorical, but the model's file does "
@@ -90,21 +111,44 @@ class Schema:
                 encoded[position] = encoding.by_code(column.values)
             else:
                 encoded[position] = encoding.encode(column, table.describe(sources[position]))
+            if on_unknown and isinstance(encoding, Categories) and np.isnan(encoded[position]).all():
+                counts = {
+                    text: rows for text, rows in level_counts(column).items() if text not in MISSING_TEXTS
+                }
+                if sum(counts.values()) >= _MIN_UNKNOWN_ROWS:
+                    on_unknown(position, next(iter(counts)))
         assembled = _assemble(table, encoded, self.absent)
         return self.without_zeros(assembled) if self.habits.zero_is_gap else assembled
 
     def unknown_levels(self, table: Table) -> dict[int, list[str]]:
         """By position, the levels that a fit to this table would keep, and that the schema lacks."""
         sources = self._find_columns(table, "X", "the model")
+        categories = {
+            position: encoding
+            for position, encoding in self.encodings.items()
+            if isinstance(encoding, Categories) and not encoding.is_ordered
+        }
+        columns = [sources[position] for position in categories]
+        if isinstance(table, Sharded):
+            counted = cast(Any, table).value_counts(columns)
+        else:
+            counted = ((table.column(source, self.habits.raw_pandas_types), None) for source in columns)
         unknown = {}
-        for position, encoding in self.encodings.items():
-            if isinstance(encoding, Categories):
-                column = encoding.as_in_training(table.column(sources[position], as_category=True))
-                learnt = learn_encoding(column, True, table.describe(sources[position]))
-                levels = set(learnt.levels if isinstance(learnt, Categories) else ()) - set(encoding.levels)
-                if levels:
-                    unknown[position] = sorted(levels)
+        for (position, encoding), (column, repeats) in zip(categories.items(), counted, strict=True):
+            counts = level_counts(encoding.as_in_training(column), repeats)
+            levels = [level for level, rows in counts.items() if rows > 1 and encoding.find(level) is None]
+            if levels:
+                unknown[position] = sorted(levels)
         return unknown
+
+    def with_notations(self, notations: Mapping[str, Notation]) -> Self:
+        """For a model whose columns of these names were turned into numbers or dates by a file's reader."""
+        encodings = dict(self.encodings)
+        for position, name in enumerate(self.names or ()):
+            encoding = encodings.get(position, NUMBER)
+            if name in notations and isinstance(encoding, Ordered):
+                encodings[position] = dataclasses.replace(encoding, notation=notations[name])
+        return dataclasses.replace(self, encodings=encodings)
 
     @property
     def absent(self) -> float:
@@ -140,10 +184,10 @@ class Schema:
         return int(column)
 
     def level_counts(self) -> Array:
-        """The number of levels of each column, or -1 where it is not categorical."""
+        """The number of levels of each column, or -1 where it is split by thresholds."""
         counts = np.full(self.width, -1)
         for position, encoding in self.encodings.items():
-            if isinstance(encoding, Categories):
+            if isinstance(encoding, Categories) and not encoding.is_ordered:
                 counts[position] = len(encoding.levels)
         return counts
 

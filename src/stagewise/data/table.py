@@ -38,8 +38,8 @@ class Table:
     def describe(self, position: int) -> str:
         return str(position) if self.labels is None else repr(str(self.labels[position]))
 
-    def column(self, position: int, as_category: bool = False) -> Column:
-        column = read_column(self.source(position), self.describe(position), as_category)
+    def column(self, position: int, raw_pandas_types: bool = False) -> Column:
+        column = read_column(self.source(position), self.describe(position), raw_pandas_types)
         return column if self.kept is None else column.take(self.kept)
 
     def take(self, kept: Array) -> Self:

@@ -11,7 +11,8 @@ import pyarrow as pa
 import scipy.sparse
 from sklearn.exceptions import DataConversionWarning
 
-from stagewise.data.column import is_gap, read_column
+from stagewise.data.cells import is_missing
+from stagewise.data.column import read_column
 from stagewise.data.matrix import dense
 from stagewise.data.resident import to_host
 from stagewise.runtime.jit import Array
@@ -178,8 +179,8 @@ def _distinct_labels(labels: Array, argument: str) -> Array:
             _refuse_gaps(~np.isfinite(labels), argument)
         return np.unique(labels)
     distinct = set(labels.tolist())
-    if any(map(is_gap, distinct)):
-        _refuse_gaps(np.array([is_gap(label) for label in labels]), argument)
+    if any(map(is_missing, distinct)):
+        _refuse_gaps(np.array([is_missing(label) for label in labels]), argument)
     try:
         return np.fromiter(sorted(distinct), object, len(distinct))
     except TypeError:
@@ -194,7 +195,7 @@ def id_codes(ids: Array, argument: str) -> Array:
     if ids.dtype.kind == "O":
         seen: dict[Any, int] = {}
         codes = np.fromiter((seen.setdefault(each, len(seen)) for each in ids), np.int64, len(ids))
-        _refuse_gaps(np.array([is_gap(each) for each in seen])[codes], argument)
+        _refuse_gaps(np.array([is_missing(each) for each in seen])[codes], argument)
         return codes
     if ids.dtype.kind in "fmM":
         _refuse_gaps(~np.isfinite(ids), argument)

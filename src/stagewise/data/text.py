@@ -1,13 +1,15 @@
-"""Text that spells numbers, booleans or ISO dates."""
+"""Arrow's way to read a whole column of text that is written as programs write it.
+
+It gives the values that `cells.py` would, many times faster, or gives up.
+"""
 
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-# Lists, as making an Arrow array imports pandas.
-_GAPS = ["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "?", "<NA>", "NaT"]
-_GAPS_AMONG_VALUES = ["None", "none", "na", "-", ".", "\\N"]  # among text, these may be levels
+from stagewise.data.cells import MISSING_AMONG_VALUES, MISSING_TEXTS
+
 _TYPES = {
     "number": [pa.int64(), pa.uint64(), pa.float64()],
     "boolean": [pa.bool_()],
@@ -16,16 +18,20 @@ _TYPES = {
 
 
 def as_text(raw: Any) -> Any:
-    """Without outer spaces, and with the usual spellings of a gap as nulls."""
-    return _without(pc.utf8_trim_whitespace(raw), _GAPS)
+    """Without outer spaces, and with the usual spellings of a missing value as nulls."""
+    return without_gaps(pc.utf8_trim_whitespace(raw))
+
+
+def without_gaps(text: Any) -> Any:
+    return _without(text, MISSING_TEXTS)
 
 
 def as_values(raw: Any) -> Any:
-    return _without(as_text(raw), _GAPS_AMONG_VALUES)
+    return _without(pc.utf8_trim_whitespace(raw), MISSING_AMONG_VALUES)
 
 
-def _without(text: Any, gaps: list[str]) -> Any:
-    return pc.if_else(pc.is_in(text, pa.array(gaps)), None, text)
+def _without(text: Any, missing: tuple[str, ...]) -> Any:
+    return pc.if_else(pc.is_in(text, pa.array(missing)), None, text)
 
 
 def parse(values: Any, kind: str) -> Any:

@@ -38,7 +38,7 @@ from stagewise.model.file import write_model
 from stagewise.model.model import Model
 from stagewise.runtime.jit import Array
 from stagewise.runtime.team import Team, thread_count
-from stagewise.structure.diagnostics import unused_features
+from stagewise.structure.diagnostics import numbers_in_text, unused_features
 from stagewise.structure.found import Structure
 from stagewise.structure.search import find_structure
 from stagewise.tree.home import Home, LocalHome
@@ -261,7 +261,7 @@ class Estimator(Scoring, Explaining, Serving, Shipping, Suggesting, Poser):
             scale=dataclasses.astuple(task.scale),
             roles=self._roles,
             search=outcome.search,
-            diagnostics=[*outcome.diagnostics, *unused_features(model)],
+            diagnostics=[*outcome.diagnostics, *numbers_in_text(model.schema), *unused_features(model)],
         )
         return self._adopt(model, facts.after(self._facts, task.first_round) if task.previous else facts)
 

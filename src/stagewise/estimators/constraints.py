@@ -5,6 +5,7 @@ from typing import Any
 
 from stagewise.data.encodings import Categories
 from stagewise.data.schema import Schema
+from stagewise.data.table import Table
 from stagewise.tree.settings import Constraints
 
 
@@ -16,6 +17,11 @@ def read_constraints(monotone: Any, interactions: Any, schema: Schema) -> Constr
         [_position(column, "interaction_constraints", schema) for column in each] for each in interactions
     ]
     return Constraints(signs, sets)
+
+
+def monotone_positions(monotone: Any, table: Table) -> list[int]:
+    """The constrained columns, which must be known before the table's encodings are learnt."""
+    return [] if monotone is None else list(_read_signs(monotone, Schema(table.width, table.names, {})))
 
 
 def _read_signs(monotone: Any, schema: Schema) -> dict[int, int]:
@@ -30,10 +36,11 @@ def _read_signs(monotone: Any, schema: Schema) -> dict[int, int]:
         name = repr(schema.names[position] if schema.names else position)
         if sign not in (-1, 0, 1):
             raise ValueError(f"monotone_constraints gives {name} the sign {sign!r}; it must be 1, -1 or 0.")
-        if sign and isinstance(schema.encodings.get(position), Categories):
+        encoding = schema.encodings.get(position)
+        if sign and isinstance(encoding, Categories) and not encoding.is_ordered:
             raise ValueError(
                 f"monotone_constraints names {name}, which is categorical, so its values have no order. "
-                "Give that column as numbers, or drop the constraint."
+                "Give that column as numbers or as an ordered categorical, or drop the constraint."
             )
     return {position: int(sign) for position, sign in signs.items() if sign}
 

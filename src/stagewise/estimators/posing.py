@@ -9,10 +9,11 @@ from sklearn.base import BaseEstimator
 
 from stagewise.boosting.problem import Boundaries, Sample, Task, by_first_row
 from stagewise.boosting.start import best_start, mean_curvature
+from stagewise.data.cells import PLAIN
 from stagewise.data.column import read_column
 from stagewise.data.schema import Schema
 from stagewise.data.targets import TargetScale, class_codes, finite_numbers, id_codes, relative_weights
-from stagewise.estimators.constraints import read_constraints
+from stagewise.estimators.constraints import monotone_positions, read_constraints
 from stagewise.estimators.inputs import Inputs
 from stagewise.estimators.resuming import check_same_kind
 from stagewise.losses import Loss, Quantile
@@ -69,7 +70,8 @@ class Poser(BaseEstimator):
         if previous:
             schema, matrix = previous.schema, previous.schema.encode(inputs.table, owner=type(self).__name__)
         else:
-            schema, matrix = Schema.learn(inputs.table, self.categorical_features, ids)
+            monotone = monotone_positions(getattr(self, "monotone_constraints", None), inputs.table)
+            schema, matrix = Schema.learn(inputs.table, self.categorical_features, ids, monotone)
 
         def sample(rows: Inputs, target: Array, matrix: Any) -> tuple[Sample, float]:
             weights, offset = rows.weights, rows.others.get("offset")
@@ -203,7 +205,8 @@ def _class_totals(target: Array, units: Any, classes: int) -> Array:
 
 def _ranks(times: Array) -> Array:
     column = read_column(times, "time_order")
-    column = (column.parsed("date") if column.kind == "text" else None) or column
-    if column.kind == "text" or np.isnan(column.values).any():
+    if column.kind == "text":
+        column, _ = column.parsed("date", PLAIN)
+    if np.isnan(column.values).any():
         raise ValueError("time_order must be dates or numbers, with no gaps.")
     return np.unique(column.values, return_inverse=True)[1]

@@ -1,5 +1,6 @@
 """From the caller's table to a fitted model's raw scores, [row, output]."""
 
+import reprlib
 import warnings
 from collections.abc import Iterator
 from typing import Any
@@ -18,6 +19,7 @@ from stagewise.estimators.parameters import check_parameter
 from stagewise.estimators.posing import read_offset
 from stagewise.model.model import Model
 from stagewise.runtime.jit import Array
+from stagewise.runtime.warning import warn_caller
 
 
 class Scoring:
@@ -31,7 +33,9 @@ class Scoring:
         if is_partitioned(X):
             raise TypeError("This method needs X in memory, not in partitions. Pass a part of it, computed.")
         table = open_table(X)
-        encoded = self.model_.schema.encode(table, owner=type(self).__name__)
+        encoded = self.model_.schema.encode(
+            table, owner=type(self).__name__, on_unknown=self._warn_of_unknown
+        )
         # Other libraries make up names for a model that was fitted to an array.
         if checks_names and table.labels is None and self._facts.has_text_names and not self._facts.maker:
             warnings.warn(
@@ -40,6 +44,13 @@ class Scoring:
                 stacklevel=6,
             )
         return encoded
+
+    def _warn_of_unknown(self, position: int, example: str) -> None:
+        if self.model_.importances()[position] > 0:
+            warn_caller(
+                f"The model knows none of the values in column {self.model_.schema.name_of(position)!r}, "
+                f"such as {reprlib.repr(example)}, so all count as missing."
+            )
 
     def _offset(self, offset: Any, rows: int) -> Array | None:
         if offset is None:

@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 import scipy.sparse
 
-from stagewise.data.column import is_gap
-from stagewise.data.encodings import NUMBER, Categories
+from stagewise.data.cells import is_missing
+from stagewise.data.encodings import NUMBER, Categories, Ordered
 from stagewise.data.schema import Schema, names_of
 from stagewise.data.table import open_table
 from stagewise.explain.columns import codes_at, decoded
@@ -59,13 +59,17 @@ def given_values(schema: Schema, position: int, values: Any) -> Array:
     cells = np.asarray(values, object if isinstance(values, list | tuple) else None)
     if cells.ndim != 1 or not len(cells):
         raise ValueError(f"values must be a list of at least one value of {name!r}.")
+    if isinstance(encoding, Ordered | Categories):  # dates are shown in UTC with no zone, and so taken back
+        encoding = dataclasses.replace(
+            encoding, notation=dataclasses.replace(encoding.notation, needs_zone=False)
+        )
     alone = dataclasses.replace(
         schema, width=1, names=[name], encodings={} if encoding == NUMBER else {0: encoding}
     )
     codes = alone.encode(open_table({name: cells}))[:, 0].astype(float)
     if (
         isinstance(encoding, Categories)
-        and (new := np.isnan(codes) & ~np.array(list(map(is_gap, cells)))).any()
+        and (new := np.isnan(codes) & ~np.array(list(map(is_missing, cells)))).any()
     ):
         raise ValueError(
             f"values has {cells[new].tolist()[0]!r}, which is not a level of {name!r} in the model."

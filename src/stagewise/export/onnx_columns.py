@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from stagewise.data.column import EXACT_IN_DOUBLE, number_text
+from stagewise.data.cells import EXACT_IN_DOUBLE
 from stagewise.data.encodings import NUMBER, Categories, Coded, Encoding, Ordered
+from stagewise.data.numerals import number_text
 from stagewise.data.schema import NEAR_ZERO, Schema
 from stagewise.export.graph import Graph
 

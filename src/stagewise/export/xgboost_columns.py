@@ -62,7 +62,13 @@ class XGBoostColumns:
             raise refusal(f"the column name {name!r}, with [, ], < or a control character", "Rename it.")
         for position, encoding in schema.encodings.items():
             described = f"column {self.names[position]!r}" if self.names else f"column {position}"
-            if isinstance(encoding, Categories):
+            if isinstance(encoding, Categories) and encoding.is_ordered:
+                if position in used:
+                    raise refusal(
+                        f"thresholds on the ordered categories of {described}",
+                        "Fit on their codes, or use to_onnx.",
+                    )
+            elif isinstance(encoding, Categories):
                 if not self._learn(position, encoding) and position in used:
                     raise refusal(
                         f"the categories of {described}: they must be text, or whole numbers "

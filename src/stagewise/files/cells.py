@@ -1,6 +1,6 @@
 """Giving a file's text a type: the one that it looks like in training, and the model's afterwards."""
 
-import unicodedata
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,17 +8,23 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from stagewise.data.text import as_text
+from stagewise.data.cells import MISSING_TEXTS, PLAIN, SPREADSHEET_ERRORS, Notation
+from stagewise.data.encodings import Categories
+from stagewise.data.inference import FEW_LEVELS, missing_words
+from stagewise.data.levels import tidy
+from stagewise.data.numerals import SYMBOL
+from stagewise.data.text import as_text, as_values
 from stagewise.files.dates import DATE_LIKE
 from stagewise.files.reading import DataFile, folded, quoted
-from stagewise.files.spellings import SPREADSHEET_ERROR, is_spelt, read_as, readings_of, values_of
+from stagewise.files.spellings import is_spelt, read_as, readings_of
 
 _CODE = r"^\s*(0\d+|\d{20,})\s*$"  # as a number, it would lose digits
 _SIGNED = r"^[-+\x{2212}(]?[$€£¥]?\s?-?(\d+([.,'\s\x{a0}\x{202f}]\d{3})*([.,]\d+)?|[.,]\d+)([eE][-+]?\d+)?"
 _NUMBER_LIKE = _SIGNED + r"\s?[-%$€£)]?$"
 _WITH_UNIT = _SIGNED + r"\s\pL{1,6}$|^-?\d+[.,]\d+\pL{1,3}$"
-_FEW_VALUES, _MOST_COMPARED = 12, 10_000
+_MOST_COMPARED = 10_000
 _UNTIDY = r"^ | $|[^ -~]"  # all but printable ASCII without outer spaces
+_OFFSET = r":\d\d(\.\d+)? ?[-+](0[1-9]|1\d|00:?[1-9])"  # from UTC
 _SAMPLE_ROWS = 2**10
 _INTERCHANGEABLE = {"number": ("number", "boolean"), "boolean": ("boolean", "number")}
 
@@ -32,12 +38,13 @@ def infer(file: DataFile, name: str) -> Any:
         text = as_labels(file, name)
         _note_lookalikes(file, name, text)
         return text
-    values = values_of(raw)
+    values = as_values(raw)
     is_code = pc.match_substring_regex(raw, _CODE).true_count > 0
     kinds = ["number", "boolean", "date", "duration"]
     if file.reading.options.date_format:  # which may be all digits, as %Y%m%d is
         kinds.insert(0, kinds.pop(2))
-    for kind in ["date"] if is_code else kinds:
+    kinds = ["date"] if is_code else kinds
+    for kind in kinds:
         if (values.null_count < len(values) or as_text(raw).null_count == len(raw)) and (
             parsed := read_as(file, name, values, kind)
         ) is not None:
@@ -46,7 +53,16 @@ def infer(file: DataFile, name: str) -> Any:
     text = as_labels(file, name)
     # Read as categories, numbers or dates with a slip among them would silently lose their order.
     # Among a few values, such as 0, 1, 2 and "3+", that does no harm.
-    is_varied = pc.count_distinct(text).as_py() > _FEW_VALUES
+    is_varied = pc.count_distinct(text).as_py() > FEW_LEVELS
+    if is_varied and (words := _missing_words(name, values)):
+        values = _without_words(values, words)
+        for kind in kinds if pc.count_distinct(values).as_py() > FEW_LEVELS else ():
+            if (parsed := read_as(file, name, values, kind)) is not None:
+                listed = " and ".join(map(quoted, words))
+                file.reading.doubt(("words", name), f"Read {listed} in {name!r} as missing.")
+                return parsed
+        is_varied = pc.count_distinct(values).as_py() > FEW_LEVELS
+        values = values if is_varied else as_values(raw)
     numbers = f"{_NUMBER_LIKE}|{_WITH_UNIT}" if is_varied else _NUMBER_LIKE
     for kind, pattern in () if is_code else (("date", DATE_LIKE), ("number", numbers)):
         if (pc.mean(pc.match_substring_regex(values, pattern)).as_py() or 0) >= (0.8 if is_varied else 1):
@@ -56,24 +72,67 @@ def infer(file: DataFile, name: str) -> Any:
     return text
 
 
-def convert(file: DataFile, name: str, kind: str, levels: Sequence[str] = ()) -> Any:
-    """Cells of a known kind. Text is spelt as the known level that it matches, even if that is NA."""
-    raw = decoded(file.columns[name]) if file.is_text else file.columns[name]
+def convert(file: DataFile, name: str, kind: str, notation: Notation = PLAIN) -> Any:
+    """Cells that are known to be numbers, booleans, dates or durations."""
+    raw = _decoded_text(file, name)
     if not is_spelt(file, raw):
         return raw
-    if kind == "text":
-        known = {_tidy(level): level for level in levels} | {level: level for level in levels}
-        coded = raw.dictionary_encode()
-        cells = zip(coded.dictionary.to_pylist(), as_text(coded.dictionary).to_pylist(), strict=True)
-        texts = [known.get(cell, known.get(_tidy(cell), kept and _tidy(kept))) for cell, kept in cells]
-        _note_unknown(file, name, texts, levels)
-        return pa.array(texts, pa.large_string()).take(coded.indices)
-    values = values_of(raw)
+    values = _without_words(as_values(raw), notation.missing_words)
+    if notation.symbol and (symbol := _symbol_in(values)) not in ("", notation.symbol):
+        raise ValueError(f"Column {name!r} was in {notation.symbol} in training, but is in {symbol} here.")
     for each in _INTERCHANGEABLE.get(kind, (kind,)):
-        if (parsed := read_as(file, name, values, each)) is not None:
+        if (parsed := read_as(file, name, values, each, notation.decimal_mark)) is not None:
             _count_errors(file, name, values)
             return parsed
     raise ValueError(_complaint(file, name, values, kind))
+
+
+def as_levels(file: DataFile, name: str, categories: Categories) -> Any:
+    """Each text is spelt as the known level that it stands for, even if that is NA."""
+    raw = _decoded_text(file, name)
+    if categories.source != "text":
+        try:
+            return convert(file, name, categories.source)
+        except ValueError:
+            # A word among numeric codes is an unseen level. But then nothing settles what a comma means.
+            if (
+                categories.is_exact
+                or categories.source != "number"
+                or pc.match_substring(raw, ",").true_count
+            ):
+                raise
+    if not is_spelt(file, raw):
+        return raw
+    levels = categories.levels
+    by_tidy_text = {tidy(level): position for position, level in enumerate(levels)}
+    coded = raw.dictionary_encode()
+    texts: list[str | None] = []
+    for cell in coded.dictionary.to_pylist():
+        position = categories.find(cell)
+        text = tidy(cell)
+        if position is None:  # even where matching is exact, a file's outer spaces mean nothing
+            position = by_tidy_text.get(text)
+        if position is not None:
+            texts.append(levels[position])
+        else:
+            texts.append(None if text in MISSING_TEXTS else text)
+    _note_unknown(file, name, texts, levels)
+    return pa.array(texts, pa.large_string()).take(coded.indices)
+
+
+def notation_of(file: DataFile, name: str, typed: Any) -> Notation:
+    """How the file writes a column. `typed` is what `infer` gave, or some rows of that."""
+    raw = file.columns[name]
+    if not is_spelt(file, raw) or not (pa.types.is_primitive(typed.type) and typed.type != pa.bool_()):
+        return PLAIN
+    words = _missing_words(name, as_values(raw)) if ("words", name) in file.reading.remarks else ()
+    if pa.types.is_timestamp(typed.type):
+        has_offset = bool(typed.type.tz) and pc.match_substring_regex(raw, _OFFSET).true_count > 0
+        return Notation(missing_words=words, needs_zone=has_offset)
+    mark = file.reading.spellings.get(name, "")
+    if mark == "." and not pc.match_substring(raw, ",").true_count:
+        mark = ""
+    return Notation(mark, _symbol_in(raw), words)
 
 
 def as_labels(file: DataFile, name: str) -> Any:
@@ -101,9 +160,34 @@ def decoded(column: Any) -> Any:
     return column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
 
 
+def _decoded_text(file: DataFile, name: str) -> Any:
+    return decoded(file.columns[name]) if file.is_text else file.columns[name]
+
+
+def _missing_words(name: str, values: Any) -> tuple[str, ...]:
+    """The column's own name is none: it is a header that was repeated when files were joined."""
+    words = values.filter(pc.invert(pc.match_substring_regex(values, r"\d")))
+    counts = {each["values"]: each["counts"] for each in pc.value_counts(words).to_pylist()}
+    return tuple(word for word in missing_words(counts) if word != name.casefold())
+
+
+def _without_words(values: Any, words: Sequence[str]) -> Any:
+    if not words:
+        return values
+    spellings = pc.unique(values.filter(pc.invert(pc.match_substring_regex(values, r"\d")))).to_pylist()
+    missing = pa.array([text for text in spellings if text.casefold() in words], values.type)
+    return pc.if_else(pc.is_in(values, missing), None, values)
+
+
+def _symbol_in(values: Any) -> str:
+    """A column of numbers has at most one."""
+    with_symbol = values.filter(pc.match_substring_regex(values, SYMBOL))
+    return re.findall(SYMBOL, with_symbol[0].as_py())[0] if len(with_symbol) else ""
+
+
 def _is_clearly_text(file: DataFile, raw: Any) -> bool:
     """By rows from all over the column, since to match patterns against every cell is slow."""
-    sample = values_of(raw.take(np.linspace(0, len(raw) - 1, _SAMPLE_ROWS, dtype=np.intp))).drop_null()
+    sample = as_values(raw.take(np.linspace(0, len(raw) - 1, _SAMPLE_ROWS, dtype=np.intp))).drop_null()
     if len(sample) < _SAMPLE_ROWS // 8:
         return False
     value_like = pc.match_substring_regex(sample, f"{DATE_LIKE}|{_NUMBER_LIKE}|{_WITH_UNIT}")
@@ -113,11 +197,6 @@ def _is_clearly_text(file: DataFile, raw: Any) -> bool:
     return not any(readings_of(sample, kind, file.reading.options) for kind in kinds)
 
 
-def _tidy(cell: str) -> str:
-    """Without the differences that cannot be seen."""
-    return unicodedata.normalize("NFC", cell).replace("\xa0", " ").replace("\r\n", "\n").strip().rstrip("\0")
-
-
 def _tidied(raw: Any) -> Any:
     """Only the cells that may change become Python objects."""
     text = raw.cast(pa.large_string())
@@ -125,7 +204,7 @@ def _tidied(raw: Any) -> Any:
     if not may_change.true_count:
         return text
     coded = text.filter(may_change).dictionary_encode()
-    tidied = pa.array(map(_tidy, coded.dictionary.to_pylist()), pa.large_string())
+    tidied = pa.array(map(tidy, coded.dictionary.to_pylist()), pa.large_string())
     return pc.replace_with_mask(text, may_change, tidied.take(coded.indices))
 
 
@@ -158,9 +237,7 @@ def _note_unknown(file: DataFile, name: str, texts: list[str | None], levels: Se
 
 def _count_errors(file: DataFile, name: str, values: Any) -> None:
     gaps = file.columns[name].filter(values.is_null()) if values.null_count else None
-    if gaps is not None and len(
-        errors := gaps.filter(pc.match_substring_regex(decoded(gaps), SPREADSHEET_ERROR))
-    ):
+    if gaps is not None and len(errors := gaps.filter(pc.is_in(decoded(gaps), pa.array(SPREADSHEET_ERRORS)))):
         remark = f"Read the spreadsheet errors in {name!r}, such as {errors[0].as_py()}, as gaps."
         file.reading.doubt(("errors", name), remark)
 

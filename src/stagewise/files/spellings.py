@@ -6,26 +6,16 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from stagewise.data.numerals import DECIMAL_MARKS, read_numeral
 from stagewise.data.text import as_values, parse
 from stagewise.files.dates import ISO, read_clocks, read_dates
-from stagewise.files.numbers import MARKS, read_numbers
 from stagewise.files.reading import DataFile, Options, quoted
 
-SPREADSHEET_ERROR = r"^#(DIV/0!|VALUE!|REF!|NAME\?|NUM!|NULL!|SPILL!|CALC!)$"
-_WITNESS_ROWS = 2**12
 _SMALL_INTEGER = r"^[^\d,]*\d{1,3}\D*$"  # with any sign or symbol
 
 
 def is_spelt(file: DataFile, column: Any) -> bool:
     return file.is_text and (pa.types.is_string(column.type) or pa.types.is_large_string(column.type))
-
-
-def values_of(raw: Any) -> Any:
-    """With a null for each spelling of a gap."""
-    values = as_values(raw)
-    if pc.starts_with(values, "#").true_count:
-        return pc.if_else(pc.match_substring_regex(values, SPREADSHEET_ERROR), None, values)
-    return values
 
 
 def readings_of(values: Any, kind: str, options: Options) -> dict[str, Any]:
@@ -35,13 +25,34 @@ def readings_of(values: Any, kind: str, options: Options) -> dict[str, Any]:
     if kind != "number":
         parsed = read_clocks(values) if kind == "duration" else parse(values, kind)
         return {} if parsed is None else {"": parsed}
-    if not any(pc.match_substring(values, mark).true_count for mark in MARKS):
+    if not any(pc.match_substring(values, mark).true_count for mark in DECIMAL_MARKS):
         return {} if (parsed := read_numbers(values, ".")) is None else {"": parsed}
-    marks = "," if options.decimal_comma else "." if options.decimal_point else MARKS
+    marks = "," if options.decimal_comma else "." if options.decimal_point else DECIMAL_MARKS
     return {mark: parsed for mark in marks if (parsed := read_numbers(values, mark)) is not None}
 
 
-def read_as(file: DataFile, name: str, values: Any, kind: str) -> Any:
+def read_numbers(values: Any, mark: str) -> Any:
+    """The cells as numbers with this decimal mark, or None if any is not one, or their symbols differ."""
+    if mark == "." or not pc.match_substring(values, ".").true_count:
+        plain = parse(values if mark == "." else pc.replace_substring(values, mark, "."), "number")
+        if plain is not None:
+            return plain
+    if len(values) > 64 and read_numbers(values[:64], mark) is None:  # text fails before it is all hashed
+        return None
+    coded = values.dictionary_encode()
+    numerals = []
+    for text in coded.dictionary.to_pylist():
+        if (numeral := read_numeral(text, mark)) is None:
+            return None
+        numerals.append(numeral)
+    symbols = {numeral.symbol for numeral in numerals if numeral != ("0", "")}
+    if len(symbols - {""}) > 1 or symbols == {"%", ""}:  # beside 12%, a bare 5 may be 5% or 500%
+        return None
+    numbers = parse(pa.array([numeral.plain for numeral in numerals], pa.large_string()), "number")
+    return None if numbers is None else numbers.take(coded.indices)
+
+
+def read_as(file: DataFile, name: str, values: Any, kind: str, trained_mark: str = "") -> Any:
     """The cells as one kind, or None if any is not of it."""
     reading = file.reading
     readings = readings_of(values, kind, reading.options)
@@ -59,7 +70,7 @@ def read_as(file: DataFile, name: str, values: Any, kind: str) -> Any:
     if others and all(first.equals(each) for each in others):
         _note_century(file, name, values, next(iter(readings)), first)
         return first
-    spelling = _settle(file, name, values, kind, readings) if others else next(iter(readings))
+    spelling = _settle(file, name, values, kind, readings, trained_mark) if others else next(iter(readings))
     reading.spellings[name] = spelling
     if spelling not in (".", ISO) or (spelling == "." and parse(values, "number") is None):
         row = _telling_row(values)
@@ -87,7 +98,9 @@ def _note_century(file: DataFile, name: str, values: Any, spelling: str, dates: 
         )
 
 
-def _settle(file: DataFile, name: str, values: Any, kind: str, readings: dict[str, Any]) -> str:
+def _settle(
+    file: DataFile, name: str, values: Any, kind: str, readings: dict[str, Any], trained_mark: str
+) -> str:
     """By the file's other columns, or else by the training file."""
     reading = file.reading
     witnessed = readings.keys() & {*reading.spellings.values(), *_witnessed(file, kind)}
@@ -98,6 +111,8 @@ def _settle(file: DataFile, name: str, values: Any, kind: str, readings: dict[st
     habitual = readings.keys() & reading.in_training.get("spellings", ())
     if len(habitual) == 1 and is_same_source and not witnessed:
         return habitual.pop()
+    if trained_mark and not witnessed and parse(values, kind) is None:
+        return trained_mark
     # Semicolons suggest a land where 1.234 is over a thousand. Elsewhere it is what programs write.
     if kind == "number" and separator != ";" and parse(values, kind) is not None:
         return "."
@@ -121,8 +136,8 @@ def _witnessed(file: DataFile, kind: str) -> set[str]:
     """The spellings of the columns that can be read in one way only."""
     known, key = file.reading.witnessed, (kind, file.rows_before)
     if key not in known:
-        columns = (each[:_WITNESS_ROWS] for each in file.columns.values() if is_spelt(file, each))
-        readings = (readings_of(values_of(each), kind, file.reading.options) for each in columns)
+        columns = (each for each in file.columns.values() if is_spelt(file, each))
+        readings = (readings_of(as_values(each), kind, file.reading.options) for each in columns)
         known[key] = {spelling for each in readings if len(each) == 1 for spelling in each}
     return known[key]
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stagewise.data.column import number_text
 from stagewise.data.encodings import Coded
+from stagewise.data.numerals import number_text
 from stagewise.model.forest import EVERY_OUTPUT, NODE, Forest
 from stagewise.runtime.bitsets import packed
 from stagewise.runtime.jit import Array

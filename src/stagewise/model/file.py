@@ -21,7 +21,7 @@ from stagewise.model.model import Gating, Model
 from stagewise.runtime.files import replacing
 from stagewise.runtime.jit import Array
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _MAGIC = b"\x89STGWS\r\n"
 # Magic, version, length of the body, its SHA-256; then a CRC-32 of those. Every version begins so.
 _ENVELOPE, _CRC = struct.Struct("<8sIQ32s"), struct.Struct("<I")
@@ -75,14 +75,14 @@ def seal(body: bytes, version: int = FORMAT_VERSION) -> bytes:
 
 
 def read_model(path: str | os.PathLike[str], file: BinaryIO) -> tuple[Model, dict[str, Any]]:
-    body = _unseal(path, file)
+    body, version = _unseal(path, file)
     try:
-        return _parse(body)
+        return _parse(body, version)
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError, zlib.error) as error:
         raise ValueError(f"{path} is altered or corrupt: {error}.") from error
 
 
-def _unseal(path: str | os.PathLike[str], file: BinaryIO) -> bytes:
+def _unseal(path: str | os.PathLike[str], file: BinaryIO) -> tuple[bytes, int]:
     envelope, crc = file.read(_ENVELOPE.size), file.read(_CRC.size)
     if not _MAGIC.startswith(envelope[: len(_MAGIC)]):
         raise ValueError(
@@ -106,7 +106,7 @@ def _unseal(path: str | os.PathLike[str], file: BinaryIO) -> bytes:
         raise ValueError(f"{path} is truncated: its last {length - len(body):,} bytes are missing.")
     if hashlib.sha256(body).digest() != digest:
         raise ValueError(f"{path} is altered or corrupt: its checksum does not match.")
-    return body
+    return body, version
 
 
 def _inflate(body: bytes) -> tuple[dict[str, Any], dict[str, Array]]:
@@ -131,8 +131,10 @@ def _inflate(body: bytes) -> tuple[dict[str, Any], dict[str, Array]]:
     return header, arrays
 
 
-def _parse(body: bytes) -> tuple[Model, dict[str, Any]]:
+def _parse(body: bytes, version: int) -> tuple[Model, dict[str, Any]]:
     header, arrays = _inflate(body)
+    if version < 3:
+        header["schema"]["habits"] = [*header["schema"].get("habits", ()), "raw_pandas_types"]
     schema, start, weights = Schema.from_json(header["schema"]), arrays["start"], arrays["median_weights"]
     classes = None if header["classes"] is None else _classes_from_json(header["classes"])
     link, outputs = header["link"], len(start)

@@ -73,13 +73,15 @@ def _style(fill: str, edge: str, size: int) -> dict[str, Any]:
 
 
 def _question(name: str, node: Any, encoding: Any, goes_right: Any) -> str:
-    if isinstance(encoding, Categories):
+    if goes_right is not None:
         left = [plain(encoding.levels[code], 12) for code in np.flatnonzero(~goes_right[1:])]
         more = f" +{len(left) - _MOST_LEVELS}" if len(left) > _MOST_LEVELS else ""
         return f"{name} in\n{', '.join(left[:_MOST_LEVELS])}{more}"
     threshold = node["threshold"]
     if threshold == np.inf:
         return f"{name}\nis present"
+    if isinstance(encoding, Categories):
+        return f"{name}\n≤ {plain(encoding.levels[max(0, int(threshold))], 12)}"
     if isinstance(encoding, Ordered) and encoding.steps:
         threshold = encoding.steps[min(int(threshold), len(encoding.steps) - 1)][0]
     elif abs(threshold) < 1e38 and threshold == last_rounding_to(single := np.float32(threshold)):

@@ -7,7 +7,6 @@ import scipy.stats
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import LinearSegmentedColormap
 
-from stagewise.data.encodings import Categories
 from stagewise.explain.columns import cell_text, codes_at, number_for_people, position_in
 from stagewise.explain.explanation import Explanation
 from stagewise.plot.canvas import BLUE, GREY, RED, horizontal, one_axes, plain
@@ -146,7 +145,7 @@ def _effect(explanation: Explanation) -> str:
 
 def _ranks(explanation: Explanation, position: int) -> Array:
     """From 0 to 1, so that a few extreme values do not take all the colour; NaN where there is no order."""
-    if isinstance(explanation.schema.encodings.get(position), Categories):
+    if explanation.schema.level_counts()[position] >= 0:
         return np.full(len(explanation), np.nan)
     ranks = scipy.stats.rankdata(codes_at(explanation.schema, explanation.data, position), nan_policy="omit")
     low, high = np.fmin.reduce(ranks), np.fmax.reduce(ranks)

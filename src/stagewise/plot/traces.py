@@ -64,7 +64,7 @@ def rounds(
         ax.set_xlabel(column_names(model)[position])
         if isinstance(encoding, Categories) and len(encoding.levels) <= _MOST_TICKS:
             ax.set_xticks(range(len(encoding.levels)), [plain(level, 12) for level in encoding.levels])
-        ax.tick_params(axis="x", labelrotation=0 if encoding == NUMBER else 45)
+        ax.tick_params(axis="x", labelrotation=0 if encoding.kind == "number" else 45)
     return axes
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from stagewise.boosting.problem import Task
+from stagewise.data.encodings import Ordered
 from stagewise.data.schema import Schema
 from stagewise.model.forest import Forest
 from stagewise.model.gates import Gate, KnownValues, features_of
@@ -33,6 +34,27 @@ def structure_diagnostics(
         diagnostics.append(_time_order(task.schema, structure.times, gates))
     for position, explained in structure.leaks.items():
         diagnostics.append(_possible_leak(task.schema, position, explained))
+    return diagnostics
+
+
+def numbers_in_text(schema: Schema) -> list[Diagnostic]:
+    """An entry for each text column that was read as numbers or dates by more than the usual rules."""
+    diagnostics = []
+    for position, encoding in schema.encodings.items():
+        if not isinstance(encoding, Ordered):
+            continue
+        notation = encoding.notation
+        details = [f"{word!r} as missing" for word in notation.missing_words]
+        if notation.decimal_mark == ",":
+            details.append("a decimal comma")
+        if notation.symbol == "%":
+            details.append("1% as 0.01")
+        if details:
+            message = (
+                f"The text in {_listed(schema, [position])} was read as {encoding.kind}s, with "
+                f"{' and '.join(details)}. List it in categorical_features if it holds codes."
+            )
+            diagnostics.append(_diagnostic("values in text", schema, [position], message))
     return diagnostics
 
 
