@@ -159,6 +159,35 @@ def test_resuming_and_metrics_on_rows_in_memory(files):
     assert_same_bits(fitted(files), fitted(TABLE))
 
 
+@pytest.mark.parametrize("weights", [None, "weight"])
+def test_resuming_learns_the_levels_that_it_would_in_memory(weights, tmp_path):
+    first = TABLE.assign(code=TABLE["query"] % 5, size=TABLE["query"] % 4, gone=TABLE.label)
+    later = first.assign(
+        shop=first.shop.replace({"u": "new"}),
+        code=first.code + 2,
+        size=(first["size"] + 1).astype(str),
+        gone=None,
+    )
+    later.loc[[50, 2999], ["street", "weight"]] = "twice, far apart", 1.0
+    later.loc[60, "street"] = "once"
+    later.loc[[1, 2], "street"] = "weightless"
+    later["y"] += 9 * (later.shop == "new") + 5 * (later.code == 6)
+    columns = [*FEATURES, "code", "size", "gone"]
+
+    def resumed(table):
+        model = REGRESSOR(n_estimators=2, warm_start=True, categorical_features=["code", "size"])
+        model.fit(first[columns], first.y).set_params(n_estimators=5)
+        return model.fit(table[columns[::-1]], table["y"], table[weights] if weights else None)
+
+    model = resumed(scanned(later, tmp_path, uneven_cuts(3000, 6)))
+    assert_same_bits(model, resumed(later))
+    levels = {columns[at]: encoding.levels for at, encoding in model.model_.schema.encodings.items()}
+    assert "new" in levels["shop"]
+    assert (levels["code"], levels["size"]) == (tuple("0123456"), tuple("01234"))
+    rare = [level in levels["street"] for level in ("twice, far apart", "once", "weightless")]
+    assert rare == [True, False, weights is None]
+
+
 def test_every_kind_of_column(tmp_path):
     rows, rng = 6000, np.random.default_rng(0)
     late, base = np.arange(rows) >= 4000, pd.Timestamp("2024-01-01")

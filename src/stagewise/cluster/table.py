@@ -11,9 +11,10 @@ from stagewise.cluster.access import joined
 from stagewise.cluster.arrays import Numbering, ShardedArray
 from stagewise.cluster.crew import Crew
 from stagewise.cluster.shard import PARTITIONS, Partition, Runs, read_piece
-from stagewise.cluster.survey import Tally, merged, survey, to_encoding
+from stagewise.cluster.survey import Tally, merged, survey, to_column, to_encoding
 from stagewise.data.binned import Binned, apply_binning, joined_bins
 from stagewise.data.binning import Binning
+from stagewise.data.column import Column
 from stagewise.data.encodings import NUMBER, Encoding
 from stagewise.data.schema import Schema
 from stagewise.data.table import Table, open_table
@@ -87,6 +88,16 @@ class ShardedTable(Table, Sharded):
             for position, tally in sorted(tallies.items())
         }
         return {position: encoding for position, encoding in encodings.items() if encoding != NUMBER}
+
+    def value_counts(self, positions: Sequence[int]) -> list[tuple[Column, Array]]:
+        """Each of these columns' distinct values, read as categories, and how many rows have each."""
+        if not positions:
+            return []
+        tallies = self._survey(set(positions), set(positions))
+        no_values = Column("number", np.empty(0)), np.empty(0, np.int64)
+        return [
+            to_column(tallies[position]) if tallies[position].kind else no_values for position in positions
+        ]
 
     def _survey(self, declared: set[int], exactly: set[int]) -> dict[int, Tally]:
         return merged(self.numbering.ask(_survey, self.reader, declared, exactly))

@@ -1,6 +1,5 @@
 """What `warm_start` can add rounds to."""
 
-import warnings
 from typing import Any
 
 from stagewise.boosting.problem import Task
@@ -12,7 +11,7 @@ from stagewise.model.foreign import Foreign
 from stagewise.model.forest import Forest
 from stagewise.model.levels import with_levels
 from stagewise.model.model import Model
-from stagewise.runtime.shards import Sharded
+from stagewise.runtime.warning import warn_caller
 
 
 def check_resumable(model: Model, facts: Facts, n_estimators: int | None) -> None:
@@ -39,14 +38,14 @@ def check_same_rows(earlier: dict[str, Any] | None, latest: dict[str, Any] | Non
     problem = f"The model already has {rounds} rounds, so warm_start can learn nothing from these rows."
     advice = "Raise n_estimators, or set warm_start=False."
     if earlier is None or latest is None:
-        warnings.warn(f"{problem} {advice}", stacklevel=2)
+        warn_caller(f"{problem} {advice}")
     elif not earlier.items() <= latest.items():
         raise ValueError(f"{problem} They are not the ones that it was fitted to. {advice}")
 
 
 def with_new_levels(model: Model, table: Table) -> Model:
     """The model, able to learn the levels that it lacks and the table has more than one row of."""
-    if isinstance(table, Sharded) or isinstance(model.terms, Foreign):
+    if isinstance(model.terms, Foreign):
         return model
     new_levels = model.schema.unknown_levels(table)
     return with_levels(model, new_levels) if new_levels else model
