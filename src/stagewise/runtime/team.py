@@ -4,6 +4,8 @@ A kernel calls `spread(board, count, task, args)`, which runs `task(index, threa
 index. It posts the job on a board, an array that the helper threads watch from compiled code, so a
 job costs about a microsecond where a thread pool takes fifty. The caller works through the tasks
 too and never waits for a helper to turn up, so a busy machine or a fork cannot stall it.
+
+A helper that finds no job for a millisecond or so sleeps on a semaphore, until the next job is posted.
 """
 
 import functools
@@ -28,13 +30,14 @@ from stagewise.runtime.intrinsics import (
 )
 from stagewise.runtime.jit import Array, inline, kernel
 from stagewise.runtime.linking import compile_for_linking, emit_call
+from stagewise.runtime.semaphores import free_semaphore, new_semaphore, post_semaphore, wait_for_semaphore
 
 # Positions on the board. What different threads write is kept a cache line or two apart.
+# After the threads' queues comes a slot for each, which holds its semaphore while it sleeps.
 _JOB, _FUNCTION, _ARGUMENTS, _DISMISSED = 0, 1, 2, 3  # the job number is odd while a job is open
 _THREADS, _AT_WORK, _QUEUES, _QUEUE_STEP = 16, 32, 48, 16
-_SPINS_BEFORE_YIELDING, _SPINS_BEFORE_NAPPING, _NAP_SECONDS = 2000, 6000, 0.0005
-_NAP_GROWTH = 1.1
-_LONGEST_NAP_SECONDS = 1.0
+_SPINS_BEFORE_YIELDING = 2000
+_SPINS_BEFORE_SLEEPING = 6000
 _TASK = ir.FunctionType(ir.VoidType(), [I64, I64, I64])
 
 
@@ -63,17 +66,21 @@ class Team:
 
     def __init__(self, threads: int) -> None:
         self.threads = threads
-        self.board = np.zeros(_QUEUES + threads * _QUEUE_STEP, np.int64)
+        self.board = np.zeros(_QUEUES + threads * (_QUEUE_STEP + 1), np.int64)
         self.board[_THREADS] = threads
         self._helpers: list[threading.Thread] = []
 
     def __enter__(self) -> Self:
         if self.threads > 1:
-            _serve(self.board, 0, 0)  # compile on this thread, where Ctrl-C can interrupt it
-            self._dismissed = threading.Event()
+            # Compile on this thread, where Ctrl-C can interrupt it. A dismissed board is served at once.
+            spare_board = Team(1).board
+            _dismiss(spare_board)
+            _serve(spare_board, 0)
         try:
             for thread in range(1, self.threads):
-                helper = threading.Thread(target=self._help, args=(thread,), name=f"stagewise-{thread}")
+                helper = threading.Thread(
+                    target=_serve, args=(self.board, thread), name=f"stagewise-{thread}"
+                )
                 helper.start()
                 self._helpers.append(helper)
         except BaseException:
@@ -82,22 +89,10 @@ class Team:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.board[_DISMISSED] = 1
+        if self.threads > 1:
+            _dismiss(self.board)
         for helper in self._helpers:
-            self._dismissed.set()
             helper.join()
-
-    def _help(self, thread: int) -> None:
-        seen = -1
-        nap = _NAP_SECONDS
-        while not self.board[_DISMISSED]:
-            if self.board[_JOB] != seen:
-                _serve(self.board, thread, _SPINS_BEFORE_NAPPING)
-                seen = self.board[_JOB]
-                nap = _NAP_SECONDS
-            self._dismissed.wait(nap)
-            # Naps grow slowly, so a helper is late by a small share of the time that it was idle.
-            nap = min(nap * _NAP_GROWTH, _LONGEST_NAP_SECONDS)
 
 
 @inline
@@ -133,10 +128,63 @@ def _take_tasks(board: Array, thread: int) -> None:
                 _call_task(board[_FUNCTION], board[_ARGUMENTS], index, thread)
 
 
+@inline
+def _sleeper_slot(board: Array, thread: int) -> int:
+    return _QUEUES + _QUEUE_STEP * board[_THREADS] + thread
+
+
+@inline
+def _wake(board: Array, thread: int) -> bool:
+    """Wake a helper, and say if it was asleep. Only the thread that empties its slot posts its semaphore."""
+    slot = _sleeper_slot(board, thread)
+    if not atomic_load(board, slot):  # a read leaves the cache line shared, and a swap would not
+        return False
+    semaphore = atomic_swap(board, slot, 0)
+    if semaphore:
+        post_semaphore(semaphore)
+    return semaphore != 0
+
+
+@inline
+def _wake_one(board: Array) -> None:
+    """Waking a thread takes microseconds, so the caller wakes one helper, and that one wakes the rest."""
+    for thread in range(1, board[_THREADS]):
+        if _wake(board, thread):
+            return
+
+
+@inline
+def _wake_all(board: Array) -> None:
+    for thread in range(1, board[_THREADS]):
+        _wake(board, thread)
+
+
+@inline
+def _sleep(board: Array, thread: int, semaphore: int, last_job: int) -> None:
+    """Block until the job number moves on from `last_job`, or the team is dismissed."""
+    atomic_swap(board, _sleeper_slot(board, thread), semaphore)
+    # Look again, since whoever changed the board just before the slot was filled has woken no one.
+    if atomic_load(board, _JOB) != last_job or atomic_load(board, _DISMISSED):
+        _wake(board, thread)
+    wait_for_semaphore(semaphore)
+    if atomic_load(board, _JOB) & 1:  # no use in waking the rest for a job that is over
+        _wake_all(board)
+
+
 @kernel
-def _serve(board: Array, thread: int, patience: int) -> None:
+def _dismiss(board: Array) -> None:
+    atomic_swap(board, _DISMISSED, 1)
+    _wake_all(board)
+
+
+@kernel
+def _serve(board: Array, thread: int) -> None:
+    """A helper's whole life."""
+    semaphore = new_semaphore()
+    if not semaphore:  # out of memory; the other threads take this one's tasks
+        return
     spins, done = 0, 0
-    while spins < patience and not atomic_load(board, _DISMISSED):
+    while not atomic_load(board, _DISMISSED):
         job = atomic_load(board, _JOB)
         if job & 1 and job != done:
             # Sign in, then look again: the job's arguments are gone once it is closed and no one is at work.
@@ -145,7 +193,12 @@ def _serve(board: Array, thread: int, patience: int) -> None:
                 _take_tasks(board, thread)
             atomic_add(board, _AT_WORK, -1)
             spins, done = 0, job
-        spins = wait_a_moment(spins)
+        if spins < _SPINS_BEFORE_SLEEPING:
+            spins = wait_a_moment(spins)
+        else:
+            _sleep(board, thread, semaphore, job)
+            spins = 0
+    free_semaphore(semaphore)
 
 
 def _run_job(board: Array, count: int, function: int, arguments: int) -> None:
@@ -159,6 +212,7 @@ def _run_job(board: Array, count: int, function: int, arguments: int) -> None:
         board[_QUEUES + _QUEUE_STEP * thread + 1] = count * (thread + 1) // threads
     board[_FUNCTION], board[_ARGUMENTS] = function, arguments
     atomic_add(board, _JOB, 1)
+    _wake_one(board)
     _take_tasks(board, 0)
     atomic_add(board, _JOB, 1)
     spins = 0
