@@ -118,7 +118,7 @@ def penalties() -> None:
         model = sw.BoostRegressor(**one_tree | setting, trace=True).fit({"x": x[:, 0]}, y)
         title = ", ".join(f"{name}={value}" for name, value in setting.items()) or "no penalty"
         ax.scatter(x, y, 5, "0.7")
-        ax.plot(grid, model.predict(grid))
+        ax.plot(grid, model.predict({"x": grid[:, 0]}))
         ax.set_title(title)
         print(
             f"{title}: {np.sum(model.trace_[0].learner['left'] == 0)} leaves,",

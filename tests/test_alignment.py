@@ -62,6 +62,36 @@ def test_an_array_for_a_model_with_names_is_warned_of():
         model.predict_one(["1", 2, 3, 4])
 
 
+LABELS = pd.Series(Y > 2).astype(int)
+ONES = pd.Series(np.ones(len(Y)))
+FITS = {
+    sw.BoostRegressor: {},
+    sw.BoostClassifier: {},
+    sw.GradientBoostingClassifier: {},
+    sw.BoostRanker: {"qid": np.arange(len(Y)) // 10},
+    sw.BoostSurvival: {"event": ONES},
+}
+
+
+def assert_warns_here(match, method, *arguments, **named):
+    with pytest.warns(UserWarning, match=match) as caught:
+        method(*arguments, **named)
+    assert [warning.filename for warning in caught] == [__file__]
+
+
+@pytest.mark.parametrize("kind", FITS)
+def test_warnings_point_at_the_callers_line(kind):
+    model, others, y = kind(n_estimators=1), FITS[kind], LABELS + 1
+    assert_warns_here("another order", model.fit, FRAME, y[::-1], **others)
+    assert_warns_here("another order", model.score, FRAME, y[::-1], **others)
+    assert_warns_here("^sample_weight has", model.score, FRAME, y, ONES[::-1], **others)
+    assert_warns_here("^offset has", model.predict, FRAME, ONES[::-1])
+    assert_warns_here("matched by position", model.score, X, y, **others)
+    for name in ("predict", "predict_proba", "decision_function", "staged_predict", "explain", "apply"):
+        if hasattr(model, name):
+            assert_warns_here("matched by position", getattr(model, name), X)
+
+
 def test_a_warm_start_with_no_rounds_left_takes_only_its_own_rows():
     model = sw.BoostRegressor(n_estimators=3, warm_start=True).fit(X, Y)
     before = model.predict(X)

@@ -3,6 +3,7 @@
 import itertools
 import math
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -147,6 +148,15 @@ def test_a_wild_target_widens_the_words(tmp_path, monkeypatch):
     estimators = (REGRESSOR(n_estimators=3, learning_rate=1.0, reg_lambda=0) for _ in range(2))
     assert_same_bits(*map(fit, estimators, (scanned(table, tmp_path, [0, 900, 3000]), table)))
     assert 2 in planes
+
+
+@pytest.mark.parametrize(("most_values", "spills"), [(0, True), (2**27, False)])
+def test_only_a_large_table_is_kept_on_disk(files, most_values, spills, monkeypatch):
+    monkeypatch.setattr(batches, "_MOST_VALUES_IN_MEMORY", most_values)
+    store = batches._SpillStore
+    with mock.patch.object(store, "_open_file", autospec=True, side_effect=store._open_file) as opening:
+        fit(REGRESSOR(**QUICK), files)
+    assert opening.called == spills
 
 
 def test_resuming_and_metrics_on_rows_in_memory(files):

@@ -54,6 +54,7 @@ def test_every_parameter_is_described(method):
     ] == []
 
 
+@pytest.mark.filterwarnings("error::UserWarning")
 def test_the_tutorials_script_makes_its_pictures_and_figures(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr("sys.argv", ["tutorial.py", str(tmp_path)])
     runpy.run_path(ROOT / "examples/tutorial.py", run_name="__main__")

@@ -76,9 +76,7 @@ def test_learns_a_mixed_table_and_tells_the_truth_about_it(model, classes):
     )
     np.testing.assert_allclose([snapshot.scores for snapshot in model.trace_], stages, atol=1e-9)
     if not isinstance(model, sw.AdaBoostRegressor):
-        assert (
-            model.history_["validation"][-1] < model.history_["validation"][0] or model.estimator is not None
-        )
+        assert model.history_["validation"][-1] < model.history_["validation"][0]
     assert np.isfinite(raw_scores(model, FRAME.assign(shop="new", a=-np.inf, b=None))).all()
     assert raw_scores(model, FRAME[:0]).shape[0] == 0
     np.testing.assert_array_equal(

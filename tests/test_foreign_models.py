@@ -182,6 +182,8 @@ def test_lightgbms_category_lists_are_placed_or_refused(load, seed):
         predictions = load(theirs).predict(frame)
     except (TypeError, ValueError) as error:
         assert re.search("does not settle|but not their names", str(error))
+        # If the categories are just the categorical features, there is only one reading.
+        assert declared != "auto" or any(getattr(column, "ordered", False) for column in columns.values())
     else:
         assert_alike(predictions, theirs.predict(frame))
 

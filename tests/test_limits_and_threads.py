@@ -1,5 +1,7 @@
 """Work that must not be lost or mixed, and costs that must not outgrow the job."""
 
+import contextlib
+import inspect
 import json
 import os
 import subprocess
@@ -39,6 +41,61 @@ def test_a_refit_in_the_middle_of_a_prediction_does_not_reach_it(method, monkeyp
     monkeypatch.setattr(Schema, "encode", encode_and_refit)
     np.testing.assert_array_equal(getattr(model, method)(frame), expected)
     assert len(model.classes_) == 3
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings", "others"),
+    [
+        (sw.BoostRegressor, {}, {}),
+        (sw.BoostClassifier, {}, {}),
+        (sw.BoostRanker, {}, {"qid": np.arange(600) // 10}),
+        (sw.BoostSurvival, {}, {"event": np.ones(600)}),
+        (sw.GradientBoostingRegressor, {"estimator": sw.learners.Linear(), "subsample": 0.5}, {}),
+        (sw.GradientBoostingClassifier, {}, {}),
+        (sw.AdaBoostRegressor, {}, {}),
+        (sw.AdaBoostClassifier, {}, {}),
+    ],
+)
+def test_every_public_method_reads_the_fitted_state_in_one_step(kind, settings, others, tmp_path):
+    """A refit could fall between two reads."""
+    reads = []
+
+    class Watched(kind):
+        def __getattribute__(self, name):
+            if self is model and name in fitted_state:
+                reads.append(name)
+            return super().__getattribute__(name)
+
+    model = None
+    y = 1 + (Y > 2)
+    fitted = Watched(n_estimators=2, **settings).fit(X, y, **others)
+    fitted_state = vars(fitted).keys() - vars(kind()).keys() | {"__dict__"}
+    model = fitted
+    values = {
+        "X": X,
+        "y": y,
+        "time": y,
+        "times": [1],
+        "row": X[0],
+        "column": 0,
+        "path": tmp_path / "m",
+    } | others
+    read_twice = {}
+    for name in [*(name for name in dir(kind) if name[0] != "_" and name != "fit"), "_summary_html"]:
+        member = inspect.getattr_static(kind, name)
+        function = member.fget if isinstance(member, property) else member
+        if name == "set_params" or not function.__module__.startswith("stagewise."):
+            continue
+        parameters = inspect.signature(function).parameters
+        reads.clear()
+        with contextlib.suppress(AttributeError, ValueError):  # some are only for trees, or only for lines
+            function(
+                model, **{parameter: values[parameter] for parameter in parameters if parameter in values}
+            )
+        assert reads, name
+        if len(reads) > 1:
+            read_twice[name] = list(reads)
+    assert read_twice == {}
 
 
 def test_a_refit_does_not_overwrite_the_searchs_checkpoint(tmp_path):

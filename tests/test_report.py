@@ -140,5 +140,5 @@ def test_a_fingerprint_estimates_an_overlap(rows):
         known = fingerprint(table[:rows], np.zeros(rows), team)
     assert overlap(known, table[:rows]).is_same
     assert overlap(known, table[rows:]) == (False, 0)
-    assert overlap(known, table[: rows * 5 // 4]).share == pytest.approx(0.8, abs=0.2)
+    assert overlap(known, table[rows // 2 : rows * 3 // 2]).share == pytest.approx(0.5, abs=0.2)
     assert overlap(known, table[: rows // 2]).share > 0.7

@@ -95,7 +95,9 @@ def test_two_planes_give_the_model_that_one_does(growth, monkeypatch):
     model = sw.BoostRegressor(n_estimators=3, max_depth=3, subsample=0.8, growth=growth)
     expected = model.fit(frame, y).predict(frame)
     monkeypatch.setattr(rows, "needs_two_planes", lambda *_: True)
-    np.testing.assert_allclose(model.fit(frame, y).predict(frame), expected, atol=1e-4)
+    finer = model.fit(frame, y).predict(frame)
+    np.testing.assert_allclose(finer, expected, atol=1e-4)
+    assert (finer != expected).any()  # the second plane was used, so the rounding differs
 
 
 @pytest.mark.parametrize("count", [1, 1000, 200_000])

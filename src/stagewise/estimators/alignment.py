@@ -1,10 +1,11 @@
 """Arguments that have labels of their own, which may disagree with their positions."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import narwhals as nw
+
+from stagewise.runtime.warning import warn_caller
 
 
 def column_names(values: Any) -> list[str] | None:
@@ -38,9 +39,8 @@ def warn_of_other_row_order(X: Any, arguments: Mapping[str, Any]) -> None:
         if not (nw.dependencies.is_pandas_series(values) or nw.dependencies.is_pandas_dataframe(values)):
             continue
         if len(values) == len(X) and not values.index.equals(X.index) and values.index.isin(X.index).all():
-            warnings.warn(
+            warn_caller(
                 f"{name} has the index of X in another order. Their rows were paired by position, not by "
                 f"index. To pair them by index, pass {name}.loc[X.index]. "
-                f"To pair them by position, pass {name}.to_numpy().",
-                stacklevel=6,
+                f"To pair them by position, pass {name}.to_numpy()."
             )

@@ -112,6 +112,7 @@ class Estimator(Scoring, Explaining, Serving, Shipping, Suggesting, Poser):
         )
 
     @property
+    @on_a_snapshot
     def feature_importances_(self) -> Array:
         """Each column's share of the gain of all terms."""
         check_is_fitted(self)

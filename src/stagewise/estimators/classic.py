@@ -7,6 +7,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from stagewise.estimators.base import Estimator
 from stagewise.estimators.parameters import is_auto
+from stagewise.estimators.snapshot import on_a_snapshot
 from stagewise.runtime.jit import Array
 from stagewise.tree.settings import TreeSettings
 
@@ -19,6 +20,7 @@ class Classic(Estimator):
     max_leaf_nodes: int | None
 
     @property
+    @on_a_snapshot
     def estimators_(self) -> list[Any]:
         """Each round's fitted `estimator`, or tree as an array of nodes; a list, if each class has one."""
         check_is_fitted(self)
@@ -26,6 +28,7 @@ class Classic(Estimator):
         size = len(terms) // self.n_estimators_
         return terms if size == 1 else [terms[first : first + size] for first in range(0, len(terms), size)]
 
+    @on_a_snapshot
     def _reported(self, name: str, absent: str = "") -> Array:
         check_is_fitted(self)
         if name not in self._facts.by_round:

@@ -7,6 +7,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from stagewise.data.encodings import Categories
 from stagewise.estimators.base import Estimator
+from stagewise.estimators.snapshot import on_a_snapshot
 from stagewise.model.curves import Curves
 from stagewise.runtime.jit import Array
 
@@ -17,12 +18,14 @@ class Components(Estimator):
     """With three or more classes, each result has one more axis, as in scikit-learn's linear models."""
 
     @property
+    @on_a_snapshot
     def selected_(self) -> Array:
         """The position of the column that each round chose."""
         curves = self._curves()
         return self._by_output(np.array([curves.bases[term.basis].column for term in curves.terms]))
 
     @property
+    @on_a_snapshot
     def coef_path_(self) -> Array:
         """[round, column]: the slopes after each round, in the target's units per unit of the column."""
         curves = self._lines()
@@ -33,11 +36,13 @@ class Components(Estimator):
         return np.cumsum(self._by_output(steps), axis=0)
 
     @property
+    @on_a_snapshot
     def coef_(self) -> Array:
         """Each column's slope. It is 0 for a categorical column, whose effects `curve` gives."""
         return self.coef_path_[-1]
 
     @property
+    @on_a_snapshot
     def intercept_(self) -> Any:
         """The score where every number is 0, before the effects of categories and gaps."""
         curves, intercepts = self._lines(), self.model_.start.copy()
@@ -47,6 +52,7 @@ class Components(Estimator):
             intercepts[output] += coefficients[0] - slope * (basis.origin / basis.unit)
         return intercepts if len(intercepts) > 1 else float(intercepts[0])
 
+    @on_a_snapshot
     def curve(self, column: str | int) -> tuple[Array, Array]:
         """Values of one column, and what each adds to the score. The last value is a gap (NaN or None).
 

@@ -154,6 +154,7 @@ class Explaining:
         html = {"text/html": self._repr_html_()} if hasattr(self, "_repr_html_") else {}
         return {"text/plain": repr(self)} | html
 
+    @on_a_snapshot
     def _summary_html(self: Any) -> str:
         from stagewise.explain.markup import summary_html  # only a notebook need import the templates
 

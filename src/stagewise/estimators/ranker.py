@@ -6,9 +6,11 @@ import numpy as np
 
 from stagewise.boosting.problem import by_first_row
 from stagewise.data.targets import TargetScale, finite_numbers, id_codes, read_vector, read_weights
+from stagewise.estimators.alignment import warn_of_other_row_order
 from stagewise.estimators.inputs import Given, Inputs
 from stagewise.estimators.newton import Boost
 from stagewise.estimators.peers import suggesting
+from stagewise.estimators.snapshot import on_a_snapshot
 from stagewise.estimators.targets import Predictor
 from stagewise.losses import LambdaMART
 from stagewise.metrics.orders import ndcg
@@ -50,9 +52,11 @@ class BoostRanker(Predictor, Boost):
             Given(X_val, y_val, sample_weight_val, {"qid": qid_val, "offset": offset_val}),
         )
 
+    @on_a_snapshot
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, qid: Any, offset: Any = None) -> float:
         """NDCG over each query's first 10 rows, or the loss's `k`."""
         scores = np.asarray(self.predict(X, offset))
+        warn_of_other_row_order(X, {"y": y, "sample_weight": sample_weight, "qid": qid})
         relevance, queries = (read_vector(*each, len(scores)) for each in ((y, "y"), (qid, "qid")))
         weights = read_weights(sample_weight, "sample_weight", len(scores))
         k = getattr(self.loss, "k", LambdaMART.k)

@@ -1,7 +1,6 @@
 """From the caller's table to a fitted model's raw scores, [row, output]."""
 
 import reprlib
-import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,7 +12,7 @@ from stagewise.cuda.access import gpu_adder
 from stagewise.data.resident import is_on_gpu, to_host
 from stagewise.data.table import open_table
 from stagewise.data.targets import read_columns
-from stagewise.estimators.alignment import in_column_order
+from stagewise.estimators.alignment import in_column_order, warn_of_other_row_order
 from stagewise.estimators.facts import Facts
 from stagewise.estimators.parameters import check_parameter
 from stagewise.estimators.posing import read_offset
@@ -38,10 +37,9 @@ class Scoring:
         )
         # Other libraries make up names for a model that was fitted to an array.
         if checks_names and table.labels is None and self._facts.has_text_names and not self._facts.maker:
-            warnings.warn(
+            warn_caller(
                 f"X does not have valid feature names, but {type(self).__name__} was fitted with feature "
-                "names. Its columns were matched by position.",
-                stacklevel=6,
+                "names. Its columns were matched by position."
             )
         return encoded
 
@@ -66,6 +64,8 @@ class Scoring:
 
     def _scores(self, X: Any, offset: Any = None, checks_names: bool = True) -> Array:
         encoded = self._encode(X, checks_names)
+        if offset is not None:
+            warn_of_other_row_order(X, {"offset": offset})
         offset = self._offset(offset, encoded.shape[0])
         if is_on_gpu(encoded) and (add_terms := gpu_adder(self.model_)):
             add_terms(encoded, scores := np.zeros((len(encoded), len(self.model_.start))))

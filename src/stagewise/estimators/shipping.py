@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from sklearn.utils.validation import check_is_fitted
 
+from stagewise.estimators.snapshot import on_a_snapshot
 from stagewise.export.xgboost import xgboost_json
 from stagewise.runtime.files import replacing
 
@@ -13,6 +14,7 @@ from stagewise.runtime.files import replacing
 class Shipping:
     """`docs/shipping.md` describes both formats."""
 
+    @on_a_snapshot
     def to_onnx(self: Any, path: str | os.PathLike[str]) -> None:
         """Write an ONNX graph that takes the caller's columns, and whose first output is the prediction."""
         check_is_fitted(self)
@@ -24,6 +26,7 @@ class Shipping:
         with replacing(path) as file:
             file.write(content)
 
+    @on_a_snapshot
     def to_xgboost(
         self: Any, path: str | os.PathLike[str], *, missing: Literal["gap", "zero"] | None = None
     ) -> None:

@@ -1,4 +1,4 @@
-"""Keeping a prediction to one model while another thread fits the estimator again."""
+"""Keeping a method to one model while another thread fits the estimator again."""
 
 import copy
 import functools

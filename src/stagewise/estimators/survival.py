@@ -13,6 +13,7 @@ from stagewise.boosting.plain import Outcome
 from stagewise.boosting.problem import Problem
 from stagewise.data.resident import to_host
 from stagewise.data.targets import TargetScale, finite_numbers, read_vector, read_weights
+from stagewise.estimators.alignment import warn_of_other_row_order
 from stagewise.estimators.components import Components
 from stagewise.estimators.inputs import Given, Inputs
 from stagewise.estimators.newton import Boost
@@ -92,9 +93,11 @@ class BoostSurvival(Predictor, Components, Boost):
     def _boosters_reached(self, X: Any, offset: Any = None) -> Array:
         return boosters_reached(self.model_, to_host(self._encode(X)), self.n_jobs)
 
+    @on_a_snapshot
     def score(self, X: Any, time: Any, sample_weight: Any = None, *, event: Any, offset: Any = None) -> float:
         """Harrell's concordance: 1 for a perfect order, and 0.5 for chance."""
         risks = np.asarray(self.predict(X, offset))
+        warn_of_other_row_order(X, {"time": time, "sample_weight": sample_weight, "event": event})
         times, events = (read_vector(*each, len(risks)) for each in ((time, "time"), (event, "event")))
         weights = read_weights(sample_weight, "sample_weight", len(risks))
         return concordance(_read_times(times, "time"), read_events(events, "event"), risks, weights)

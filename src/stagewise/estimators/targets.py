@@ -20,7 +20,7 @@ from stagewise.data.targets import (
     read_vector,
     read_weights,
 )
-from stagewise.estimators.alignment import in_column_order
+from stagewise.estimators.alignment import in_column_order, warn_of_other_row_order
 from stagewise.estimators.base import Estimator
 from stagewise.estimators.inputs import Inputs
 from stagewise.estimators.partitions import takes_partitions
@@ -56,6 +56,7 @@ class Regressor(RegressorMixin, Predictor):
     def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
         """R²; for several quantiles, the mean share of the constants' pinball loss that is removed."""
         predictions = np.asarray(self.predict(X, offset))
+        warn_of_other_row_order(X, {"y": y, "sample_weight": sample_weight})
         y = in_column_order(y, self._facts.target_columns, "y")
         if self.model_.link != "sorted":
             return float(sklearn.metrics.r2_score(y, predictions, sample_weight=sample_weight))
@@ -111,6 +112,7 @@ class Classifier(ClassifierMixin, Estimator):
     def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
         """The share of rows predicted rightly. scikit-learn's own refuses some labels that `fit` takes."""
         predictions = np.asarray(self.predict(X, offset))
+        warn_of_other_row_order(X, {"y": y, "sample_weight": sample_weight})
         if predictions.ndim == 2:
             y = in_column_order(y, self._facts.target_columns, "y")
             is_right = (predictions == label_marks(read_columns(y, "y", len(predictions)), "y")).all(axis=1)

@@ -35,7 +35,7 @@ class Ensemble:
 
         # Splits that send the same categories right share one set.
         self._sets: list[tuple[int, Array]] = []  # the column, and whether each code goes right
-        self._set_of_node = np.full(len(forest.nodes), -1)
+        self._set_of_node = np.full(len(forest.nodes), -1)  # stays -1 for a leaf or a numeric split
         numbers: dict[tuple[int, bytes], int] = {}
         for node, goes_right in forest.goes_right(level_counts):
             column = int(forest.nodes["column"][node])
@@ -104,7 +104,7 @@ class Ensemble:
             domain=ML,
             n_targets=width,
             nodes_modes=np.full(len(splits), _BRANCH_LEQ, np.uint8),
-            nodes_splits=np.where(is_set, 0.5, nodes["threshold"]),
+            nodes_splits=np.where(is_set, 0.5, nodes["threshold"]),  # a set's direction is 0 or 1
             leaf_weights=self._leaf_numbers[node_ids[leaves]],
             **{name: values.astype(int).tolist() for name, values in lists.items()},
         )

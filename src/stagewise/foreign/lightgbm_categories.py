@@ -32,6 +32,7 @@ def owners_of_lists(lists: Sequence[Names], feature_infos: Sequence[str], declar
     if not lists:
         return []
     features = [_feature(info, position in declared) for position, info in enumerate(feature_infos)]
+    # From the likeliest reading to the loosest.
     for fits in (_fits_as_categorical, _fits_with_top_level, _could_fit):
         candidates = _candidates(lists, features, fits)
         if all(candidates):
@@ -40,9 +41,11 @@ def owners_of_lists(lists: Sequence[Names], feature_infos: Sequence[str], declar
         raise UnsupportedError(_UNSETTLED)
 
     owners = [positions[0] for positions in candidates]
+    # With the levels 1 to 5, the ranges [0:4] and [0:3] may be the category and a count, or a count and the
+    # category with its top level unused. The file is the same, and a wrong guess would shift plain numbers.
     for names, owner, possible in zip(lists, owners, _candidates(lists, features, _could_fit), strict=True):
         rivals = [features[position] for position in possible if position != owner]
-        has_close_rival = any(rival.codes_needed > max(2, len(names) / 2) for rival in rivals)
+        has_close_rival = any(_uses_most_levels(names, rival) for rival in rivals)
         if has_close_rival and not features[owner].is_categorical and _could_pass_for_numbers(names):
             raise UnsupportedError(_UNSETTLED)
     return owners
@@ -68,6 +71,11 @@ def _fits_as_categorical(names: Names, feature: _Feature) -> bool:
 
 def _fits_with_top_level(names: Names, feature: _Feature) -> bool:
     return _fits_as_categorical(names, feature) or feature.codes_needed == len(names) > 0
+
+
+def _uses_most_levels(names: Names, feature: _Feature) -> bool:
+    """A column of 0 and 1 is far more often a flag, so it does not count."""
+    return feature.codes_needed > max(2, len(names) / 2)
 
 
 def _could_pass_for_numbers(names: Names) -> bool:
