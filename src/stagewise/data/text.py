@@ -31,7 +31,8 @@ def as_values(raw: Any) -> Any:
 
 
 def _without(text: Any, missing: tuple[str, ...]) -> Any:
-    return pc.if_else(pc.is_in(text, pa.array(missing)), None, text)
+    is_missing = pc.is_in(text, pa.array(missing))
+    return pc.if_else(is_missing, None, text) if pc.any(is_missing).as_py() else text
 
 
 def parse(values: Any, kind: str) -> Any:

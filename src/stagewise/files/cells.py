@@ -13,7 +13,7 @@ from stagewise.data.encodings import Categories
 from stagewise.data.inference import FEW_LEVELS, missing_words
 from stagewise.data.levels import tidy
 from stagewise.data.numerals import SYMBOL
-from stagewise.data.text import as_text, as_values
+from stagewise.data.text import as_text, as_values, without_gaps
 from stagewise.files.dates import DATE_LIKE
 from stagewise.files.reading import DataFile, folded, quoted
 from stagewise.files.spellings import is_spelt, read_as, readings_of
@@ -23,7 +23,6 @@ _SIGNED = r"^[-+\x{2212}(]?[$€£¥]?\s?-?(\d+([.,'\s\x{a0}\x{202f}]\d{3})*([.,
 _NUMBER_LIKE = _SIGNED + r"\s?[-%$€£)]?$"
 _WITH_UNIT = _SIGNED + r"\s\pL{1,6}$|^-?\d+[.,]\d+\pL{1,3}$"
 _MOST_COMPARED = 10_000
-_UNTIDY = r"^ | $|[^ -~]"  # all but printable ASCII without outer spaces
 _OFFSET = r":\d\d(\.\d+)? ?[-+](0[1-9]|1\d|00:?[1-9])"  # from UTC
 _SAMPLE_ROWS = 2**10
 _INTERCHANGEABLE = {"number": ("number", "boolean"), "boolean": ("boolean", "number")}
@@ -142,9 +141,9 @@ def as_labels(file: DataFile, name: str) -> Any:
         return raw
     first = raw[:_SAMPLE_ROWS]
     if 2 * pc.count_distinct(first).as_py() > len(first):  # such as ids, which are slow to hash
-        return as_text(_tidied(raw))
+        return without_gaps(_tidied(raw))
     coded = raw.dictionary_encode()
-    levels = as_text(_tidied(coded.dictionary))
+    levels = without_gaps(_tidied(coded.dictionary))
     return raw if levels.equals(coded.dictionary) else levels.take(coded.indices)
 
 
@@ -200,7 +199,8 @@ def _is_clearly_text(file: DataFile, raw: Any) -> bool:
 def _tidied(raw: Any) -> Any:
     """Only the cells that may change become Python objects."""
     text = raw.cast(pa.large_string())
-    may_change = pc.match_substring_regex(text, _UNTIDY).fill_null(False)
+    has_outer_space = pc.or_(pc.starts_with(text, " "), pc.ends_with(text, " "))
+    may_change = pc.or_(has_outer_space, pc.invert(pc.ascii_is_printable(text))).fill_null(False)
     if not may_change.true_count:
         return text
     coded = text.filter(may_change).dictionary_encode()
