@@ -11,9 +11,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import stagewise as sw
-from stagewise.files import delimited, passages, splitting
+from stagewise.files import delimited, passages, plain
 from stagewise.files.formats import read_batches
 from stagewise.files.reading import Options, Purpose
+from stagewise.files.threads import map_in_threads
+from stagewise.files.utf8 import Utf8Reader
 
 
 @pytest.fixture(scope="module")
@@ -25,10 +27,10 @@ def blocks_of(length):
     return mock.patch.multiple(passages, _PASSAGE_LENGTH=length, _MIN_LINES=0)
 
 
-def table_or_message(path):
+def table_or_message(path, **options):
     try:
         with warnings.catch_warnings(action="ignore"):
-            table = sw.read_table(path)
+            table = sw.read_table(path, **options)
     except ValueError as error:
         return str(error)
     return table.schema, repr(table.to_pydict())  # as text, NaN equals itself
@@ -70,21 +72,64 @@ ODD = [
 ]
 
 
-@settings(max_examples=300)
-@given(
-    st.sampled_from(USUAL),
-    st.lists(st.sampled_from(ODD), max_size=2),
-    st.integers(0, 12),
-    st.sampled_from(";\t"),
+ODD += ["0e5", "-0", "-0.0", "5.", ".5", " 1.5", "1.234e5", "1.5x", "a.b", "1e400", "0X1", "20240131", "1_0"]
+COLUMN = st.tuples(
+    st.sampled_from(USUAL), st.lists(st.tuples(st.integers(0, 79), st.sampled_from(ODD)), max_size=2)
 )
-def test_the_shortcut_for_plain_columns_changes_nothing(path, usual, odd, place, separator):
-    cells = usual * 12
-    cells[place:place] = odd
-    path.write_text("".join(f"{cell}{separator}k\n" for cell in ["a", *cells]))
+
+
+@settings(max_examples=500)
+@given(
+    st.lists(COLUMN, min_size=1, max_size=3),
+    st.sampled_from(";\t"),
+    st.sampled_from([{}, {}, {"decimal_comma": True}, {"decimal_point": True}, {"date_format": "%Y%m%d"}]),
+    st.sampled_from([(64, 2**15), (200, 20), (10_000, 2**15)]),
+)
+def test_the_shortcut_for_plain_columns_changes_nothing(path, recipes, separator, options, sizes):
+    columns = [["k"] * 81]
+    for position, (usual, odd) in enumerate(recipes):
+        cells = dict(enumerate((usual * 80)[:80])) | dict(odd)
+        columns.append([f"x{position}", *cells.values()])
+    path.write_text("".join(separator.join(row) + "\n" for row in zip(*columns, strict=True)))
     with mock.patch.object(delimited, "_may_be_typed", return_value=False):
-        expected = table_or_message(path)
-    with blocks_of(16):
-        assert table_or_message(path) == expected
+        expected = table_or_message(path, **options)
+    length, group_cells = sizes
+    with blocks_of(length), mock.patch.object(plain, "_GROUP_CELLS", group_cells):
+        assert table_or_message(path, **options) == expected
+
+
+def test_plain_columns_take_the_shortcut(path):
+    path.write_text("a,b,c,d,e,f\n" + "1,0.5,true,2024-01-31,1,x\n" * 99 + ",NA,,,2.5,y\n")
+    with blocks_of(100):
+        [file] = read_batches(path, Options(), Purpose(text_columns=[]))
+    types = [str(column.type) for column in file.columns.values()]
+    assert types == ["int64", "double", "bool", "timestamp[us]", "double", "large_string"]
+
+
+PIECES = [b"a", b"\r", b"\n", b"\r\n", *(each.encode() for each in "é東😀\ufeff")]
+
+
+@settings(max_examples=500)
+@given(st.lists(st.sampled_from(PIECES * 5 + [b"\xff", b"\xe6", b"\x9d"]), min_size=3), st.integers(1, 9))
+def test_utf8_comes_as_pythons_decoder_gives_it(pieces, size):
+    def opened():
+        return io.TextIOWrapper(io.BytesIO(b"".join(pieces)), "utf-8-sig")
+
+    reader = Utf8Reader(opened())
+    chunks = iter(lambda: reader.read(size), b"")
+    try:
+        expected = opened().read().encode()
+    except UnicodeError:
+        with pytest.raises(UnicodeError):
+            list(chunks)
+    else:
+        assert b"".join(chunks) == expected
+
+
+def test_the_first_fault_in_the_file_is_the_one_that_is_named(path):
+    path.write_text("a,b\n" + "1,2\n" * 300 + "1,2,3\n" + "1,2\n" * 700 + '1,"x"y\n')
+    with blocks_of(1200), pytest.raises(ValueError, match=r"Line 302 .* 3 cells"):
+        sw.read_table(path)
 
 
 @pytest.mark.parametrize("length", [7, 100, 10_000])
@@ -100,12 +145,12 @@ def test_titles_footers_and_empty_rows_across_blocks(path, length):
 def test_to_abandon_a_reading_waits_for_no_thread():
     may_go_on, has_gone_on = threading.Event(), threading.Event()
 
-    def slow_items():
-        yield 1
-        may_go_on.wait(5)
-        has_gone_on.set()
+    def work(is_slow):
+        if is_slow:
+            may_go_on.wait(5)
+            has_gone_on.set()
 
-    items = splitting._prefetched(slow_items())
+    items = map_in_threads(work, [(False,), (True,)])
     next(items)
     items.close()
     assert not has_gone_on.is_set()

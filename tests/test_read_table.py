@@ -241,6 +241,11 @@ def test_rows_may_omit_last_cells_that_are_blank_throughout(read, separator):
     assert table["closed"] == [None] * 28
 
 
+def test_a_column_that_no_row_reaches_is_pointed_out(read):
+    with pytest.warns(UserWarning, match="'c' is read as blank"):
+        assert read("a,b,c\n1,2\n3,4\n") == {"a": [1, 3], "b": [2, 4], "c": [None, None]}
+
+
 def test_thousands_beside_smaller_whole_numbers(read):
     with pytest.warns(UserWarning, match="as thousands"):
         assert read('ward,thefts\na,"1,395"\nb,477\nc,"2,210"\n')["thefts"] == [1395, 477, 2210]

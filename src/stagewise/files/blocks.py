@@ -31,6 +31,6 @@ class Block:
 
     def rows(self) -> list[Row]:
         """As Python objects, which is slow: it is for the few rows at either end of a table."""
-        by_row = zip(*(column.tolist() for column in self.columns), strict=True)
+        by_row = zip(*(np.asarray(column).tolist() for column in self.columns), strict=True)
         numbered = zip(self.lines.tolist(), self.widths.tolist(), by_row, strict=True)
         return [(line, list(cells[:width])) for line, width, cells in numbered]

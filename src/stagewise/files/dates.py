@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from stagewise.data.text import parse
+from stagewise.files.reading import FIRST_CELLS
 
 ISO = "%Y-%m-%d"
 _MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)\pL*\.?"
@@ -35,7 +36,6 @@ _SYNONYMS = {
 _FIRST_WEEKDAYS = {"%W": "1", "%U": "0"}
 _KNOWN_CODES = re.compile(r"([^%]|%[aAbBcdfGHIjmMpSuUVwWxXyYzZ%])*")
 _MAX_LENGTH = 100
-_FIRST_CELLS = 64
 
 
 def read_dates(values: Any, given: str | None) -> dict[str, Any]:
@@ -72,8 +72,8 @@ def _checked(given: str) -> str:
 
 def _read_by(values: Any, formats: Sequence[str]) -> dict[str, Any]:
     """Days and times of day are read apart, since each has few distinct values where the pairs have many."""
-    if len(values) > _FIRST_CELLS:  # most formats fail at once
-        formats = list(_read_by(values[:_FIRST_CELLS], formats))
+    if len(values) > FIRST_CELLS:
+        formats = list(_read_by(values[:FIRST_CELLS], formats))
     if not formats:
         return {}
     if any(code in each for each in formats for code in _CLOCK_CODES):

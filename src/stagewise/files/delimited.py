@@ -1,5 +1,6 @@
 """CSV and its kin, whole or in batches."""
 
+import itertools
 from collections.abc import Iterator
 from typing import Any, TextIO
 
@@ -8,10 +9,11 @@ import pyarrow as pa
 
 from stagewise.files.blocks import Block
 from stagewise.files.grid import find_table
-from stagewise.files.plain import PlainColumn
+from stagewise.files.plain import likely_types, with_types
 from stagewise.files.reading import DataFile, Reading, folded, named_columns, quoted
 from stagewise.files.separators import find_separator
 from stagewise.files.splitting import is_blank, read_blocks
+from stagewise.files.threads import map_in_threads
 
 
 def read_delimited(text: TextIO, reading: Reading, cells: int | None) -> Iterator[DataFile]:
@@ -32,34 +34,38 @@ def read_delimited(text: TextIO, reading: Reading, cells: int | None) -> Iterato
 
 def _read_whole(text: TextIO, reading: Reading) -> DataFile:
     """Plain columns get their types block by block, so that their text is never all in memory."""
-    plain: dict[str, PlainColumn] = {}
-    texts: dict[str, list[Any]] = {}
-    total = 0
-    for columns, rows in _read_columns(text, reading):
-        if not total:
-            plain = {name: PlainColumn(reading.options) for name in columns if _may_be_typed(name, reading)}
-            texts = {name: [] for name in columns if name not in plain}
+    blocks = _read_columns(text, reading)
+    first, rows = next(blocks)
+    while not rows and (following := next(blocks, None)):
+        first, rows = following
+    if not rows:
+        return DataFile(reading, {name: _joined([]) for name in first}, 0)
+    types = likely_types(
+        {name: first[name] for name in first if _may_be_typed(name, reading)}, reading.options
+    )
+    chunks: dict[str, list[Any]] = {name: [] for name in first}
+    filled = itertools.chain([first], (columns for columns, rows in blocks if rows))
+    for columns in map_in_threads(with_types, ((each, dict(types), reading.options) for each in filled)):
         for name, column in columns.items():
-            if rows and name in plain and not plain[name].append(column):
-                del plain[name]
-                if not total:
-                    texts[name] = []
-            if name in texts:
-                texts[name].append(column)
-        total += rows
-    if not total:
-        return DataFile(reading, {name: _joined([]) for name in columns}, 0)
-    # Columns that were plain only at first are read again, as text.
-    names = list(columns)
-    if mixed := [name for name in names if name not in plain and name not in texts]:
-        texts |= {name: [] for name in mixed}
+            chunks[name].append(column)
+            if column.type == pa.string():
+                types.pop(name, None)
+            elif column.type == pa.float64() and name in types:
+                types[name] = column.type
+    # Columns that were plain only in some blocks are read again, as text.
+    if mixed := [name for name in chunks if name not in types and _has_typed_chunk(chunks[name])]:
+        chunks |= {name: [] for name in mixed}
         reading.empty_rows = 0
         for columns, _ in _read_columns(text, reading):
             for name in mixed:
-                texts[name].append(columns[name])
-    reading.spellings |= {name: "." for name, column in plain.items() if column.has_decimal_point}
-    whole = {name: plain[name].values() if name in plain else _joined(texts.pop(name)) for name in names}
-    return DataFile(reading, whole, total)
+                chunks[name].append(columns[name])
+    reading.spellings |= {name: "." for name in types if types[name] == pa.float64()}
+    whole = {name: _joined(chunks.pop(name), types.get(name)) for name in list(chunks)}
+    return DataFile(reading, whole, max(map(len, whole.values()), default=0))
+
+
+def _has_typed_chunk(chunks: list[Any]) -> bool:
+    return any(chunk.type != pa.string() for chunk in chunks)
 
 
 def _may_be_typed(name: str, reading: Reading) -> bool:
@@ -67,20 +73,27 @@ def _may_be_typed(name: str, reading: Reading) -> bool:
     return as_text is not None and folded(name) not in map(folded, as_text)
 
 
-def _joined(pieces: list[Any]) -> Any:
-    return pa.chunked_array(pieces, pa.string()).cast(pa.large_string()).combine_chunks()
+def _joined(chunks: list[Any], plain_type: Any = None) -> Any:
+    if plain_type is None:
+        return pa.chunked_array(chunks, pa.string()).cast(pa.large_string()).combine_chunks()
+    # Whole numbers from before the first fraction become doubles.
+    return pa.chunked_array(
+        [chunk if chunk.type == plain_type else chunk.cast(plain_type, safe=False) for chunk in chunks]
+    )
 
 
 def _read_columns(text: TextIO, reading: Reading) -> Iterator[tuple[dict[str, Any], int]]:
     """For each block of data, its text by the columns' names, and its number of rows."""
     names, blocks = find_table(read_blocks(text, reading.found["separator"], reading), reading)
+    widest = 0
     for block in _regular(blocks, names, reading):
-        lacking = [pa.repeat("", len(block))] * (len(names) - len(block.columns))
-        if named := [name for name in names[len(block.columns) :] if name]:
+        widest = max(widest, block.widths.max(initial=0))
+        if len(block) and (unreached := [name for name in names[widest:] if name]):
             reading.doubt(
                 "short rows",
-                f"Rows have fewer cells than the header, so {quoted(named[0])} is read as blank.",
+                f"Rows have fewer cells than the header, so {quoted(unreached[0])} is read as blank.",
             )
+        lacking = [pa.repeat("", len(block))] * (len(names) - len(block.columns))
         yield named_columns(names, [*block.columns, *lacking][: len(names)], reading), len(block)
 
 

@@ -59,10 +59,7 @@ def _above_footer(blocks: Iterator[Block], reading: Reading) -> Iterator[Block]:
     filled_lines = np.concatenate([block.lines[~block.is_empty] for block in held])
     last_line = filled_lines[-footer - 1] if filled > footer else 0
     if reading.options.skip_footer is None and filled:
-        last_rows = []
-        for block in held:
-            last_rows += block.take(np.flatnonzero(~block.is_empty)[-_sample_rows(block) :]).rows()
-        _refuse_total(last_rows[-1], last_rows[:-1], reading)
+        _refuse_total([block for block in held if _filled_rows(block)], reading)
     for block in held:
         end = int(block.lines.searchsorted(last_line, "right"))
         _count_empty_rows(int(block.is_empty[end:].sum()), reading)
@@ -98,14 +95,17 @@ def _count_empty_rows(count: int, reading: Reading) -> None:
         reading.remark("empty", f"Left out {total:,} empty row{'s' * (total > 1)}.")
 
 
-def _refuse_total(last: Row, others: Sequence[Row], reading: Reading) -> None:
-    line, cells = last
+def _last_rows(block: Block, count: int) -> list[Row]:
+    return block.take(np.flatnonzero(~block.is_empty)[-count:]).rows()
+
+
+def _refuse_total(blocks: Sequence[Block], reading: Reading) -> None:
+    [(line, cells)] = _last_rows(blocks[-1], 1)
     for position, cell in enumerate(cells):
-        if (
-            _TOTAL.fullmatch(str(cell))
-            and others
-            and all(each[position:][:1] != [cell] for _, each in others)
-        ):
+        if not _TOTAL.fullmatch(str(cell)):
+            continue
+        *others, _ = (row for block in blocks for _, row in _last_rows(block, _sample_rows(block)))
+        if others and all(row[position:][:1] != [cell] for row in others):
             raise ValueError(
                 f"Line {line} of {reading.name} looks like a total, not data: it has {quoted(cell)}. "
                 "Pass --skip-footer 1 to leave it out, or --skip-footer 0 to keep it."

@@ -7,6 +7,7 @@ import numpy as np
 
 from stagewise.files.quoting import Quoting
 from stagewise.files.reading import MAX_ROW_BYTES, Reading
+from stagewise.files.utf8 import Utf8Reader
 
 _PASSAGE_LENGTH = 2**21  # characters: longer ones are hardly faster, and take more memory
 _MIN_LINES = 2**10  # each passage costs something for each column, so a wide table gets longer ones
@@ -15,7 +16,7 @@ _CHARACTERS_PER_CELL = 8
 
 
 class Passage(NamedTuple):
-    rows: bytes  # in UTF-8, each with a newline at its end
+    rows: bytearray  # in UTF-8, each with a newline at its end
     first_line: int
     lines: int
 
@@ -25,19 +26,23 @@ def whole_rows(text: TextIO, separator: str, reading: Reading) -> Iterator[Passa
     quoting = None if reading.options.no_quotes else Quoting(separator)
     line = skip_lines(text, reading) + 1
     length = max(_PASSAGE_LENGTH, _CHARACTERS_PER_CELL * (reading.purpose.batch_cells or 0))
-    rest = b""
+    reader = Utf8Reader(text)
+    rest = bytearray()
     while True:
         # A long row is read in growing steps, but not far enough for it to end beyond the limit.
         step = min(max(length, len(rest)), _MAX_PASSAGE_LENGTH, MAX_ROW_BYTES + 1 - len(rest))
-        more = text.read(step).encode()
+        more = reader.read(step)
         if not more and not rest:
             return
         content = rest + (more or b"\n")
-        end = quoting.end_of_rows(content) if quoting else content.rfind(b"\n") + 1
-        rows, rest = content[:end], content[end:]
+        if quoting:
+            rows, rest = quoting.split(content)
+        else:
+            rows, newline, rest = content.rpartition(b"\n")
+            rows += newline
         if rows:
             lines = int(np.count_nonzero(np.frombuffer(rows, np.uint8) == ord("\n")))
-            yield Passage(quoting.without_padding(rows) if quoting else rows, line, lines)
+            yield Passage(rows, line, lines)
             line += lines
             length = max(length, _MIN_LINES * len(rows) // lines)
         if quoting and b'"' in rest and not (more and quoting.can_be_finished(rest)):

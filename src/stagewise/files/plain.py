@@ -1,9 +1,10 @@
 """A shortcut past `cells.infer`, for numbers, booleans and ISO dates as programs write them.
 
-It gives the values that `infer` would, or gives up.
+It gives the values that `infer` would, or gives up. In a block of a wide table, a call costs more than
+a column's cells, so columns of one type are converted in groups.
 """
 
-import functools
+import collections
 from typing import Any
 
 import numpy as np
@@ -12,91 +13,86 @@ import pyarrow.compute as pc
 
 from stagewise.data.text import as_values, parse
 from stagewise.files.dates import read_dates
-from stagewise.files.reading import Options
+from stagewise.files.reading import FIRST_CELLS, Options
 
-_FIRST_CELLS = 64
 _INTEGER = pa.int64()
 _DOUBLE = pa.float64()
+_GROUP_CELLS = 2**17
 _MAX_MAGNITUDE = 1e18
 # A point that cannot be a thousands separator, as that of 1.234 can.
-_DECIMAL_POINT = r"^[-+]?(0\d*|\d{4,})?\.|\.(\d{0,2}|\d{4,})($|\D)"
+_DECIMAL_POINT = r"^[-+]?((0\d*|\d{4,})?\.|\d+\.(\d{0,2}|\d{4,})($|[eE]))"
 
 
-class PlainColumn:
-    """A column's values, converted a block of text at a time."""
+def likely_types(columns: dict[str, Any], options: Options) -> dict[str, Any]:
+    """For the columns that start plain. A column of doubles has shown that its point is the decimal mark."""
+    if not columns:
+        return {}
+    starts = pa.concat_arrays([text[:FIRST_CELLS] for text in columns.values()])
+    has_point = pc.match_substring_regex(starts, _DECIMAL_POINT).to_numpy(zero_copy_only=False)
+    are_doubles = has_point.reshape(len(columns), -1).any(axis=1)
+    are_doubles &= not (options.date_format or options.decimal_comma)
+    types = {
+        name: _DOUBLE if is_double else _likely_type(text, options)
+        for (name, text), is_double in zip(columns.items(), are_doubles, strict=True)
+    }
+    return {name: arrow_type for name, arrow_type in types.items() if arrow_type is not None}
 
-    def __init__(self, options: Options) -> None:
-        self.has_decimal_point = False
-        self._options = options
-        self._type: Any = None
-        self._needs_cleaning = False  # it has spaces, or missing values that are not blank
-        self._chunks: list[Any] = []
 
-    def append(self, text: Any) -> bool:
-        """Returns whether the column is still plain."""
-        if self._type is None:
-            first = as_values(text[:_FIRST_CELLS]).drop_null()
-            self._type = self._type_of(first if len(first) else as_values(text).drop_null()[:_FIRST_CELLS])
-        if self._type is None:
-            return False
-        chunk = None if self._needs_cleaning else self._convert(_without_blanks(text))
-        if chunk is None:
-            self._needs_cleaning = True
-            chunk = self._convert(as_values(text))
-        self._chunks.append(chunk)
-        return chunk is not None
+def with_types(columns: dict[str, Any], types: dict[str, Any], options: Options) -> dict[str, Any]:
+    """A column that is not plain after all stays text. Integers may turn out to be doubles."""
+    groups = collections.defaultdict(list)
+    for position, (name, arrow_type) in enumerate(types.items()):
+        groups[arrow_type, position * len(columns[name]) // _GROUP_CELLS].append(name)
+    typed = dict(columns)
+    for (arrow_type, _), names in groups.items():
+        texts = [columns[name] for name in names]
+        rows = len(texts[0])
+        together = _convert(pa.concat_arrays(texts), arrow_type) if len(texts) > 1 else None
+        for position, name in enumerate(names):
+            if together is None:
+                typed[name] = _convert_alone(columns[name], arrow_type, options)
+            else:
+                typed[name] = together.slice(position * rows, rows)
+    return typed
 
-    def values(self) -> Any:
-        """Whole numbers from before the first fraction become doubles."""
-        arrow_type = self._type
-        chunks = [
-            each if each.type == arrow_type else each.cast(arrow_type, safe=False) for each in self._chunks
-        ]
-        return pa.chunked_array(chunks)
 
-    def _type_of(self, values: Any) -> Any:
-        date_format = self._options.date_format
-        if not len(values) or (date_format and read_dates(values, date_format)):
-            return None
-        for kind in ("number", "boolean", "date"):
-            if (parsed := parse(values, kind)) is not None:
-                return None if parsed.type == pa.uint64() else parsed.type
+def _likely_type(text: Any, options: Options) -> Any:
+    values = as_values(text[:FIRST_CELLS]).drop_null()
+    if not len(values):
+        values = as_values(text).drop_null()[:FIRST_CELLS]
+    if not len(values) or (options.date_format and read_dates(values, options.date_format)):
         return None
-
-    def _convert(self, values: Any) -> Any:
-        converted = _cast(values, self._type)
-        if converted is None and self._type == _INTEGER and pc.match_substring(values, ".").true_count:
-            converted = _cast(values, _DOUBLE)
-        if converted is None:
-            return None
-        if converted.type == _INTEGER:
-            return None if _has_leading_zero(values, slice(None)) else converted
-        if converted.type == _DOUBLE:
-            if _hides_code_or_missing(values, converted) or not self._is_unambiguous(values):
-                return None
-            self._type = _DOUBLE
-        return converted
-
-    def _is_unambiguous(self, values: Any) -> bool:
-        if self._options.decimal_comma:
-            return False
-        if not self.has_decimal_point:
-            pieces = (values[:_FIRST_CELLS], values)
-            matches = (pc.match_substring_regex(piece, _DECIMAL_POINT) for piece in pieces)
-            self.has_decimal_point = any(match.true_count for match in matches)
-        return self.has_decimal_point
+    for kind in ("number", "boolean", "date"):
+        if (parsed := parse(values, kind)) is not None:
+            is_doubtful = parsed.type == _DOUBLE and not _has_decimal_point(text, options)
+            return None if is_doubtful or parsed.type == pa.uint64() else parsed.type
+    return None
 
 
-def _cast(values: Any, arrow_type: Any) -> Any:
-    try:
-        return pc.call_function("cast", [values], _cast_options(arrow_type))
-    except pa.ArrowInvalid:
-        return None
+def _has_decimal_point(text: Any, options: Options) -> bool:
+    matches = pc.match_substring_regex(pc.utf8_trim_whitespace(text), _DECIMAL_POINT)
+    return matches.true_count > 0 and not options.decimal_comma
 
 
-@functools.cache
-def _cast_options(arrow_type: Any) -> Any:
-    return pc.CastOptions.safe(arrow_type)
+def _convert_alone(text: Any, arrow_type: Any, options: Options) -> Any:
+    values = _convert(text, arrow_type)
+    if values is None and arrow_type == _INTEGER and _has_decimal_point(text, options):
+        values = _convert(text, _DOUBLE)
+    return text if values is None else values
+
+
+def _convert(text: Any, arrow_type: Any) -> Any:
+    """To look for spaces and for the spellings of a gap is slow, so it is done only where it is needed."""
+    for clean in (_without_blanks, as_values):
+        cells = clean(text)
+        try:
+            cells[:FIRST_CELLS].cast(arrow_type)  # failing is slow on a whole column
+            values = cells.cast(arrow_type)
+        except pa.ArrowInvalid:
+            continue
+        if not _hides_code_or_gap(cells, values):
+            return values
+    return None
 
 
 def _offsets(text: Any) -> Any:
@@ -108,10 +104,21 @@ def _without_blanks(text: Any) -> Any:
     """With a null for each blank cell. The text is not copied."""
     offsets = _offsets(text)
     is_filled = offsets[1:] != offsets[:-1]
-    if np.count_nonzero(is_filled) == len(text):
+    if is_filled.all():
         return text
     validity = pa.py_buffer(np.packbits(is_filled, bitorder="little"))
     return pa.StringArray.from_buffers(len(text), pa.py_buffer(offsets), text.buffers()[2], validity)
+
+
+def _hides_code_or_gap(text: Any, values: Any) -> bool:
+    """A code is a whole number with a leading zero or very many digits. NaN spells a gap."""
+    if values.type == _INTEGER:
+        return _has_leading_zero(text, slice(None))
+    if values.type != _DOUBLE:
+        return False
+    doubles = np.frombuffer(values.buffers()[1], np.float64, len(values))  # with 0 for a null
+    is_moderate = doubles.min() > -_MAX_MAGNITUDE and doubles.max() < _MAX_MAGNITUDE  # which NaN is not
+    return not is_moderate or _has_leading_zero(text, np.flatnonzero(doubles == np.trunc(doubles)))
 
 
 def _has_leading_zero(numbers: Any, rows: Any) -> bool:
@@ -124,14 +131,3 @@ def _has_leading_zero(numbers: Any, rows: Any) -> bool:
     is_suspect = characters.take(starts, mode="clip") == ord("0")
     is_suspect &= offsets[1:][rows] - starts > 1
     return bool(np.count_nonzero(characters[starts[is_suspect] + 1] != ord(".")))
-
-
-def _hides_code_or_missing(text: Any, doubles: Any) -> bool:
-    """A code is a whole number with a leading zero or very many digits. NaN spells a missing value."""
-    values = doubles.to_numpy(zero_copy_only=False)
-    if np.count_nonzero(np.isnan(values)) > doubles.null_count:
-        return True
-    [whole_rows] = (values == np.trunc(values)).nonzero()
-    if not len(whole_rows):
-        return False
-    return _has_leading_zero(text, whole_rows) or np.abs(values[whole_rows]).max() >= _MAX_MAGNITUDE

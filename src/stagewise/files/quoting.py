@@ -1,11 +1,11 @@
 """Checking a CSV file's quotes, since Arrow takes a stray one in silence, and with it the rows after it."""
 
 import re
-from typing import Any
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
+
+from stagewise.files.utf8 import as_one_cell
 
 _OPENED = r'"(?:[^"]|"")*'
 
@@ -20,36 +20,47 @@ class Quoting:
         self._cell = rf'(?:{_OPENED}"|[^ "{others}][^{others}]*|)'
         self._leading_cells = f"(?: *{self._cell}{self._separator})*"
         self._padded = re.compile(rb'(?:%b|\n) +"' % re.escape(separator.encode()))
+        self._may_touch_quotes = np.isin(np.arange(256), list(f'{separator}"\n'.encode("ascii", "ignore")))
 
-    def end_of_rows(self, content: bytes) -> int:
-        """Where the first row starts that is cut short or has a stray quote."""
-        if b'"' not in content:
-            return content.rfind(b"\n") + 1
-        rows = rf"\A(?:{self._leading_cells} *{self._cell}\n)*"
-        rest = pc.replace_substring_regex(_as_array(content), rows, "")
-        return len(content) - pc.binary_length(rest)[0].as_py()
+    def split(self, content: bytearray) -> tuple[bytearray, bytearray]:
+        """The rows, and the rest from the first that is cut short or has a stray quote. Uses up `content`."""
+        end = self._end_of_strict_rows(content)
+        is_strict = end is not None
+        if end is None:
+            pattern = rf"\A(?:{self._leading_cells} *{self._cell}\n)*"
+            end = (
+                len(content)
+                - pc.replace_substring_regex(as_one_cell(content), pattern, "")[0].as_buffer().size
+            )
+        rest = content[end:]
+        del content[end:]
+        if self._is_space or (not is_strict and self._has_padded_quote(content)):
+            return self._without_padding(content), rest
+        return content, rest
 
-    def can_be_finished(self, row: bytes) -> bool:
+    def can_be_finished(self, row: bytearray) -> bool:
         """Whether the start of a row is without fault so far."""
         start = rf"\A{self._leading_cells} *(?:{self._cell}|{_OPENED})\z"
-        return pc.match_substring_regex(_as_array(row), start)[0].as_py()
+        return pc.match_substring_regex(as_one_cell(row), start)[0].as_py()
 
-    def without_padding(self, rows: bytes) -> bytes:
+    def _end_of_strict_rows(self, content: bytearray) -> int | None:
+        """None unless all quotes enclose whole cells. To count them is faster than to match the pattern."""
+        newline = content.rfind(b"\n")
+        if b'"' not in content:
+            return newline + 1
+        characters = np.frombuffer(content, np.uint8)
+        quotes = np.flatnonzero(characters == ord('"'))
+        for neighbours in (quotes[0::2] - 1, quotes[1::2] + 1):
+            if not self._may_touch_quotes.take(characters.take(neighbours, mode="clip")).all():
+                return None
+        while (quotes_before := quotes.searchsorted(newline)) % 2:
+            newline = content.rfind(b"\n", 0, quotes[quotes_before - 1])
+        return newline + 1
+
+    def _has_padded_quote(self, rows: bytearray) -> bool:
+        return b' "' in rows and self._padded.search(b"\n" + rows) is not None
+
+    def _without_padding(self, rows: bytearray) -> bytearray:
         """Arrow sees no quote after a space, and as a separator it counts each space of a run."""
-        if not (self._is_space or self._has_padded_quote(rows)):
-            return rows
         cell_and_end = rf" *({self._cell}[{self._separator}\n])"
-        return pc.replace_substring_regex(_as_array(rows), cell_and_end, r"\1")[0].as_buffer().to_pybytes()
-
-    def _has_padded_quote(self, rows: bytes) -> bool:
-        if b'"' not in rows:
-            return False
-        characters = np.frombuffer(rows, np.uint8)
-        follows_space = (characters[:-1] == ord(" ")) & (characters[1:] == ord('"'))  # faster than a search
-        return bool(follows_space.any()) and self._padded.search(b"\n" + rows) is not None
-
-
-def _as_array(content: bytes) -> Any:
-    """One cell of text, without a copy."""
-    offsets = np.array([0, len(content)], np.int32)
-    return pa.StringArray.from_buffers(1, pa.py_buffer(offsets), pa.py_buffer(content))
+        return bytearray(pc.replace_substring_regex(as_one_cell(rows), cell_and_end, r"\1")[0].as_buffer())

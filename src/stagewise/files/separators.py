@@ -48,8 +48,8 @@ def _score(sample: bytes, separator: str, has_quotes: bool) -> int:
     """The right separator splits the header and each row below it, and gives most of them one width."""
     is_one_line = sample.count(b"\n") == 1
     if has_quotes:
-        quoting = Quoting(separator)
-        sample = quoting.without_padding(sample[: quoting.end_of_rows(sample)])
+        rows, _ = Quoting(separator).split(bytearray(sample))
+        sample = bytes(rows)
     if not sample:
         return 0
     widths = count_cells(sample, separator, has_quotes)

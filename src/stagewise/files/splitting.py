@@ -3,7 +3,6 @@
 import collections
 import re
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TextIO
 
 import numpy as np
@@ -14,6 +13,7 @@ import pyarrow.csv
 from stagewise.files.blocks import Block
 from stagewise.files.passages import Passage, whole_rows
 from stagewise.files.reading import Reading
+from stagewise.files.threads import map_in_threads
 
 MAX_COLUMNS = 2**20
 _MAX_PADDED_CELLS = 2**26
@@ -21,27 +21,14 @@ _STAND_IN = "\x1f"  # for a separator beyond ASCII, which Arrow does not take
 
 
 def read_blocks(text: TextIO, separator: str, reading: Reading) -> Iterator[Block]:
-    """The rows after those that the user skips. Decoding, parsing and the caller's work overlap."""
-    return _prefetched(_parsed(_prefetched(whole_rows(text, separator, reading)), separator, reading))
+    """The rows after those that the user skips."""
+    width = 0  # of most rows in the latest block
 
+    def calls() -> Iterator[tuple[Any, ...]]:
+        for passage in whole_rows(text, separator, reading):
+            yield passage, separator, width or _likely_width(passage, separator), reading
 
-def _prefetched(items: Iterator[Any]) -> Iterator[Any]:
-    """A thread makes each item while the caller uses the one before. Arrow releases the GIL."""
-    thread = ThreadPoolExecutor(1)
-    try:
-        upcoming = thread.submit(next, items, None)
-        while (item := upcoming.result()) is not None:
-            upcoming = thread.submit(next, items, None)
-            yield item
-    finally:
-        # After an error the garbage collector may run this on any thread, where to wait could deadlock.
-        thread.shutdown(wait=False)
-
-
-def _parsed(passages: Iterator[Passage], separator: str, reading: Reading) -> Iterator[Block]:
-    width = 0
-    for passage in passages:
-        block = _block_of(passage, separator, width or _likely_width(passage, separator), reading)
+    for block in map_in_threads(_block_of, calls()):
         width = max(1, int(np.bincount(block.widths).argmax()))
         yield block
 
@@ -62,7 +49,9 @@ def _likely_width(passage: Passage, separator: str) -> int:
     return width if width * passage.lines <= _MAX_PADDED_CELLS and width <= MAX_COLUMNS else 1
 
 
-def _parse(rows: bytes, separator: str, has_quotes: bool, width: int) -> tuple[list[Any], list[Any]]:
+def _parse(
+    rows: bytes | bytearray, separator: str, has_quotes: bool, width: int
+) -> tuple[list[Any], list[Any]]:
     """The columns of the rows that have this width or are blank lines, and Arrow's record of each other."""
     others = []
 
@@ -99,7 +88,7 @@ def _parse(rows: bytes, separator: str, has_quotes: bool, width: int) -> tuple[l
 
 
 def _block_of(passage: Passage, separator: str, width: int, reading: Reading) -> Block:
-    has_quotes = not reading.options.no_quotes
+    has_quotes = not reading.options.no_quotes and b'"' in passage.rows
     columns, others = _parse(passage.rows, separator, has_quotes, width)
     count = len(columns[0]) + len(others)
     widths = np.full(count, width)
