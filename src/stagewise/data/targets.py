@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-import warnings
 from typing import Any, Self, cast
 
 import narwhals as nw
@@ -18,6 +17,7 @@ from stagewise.data.resident import to_host
 from stagewise.runtime.jit import Array
 from stagewise.runtime.ranks import values_up_to
 from stagewise.runtime.shards import Sharded, on_each, rowwise
+from stagewise.runtime.warning import warn_caller
 
 _HEAVIEST_WEIGHT = 1e15  # times the median; beyond it the other rows vanish from any sum
 MAX_CLASSES = 10_000
@@ -38,7 +38,7 @@ def read_vector(values: Any, argument: str, rows: int) -> Array:
     vector = _to_numpy(values)
     if vector.ndim == 2 and vector.shape[1] == 1:
         message = f"A column-vector {argument} was passed when a 1d array was expected. It is read as one."
-        warnings.warn(message, DataConversionWarning, stacklevel=4)
+        warn_caller(message, DataConversionWarning)
         vector = vector[:, 0]
     if vector.ndim != 1:
         raise ValueError(

@@ -1,5 +1,4 @@
 import os
-import warnings
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +12,7 @@ from stagewise.estimators.survival import BoostSurvival
 from stagewise.foreign.imported import Imported
 from stagewise.foreign.reading import read_foreign
 from stagewise.model.file import read_model
+from stagewise.runtime.warning import warn_caller
 
 KINDS: dict[str, tuple[Any, Any]] = {  # a regressor and a classifier
     "newton": (BoostRegressor, BoostClassifier),
@@ -30,7 +30,7 @@ def load(path: str | os.PathLike[str]) -> Any:
     with Path(path).open("rb") as file:
         if imported := read_foreign(path, file):
             for remark in imported.remarks:
-                warnings.warn(f"{path} {remark}", stacklevel=2)
+                warn_caller(f"{path} {remark}")
             return _adopted(imported)
         model, notes = read_model(path, file)
     try:

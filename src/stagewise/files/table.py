@@ -2,7 +2,6 @@
 
 import os
 import re
-import warnings
 from collections.abc import Sequence
 
 import pyarrow as pa
@@ -11,6 +10,7 @@ from stagewise.files.cells import as_codes, infer
 from stagewise.files.formats import read_batches
 from stagewise.files.libsvm import with_dense_features
 from stagewise.files.reading import Options, Purpose
+from stagewise.runtime.warning import warn_caller
 
 _FLAG = re.compile(r"(?<= )--([a-z]+(?:-[a-z]+)*)(?: (\d+|%[^\s,]*\w|'[^']*'))?")
 _SWITCHES = ("no_quotes", "no_header", "decimal_comma", "decimal_point")
@@ -54,7 +54,7 @@ def read_table(
         raise ValueError(_in_python(str(error))) from error.__cause__
     for subject, remark in file.reading.remarks.items():
         if subject in file.reading.doubts:
-            warnings.warn(f"{file.path}: {_in_python(remark)}", stacklevel=2)
+            warn_caller(f"{file.path}: {_in_python(remark)}")
     return pa.table(columns)
 
 
