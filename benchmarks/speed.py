@@ -28,7 +28,16 @@ WORKLOADS = {  # the table, whose last fifth is for testing; rounds; depth; leav
     "multiclass": (lambda: datasets.dense(25_000, 16, 10), 100, 6, None),
     "sparse": (lambda: datasets.words(50_000, 5_000), 100, 6, None),
 }
-LIBRARIES = ["stagewise", "xgboost", "lightgbm", "lightgbm-quantized", "catboost", "bonsai"]
+LIBRARIES = [
+    "stagewise",
+    "xgboost",
+    "lightgbm",
+    "lightgbm-quantized",
+    "catboost",
+    "bonsai",
+    "hessboost",
+    "hessboost-quantized",
+]
 
 
 def build(library: str, kind: str, rounds: int, depth: int | None, leaves: int | None, threads: int) -> Any:
@@ -40,14 +49,17 @@ def build(library: str, kind: str, rounds: int, depth: int | None, leaves: int |
         "n_jobs": threads,
     }
     growth = "leafwise" if leaves else "depthwise"
+    as_xgboost = common | {
+        "max_depth": depth or 0,
+        "max_leaves": leaves or 0,
+        "max_bin": 255,
+        "grow_policy": "lossguide" if leaves else "depthwise",
+    }
+    package = library.split("-")[0]
     prefix, settings = {
         "stagewise": ("Boost", common | {"max_depth": depth, "max_leaves": leaves, "growth": growth}),
-        "xgboost": (
-            "XGB",
-            common
-            | {"max_depth": depth or 0, "max_leaves": leaves or 0, "max_bin": 255}
-            | {"grow_policy": "lossguide" if leaves else "depthwise"},
-        ),
+        "xgboost": ("XGB", as_xgboost),
+        "hessboost": ("Hessboost", as_xgboost | {"params": {"use_quantized_grad": "quantized" in library}}),
         "lightgbm": (
             "LGBM",
             common
@@ -64,8 +76,9 @@ def build(library: str, kind: str, rounds: int, depth: int | None, leaves: int |
             {"n_iters": rounds, "learning_rate": 0.1, "max_depth": depth or 32, "n_threads": threads}
             | {"max_leaves": leaves or 2 ** (depth or 0), "grower": growth},
         ),
-    }[library.split("-")[0]]
-    return getattr(importlib.import_module(library.split("-")[0]), prefix + kind)(**settings)
+    }[package]
+    module = importlib.import_module("hessboost.sklearn" if package == "hessboost" else package)
+    return getattr(module, prefix + kind)(**settings)
 
 
 def megabytes(field: str) -> float:
