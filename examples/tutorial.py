@@ -96,7 +96,7 @@ def cosine_walk() -> None:
         trace = model.fit({"x": x[:, 0]}, target, weight).trace_
         steps = [np.round(snapshot.step, 2).tolist() for snapshot in trace]
         print(f"cosine, {name}: start {trace[0].scores[0] - trace[0].change[0]:.2f}, steps {steps}")
-        save(f"cosine-{name}", sw.plot.rounds(model, x, target))
+        save(f"cosine-{name}", sw.plot.rounds(model, {"x": x[:, 0]}, target))
     settled = sw.GradientBoostingRegressor(loss="quantile", alpha=0.75, n_estimators=200, max_depth=2).fit(
         x, y
     )

@@ -50,10 +50,10 @@ def must_not_run(_):
         ({"X": pl.from_pandas(FRAME).lazy()}, "lazy"),
         ({"X": FRAME.assign(b=[[1]] * 100)}, "'b' holds a list"),
         ({"X": FRAME.assign(b=1j)}, "'b' holds a complex"),
-        ({"X": FRAME.assign(b=spoil(Y.astype(object), "?"))}, r"'b' mixes numbers .* '\?'"),
+        ({"X": FRAME.assign(b=spoil(Y.astype(object), "ask"))}, "'b' mixes numbers .* 'ask'"),
         ({"X": scipy.sparse.csr_array(([1.0], [7], [0] + [1] * 100), (100, 2))}, "ind"),
         ({"X": FRAME.assign(b=[pd.Timestamp("2024")] * 99 + [5])}, "'b' mixes dates"),
-        ({"X": FRAME.assign(b=spoil(Y.astype(str), "unknown"))}, "'b' mixes numbers .* 'unknown'"),
+        ({"X": FRAME.assign(b=spoil(Y.astype(str), "see note"))}, "'b' mixes numbers .* 'see note'"),
         (
             {"X": FRAME.assign(b=spoil(np.arange(100).astype("M8[D]").astype(str), "soon"))},
             "'b' mixes dates .* 'soon'",

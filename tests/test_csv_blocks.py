@@ -168,6 +168,6 @@ def test_long_columns_of_text_and_of_numbers_with_a_slip(path):
     path.write_text("a,b\n" + "".join(f"{words[row % 3]},id {row} \n" for row in range(3000)))
     expected = {"a": [None, "Oslo", "Zürich"] * 1000, "b": [f"id {row}" for row in range(3000)]}
     assert sw.read_table(path).to_pydict() == expected
-    path.write_text("a,b\n" + "".join(f"{'x' if row < 300 else row},k\n" for row in range(3000)))
+    path.write_text("a,b\n" + "".join(f"{f'x{row}' if row < 300 else row},k\n" for row in range(3000)))
     with pytest.raises(ValueError, match="holds numbers"):
         sw.read_table(path)

@@ -16,6 +16,7 @@ from stagewise.estimators.alignment import in_column_order, warn_of_other_row_or
 from stagewise.estimators.facts import Facts
 from stagewise.estimators.parameters import check_parameter
 from stagewise.estimators.posing import read_offset
+from stagewise.model.foreign import Foreign
 from stagewise.model.model import Model
 from stagewise.runtime.jit import Array
 from stagewise.runtime.warning import warn_caller
@@ -44,7 +45,8 @@ class Scoring:
         return encoded
 
     def _warn_of_unknown(self, position: int, example: str) -> None:
-        if self.model_.importances()[position] > 0:
+        # Another library's estimator may not say which columns it uses.
+        if isinstance(self.model_.terms, Foreign) or self.model_.importances()[position] > 0:
             warn_caller(
                 f"The model knows none of the values in column {self.model_.schema.name_of(position)!r}, "
                 f"such as {reprlib.repr(example)}, so all count as missing."
