@@ -87,7 +87,7 @@ def _read_columns(text: TextIO, reading: Reading) -> Iterator[tuple[dict[str, An
     names, blocks = find_table(read_blocks(text, reading.found["separator"], reading), reading)
     widest = 0
     for block in _regular(blocks, names, reading):
-        widest = max(widest, block.widths.max(initial=0))
+        widest = max(widest, int(block.widths.max(initial=0)))
         if len(block) and (unreached := [name for name in names[widest:] if name]):
             reading.doubt(
                 "short rows",
