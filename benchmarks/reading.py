@@ -57,7 +57,15 @@ def wide(rng: np.random.Generator, rows: int) -> pd.DataFrame:
     return pd.DataFrame(rng.normal(size=(rows, 1000)).round(4)).add_prefix("x")
 
 
-TABLES = {table.__name__: table for table in (doubles, short_numbers, mixed, wide)}
+def categories(rng: np.random.Generator, rows: int) -> pd.DataFrame:
+    """As a census or a survey is: short words and small integers."""
+    words = ["Private", "Self-employed", "Never married", "Bachelors", "Sales", "yes", "no", "Other"]
+    answers = pd.DataFrame(rng.choice(words, (rows, 9))).add_prefix("c")
+    integers = pd.DataFrame(rng.integers(0, 100, (rows, 6))).add_prefix("n")
+    return answers.mask(rng.random(answers.shape) < 0.02).join(integers)
+
+
+TABLES = {table.__name__: table for table in (doubles, short_numbers, mixed, wide, categories)}
 
 
 def write(table: Callable[[np.random.Generator, int], pd.DataFrame], megabytes: float, path: Path) -> None:
