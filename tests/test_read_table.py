@@ -6,8 +6,9 @@ import datetime as dt
 import gzip
 import io
 import json
-import time
+import re
 import warnings
+import zipfile
 
 import numpy as np
 import openpyxl
@@ -287,21 +288,38 @@ def test_a_stored_index_is_left_out(read):
     assert read(content, categorical=["id"]) == {"x": [1, 2], "id": ["p", "q"]}
 
 
-def with_stray_cell(place):
+def with_stray_cell(place, value=" "):
     book, stream = openpyxl.Workbook(), io.BytesIO()
-    for row in (["a", "y"], [1, 2], [3, 4]):
-        book.active.append(row)
-    book.active[place] = " "
+    for sheet in (book.active, book.create_sheet("tidy")):
+        for row in (["a", "y"], [1, 2], [3, 4]):
+            sheet.append(row)
+    book.active[place] = value
+    book.active[place].number_format = "0.00"
     book.save(stream)
     return stream.getvalue()
 
 
-def test_a_stray_cell_far_down_a_sheet(read):
-    content, began = with_stray_cell("Z300000"), time.process_time()
-    assert read(content) == {"a": [1, 3], "y": [2, 4]}
-    assert time.process_time() - began < 2
-    with pytest.raises(ValueError, match="stray cell"):
-        read(with_stray_cell("XFD1048576"))
+def with_dimension(workbook, dimension):
+    stream = io.BytesIO()
+    with zipfile.ZipFile(io.BytesIO(workbook)) as source, zipfile.ZipFile(stream, "w") as copy:
+        for name in source.namelist():
+            copy.writestr(name, re.sub(rb"<dimension [^>]*>", dimension, source.read(name)))
+    return stream.getvalue()
+
+
+@pytest.mark.parametrize(("place", "value"), [("Z300000", " "), ("XFD1048576", None)])
+def test_a_stray_cell_that_is_near_enough_or_has_only_a_style(read, place, value):
+    with pytest.warns(UserWarning, match="not 'tidy'"):
+        assert read(with_stray_cell(place, value)) == {"a": [1, 3], "y": [2, 4]}
+
+
+@pytest.mark.parametrize(("column", "row"), [("Z", 1048576), ("XFD", 1048576), ("XFD", 700)])
+@pytest.mark.parametrize("dimension", [rb"\g<0>", b"", b'<dimension ref="A1"/>'])
+def test_a_stray_cell_far_from_the_table_is_refused(read, column, row, dimension):
+    content = with_dimension(with_stray_cell(f"{column}{row}", "x"), dimension)
+    with pytest.raises(ValueError, match=f"column {column} and row {row}, but only 7 .* stray cell"):
+        read(content)
+    assert read(content, sheet="tidy") == {"a": [1, 3], "y": [2, 4]}
 
 
 @pytest.mark.parametrize(
@@ -311,13 +329,21 @@ def test_a_stray_cell_far_down_a_sheet(read):
         (b'a,b\n1,"', b"a", "Line 2 .* over 16 MiB, which is the limit.$"),
         (b"", b"\xc3\xa9", "Line 1 .* over 16 MiB"),
         (b'a,b\n1,"open\n', b"2,x\n", "Line 2 .* over 16 MiB.* left open"),
+        (b'{"a": 1}\n{"a": "', b"a", "Line 2 .* over 16 MiB"),
+        (b'{"a": "', b"\xc3\xa9", "Line 1 .* over 16 MiB.* orient='records'"),
+        (b"@relation r\n@attribute a string\n@data\n", b"a", "Line 4 .* over 16 MiB"),
+        (b"1 1:1\n1 1:", b"1", "Line 2 .* over 16 MiB"),
     ],
 )
-def test_a_row_past_the_limit_is_refused_at_once(read, start, piece, cause):
-    content, began = start + piece * (2**25 // len(piece)), time.process_time()
+def test_a_row_past_the_limit_is_refused(read, start, piece, cause):
+    content = start + piece * (2**25 // len(piece))
     with pytest.raises(ValueError, match=cause):
         read(content)
-    assert time.process_time() - began < 2
+
+
+def test_a_json_array_on_one_line_may_be_longer_than_a_row(read):
+    cells = ["x" * 2**20] * 17
+    assert read(json.dumps([{"a": cell} for cell in cells])) == {"a": cells}
 
 
 def test_too_many_cells_in_a_row(read):

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import scipy.sparse
 
+from stagewise.files.lines import read_lines
 from stagewise.files.reading import DataFile, Reading
 from stagewise.files.records import in_batches
 
@@ -21,7 +22,7 @@ _MOST_DENSE_CELLS, _MOST_DENSE_COLUMNS = 2**28, 2**17
 def read_libsvm(text: TextIO, reading: Reading, cells: int | None) -> Iterator[DataFile]:
     from sklearn.datasets import load_svmlight_file  # a second that other formats need not wait
 
-    lines = (line for line in text if line.partition("#")[0].strip())
+    lines = (line for line in read_lines(text, reading) if line.partition("#")[0].strip())
     for before, batch in in_batches(lines, cells and 1 + cells // _CELLS_PER_LINE):
         try:
             matrix, labels, queries = load_svmlight_file(

@@ -1,10 +1,12 @@
 """Cutting CSV text into passages of whole rows, each of which Arrow can parse by itself."""
 
+import itertools
 from collections.abc import Iterator
 from typing import NamedTuple, TextIO
 
 import numpy as np
 
+from stagewise.files.lines import read_lines, row_too_long
 from stagewise.files.quoting import Quoting
 from stagewise.files.reading import MAX_ROW_BYTES, Reading
 from stagewise.files.utf8 import Utf8Reader
@@ -52,23 +54,13 @@ def whole_rows(text: TextIO, separator: str, reading: Reading) -> Iterator[Passa
             )
         if len(rest) > MAX_ROW_BYTES:
             hint = " If a quote was left open there, close it or pass --no-quotes." * (b"\n" in rest)
-            raise ValueError(_too_long(line, reading) + hint)
+            raise row_too_long(line, reading, hint)
 
 
 def skip_lines(text: TextIO, reading: Reading) -> int:
     """Go to the first line that the user does not skip. Returns the number of those before it."""
     text.seek(0)
     count = reading.options.skip_rows or 0
-    for line in range(1, count + 1):
-        skipped = text.readline(MAX_ROW_BYTES + 1)
-        if not skipped:
-            break
-        if len(skipped.removesuffix("\n")) > MAX_ROW_BYTES:
-            raise ValueError(_too_long(line, reading))
+    for _ in itertools.islice(read_lines(text, reading), count):
+        pass
     return count
-
-
-def _too_long(line: int, reading: Reading) -> str:
-    return (
-        f"Line {line} of {reading.name} starts a row of over {MAX_ROW_BYTES >> 20} MiB, which is the limit."
-    )

@@ -11,11 +11,13 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from stagewise.cluster.parquet import index_columns
+from stagewise.files.lines import RowTooLongError, read_lines
 from stagewise.files.objects import column_of
 from stagewise.files.reading import DataFile, Reading, named_columns
 
 _UNNAMED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
 _ATTRIBUTE = r"""(?i)^(\s*@attribute)\s+("[^"]*"|'[^']*'|[^\s{]+)\s*"""
+_ONE_OBJECT_FOR_EACH_ROW = "Write an object for each row, as pandas does with orient='records'."
 
 
 def in_batches(items: Iterable[Any], size: int | None) -> Iterator[tuple[int, list[Any]]]:
@@ -58,8 +60,10 @@ def _refuse_other_layouts(text: TextIO, reading: Reading) -> None:
     """A whole table in one object, by columns or by index, would pass for a single row with nested keys."""
     if reading.name.lower().endswith((".jsonl", ".ndjson")):  # these promise one row to a line
         return
-    lines = list(itertools.islice(filter(str.strip, text), 2))
-    if len(lines) != 1 or not lines[0].lstrip().startswith("{"):
+    if _first_character(text) != "{":
+        return
+    lines = read_lines(text, reading, f" If it is a whole table: {_ONE_OBJECT_FOR_EACH_ROW}")
+    if len(list(itertools.islice(filter(str.strip, lines), 2))) != 1:
         return
     [record] = _json_objects(text, reading)
     if not record or not all(isinstance(value, dict | list) for value in record.values()):
@@ -67,8 +71,8 @@ def _refuse_other_layouts(text: TextIO, reading: Reading) -> None:
     has_list = any(isinstance(value, list) for value in record.values())
     if has_list or len({frozenset(value) for value in record.values()}) == 1:
         raise ValueError(
-            f"{reading.name} is one object that seems to hold a whole table. Write an object for each row, "
-            "as pandas does with orient='records'. If it is a single row, put it in an array."
+            f"{reading.name} is one object that seems to hold a whole table. {_ONE_OBJECT_FOR_EACH_ROW} "
+            "If it is a single row, put it in an array."
         )
 
 
@@ -79,13 +83,14 @@ def _json_records(text: TextIO, reading: Reading) -> Iterator[dict[str, Any]]:
 
 def _json_objects(text: TextIO, reading: Reading) -> Iterator[dict[str, Any]]:
     """One object to a line, or one array of objects."""
-    text.seek(0)
-    for number, line in enumerate(text, start=1):
-        if not line.strip():
+    is_array = _first_character(text) == "["
+    # An array is often on one line, however many rows it has, so the limit on a line cannot apply.
+    documents = [text.read()] if is_array else read_lines(text, reading)
+    for number, document in enumerate(documents, start=1):
+        if document.isspace():
             continue
-        is_array = line.lstrip().startswith("[")
         try:
-            records = json.loads(line + text.read()) if is_array else [json.loads(line)]
+            records = json.loads(document) if is_array else [json.loads(document)]
         except json.JSONDecodeError as error:
             place = number + (error.lineno - 1) * is_array
             raise ValueError(
@@ -95,6 +100,13 @@ def _json_objects(text: TextIO, reading: Reading) -> Iterator[dict[str, Any]]:
             if not isinstance(record, dict):
                 raise ValueError(f"Line {number} of {reading.name} holds {record!r:.40}, not an object.")
             yield record
+
+
+def _first_character(text: TextIO) -> str:
+    text.seek(0)
+    start = text.read(2**16)
+    text.seek(0)
+    return start.lstrip()[:1]
 
 
 def _flattened(record: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
@@ -107,7 +119,7 @@ def _flattened(record: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]
 
 def read_arff(text: TextIO, reading: Reading, cells: int | None) -> Iterator[DataFile]:
     dates: set[str] = set()
-    lines = enumerate(text, start=1)
+    lines = enumerate(read_lines(text, reading), start=1)
     number = 0
 
     def adapted() -> Iterator[str]:
@@ -132,7 +144,7 @@ def read_arff(text: TextIO, reading: Reading, cells: int | None) -> Iterator[Dat
                 column = pa.array([row[position] for row in rows], pa.float64() if is_number else pa.string())
                 columns[name] = column if is_number or name in dates else column.dictionary_encode()
             yield DataFile(reading, columns, len(rows), rows_before=before)
-    except UnicodeError:
+    except (UnicodeError, RowTooLongError):
         raise
     except (arff.ArffException, pa.ArrowException, ValueError) as error:
         cause = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", type(error).__name__).lower()

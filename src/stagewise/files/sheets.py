@@ -11,13 +11,14 @@ from stagewise.files.blocks import Block
 from stagewise.files.grid import find_table
 from stagewise.files.objects import column_of
 from stagewise.files.reading import DataFile, Reading, named_columns
+from stagewise.files.stray_cells import refuse_stray_cell
 
 
 def read_sheet(stream: BinaryIO, reading: Reading, cells: int | None) -> Iterator[DataFile]:
     """Always in one batch: the library holds a whole sheet in any case."""
     try:
         with calamine.CalamineWorkbook.from_filelike(stream) as book:
-            block = _block_of(_chosen_sheet(book, reading))
+            block = _block_of(_chosen_sheet(book, stream, reading))
     except calamine.CalamineError as error:
         is_too_large = "limit" in str(error)
         remedy = (
@@ -49,17 +50,21 @@ def _block_of(sheet: Any) -> Block:
     return Block(list(cells.T), np.arange(1, height + 1), np.full(height, width), is_empty)
 
 
-def _chosen_sheet(book: Any, reading: Reading) -> Any:
+def _chosen_sheet(book: Any, stream: BinaryIO, reading: Reading) -> Any:
+    def load(name: str) -> Any:
+        refuse_stray_cell(stream, name, reading)
+        return book.get_sheet_by_name(name, load_merged_cells=False)
+
     if (wanted := reading.options.sheet) is not None:
         if wanted not in book.sheet_names:
             hint = suggestion(str(wanted), book.sheet_names) or f" It has {_listed(book.sheet_names)}."
             raise ValueError(f"{reading.name} has no sheet named {wanted!r}.{hint}")
-        return book.get_sheet_by_name(wanted, load_merged_cells=False)
+        return load(wanted)
     sheets = [
         sheet
         for each in book.sheets_metadata
         if (each.typ, each.visible) == (calamine.SheetTypeEnum.WorkSheet, calamine.SheetVisibleEnum.Visible)
-        and (sheet := book.get_sheet_by_name(each.name, load_merged_cells=False)).height
+        and (sheet := load(each.name)).height
     ]
     if not sheets:
         raise ValueError(f"{reading.name} is empty.")
