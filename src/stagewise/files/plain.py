@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from stagewise.data.cells import SPREADSHEET_ERRORS
 from stagewise.data.text import as_values, parse
 from stagewise.files.dates import read_dates
 from stagewise.files.reading import FIRST_CELLS, Options
@@ -90,9 +91,15 @@ def _convert(text: Any, arrow_type: Any) -> Any:
             values = cells.cast(arrow_type)
         except pa.ArrowInvalid:
             continue
+        if clean is as_values and _has_spreadsheet_error(text):  # `infer` warns of it
+            return None
         if not _hides_code_or_gap(cells, values):
             return values
     return None
+
+
+def _has_spreadsheet_error(text: Any) -> bool:
+    return pc.is_in(text, pa.array(SPREADSHEET_ERRORS)).true_count > 0
 
 
 def _offsets(text: Any) -> Any:
