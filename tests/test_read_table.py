@@ -13,11 +13,13 @@ import zipfile
 import numpy as np
 import openpyxl
 import pandas as pd
+import pyarrow as pa
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import stagewise as sw
+from stagewise.files.strptime import strptime
 
 pytestmark = pytest.mark.filterwarnings("error")
 ROWS = np.arange(40)
@@ -268,10 +270,45 @@ def test_a_doubtful_century_is_pointed_out(read, cells):
         ("1/31/24 1:5", "%m/%d/%y", dt.datetime(2024, 1, 31, 1, 5)),
         ("13:05:01 31/01/2024", "%T %-d/%m/%Y", dt.datetime(2024, 1, 31, 13, 5, 1)),
         ("31/01/2024 13:05 +0100", "%d/%m/%Y %H:%M %z", dt.datetime(2024, 1, 31, 12, 5, tzinfo=dt.UTC)),
+        ("31-01-24 13:05+01", "%d-%m-%y %H:%M%z", dt.datetime(2024, 1, 31, 12, 5, tzinfo=dt.UTC)),
+        ("Jan 31 13:05 -05 2024", "%b %d %H:%M %z %Y", dt.datetime(2024, 1, 31, 18, 5, tzinfo=dt.UTC)),
+        ("Jan 31 13:05 EST 2024", "%b %d %H:%M %Z %Y", dt.datetime(2024, 1, 31, 18, 5, tzinfo=dt.UTC)),
+        ("1/7/24 13:05 Europe/Oslo", "%d/%m/%y %H:%M %Z", dt.datetime(2024, 7, 1, 11, 5, tzinfo=dt.UTC)),
+        ("1/7/24 13:05 GMT", "%d/%m/%y %H:%M %Z", dt.datetime(2024, 7, 1, 13, 5, tzinfo=dt.UTC)),
     ],
 )
 def test_date_formats_with_a_time(read, cell, date_format, expected):
     assert read(f"a\tb\n{cell}\tx\n", date_format=date_format)["a"] == [expected]
+
+
+FIELDS = {
+    "%Y": ["2024", "2023", "1900"],
+    "%y": ["24", "68", "69"],
+    "%m": ["02", "2", "04", "06", "09", "11", "12", "13"],
+    "%b": ["Feb", "apr", "DEC"],
+    "%d": ["01", "3", "28", "29", "30", "31"],
+    "%H": ["00", "7", "23"],
+    "%I": ["12", "1"],
+    "%p": ["AM", "pm"],
+    "%M": ["00", "59"],
+    "%S": ["00", "01", "59", "60", "61"],
+    "%f": ["5", "025", "123456", "1234567"],
+    "%z": ["Z", "+0100", "-05:30", "+2500"],
+}
+DATE_FORMATS = ["%d/%m/%Y %H:%M:%S", "%m/%d/%y %I:%M %p", "%d %b %Y", "%I:%M:%S", "%Y/%m"]
+DATE_FORMATS += ["%d.%m.%Y %H:%M:%S.%f", "%d-%m-%Y %H:%M %z", "%d/%m/%y %H:%M:%S.%f%z"]
+
+
+@settings(max_examples=500)
+@given(st.sampled_from(DATE_FORMATS), st.data())
+def test_arrows_shortcut_gives_the_dates_that_python_does(date_format, data):
+    first = dt.datetime(2024, 1, 15, tzinfo=dt.UTC).strftime(date_format)
+    second = re.sub("%.", lambda code: data.draw(st.sampled_from(FIELDS[code[0]])), date_format)
+    try:
+        expected = pa.array([dt.datetime.strptime(cell, date_format) for cell in (first, second)])
+    except ValueError:
+        expected = None
+    assert strptime(pa.array([first, second]), [date_format]) == expected
 
 
 @pytest.mark.parametrize("orient", ["columns", "index", "split", "table"])

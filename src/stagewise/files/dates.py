@@ -1,6 +1,5 @@
-"""Dates and times of day in their common spellings, through Python's `strptime`, which is strict."""
+"""Dates and times of day in their common spellings."""
 
-import datetime
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -10,6 +9,7 @@ import pyarrow.compute as pc
 
 from stagewise.data.text import parse
 from stagewise.files.reading import FIRST_CELLS
+from stagewise.files.strptime import strptime
 
 ISO = "%Y-%m-%d"
 _MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)\pL*\.?"
@@ -33,9 +33,7 @@ _SYNONYMS = {
     "%h": "%b",
     "%-": "%",
 }  # C's strptime has these, and Python's lacks them
-_FIRST_WEEKDAYS = {"%W": "1", "%U": "0"}
 _KNOWN_CODES = re.compile(r"([^%]|%[aAbBcdfGHIjmMpSuUVwWxXyYzZ%])*")
-_MAX_LENGTH = 100
 
 
 def read_dates(values: Any, given: str | None) -> dict[str, Any]:
@@ -57,7 +55,7 @@ def read_clocks(values: Any) -> Any:
 
 
 def _since_midnight(values: Any) -> Any:
-    dates = _strptime(values, _CLOCKS)
+    dates = strptime(values, _CLOCKS)
     return None if dates is None else pc.subtract(dates, pc.floor_temporal(dates, unit="day"))
 
 
@@ -87,37 +85,8 @@ def _read_by(values: Any, formats: Sequence[str]) -> dict[str, Any]:
     readings = {}
     for day_format in formats:
         with_full_names = day_format.replace("%b", "%B").replace("%a", "%A")
-        dates = _strptime(days, list(dict.fromkeys([day_format, with_full_names])))
+        dates = strptime(days, list(dict.fromkeys([day_format, with_full_names])))
         # The year 24, from %Y, is not what was meant.
         if dates is not None and not pc.less(pc.year(dates), 1000).true_count:
             readings[day_format] = dates if clocks is None else pc.add(dates, clocks)
     return readings
-
-
-def _parsed(cell: str, cell_format: str) -> datetime.datetime:
-    """A week is read as its first day. Python would ignore a week that has no day."""
-    for code, weekday in _FIRST_WEEKDAYS.items():
-        if code in cell_format and not re.search("%[aAuwdj]", cell_format):
-            return datetime.datetime.strptime(f"{cell} {weekday}", f"{cell_format} %w")
-    return datetime.datetime.strptime(cell, cell_format)
-
-
-def _strptime(values: Any, formats: list[str]) -> Any:
-    """Each cell by one of the formats, or None if any fits none. Arrow's own would take 31 February."""
-    coded = values.dictionary_encode()
-    if pc.greater(pc.binary_length(coded.dictionary), _MAX_LENGTH).true_count:
-        return None
-    formats = list(formats)
-    dates = []
-    for cell in coded.dictionary.to_pylist():
-        for position, cell_format in enumerate(formats):
-            try:
-                dates.append(_parsed(cell, cell_format))
-            except ValueError:
-                continue
-            formats.insert(0, formats.pop(position))  # the next cell is likely to be written alike
-            break
-        else:
-            return None
-    zone = "UTC" if dates and dates[0].tzinfo else None
-    return pa.array(dates, pa.timestamp("us", zone)).take(coded.indices)
