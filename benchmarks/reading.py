@@ -1,4 +1,4 @@
-"""`read_table` beside `pandas.read_csv`, on clean CSV files. Each reading has a process of its own.
+"""`read_table` beside `pandas.read_csv` and Arrow's own `read_csv`, on clean CSV files. Each reading has a process of its own.
 
 python benchmarks/reading.py [MEGABYTES] [TABLE ...]
 """
@@ -14,16 +14,17 @@ import numpy as np
 import pandas as pd
 
 REPEATS = 3
-# Both libraries are imported first, so that the figures differ only by the reading.
+# All the libraries are imported first, so that the figures differ only by the reading.
 MEASURE = """
 import json, re, sys, time
-import pandas, stagewise
+import pandas, pyarrow.csv, stagewise
 
 def peak_megabytes():
     with open("/proc/self/status") as status:
         return int(re.search(r"VmHWM:\\s*(\\d+)", status.read())[1]) / 1024
 
-read = {"stagewise": stagewise.read_table, "pandas": pandas.read_csv}[sys.argv[1]]
+readers = {"stagewise": stagewise.read_table, "pandas": pandas.read_csv, "arrow": pyarrow.csv.read_csv}
+read = readers[sys.argv[1]]
 memory, wall, cpu = peak_megabytes(), time.perf_counter(), time.process_time()
 read(sys.argv[2])
 wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
@@ -80,13 +81,14 @@ def measure(library: str, path: Path) -> np.ndarray:
 
 
 def main(megabytes: float, names: list[str], folder: Path) -> None:
-    print("| Table | Seconds | CPU seconds | Peak memory, MB | Of that, for reading |\n|---|---|---|---|---|")
+    print("| Table | Reader | Seconds | CPU seconds | Peak memory, MB | Of that, for reading |")
+    print("|---|---|---|---|---|---|")
     for name in names:
         path = folder / f"{name}.csv"
         write(TABLES[name], megabytes, path)
-        pairs = zip(measure("stagewise", path), measure("pandas", path), strict=True)
-        cells = [f"{ours:.3g} / {theirs:.3g} = {ours / theirs:.2f}" for ours, theirs in pairs]
-        print(f"| {name} | {' | '.join(cells)} |", flush=True)
+        for library in ("stagewise", "pandas", "arrow"):
+            figures = " | ".join(f"{figure:.3g}" for figure in measure(library, path))
+            print(f"| {name} | {library} | {figures} |", flush=True)
         path.unlink()
 
 

@@ -34,8 +34,8 @@ def infer(file: DataFile, name: str) -> Any:
     if not is_spelt(file, raw):
         return raw
     if len(raw) > _SAMPLE_ROWS and _is_clearly_text(file, raw):
-        text = as_labels(file, name)
-        _note_lookalikes(file, name, text)
+        text, levels = _labels_and_levels(raw)
+        _note_lookalikes(file, name, levels)
         return text
     values = as_values(raw)
     is_code = pc.match_substring_regex(raw, _CODE).true_count > 0
@@ -139,12 +139,8 @@ def as_labels(file: DataFile, name: str) -> Any:
     raw = file.columns[name]
     if not is_spelt(file, raw):
         return raw
-    first = raw[:_SAMPLE_ROWS]
-    if 2 * pc.count_distinct(first).as_py() > len(first):  # such as ids, which are slow to hash
-        return without_gaps(_tidied(raw))
-    coded = raw.dictionary_encode()
-    levels = without_gaps(_tidied(coded.dictionary))
-    return raw if levels.equals(coded.dictionary) else levels.take(coded.indices)
+    labels, _ = _labels_and_levels(raw)
+    return labels
 
 
 def as_codes(file: DataFile, name: str) -> Any:
@@ -194,6 +190,25 @@ def _is_clearly_text(file: DataFile, raw: Any) -> bool:
         return False
     kinds = ("number", "boolean", "date", "duration")
     return not any(readings_of(sample, kind, file.reading.options) for kind in kinds)
+
+
+def _labels_and_levels(raw: Any) -> tuple[Any, Any]:
+    """The tidy text, and an array that has each of its values at least once, and is short if it can be."""
+    first = raw[:_SAMPLE_ROWS]
+    if 2 * pc.count_distinct(first).as_py() > len(first):  # such as ids, which are slow to hash
+        labels = without_gaps(_tidied(raw))
+        return labels, labels
+    coded = raw.dictionary_encode()
+    tidy_texts = _tidied(coded.dictionary)
+    levels = without_gaps(tidy_texts)
+    if not tidy_texts.equals(coded.dictionary):
+        return levels.take(coded.indices), levels
+    if not levels.null_count:
+        return raw, levels
+    # A struct hands its nulls down to its field without a copy of the text.
+    is_missing = levels.is_null().take(coded.indices).fill_null(True)
+    [labels] = pa.StructArray.from_arrays([raw], ["text"], mask=is_missing).flatten()
+    return labels, levels
 
 
 def _tidied(raw: Any) -> Any:

@@ -60,7 +60,9 @@ def _read_whole(text: TextIO, reading: Reading) -> DataFile:
             for name in mixed:
                 chunks[name].append(columns[name])
     reading.spellings |= {name: "." for name in types if types[name] == pa.float64()}
-    whole = {name: _joined(chunks.pop(name), types.get(name)) for name in list(chunks)}
+    names = list(chunks)
+    joined = map_in_threads(_joined, ((chunks.pop(name), types.get(name)) for name in names))
+    whole = dict(zip(names, joined, strict=True))
     return DataFile(reading, whole, max(map(len, whole.values()), default=0))
 
 
