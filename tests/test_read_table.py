@@ -230,7 +230,7 @@ def test_what_is_refused(read, content, options, cause):
         read(content, **options)
 
 
-def test_headers_that_are_numbers_and_gaps_in_a_lone_column(read):
+def test_headers_that_are_numbers_and_missing_values_in_a_lone_column(read):
     assert read("land,2023,2024\nx,1,2\n") == {"land": ["x"], "2023": [1], "2024": [2]}
     assert read(as_workbook(data=[["land", 2023, 2024], ["x", 1, 2]]))["2024"] == [2]
     assert read('a\n1\n""\n3\n\n') == {"a": [1, None, 3]}
@@ -242,6 +242,13 @@ def test_rows_may_omit_last_cells_that_are_blank_throughout(read, separator):
     table = read("\n".join(["day;count;closed", *rows]).replace(";", separator))
     assert table["count"] == [day + 0.5 for day in range(1, 29)]
     assert table["closed"] == [None] * 28
+
+
+@pytest.mark.parametrize("units", ["-,-,", ",$,-", "%,,"])
+def test_a_row_of_units_is_pointed_out(read, units):
+    with pytest.warns(UserWarning, match="Line 2 has no numbers .* units"):
+        assert read(f"a,b,c\n{units}\n1,0,x\n2,1,y\n")["c"][1:] == ["x", "y"]
+    assert read("a,b,c\nNA,,z\n1,0,x\n")["a"] == [None, 1]
 
 
 def test_a_column_that_no_row_reaches_is_pointed_out(read):
@@ -354,7 +361,7 @@ def test_a_stray_cell_that_is_near_enough_or_has_only_a_style(read, place, value
 @pytest.mark.parametrize("dimension", [rb"\g<0>", b"", b'<dimension ref="A1"/>'])
 def test_a_stray_cell_far_from_the_table_is_refused(read, column, row, dimension):
     content = with_dimension(with_stray_cell(f"{column}{row}", "x"), dimension)
-    with pytest.raises(ValueError, match=f"column {column} and row {row}, but only 7 .* stray cell"):
+    with pytest.raises(ValueError, match=f"column {column} and row {row}, but over 90% .* stray cell"):
         read(content)
     assert read(content, sheet="tidy") == {"a": [1, 3], "y": [2, 4]}
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from stagewise.data.cells import MISSING_TEXTS
 from stagewise.data.text import as_values
 from stagewise.files.blocks import Row
 from stagewise.files.reading import Reading, quoted
@@ -20,7 +21,9 @@ def find_header(top: list[Row], reading: Reading) -> tuple[list[str], int]:
     if reading.options.no_header:
         line, cells = top[0]
         return [str(position) for position in range(len(cells))], line - 1
-    line, cells = top[_header_among(top, reading) if reading.options.skip_rows is None else 0]
+    header = _header_among(top, reading) if reading.options.skip_rows is None else 0
+    _warn_of_units(top[header + 1 : header + 3], reading)
+    line, cells = top[header]
     names = [str(cell).strip(" \xa0") for cell in cells]
     for name, count in collections.Counter(names).items():
         if name and count > 1:
@@ -29,6 +32,21 @@ def find_header(top: list[Row], reading: Reading) -> tuple[list[str], int]:
                 f"If the header has two rows, pass --skip-rows {line} to use the second."
             )
     return names, line
+
+
+def _warn_of_units(first_rows: list[Row], reading: Reading) -> None:
+    """Units such as - and $ raise no error: they are read as missing values or as categories."""
+    if len(first_rows) < 2:
+        return
+    (line, cells), (_, below) = first_rows
+    texts = [str(cells[position]).strip() for position in _numbers(below[: len(cells)])]
+    units = [text for text in texts if text not in MISSING_TEXTS]
+    if len(texts) > 1 and units and not re.search(r"\d", "".join(units)):
+        reading.doubt(
+            "units",
+            f"Line {line} has no numbers where the next has them, but cells such as {quoted(units[0])}. "
+            "It is read as data; if it is a row of units, remove it.",
+        )
 
 
 def _filled(cells: list[Any]) -> set[int]:
