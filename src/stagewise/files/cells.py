@@ -47,7 +47,7 @@ def infer(file: DataFile, name: str) -> Any:
         if (values.null_count < len(values) or as_text(raw).null_count == len(raw)) and (
             parsed := read_as(file, name, values, kind)
         ) is not None:
-            _count_errors(file, name, values)
+            _note_spreadsheet_errors(file, name, values)
             return parsed
     text = as_labels(file, name)
     # Read as categories, numbers or dates with a slip among them would silently lose their order.
@@ -81,7 +81,7 @@ def convert(file: DataFile, name: str, kind: str, notation: Notation = PLAIN) ->
         raise ValueError(f"Column {name!r} was in {notation.symbol} in training, but is in {symbol} here.")
     for each in _INTERCHANGEABLE.get(kind, (kind,)):
         if (parsed := read_as(file, name, values, each, notation.decimal_mark)) is not None:
-            _count_errors(file, name, values)
+            _note_spreadsheet_errors(file, name, values)
             return parsed
     raise ValueError(_complaint(file, name, values, kind))
 
@@ -135,7 +135,7 @@ def notation_of(file: DataFile, name: str, typed: Any) -> Notation:
 
 
 def as_labels(file: DataFile, name: str) -> Any:
-    """Text as the file spells it, but for spaces, the form of accents, and gaps."""
+    """Text as the file spells it, but for spaces, the form of accents, and missing values."""
     raw = file.columns[name]
     if not is_spelt(file, raw):
         return raw
@@ -144,7 +144,7 @@ def as_labels(file: DataFile, name: str) -> Any:
 
 
 def as_codes(file: DataFile, name: str) -> Any:
-    """Only a blank is a gap, since NA may be a code."""
+    """Only a blank is missing, since NA may be a code."""
     if not is_spelt(file, raw := file.columns[name]):
         return raw
     codes = _tidied(raw)
@@ -247,13 +247,16 @@ def _note_unknown(file: DataFile, name: str, texts: list[str | None], levels: Se
             file.reading.doubt(("alike", name), f"{remark}{quoted(by_gist[_gist(slip)])}.")
         elif len(unknown) > len(texts) / 2:
             remark = f"The model does not know most values of {name!r}, such as {quoted(unknown[0])}"
-            file.reading.doubt(("unknown", name), f"{remark}; they count as gaps.")
+            file.reading.doubt(("unknown", name), f"{remark}; they count as missing values.")
 
 
-def _count_errors(file: DataFile, name: str, values: Any) -> None:
-    gaps = file.columns[name].filter(values.is_null()) if values.null_count else None
-    if gaps is not None and len(errors := gaps.filter(pc.is_in(decoded(gaps), pa.array(SPREADSHEET_ERRORS)))):
-        remark = f"Read the spreadsheet errors in {name!r}, such as {errors[0].as_py()}, as gaps."
+def _note_spreadsheet_errors(file: DataFile, name: str, values: Any) -> None:
+    if not values.null_count:
+        return
+    missing = decoded(file.columns[name].filter(values.is_null()))
+    errors = missing.filter(pc.is_in(missing, pa.array(SPREADSHEET_ERRORS)))
+    if len(errors):
+        remark = f"Read the spreadsheet errors in {name!r}, such as {errors[0].as_py()}, as missing values."
         file.reading.doubt(("errors", name), remark)
 
 

@@ -42,7 +42,7 @@ def sparse_features(file: DataFile, width: int | None = None) -> Any:
     if first and (file.matrix.indices == 0).any():
         raise ValueError(f"{file.path} has the index 0, but is to count from 1. Pass --first-index 0.")
     if width is None and file.matrix.shape[1] > _LAST_INDEX:
-        raise ValueError(f"{file.path} has indices above {_LAST_INDEX:,}. Number its columns without gaps.")
+        raise ValueError(f"{file.path} has indices above {_LAST_INDEX:,}. Number its columns consecutively.")
     matrix = file.matrix[:, first:]
     if width is not None:
         if matrix.shape[1] > width:

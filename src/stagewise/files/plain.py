@@ -83,7 +83,7 @@ def _convert_alone(text: Any, arrow_type: Any, options: Options) -> Any:
 
 
 def _convert(text: Any, arrow_type: Any) -> Any:
-    """To look for spaces and for the spellings of a gap is slow, so it is done only where it is needed."""
+    """To look for spaces and for the spellings of a missing value is slow, so it is done only where needed."""
     for clean in (_without_blanks, as_values):
         cells = clean(text)
         try:
@@ -93,7 +93,7 @@ def _convert(text: Any, arrow_type: Any) -> Any:
             continue
         if clean is as_values and _has_spreadsheet_error(text):  # `infer` warns of it
             return None
-        if not _hides_code_or_gap(cells, values):
+        if not _hides_code_or_missing(cells, values):
             return values
     return None
 
@@ -117,8 +117,8 @@ def _without_blanks(text: Any) -> Any:
     return pa.StringArray.from_buffers(len(text), pa.py_buffer(offsets), text.buffers()[2], validity)
 
 
-def _hides_code_or_gap(text: Any, values: Any) -> bool:
-    """A code is a whole number with a leading zero or very many digits. NaN spells a gap."""
+def _hides_code_or_missing(text: Any, values: Any) -> bool:
+    """A code is a whole number with a leading zero or very many digits. NaN spells a missing value."""
     if values.type == _INTEGER:
         return _has_leading_zero(text, slice(None))
     if values.type != _DOUBLE:
