@@ -1,4 +1,4 @@
-"""`read_table` beside `pandas.read_csv` and Arrow's own `read_csv`, on clean CSV files. Each reading has a process of its own.
+"""`read_table` beside `pandas.read_csv` and Arrow's own, on clean CSV files. Each reading has its own process.
 
 python benchmarks/reading.py [MEGABYTES] [TABLE ...]
 """

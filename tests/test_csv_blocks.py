@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import stagewise as sw
-from stagewise.files import delimited, passages, plain
+from stagewise.files import delimited, plain, text_blocks
 from stagewise.files.formats import read_batches
 from stagewise.files.reading import Options, Purpose
 from stagewise.files.threads import map_in_threads
@@ -24,7 +24,7 @@ def path(tmp_path_factory):
 
 
 def blocks_of(length):
-    return mock.patch.multiple(passages, _PASSAGE_LENGTH=length, _MIN_LINES=0)
+    return mock.patch.multiple(text_blocks, _BLOCK_LENGTH=length, _MIN_LINES=0)
 
 
 def table_or_message(path, **options):

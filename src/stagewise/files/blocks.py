@@ -1,4 +1,7 @@
-"""A run of rows from a CSV file or a sheet, held by columns."""
+"""A run of rows from a CSV file or a sheet, held by columns.
+
+A block is the unit of parsing: a `TextBlock` becomes a `Block`. A batch (`DataFile`) is what a caller gets.
+"""
 
 import dataclasses
 from typing import Any

@@ -8,7 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
-_EXACT_IN_DOUBLE = 2**53
+from stagewise.data.cells import EXACT_IN_DOUBLE
 
 
 def column_of(cells: Sequence[Any]) -> Any:
@@ -19,7 +19,7 @@ def column_of(cells: Sequence[Any]) -> Any:
         if kinds == {bool} or kinds == {int}:
             return pa.array(cells)
         if kinds <= {int, float}:
-            are_whole = all(cell is None or _is_whole(cell) for cell in cells)  # a sheet has only doubles
+            are_whole = all(cell is None or is_whole(cell) for cell in cells)  # a sheet has only doubles
             return pa.array(cells, pa.float64()).cast(pa.int64() if are_whole else pa.float64())
     if kinds <= {datetime.date, datetime.datetime}:
         return pa.array([cell and cell.isoformat() for cell in cells]).cast(pa.timestamp("us"))
@@ -28,8 +28,8 @@ def column_of(cells: Sequence[Any]) -> Any:
     return pa.array(cells if kinds == {str} else map(_as_text, cells), pa.large_string())
 
 
-def _is_whole(number: float) -> bool:
-    return abs(number) < _EXACT_IN_DOUBLE and number == int(number)
+def is_whole(number: float) -> bool:
+    return abs(number) < EXACT_IN_DOUBLE and number == int(number)
 
 
 def _as_duration(cell: Any) -> datetime.timedelta | None:
@@ -41,6 +41,6 @@ def _as_duration(cell: Any) -> datetime.timedelta | None:
 def _as_text(cell: Any) -> str | None:
     if isinstance(cell, list | dict):
         return json.dumps(cell, ensure_ascii=False)
-    if isinstance(cell, float) and _is_whole(cell):
+    if isinstance(cell, float) and is_whole(cell):
         return str(int(cell))
     return None if cell is None else str(cell)

@@ -83,7 +83,7 @@ def _convert_alone(text: Any, arrow_type: Any, options: Options) -> Any:
 
 
 def _convert(text: Any, arrow_type: Any) -> Any:
-    """To look for spaces and for the spellings of a missing value is slow, so it is done only where needed."""
+    """To look for spaces and for words such as NA is slow, so it is done only where it is needed."""
     for clean in (_without_blanks, as_values):
         cells = clean(text)
         try:

@@ -81,6 +81,7 @@ class Reading:
         return new
 
     def remark(self, subject: Any, text: str) -> None:
+        """For the command to print. `read_table` does not show it."""
         self.remarks[subject] = text
 
     def doubt(self, subject: Any, text: str) -> None:

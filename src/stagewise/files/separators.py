@@ -4,10 +4,10 @@ import collections
 import itertools
 from typing import TextIO
 
-from stagewise.files.passages import skip_lines
 from stagewise.files.quoting import Quoting
 from stagewise.files.reading import Reading
 from stagewise.files.splitting import count_cells
+from stagewise.files.text_blocks import skip_lines
 
 _CANDIDATES = "\t;|,"  # the first of equals wins, since a comma may be a decimal mark
 _MAX_LINES = 200

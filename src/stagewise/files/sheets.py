@@ -9,7 +9,7 @@ import python_calamine as calamine
 from stagewise.data.schema import suggestion
 from stagewise.files.blocks import Block
 from stagewise.files.grid import find_table
-from stagewise.files.objects import column_of
+from stagewise.files.objects import column_of, is_whole
 from stagewise.files.reading import DataFile, Reading, named_columns
 from stagewise.files.stray_cells import refuse_stray_cell
 
@@ -81,5 +81,5 @@ def _listed(names: list[str]) -> str:
 def _plain(cell: Any) -> Any:
     """An error as the text that a CSV would have, and a year in a header as 2024, not 2024.0."""
     if isinstance(cell, float):
-        return int(cell) if cell.is_integer() and abs(cell) < 2**53 else cell
+        return int(cell) if is_whole(cell) else cell
     return cell.value if isinstance(cell, calamine.CellError) else cell

@@ -11,8 +11,8 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from stagewise.files.blocks import Block
-from stagewise.files.passages import Passage, whole_rows
 from stagewise.files.reading import Reading
+from stagewise.files.text_blocks import TextBlock, read_text_blocks
 from stagewise.files.threads import map_in_threads
 
 MAX_COLUMNS = 2**20
@@ -25,8 +25,8 @@ def read_blocks(text: TextIO, separator: str, reading: Reading) -> Iterator[Bloc
     width = 0  # of most rows in the latest block
 
     def calls() -> Iterator[tuple[Any, ...]]:
-        for passage in whole_rows(text, separator, reading):
-            yield passage, separator, width or _likely_width(passage, separator), reading
+        for text_block in read_text_blocks(text, separator, reading):
+            yield text_block, separator, width or _likely_width(text_block, separator), reading
 
     for block in map_in_threads(_block_of, calls()):
         width = max(1, int(np.bincount(block.widths).argmax()))
@@ -42,11 +42,11 @@ def count_cells(rows: bytes, separator: str, has_quotes: bool) -> list[int]:
     return counts
 
 
-def _likely_width(passage: Passage, separator: str) -> int:
+def _likely_width(text_block: TextBlock, separator: str) -> int:
     """Only speed depends on it. The last line is no title."""
-    last_line = passage.rows[passage.rows.rfind(b"\n", 0, -1) + 1 :]
+    last_line = text_block.rows[text_block.rows.rfind(b"\n", 0, -1) + 1 :]
     width = re.sub(rb'"[^"]*"', b"", last_line).count(separator.encode()) + 1
-    return width if width * passage.lines <= _MAX_PADDED_CELLS and width <= MAX_COLUMNS else 1
+    return width if width * text_block.lines <= _MAX_PADDED_CELLS and width <= MAX_COLUMNS else 1
 
 
 def _parse(
@@ -87,24 +87,24 @@ def _parse(
     return columns, others
 
 
-def _block_of(passage: Passage, separator: str, width: int, reading: Reading) -> Block:
-    has_quotes = not reading.options.no_quotes and b'"' in passage.rows
-    columns, others = _parse(passage.rows, separator, has_quotes, width)
+def _block_of(text_block: TextBlock, separator: str, width: int, reading: Reading) -> Block:
+    has_quotes = not reading.options.no_quotes and b'"' in text_block.rows
+    columns, others = _parse(text_block.rows, separator, has_quotes, width)
     count = len(columns[0]) + len(others)
     widths = np.full(count, width)
     if others:
         widths[[row.number - 1 for row in others]] = [row.actual_columns for row in others]
-        _check_widths(widths, passage.first_line, reading)
+        _check_widths(widths, text_block.first_line, reading)
         columns = _with_other_rows(columns, others, widths, separator, has_quotes)
     offsets = np.arange(count)
-    if passage.lines > count:  # some cells have line breaks
+    if text_block.lines > count:  # some cells have line breaks
         breaks = sum(pc.count_substring(column, "\n").to_numpy() for column in columns)
         offsets += np.cumsum(breaks) - breaks
     is_empty = _empty_rows(columns)
     if is_empty.any():  # Arrow gives a blank line the same cells as a row of separators
-        lines = passage.rows.split(b"\n")
+        lines = text_block.rows.split(b"\n")
         widths[[row for row in np.flatnonzero(is_empty) if not lines[offsets[row]]]] = 0
-    return Block(columns, passage.first_line + offsets, widths, is_empty)
+    return Block(columns, text_block.first_line + offsets, widths, is_empty)
 
 
 def _check_widths(widths: Any, line: int, reading: Reading) -> None:

@@ -1,4 +1,4 @@
-"""Cutting CSV text into passages of whole rows, each of which Arrow can parse by itself."""
+"""Cutting CSV text into blocks of whole rows, each of which Arrow can parse by itself."""
 
 import itertools
 from collections.abc import Iterator
@@ -11,28 +11,28 @@ from stagewise.files.quoting import Quoting
 from stagewise.files.reading import MAX_ROW_BYTES, Reading
 from stagewise.files.utf8 import Utf8Reader
 
-_PASSAGE_LENGTH = 2**21  # characters: longer ones are hardly faster, and take more memory
-_MIN_LINES = 2**10  # each passage costs something for each column, so a wide table gets longer ones
-_MAX_PASSAGE_LENGTH = MAX_ROW_BYTES // 2
+_BLOCK_LENGTH = 2**21  # characters: longer ones are hardly faster, and take more memory
+_MIN_LINES = 2**10  # each block costs something for each column, so a wide table gets longer ones
+_MAX_BLOCK_LENGTH = MAX_ROW_BYTES // 2
 _CHARACTERS_PER_CELL = 8
 
 
-class Passage(NamedTuple):
+class TextBlock(NamedTuple):
     rows: bytearray  # in UTF-8, each with a newline at its end
     first_line: int
     lines: int
 
 
-def whole_rows(text: TextIO, separator: str, reading: Reading) -> Iterator[Passage]:
+def read_text_blocks(text: TextIO, separator: str, reading: Reading) -> Iterator[TextBlock]:
     """The rows after those that the user skips."""
     quoting = None if reading.options.no_quotes else Quoting(separator)
     line = skip_lines(text, reading) + 1
-    length = max(_PASSAGE_LENGTH, _CHARACTERS_PER_CELL * (reading.purpose.batch_cells or 0))
+    length = max(_BLOCK_LENGTH, _CHARACTERS_PER_CELL * (reading.purpose.batch_cells or 0))
     reader = Utf8Reader(text)
     rest = bytearray()
     while True:
         # A long row is read in growing steps, but not far enough for it to end beyond the limit.
-        step = min(max(length, len(rest)), _MAX_PASSAGE_LENGTH, MAX_ROW_BYTES + 1 - len(rest))
+        step = min(max(length, len(rest)), _MAX_BLOCK_LENGTH, MAX_ROW_BYTES + 1 - len(rest))
         more = reader.read(step)
         if not more and not rest:
             return
@@ -44,7 +44,7 @@ def whole_rows(text: TextIO, separator: str, reading: Reading) -> Iterator[Passa
             rows += newline
         if rows:
             lines = int(np.count_nonzero(np.frombuffer(rows, np.uint8) == ord("\n")))
-            yield Passage(rows, line, lines)
+            yield TextBlock(rows, line, lines)
             line += lines
             length = max(length, _MIN_LINES * len(rows) // lines)
         if quoting and b'"' in rest and not (more and quoting.can_be_finished(rest)):
