@@ -161,6 +161,8 @@ def test_a_console_that_lacks_a_names_letters(run, monkeypatch):
 def test_a_misspelt_category_is_pointed_out(run):
     Path("d.csv").write_text("city,y\n" + "Oslo,1.5\nRome,2.5\n" * 20)
     train(run, "d.csv", *QUICK, target="y")
+    Path("d.csv").write_text("city\nRome\nOSLO\n")
+    assert run("predict", "m.sw", "d.csv")[2] == ""
     Path("d.csv").write_text("city\nRome\nOslo.\n")
     assert "'Oslo.', which the model does not know. It knows 'Oslo'" in run("predict", "m.sw", "d.csv")[2]
 

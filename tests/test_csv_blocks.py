@@ -168,6 +168,14 @@ def test_long_columns_of_text_and_of_numbers_with_a_slip(path):
     path.write_text("a,b\n" + "".join(f"{words[row % 3]},id {row} \n" for row in range(3000)))
     expected = {"a": [None, "Oslo", "Zürich"] * 1000, "b": [f"id {row}" for row in range(3000)]}
     assert sw.read_table(path).to_pydict() == expected
-    path.write_text("a,b\n" + "".join(f"{f'x{row}' if row < 300 else row},k\n" for row in range(3000)))
+    path.write_text("a,b\n" + "".join(f"{'x' if row < 300 else row},k\n" for row in range(3000)))
+    with pytest.warns(UserWarning, match="Read 'x' in 'a' as missing"):
+        assert sw.read_table(path)["a"].to_pylist() == [None] * 300 + list(range(300, 3000))
+    path.write_text("a,b\n" + "".join(f"{'x' if row < 2 else row},k\n" for row in range(3000)))
     with pytest.raises(ValueError, match="holds numbers"):
         sw.read_table(path)
+
+
+def test_missing_values_in_a_long_column_of_tidy_text(path):
+    path.write_text("a,b\n" + "Oslo,1\nNA,2\nLima,3\n,4\nLima,5\n" * 500)
+    assert sw.read_table(path)["a"].to_pylist() == ["Oslo", None, "Lima", None, "Lima"] * 500
