@@ -20,12 +20,10 @@ def read_sheet(stream: BinaryIO, reading: Reading, cells: int | None) -> Iterato
         with calamine.CalamineWorkbook.from_filelike(stream) as book:
             block = _block_of(_chosen_sheet(book, stream, reading))
     except calamine.CalamineError as error:
-        is_too_large = "limit" in str(error)
-        remedy = (
-            "Delete any stray cell far from the table."
-            if is_too_large
-            else "If it is an archive, unpack it first."
-        )
+        remedy = "If it is an archive, unpack it first."
+        # calamine opens an .ods file by loading it, and then reports any fault as an unknown format.
+        if "limit" in str(error) or reading.name.lower().endswith(".ods"):
+            remedy = "If a stray cell far from the table takes a sheet past 100 million cells, delete it."
         raise ValueError(f"{reading.name} is not a readable workbook ({error}). {remedy}") from error
     names, blocks = find_table(iter([block[reading.options.skip_rows :]]), reading)
     [body] = blocks

@@ -45,7 +45,7 @@ def _by_arrow(cells: Any, cell_format: str) -> Any:
     dates = pc.strptime(cells, cell_format, "us", error_is_null=True)
     if dates.null_count:
         return None
-    # Arrow takes 31 February for 2 or 3 March, and second 60 for the next minute. Python checks such cells.
+    # Arrow 20 takes 31 February for a day in March, and second 60 for the next minute, so Python checks.
     is_early_in_month = pc.less_equal(pc.day(dates), 3)
     follows_short_month = pc.is_in(pc.month(dates), pa.array(_MONTHS_AFTER_SHORT_ONES))
     has_sixty = pc.or_(pc.match_substring(cells, "60"), pc.match_substring(cells, "61"))
