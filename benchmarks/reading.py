@@ -1,4 +1,4 @@
-"""`read_table` beside `pandas.read_csv` and Arrow's own, on clean CSV files. Each reading has its own process.
+"""`read_table` beside `pandas.read_csv` and Arrow's own, on clean files. Each reading has a new process.
 
 python benchmarks/reading.py [MEGABYTES] [TABLE ...]
 """
