@@ -391,3 +391,37 @@ def test_a_model_of_an_earlier_format_reads_cells_as_it_did(tmp_path):
         np.testing.assert_allclose(model.predict(X), [0, 111, 222], atol=0.1)
         shouted = X.assign(town=X["town"].str.upper())
         np.testing.assert_array_equal(model.predict(shouted), model.predict(X.assign(town=None)))
+
+
+def fitted_to_positions(values):
+    X = {"c": list(values) * 20}
+    model = sw.BoostRegressor(n_estimators=30, learning_rate=0.5)
+    return model.fit(X, list(range(len(values))) * 20)
+
+
+def test_the_command_reads_a_lone_cell_by_the_models_decimal_mark(tmp_path):
+    model = fitted_to_positions([f"{hundreds * 100},5" for hundreds in range(30)])
+    np.testing.assert_allclose(predicted_from_csv(model, ["1.200"], tmp_path), [12], atol=0.1)
+
+
+def test_a_few_prices_are_numbers():
+    model = fitted_to_positions(["$5.00", "$10.00", "$20.00", "$40.00"])
+    np.testing.assert_allclose(model.predict({"c": ["$5", "$6.00", "$10"]}), [0, 0, 1], atol=0.01)
+
+
+@pytest.mark.parametrize("spellings", [("${}.50", "€{}.50"), ("{}.5%", "{}")])
+def test_two_units_in_a_column_are_an_error(spellings):
+    texts = [spellings[row % 3 == 0].format(row) for row in range(1, 300)]
+    with pytest.raises(TypeError, match="'c' mixes numbers"):
+        sw.BoostRegressor(n_estimators=1).fit({"c": texts}, range(len(texts)))
+
+
+def test_a_file_keeps_the_letters_among_codes(tmp_path):
+    chromosomes = [*map(str, range(1, 23)), *"XY" * 5] * 50
+    (tmp_path / "d.csv").write_text("c\n" + "\n".join(chromosomes))
+    assert sw.read_table(tmp_path / "d.csv")["c"].to_pylist() == chromosomes
+
+
+def test_a_point_for_a_missing_value_is_no_decimal_point(tmp_path):
+    (tmp_path / "d.csv").write_text("a;b\n1.234;1,5\n.;2,5\n2.500;3,5\n")
+    assert sw.read_table(tmp_path / "d.csv")["a"].to_pylist() == [1234, None, 2500]

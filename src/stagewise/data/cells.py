@@ -76,6 +76,8 @@ class Notation:
         numeral = self._numeral(text)
         if numeral is None or (self.symbol and numeral.symbol not in ("", self.symbol)):
             return None
+        if self.symbol == "%" and not numeral.symbol and float(numeral.plain):  # 5 may be 5% or 500%
+            return None
         is_whole = numeral.plain.removeprefix("-").isdecimal() and len(numeral.plain) <= _MAX_EXACT_DIGITS
         return _number(int(numeral.plain) if is_whole else float(numeral.plain))
 

@@ -115,7 +115,8 @@ def float_type_for(integers: Array) -> type[np.floating[Any]] | None:
 def read_column(source: Any, name: str, raw_pandas_types: bool = False) -> Column:
     """Read an Arrow array, a NumPy vector (masked or not) or a pandas series.
 
-    `raw_pandas_types` is for models of formats 1 and 2, which know a period by its ordinal.
+    `raw_pandas_types` is for models of formats 1 and 2, which know a period by its ordinal,
+    and a timestamp among objects to the microsecond.
     """
     if isinstance(source, pa.ChunkedArray):
         source = source.combine_chunks()
@@ -133,6 +134,7 @@ def read_column(source: Any, name: str, raw_pandas_types: bool = False) -> Colum
     objects = source.tolist()
     if raw_pandas_types:
         objects = [str(cell) if is_period(cell) else cell for cell in objects]
+        objects = [cell.floor("us") if getattr(cell, "nanosecond", 0) > 0 else cell for cell in objects]
     return _from_objects(objects, name)
 
 

@@ -13,7 +13,7 @@ from stagewise.data.levels import LevelFinder
 from stagewise.data.numerals import number_text
 from stagewise.runtime.jit import Array
 
-_NUMERAL = re.compile(r"\s*[-+]?(\d+\.?\d*|\.\d+)\s*", re.ASCII)
+_NUMERAL = re.compile(r"\s*[-+]?(\d+(\.\d*)?|\.\d+)\s*", re.ASCII)
 _BOOLEAN_TEXTS = ("false", "true")
 
 

@@ -14,7 +14,7 @@ import numpy as np
 from stagewise.data.cells import MISSING, MISSING_AMONG_VALUES, PLAIN, Kind, Notation, read_date
 from stagewise.data.column import Column, rows_per_level
 from stagewise.data.encodings import Categories, Empty, Encoding, Ordered
-from stagewise.data.numerals import DECIMAL_MARKS, PLAIN_NUMBER, Numeral, read_numeral
+from stagewise.data.numerals import DECIMAL_MARKS, PLAIN_NUMBER, SYMBOL, Numeral, read_numeral
 from stagewise.runtime.jit import Array
 
 FEW_LEVELS = 12  # so few lose nothing as categories
@@ -26,7 +26,7 @@ _MIN_CODE_LENGTH = 4
 _MAX_OTHER_WORDS = 3
 _MIN_ROWS_PER_WORD = 3
 _MAX_WORD_LENGTH = 30
-_WORDS_FOR_MISSING = frozenset(
+WORDS_FOR_MISSING = frozenset(
     {each.casefold() for each in MISSING_AMONG_VALUES}
     | {"unknown", "unk", "missing", "nil", "n.a.", "--", "..", "not available", "not applicable"}
 )
@@ -87,7 +87,7 @@ def missing_words(counts: Mapping[str, int]) -> tuple[str, ...]:
     for text, rows in counts.items():
         if _is_word(text) and text.strip() not in MISSING_AMONG_VALUES:
             words[text.strip().casefold()] += rows
-    familiar = words.keys() & _WORDS_FOR_MISSING
+    familiar = words.keys() & WORDS_FOR_MISSING
     others = [word for word in words.keys() - familiar if words[word] >= _MIN_ROWS_PER_WORD]
     return tuple(sorted([*familiar, *(others if len(others) <= _MAX_OTHER_WORDS else [])]))
 
@@ -110,15 +110,19 @@ def _kind_of_text(column: Column, name: str, repeats: Array | None) -> tuple[Kin
     level_count = len(counts) - len(words)
     is_varied = level_count > FEW_LEVELS
     notation = Notation(missing_words=missing_words(words) if is_varied or typed_kind else ())
-    is_thin = is_varied and level_count * _ENOUGH_ROWS_PER_LEVEL > sum(counts.values())
+    is_thin = is_varied and _are_thin(level_count, counts)
+    has_symbols = False
     if kind == "number":
-        if not typed_kind and (not is_varied or _are_codes(counts, words, is_thin)):
+        has_symbols = any(re.search(SYMBOL, text) for text in spelt)
+        if not (typed_kind or has_symbols) and (not is_varied or are_codes(counts)):
             return "text", PLAIN
         notation = _with_mark_and_symbol(notation, spelt, name)
     _, strays = column.parsed(kind, notation)
     if not strays:
         return kind, notation
-    if typed_kind or (is_thin and len(strays) < 0.05 * len(counts) and _are_measurements(spelt, strays)):
+    are_slips = is_thin and len(strays) < 0.05 * len(counts) and _are_measurements(spelt, strays)
+    are_other_units = is_thin and has_symbols and all(PLAIN.read(text, kind) for text in strays)
+    if typed_kind or are_slips or are_other_units:
         raise TypeError(_MIXED.format(name, f"{kind}s", max(strays, key=len)))
     return "text", PLAIN
 
@@ -141,27 +145,33 @@ def _kind_of_most(texts: list[str]) -> Kind:
     return "date" if dates > numbers else "number"
 
 
-def _are_codes(counts: Mapping[str, int], words: Mapping[str, int], is_thin: bool) -> bool:
-    """For text that mostly spells numbers. Whole numbers are codes, unless something says otherwise."""
+def _are_thin(level_count: int, counts: Mapping[str, int]) -> bool:
+    """Whether so many levels would each have too few rows to be learnt by themselves."""
+    return level_count * _ENOUGH_ROWS_PER_LEVEL > sum(counts.values())
+
+
+def are_codes(counts: Mapping[str, int]) -> bool:
+    """From the rows with each text, where most spell numbers. The guide's "Numbers in text" has the rules."""
+    words = {text: rows for text, rows in counts.items() if _is_word(text)}
     numerals = [text.strip() for text in counts if text not in words]
     if any(map(_CODE.fullmatch, numerals)):
         return True
     if not all(map(_WHOLE_NUMBER.fullmatch, numerals)):
         return False
+
     rows = [count for text, count in counts.items() if text not in words]
-    are_mostly_single = rows.count(1) > sum(rows) / 2  # as categories, most rows would be lost
     lengths = set(map(len, numerals))
     has_one_length = len(lengths) == 1 and min(lengths) >= _MIN_CODE_LENGTH  # as postcodes have
     marks = {text.strip().casefold() for text in words} - {""}
-    if not marks:  # so the user chose to make them text
-        return not are_mostly_single or has_one_length or max(rows) == 1
-    if are_mostly_single:
-        return False
-    are_few_amounts = len(numerals) <= _MAX_LEVELS_IN_BINS and marks <= _WORDS_FOR_MISSING
-    is_each_word_missing = all(
-        Notation(missing_words=missing_words(words)).read(word, "number") is MISSING for word in words
-    )
-    return has_one_length or not is_each_word_missing or not (is_thin or are_few_amounts)
+    if rows.count(1) > sum(rows) / 2:  # as categories, most rows would be lost, which suits only ids
+        return not marks and (has_one_length or max(rows) == 1)
+    if not marks or has_one_length:  # with no word among them, someone chose to make them text
+        return True
+    notation = Notation(missing_words=missing_words(words))
+    if any(notation.read(word, "number") is not MISSING for word in words):
+        return True
+    are_few_amounts = len(numerals) <= _MAX_LEVELS_IN_BINS and marks <= WORDS_FOR_MISSING
+    return not (are_few_amounts or _are_thin(len(numerals), counts))
 
 
 def _are_measurements(spelt: list[str], strays: list[str]) -> bool:

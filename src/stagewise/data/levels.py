@@ -16,7 +16,11 @@ class LevelFinder:
     """For a text that is not itself a level."""
 
     def __init__(self, levels: Sequence[str]) -> None:
-        self._by_tidy_text = {tidy(level): position for position, level in enumerate(levels)}
+        self._by_tidy_text: dict[str, int] = {}
+        for position, level in enumerate(levels):
+            text = tidy(level)
+            if text == level or text not in self._by_tidy_text:  # the tidy spelling wins a tie
+                self._by_tidy_text[text] = position
         self._by_key: dict[str, int | None] = {}
         for text, position in self._by_tidy_text.items():
             key = _key(text)
@@ -40,7 +44,7 @@ def tidy(text: str) -> str:
 def _key(text: str) -> str:
     text = text.casefold()
     if _IS_NUMBER.fullmatch(text):
-        return _without_last_zeros(text)
+        return _without_last_zeros(text)  # as it would be, had a reader made a number of it
     if interval := _INTERVAL.fullmatch(text):
         opening, low, high, closing = interval.groups()
         return f"{opening}{_without_last_zeros(low)}, {_without_last_zeros(high)}{closing}"

@@ -7,7 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 DECIMAL_MARKS = (".", ",")
-PLAIN_NUMBER = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity|nan)", re.ASCII | re.IGNORECASE)
+PLAIN_NUMBER = re.compile(
+    r"[-+]?((\d+(\.\d*)?|\.\d+)(e[-+]?\d+)?|inf|infinity|nan)", re.ASCII | re.IGNORECASE
+)
 SYMBOL = "[$€£¥₹%]"
 _SPACES = " '\N{RIGHT SINGLE QUOTATION MARK}"
 _WITH_SYMBOL = re.compile(rf"(-?)(?:({SYMBOL}) ?(.*)|(.*?) ?({SYMBOL}))")

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from stagewise.data.cells import MISSING_TEXTS, PLAIN, SPREADSHEET_ERRORS, Notation
 from stagewise.data.encodings import Categories
-from stagewise.data.inference import FEW_LEVELS, missing_words
+from stagewise.data.inference import FEW_LEVELS, WORDS_FOR_MISSING, are_codes, missing_words
 from stagewise.data.levels import tidy
 from stagewise.data.numerals import SYMBOL
 from stagewise.data.text import as_text, as_values, without_gaps
@@ -53,7 +53,9 @@ def infer(file: DataFile, name: str) -> Any:
     # Read as categories, numbers or dates with a slip among them would silently lose their order.
     # Among a few values, such as 0, 1, 2 and "3+", that does no harm.
     is_varied = pc.count_distinct(text).as_py() > FEW_LEVELS
-    if is_varied and (words := _missing_words(name, values)):
+    words = _missing_words(name, values) if is_varied else ()
+    # An unfamiliar word among codes, as X is among the chromosomes, is one more code.
+    if words and (WORDS_FOR_MISSING.issuperset(words) or not are_codes(_counts(values))):
         values = _without_words(values, words)
         for kind in kinds if pc.count_distinct(values).as_py() > FEW_LEVELS else ():
             if (parsed := read_as(file, name, values, kind)) is not None:
@@ -162,8 +164,11 @@ def _decoded_text(file: DataFile, name: str) -> Any:
 def _missing_words(name: str, values: Any) -> tuple[str, ...]:
     """The column's own name is none: it is a header that was repeated when files were joined."""
     words = values.filter(pc.invert(pc.match_substring_regex(values, r"\d")))
-    counts = {each["values"]: each["counts"] for each in pc.value_counts(words).to_pylist()}
-    return tuple(word for word in missing_words(counts) if word != name.casefold())
+    return tuple(word for word in missing_words(_counts(words)) if word != name.casefold())
+
+
+def _counts(values: Any) -> dict[str, int]:
+    return {entry["values"]: entry["counts"] for entry in pc.value_counts(values.drop_null()).to_pylist()}
 
 
 def _without_words(values: Any, words: Sequence[str]) -> Any:

@@ -21,7 +21,7 @@ _DOUBLE = pa.float64()
 _GROUP_CELLS = 2**17
 _MAX_MAGNITUDE = 1e18
 # A point that cannot be a thousands separator, as that of 1.234 can.
-_DECIMAL_POINT = r"^[-+]?((0\d*|\d{4,})?\.|\d+\.(\d{0,2}|\d{4,})($|[eE]))"
+_DECIMAL_POINT = r"^[-+]?(\.\d|(0\d*|\d{4,})\.|\d+\.(\d{0,2}|\d{4,})($|[eE]))"
 
 
 def likely_types(columns: dict[str, Any], options: Options) -> dict[str, Any]:

@@ -111,7 +111,9 @@ def _settle(
     habitual = readings.keys() & reading.in_training.get("spellings", ())
     if len(habitual) == 1 and is_same_source and not witnessed:
         return habitual.pop()
-    if trained_mark and not witnessed and parse(values, kind) is None:
+    # A file with another separator than the training file's may well come from a program that writes 1.234.
+    is_other_source = "separator" in reading.in_training and not is_same_source
+    if trained_mark and not witnessed and not (is_other_source and parse(values, kind) is not None):
         return trained_mark
     # Semicolons suggest a land where 1.234 is over a thousand. Elsewhere it is what programs write.
     if kind == "number" and separator != ";" and parse(values, kind) is not None:
