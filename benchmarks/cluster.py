@@ -23,7 +23,7 @@ from sklearn.metrics import log_loss
 import datasets
 import stagewise as sw
 from speed import build, megabytes
-from stagewise.cluster.workers import WorkerCrew
+from stagewise.backends.distributed.workers import WorkerExecutor
 
 COLUMNS, PARTITIONS, ROWS_PER_FILE, TEST_ROWS = 28, 8, 1_000_000, 100_000
 
@@ -75,27 +75,31 @@ def speed(client: Client, rows: int, rounds: int, depth: int, repeat: int) -> No
         distributed_model(library, 2, depth).fit(*small)
         model = distributed_model(library, rounds, depth)
         seconds = min(timed_fit(model, *spread) for _ in range(repeat if library == "stagewise" else 1))
-        chances = np.asarray(model.predict_proba(da.from_array(test[0], chunks=-1)))
-        note = f", the same bits: {np.array_equal(chances, local.predict_proba(test[0]))}" * (
+        probabilities = np.asarray(model.predict_proba(da.from_array(test[0], chunks=-1)))
+        note = f", the same bits: {np.array_equal(probabilities, local.predict_proba(test[0]))}" * (
             library == "stagewise"
         )
         print(
             f"{library + ', two workers':24}{seconds:7.1f} s, {seconds / alone:.2f} times the first, "
-            f"log loss {log_loss(test[1], chances):.4f}{note}",
+            f"log loss {log_loss(test[1], probabilities):.4f}{note}",
             flush=True,
         )
 
 
 def traffic(client: Client, sizes: list[int], shapes: list[dict[str, int]]) -> None:
     """The pickled sizes of a tree's requests and answers, averaged over rounds 2 to 11."""
-    exchange, counts, marks = WorkerCrew._exchange, np.zeros(3), []
+    exchange, counts, marks = WorkerExecutor._exchange, np.zeros(3), []
 
-    def counting(crew: WorkerCrew, posts: list[Any], request: Any) -> list[Any]:
-        answers = exchange(crew, posts, request)
-        counts[:] += 1, len(cloudpickle.dumps(request)), len(cloudpickle.dumps(answers)) / max(1, len(posts))
+    def counting(executor: WorkerExecutor, handles: list[Any], request: Any) -> list[Any]:
+        answers = exchange(executor, handles, request)
+        counts[:] += (
+            1,
+            len(cloudpickle.dumps(request)),
+            len(cloudpickle.dumps(answers)) / max(1, len(handles)),
+        )
         return answers
 
-    WorkerCrew._exchange = counting
+    WorkerExecutor._exchange = counting
     print("\nFor each tree: round trips, and kB to and from each worker")
     for rows in sizes:
         spread = on_workers(client, *datasets.dense(rows, COLUMNS, 2))
@@ -108,7 +112,7 @@ def traffic(client: Client, sizes: list[int], shapes: list[dict[str, int]]) -> N
                 f"{rows:>12,} rows, {shape!s:20}{trips:6.1f}{sent / 1e3:9.0f}{received / 1e3:9.0f}",
                 flush=True,
             )
-    WorkerCrew._exchange = exchange
+    WorkerExecutor._exchange = exchange
 
 
 def write_files(folder: Path, rows: int) -> list[Path]:

@@ -10,17 +10,21 @@ import pandas as pd
 
 import datasets
 from accuracy import score
-from stagewise.auto.candidates import Candidate, candidates
+from stagewise.auto.candidates import Candidate, choose_candidates
+from stagewise.features.arithmetic import Arithmetic
+from stagewise.features.base import Tier
+from stagewise.features.ridge import RidgeFeature
+from stagewise.features.target_encoding import TargetEncoding
 
 
 def racing(change: Callable[[list[Candidate]], list[Candidate]]) -> Any:
-    return mock.patch("stagewise.estimators.newton.candidates", lambda *given: change(candidates(*given)))
-
-
-def hiding(kind: str) -> Any:
-    return racing(
-        lambda all: [each._replace(derived=tuple(own for own in each.derived if own != kind)) for each in all]
+    return mock.patch(
+        "stagewise.estimators.newton.choose_candidates", lambda *given: change(choose_candidates(*given))
     )
+
+
+def without(kind: type) -> Any:
+    return mock.patch.object(kind, "propose", lambda *_: [])
 
 
 def with_effort(effort: str) -> Any:
@@ -31,11 +35,11 @@ VARIANTS = {
     "normal": contextlib.nullcontext(),
     "effort='low'": with_effort("low"),
     "effort='high'": with_effort("high"),
-    "no derived columns": racing(lambda all: [each._replace(derived=()) for each in all]),
-    "no statistics by one column": hiding("Lookup"),
-    "no statistics by combinations": mock.patch("stagewise.auto.choice._MOST_COMBINATIONS", 0),
-    "no arithmetic": hiding("Arithmetic"),
-    "no linear model": hiding("Projection"),
+    "no derived columns": racing(lambda all: [each._replace(tier=Tier.NONE) for each in all]),
+    "no target encodings": without(TargetEncoding),
+    "no encodings of combinations": mock.patch("stagewise.features.target_encoding._MAX_COMBINATIONS", 0),
+    "no arithmetic": without(Arithmetic),
+    "no linear model": without(RidgeFeature),
     "no random cuts": racing(lambda all: [each for each in all if each.name != "random cuts"]),
     "no small trees": racing(lambda all: [each for each in all if each.name != "small trees"]),
 }

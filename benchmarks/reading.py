@@ -32,7 +32,7 @@ print(json.dumps([wall, cpu, peak_megabytes(), peak_megabytes() - memory]))
 """
 
 
-def doubles(rng: np.random.Generator, rows: int) -> pd.DataFrame:
+def float64s(rng: np.random.Generator, rows: int) -> pd.DataFrame:
     return pd.DataFrame(rng.normal(size=(rows, 20))).add_prefix("x")
 
 
@@ -66,7 +66,7 @@ def categories(rng: np.random.Generator, rows: int) -> pd.DataFrame:
     return answers.mask(rng.random(answers.shape) < 0.02).join(integers)
 
 
-TABLES = {table.__name__: table for table in (doubles, short_numbers, mixed, wide, categories)}
+TABLES = {table.__name__: table for table in (float64s, short_numbers, mixed, wide, categories)}
 
 
 def write(table: Callable[[np.random.Generator, int], pd.DataFrame], megabytes: float, path: Path) -> None:

@@ -30,9 +30,10 @@ TABLES = {  # and the rounds that give 500 trees, of depth 6
     "wide": (lambda: datasets.dense(ROWS, 500, 0), 500),
     "sparse": (lambda: datasets.words(ROWS, 5_000), 500),
 }
-MOST_COLUMNS_A_TREE = 100  # of a wide table; otherwise the peers' fits would take most of the run
+MAX_COLUMNS_A_TREE = 100  # of a wide table; otherwise the peers' fits would take most of the run
 NEW_PROCESS = {
     "stagewise": "import stagewise; stagewise.load('model.sw').predict_one(row)",
+    "serving": "import stagewise.serving; stagewise.serving.load('model.sw').predict_one(row)",
     "xgboost": "import xgboost; m = xgboost.XGBClassifier(); m.load_model('model.ubj'); m.predict([row])",
 }
 FIRST_FIT = """
@@ -58,8 +59,8 @@ def fitted(library: str, X: Any, y: np.ndarray, rounds: int, threads: int) -> An
     model = speed.build(
         library, "Regressor" if y.dtype.kind == "f" else "Classifier", rounds, 6, None, threads
     )
-    if X.shape[1] > MOST_COLUMNS_A_TREE:
-        share = max(0.1, MOST_COLUMNS_A_TREE / X.shape[1])
+    if X.shape[1] > MAX_COLUMNS_A_TREE:
+        share = max(0.1, MAX_COLUMNS_A_TREE / X.shape[1])
         model.set_params(**{"rsm" if library == "catboost" else "colsample_bytree": share})
     return model.fit(X[:ROWS_TO_FIT], y[:ROWS_TO_FIT])
 
@@ -138,8 +139,7 @@ def report_new_process(threads: int) -> None:
         fitted("xgboost", X, y, 500, threads).save_model(Path(folder, "model.ubj"))
         programs = {name: f"row = {X[0].tolist()}; {program}" for name, program in NEW_PROCESS.items()}
         times = race({name: lambda text=text: python(text, folder) for name, text in programs.items()}, 5)
-    ours, theirs = times["stagewise"], times["xgboost"]
-    print(f"A new process loads a model and predicts a row in {ours:.2f} s; vs xgboost {theirs / ours:.2f}")
+    print("Seconds for a new process to load a model and predict a row:", times.round(2).to_dict())
 
 
 def report_first_fit() -> None:

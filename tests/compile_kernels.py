@@ -11,17 +11,17 @@ from pathlib import Path
 
 import numba
 
-import stagewise.cuda
-from stagewise.cuda.derivatives import evaluator
-from stagewise.cuda.dialect import cuda
-from stagewise.cuda.launch import Kernel, compile_to_ptx
+import stagewise.backends.cuda
+from stagewise.backends.cuda.derivatives import evaluator
+from stagewise.backends.cuda.dialect import cuda
+from stagewise.backends.cuda.launch import Kernel, compile_to_ptx
 
 CAPABILITY = (9, 0)
 # Numba asks the GPU what it is before it compiles a helper function.
 cuda.dispatcher.get_current_device = lambda: types.SimpleNamespace(compute_capability=CAPABILITY)
 
 signatures, losses = pickle.loads(Path(sys.argv[1]).read_bytes())
-modules = pkgutil.iter_modules(stagewise.cuda.__path__, "stagewise.cuda.")
+modules = pkgutil.iter_modules(stagewise.backends.cuda.__path__, "stagewise.backends.cuda.")
 values = [value for module in modules for value in vars(importlib.import_module(module.name)).values()]
 kernels = {value for value in values if isinstance(value, Kernel)}
 kernels |= {evaluator(loss.evaluation(outputs)) for loss, outputs in losses}

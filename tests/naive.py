@@ -81,7 +81,7 @@ def boost(X, y, weights, classes, rounds, rate, rules):
 
 def walk(model, encoded):
     """A saved model's scores, one row and one node at a time, as `docs/model-format.md` describes."""
-    forest, levels = model.terms, model.schema.level_counts()
+    forest, levels = model.terms, model.schema.category_counts()
     sets, used = {}, 0
     for index, node in enumerate(forest.nodes):
         if node["left"] and levels[node["column"]] >= 0:
@@ -90,7 +90,7 @@ def walk(model, encoded):
                 forest.right_sets[used : used + words].view(np.uint8), bitorder="little"
             )
             used += words
-    sums = np.zeros((len(encoded), len(model.start)))
+    sums = np.zeros((len(encoded), len(model.base_score)))
     for row, values in enumerate(encoded.astype(float)):
         for start, output in zip(forest.tree_starts, forest.tree_outputs, strict=False):
             index = start
@@ -102,4 +102,51 @@ def walk(model, encoded):
                     right = not node["missing_left"] if np.isnan(value) else value > node["threshold"]
                 index = start + node["left"] + int(right)
             sums[row, output] += forest.nodes[index]["value"]
-    return sums + model.start
+    return sums + model.base_score
+
+
+def with_derived(table, transforms):
+    """Each kind of derived feature by its definition in the model format, in NumPy."""
+    table = table.astype(float)
+    with np.errstate(all="ignore"):
+        for transform in transforms:
+            values = globals()[f"_{transform.kind}"](transform, table[:, transform.columns].T)
+            table = np.column_stack([table, np.float32(values).T])
+    return table
+
+
+def _arithmetic(transform, columns):
+    operation = {"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide}[transform.operation]
+    return operation(*(columns + 0.0))
+
+
+def _calendar(transform, columns):
+    [seconds] = columns
+    if transform.part == "time of day":
+        return seconds % 86_400
+    if transform.part == "day of week":
+        return (seconds // 86_400 + 3) % 7
+    days = np.clip(np.nan_to_num(seconds // 86_400), -(10**9), 10**9).astype(np.int64).view("M8[D]")
+    firsts = days.astype("M8[M]" if transform.part == "day of month" else "M8[Y]")
+    return np.where(np.isfinite(seconds), (days - firsts).astype(float), np.nan)
+
+
+def _lookup(transform, columns):
+    keys = 0
+    for values, cuts in zip(columns, transform.cuts, strict=True):
+        if isinstance(cuts, int):
+            keys = keys * (cuts + 1) + np.fmin(values, cuts).astype(int)
+        else:
+            keys = keys * (len(cuts) + 2) + np.append(cuts, np.inf).searchsorted(values)
+    tables = [dict(zip(transform.keys, output, strict=True)) for output in transform.statistics]
+    return [[table.get(key, 0) for key in keys] for table in tables]
+
+
+def _projection(transform, columns):
+    return sum(
+        np.array(slopes)[:, None]
+        * np.nan_to_num((np.clip(values, low, high) / 2 - centre / 2) / (high / 2 - low / 2))
+        for values, (low, centre, high), slopes in zip(
+            columns, transform.bounds, transform.slopes, strict=True
+        )
+    )

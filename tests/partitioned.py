@@ -54,7 +54,7 @@ def as_dask(table, cuts):
 def assert_same_bits(ours, local):
     mine, theirs = ours.model_, local.model_
     assert mine.schema == theirs.schema
-    assert mine.start.tobytes() == theirs.start.tobytes()
+    assert mine.base_score.tobytes() == theirs.base_score.tobytes()
     assert len(theirs.terms.nodes) > 3 * len(theirs.terms)
     for name, array in vars(theirs.terms).items():
         if isinstance(array, np.ndarray):

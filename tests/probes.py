@@ -7,10 +7,10 @@ def on_thresholds(estimator, X, rows=400):
     """Rows of a matrix whose cells lie on and beside the model's thresholds, or are extreme or gaps."""
     rng, nodes = np.random.default_rng(0), estimator.model_.terms.nodes
     probes = np.array(X, float)[rng.integers(len(X), size=rows)]
-    for column in np.flatnonzero(estimator.model_.schema.level_counts() < 0):
-        doubles = nodes["threshold"][(nodes["left"] > 0) & (nodes["column"] == column)]
+    for column in np.flatnonzero(estimator.model_.schema.category_counts() < 0):
+        float64s = nodes["threshold"][(nodes["left"] > 0) & (nodes["column"] == column)]
         with np.errstate(over="ignore"):
-            both = (doubles, doubles.astype(np.float32))
+            both = (float64s, float64s.astype(np.float32))
             beside = [np.nextafter(each, each.dtype.type(way)) for each in both for way in (-np.inf, np.inf)]
         on = np.concatenate([*both, *beside, probes[:, column][:20]])
         odd = rng.choice([np.nan, np.inf, -np.inf, 0, -1e-35, -1e300, 1e300], rows)

@@ -1,5 +1,7 @@
 """Small generated tables, and helpers that many tests share."""
 
+import types
+
 import numpy as np
 import pandas as pd
 
@@ -51,3 +53,8 @@ def depths_of(nodes):
     for index in np.flatnonzero(nodes["left"]):
         depths[nodes["left"][index] + np.arange(2)] = depths[index] + 1
     return depths
+
+
+# All that a holdout needs to know of a task.
+REGRESSION = types.SimpleNamespace(kind="regression", classes=None)
+CLASSIFICATION = types.SimpleNamespace(kind="classification", classes=[0, 1])

@@ -6,9 +6,9 @@ import pytest
 from sklearn.metrics import log_loss
 
 import stagewise as sw
-from stagewise.auto import statistics
-from stagewise.auto.leans import Leans
-from stagewise.model.derived import Calendar, Lookup
+from stagewise.features.base import Evidence, GradientPairs
+from stagewise.features.calendar import Calendar
+from stagewise.features.target_encoding import TargetEncoding
 from tables import HASTY, labels_from, mixed, numbers, raw_scores, rmse
 
 
@@ -36,7 +36,7 @@ def test_the_blend_beats_one_booster_and_estimates_its_own_loss(shops):
     loss = rmse(blend.predict(frame[3000:]), y[3000:])
     assert loss < 0.8 * rmse(single.predict(frame[3000:]), y[3000:])
     assert blend.search_["loss"] == pytest.approx(loss, rel=0.15)
-    assert {"day of week of day", "statistics by shop"} <= set(blend.search_["derived"])
+    assert {"day of week of day", "target encoding of shop"} <= set(blend.search_["derived"])
     assert {"spent / visits", "visits / spent"} & set(blend.search_["derived"])
     assert all(each["name"] in blend.summary() for each in blend.search_["candidates"])
     assert blend.feature_importances_.sum() == pytest.approx(1)
@@ -67,25 +67,27 @@ def test_calendar_parts_are_pandas():
         "day of year": times.day_of_year - 1,
     }
     for part, expected in parts.items():
-        assert Calendar([0], part).values(seconds)[0].tolist() == expected.tolist()
+        assert Calendar([0], part).transform(seconds)[0].tolist() == expected.tolist()
 
 
-def test_a_rows_statistics_come_from_the_other_folds():
+def test_a_rows_target_encoding_comes_from_the_other_folds(monkeypatch):
     rng = np.random.default_rng(0)
     table, folds = rng.integers(0, 9, (200, 1)).astype(float), np.arange(200) % 4
-    leans = Leans(rng.normal(size=(1, 200)), rng.uniform(0.5, 2, (1, 200)))
-    grouping = statistics.Grouping.of(table, {0: 9})
-    lookup, own = statistics.cross_fit(grouping, leans, np.arange(200), folds, True)
-    assert isinstance(lookup, Lookup)
+    pairs = GradientPairs(rng.normal(size=(1, 200)), rng.uniform(0.5, 2, (1, 200)))
+    everyone = np.arange(200)
+    evidence = Evidence(
+        table, np.array([9]), [0], [], [], False, pairs, folds, True, everyone, everyone, pairs
+    )
+    monkeypatch.setattr("stagewise.features.target_encoding._PRIORS", (4.0,))
+    [proposal] = TargetEncoding.propose(evidence, [])
+    encoding, cross_fitted = proposal.cross_fit(table, everyone)
     for row in range(200):
         alike = table[:, 0] == table[row, 0]
-        for step, rows in (
-            (own[0, row], alike & (folds != folds[row])),
-            (lookup.values(table)[0, row], alike),
-        ):
-            expected = leans.pulls[0, rows].sum() / (leans.masses[0, rows].sum() + grouping.prior)
+        other_folds = alike & (folds != folds[row])
+        for step, rows in ((cross_fitted[0, row], other_folds), (encoding.transform(table)[0, row], alike)):
+            expected = pairs.negative_gradients[0, rows].sum() / (pairs.hessians[0, rows].sum() + 4)
             assert step == pytest.approx(expected, abs=1e-6)
-        assert own[1, row] == np.count_nonzero(alike & (folds != folds[row]))
+        assert cross_fitted[1, row] == np.count_nonzero(other_folds)
 
 
 @pytest.mark.parametrize("classes", [0, 2, 5])
@@ -148,7 +150,7 @@ def test_one_blend_on_any_number_of_threads(classes):
     frame, y = mixed(12_000)
     kind, y = (sw.BoostClassifier, labels_from(y, classes)) if classes else (sw.BoostRegressor, y)
     one, three = (kind(**HASTY, n_jobs=threads).fit(frame, y) for threads in (1, 3))
-    assert one.model_.derived
+    assert one.model_.transforms
     assert np.array_equal(raw_scores(one, frame), raw_scores(three, frame))
 
 
@@ -198,7 +200,7 @@ def test_the_checkpoint_of_a_default_fit_resumes(tmp_path):
 @pytest.mark.parametrize(("most_cells", "growth"), [(2**18, "symmetric"), (100, "depthwise")])
 def test_a_large_table_gets_symmetric_trees_if_their_histograms_fit(most_cells, growth, monkeypatch):
     monkeypatch.setattr("stagewise.auto.candidates._MANY_ROWS", 1000)
-    monkeypatch.setattr("stagewise.auto.candidates._MOST_SYMMETRIC_CELLS", most_cells)
+    monkeypatch.setattr("stagewise.auto.candidates._MAX_SYMMETRIC_CELLS", most_cells)
     frame, y = mixed(3000)
     model = sw.BoostRegressor(**HASTY).fit(frame[:2000], y[:2000])
     assert [each["parameters"]["growth"] for each in model.search_["candidates"]] == ["leafwise", growth]

@@ -15,18 +15,18 @@ import stagewise as sw
 from partitioned import FEATURES, assert_same_bits, uneven_cuts, whole_table
 from stagewise.auto import candidates
 from stagewise.auto.folds import holdouts
-from stagewise.boosting.problem import Boundaries, capped_weights
-from stagewise.cluster import batches, survey
-from stagewise.cluster.arrays import Numbering
-from stagewise.cluster.placement import share_out
-from stagewise.cluster.rounding import measure, round_rows, rounding_for
-from stagewise.cluster.shard import Runs
+from stagewise.backends.distributed import batches, summaries
+from stagewise.backends.distributed.arrays import Numbering, RowRanges
+from stagewise.backends.distributed.state import _choose_rounding, measure_rows, round_rows
+from stagewise.backends.distributed.workers import share_out
+from stagewise.boosting.task import Task
 from stagewise.data.table import open_table
+from stagewise.dataset import Dataset, capped_weights
 from stagewise.losses.averages import weighted_quantile
-from stagewise.runtime.hashing import row_lots
+from stagewise.runtime.hashing import row_uniforms
 from stagewise.runtime.sums import order_free_sum
-from stagewise.runtime.team import Team
-from stagewise.tree.quantize import FIELDS, LARGEST, MOST_ROWS, Derivatives, needs_two_planes
+from stagewise.runtime.thread_pool import ThreadPool
+from stagewise.tree.quantization import FIELDS, LARGEST, MAX_ROWS, Derivatives, needs_two_words
 
 TABLE = whole_table()
 TABLE["grade"] = np.digitize(TABLE.y, [2, 5, 8])
@@ -37,9 +37,9 @@ QUICK = {"n_estimators": 3, "subsample": 0.7, "max_depth": 4}
 
 @pytest.fixture(autouse=True)
 def small_shards_on_disk(monkeypatch):
-    monkeypatch.setattr(batches, "_FEWEST_SHARD_ROWS", 700)
-    monkeypatch.setattr(batches, "_MOST_VALUES_IN_MEMORY", 0)
-    monkeypatch.setattr(batches, "_FEWEST_BYTES_ON_DISK", 4096)
+    monkeypatch.setattr(batches, "_MIN_SHARD_ROWS", 700)
+    monkeypatch.setattr(batches, "_MAX_VALUES_IN_MEMORY", 0)
+    monkeypatch.setattr(batches, "_MIN_BYTES_ON_DISK", 4096)
 
 
 def scanned(table, folder, cuts):
@@ -113,10 +113,10 @@ def briefly(kind, **parameters):
 
 @pytest.mark.parametrize("case", AUTOMATIC)
 def test_the_automatic_fit_of_many_rows(files, monkeypatch, case):
-    monkeypatch.setattr(candidates, "ROWS_FOR_ONE", 1000)
-    monkeypatch.setattr("stagewise.auto.fit._MOST_SCORED", 1000)
-    monkeypatch.setattr("stagewise.auto.fit._ROWS_TO_SPARE", 0 if case == "counts" else 10**6)
-    monkeypatch.delattr("stagewise.cluster.table.ShardedTable.collected")
+    monkeypatch.setattr(candidates, "LARGE_ROWS", 1000)
+    monkeypatch.setattr("stagewise.auto.search._MAX_SCORED_ROWS", 1000)
+    monkeypatch.setattr("stagewise.auto.search._ROWS_TO_SPARE", 0 if case == "counts" else 10**6)
+    monkeypatch.delattr("stagewise.backends.distributed.table.PartitionedTable.collected")
     kind, parameters, y, roles = AUTOMATIC[case]
     ours, local = (fit(briefly(kind, **parameters), table, y, **roles) for table in (files, TABLE))
     assert_same_bits(ours, local)
@@ -124,35 +124,38 @@ def test_the_automatic_fit_of_many_rows(files, monkeypatch, case):
 
 
 def test_the_automatic_fit_of_few_rows_gathers_them(files, monkeypatch):
-    monkeypatch.setattr(candidates, "ROWS_FOR_ONE", 2900)  # more than have any weight
+    monkeypatch.setattr(candidates, "LARGE_ROWS", 2900)  # more than have any weight
     ours, local = (fit(briefly(REGRESSOR, effort="high"), table, **WEIGHTED) for table in (files, TABLE))
     assert_same_bits(ours, local)
     with pytest.raises(ValueError, match="effort='high' needs"):
         fit(REGRESSOR(effort="high"), files)
 
 
-def test_a_vast_holdout_keeps_rare_classes_in_training(monkeypatch):
-    monkeypatch.setattr(candidates, "ROWS_FOR_ONE", 1000)
+def test_a_large_holdout_keeps_rare_classes_in_training(monkeypatch):
+    monkeypatch.setattr(candidates, "LARGE_ROWS", 1000)
     classes = np.append(np.arange(100_000) % 2, 2 + np.arange(450) // 9)
-    [(train, held_out)] = holdouts(classes, classes, Boundaries(), 0)
+    [(train, held_out)] = holdouts(
+        Dataset(classes), mock.Mock(Task, kind="classification", classes=np.arange(52)), 0
+    )
     assert np.array_equal(np.union1d(train, held_out), np.arange(len(classes)))
     assert np.bincount(classes[held_out]) == pytest.approx([5000, 5000], rel=0.05)
 
 
 def test_a_wild_target_widens_the_words(tmp_path, monkeypatch):
-    planes = []
+    words_per_bin = []
     monkeypatch.setattr(
-        "stagewise.cluster.rows.rounding_for", lambda *of: planes.append(of[2]) or rounding_for(*of)
+        "stagewise.backends.distributed.state._choose_rounding",
+        lambda *arguments: words_per_bin.append(arguments[2]) or _choose_rounding(*arguments),
     )
     table = TABLE.assign(y=TABLE.y + 1e12 * (TABLE.index == 2000) - 1e12 * (TABLE.index == 5))
     estimators = (REGRESSOR(n_estimators=3, learning_rate=1.0, reg_lambda=0) for _ in range(2))
     assert_same_bits(*map(fit, estimators, (scanned(table, tmp_path, [0, 900, 3000]), table)))
-    assert 2 in planes
+    assert 2 in words_per_bin
 
 
 @pytest.mark.parametrize(("most_values", "spills"), [(0, True), (2**27, False)])
 def test_only_a_large_table_is_kept_on_disk(files, most_values, spills, monkeypatch):
-    monkeypatch.setattr(batches, "_MOST_VALUES_IN_MEMORY", most_values)
+    monkeypatch.setattr(batches, "_MAX_VALUES_IN_MEMORY", most_values)
     store = batches._SpillStore
     with mock.patch.object(store, "_open_file", autospec=True, side_effect=store._open_file) as opening:
         fit(REGRESSOR(**QUICK), files)
@@ -239,7 +242,7 @@ def test_spilled_arrays_share_a_few_file_descriptors():
     assert len(list(Path("/proc/self/fd").iterdir())) - before < 20
     views = {number: kept.pop(number)[1:] for number in range(0, 1000, 2)}
     kept.clear()  # the pages of these arrays are freed, and must not be their neighbours'
-    store.put_back()
+    store.release_pages()
     store.close()
     assert all((view == number).all() for number, view in views.items())
 
@@ -274,7 +277,7 @@ def test_folders_globs_and_lists(tmp_path):
     ],
 )
 def test_refusals_come_before_any_work(files, monkeypatch, estimator, roles, message):
-    monkeypatch.delattr(batches, "BatchCrew")
+    monkeypatch.delattr(batches, "BatchExecutor")
     with pytest.raises((TypeError, ValueError), match=message):
         fit(estimator, files, **roles)
 
@@ -284,16 +287,18 @@ def test_what_only_the_rows_can_show(files, monkeypatch):
         fit(RANKER(**QUICK), files, "grade", qid="count")
     with pytest.raises(ValueError, match="negative weights"):
         fit(REGRESSOR(**QUICK), files, sample_weight="offset")
-    monkeypatch.setattr(survey, "_MOST_DISTINCT", 100)
+    monkeypatch.setattr(summaries, "_MAX_DISTINCT", 100)
     with pytest.raises(ValueError, match="'street' has over 100 distinct"):
         fit(REGRESSOR(**QUICK), files)
 
 
 def in_shards(*arrays):
     """Each row is a partition, and the shards take them in turn."""
-    crew = batches.BatchCrew([{"X": open_table(np.zeros((400, 1)))}] * len(arrays[0]), 1, False)
-    numbering = Numbering(crew, enumerate([1] * len(arrays[0])))
-    return [numbering.map(lambda runs, array: array[runs.positions], numbering, array) for array in arrays]
+    executor = batches.BatchExecutor([{"X": open_table(np.zeros((400, 1)))}] * len(arrays[0]), 1, False)
+    numbering = Numbering(executor, enumerate([1] * len(arrays[0])))
+    return [
+        numbering.map(lambda ranges, array: array[ranges.positions], numbering, array) for array in arrays
+    ]
 
 
 @given(
@@ -313,8 +318,11 @@ def test_statistics_do_not_depend_on_the_shards(rows, level):
     )
 
 
-def test_rows_draw_lots_by_their_numbers():
-    assert Runs.of([1, 3], np.array([5, 2, 0, 3])).lots(2**55).tolist() == row_lots(2**55, 10)[5:].tolist()
+def test_row_sampling_hashes_the_global_row_index():
+    assert (
+        RowRanges.of([1, 3], np.array([5, 2, 0, 3])).uniforms(2**55).tolist()
+        == row_uniforms(2**55, 10)[5:].tolist()
+    )
 
 
 def test_partitions_move_only_to_even_the_load():
@@ -327,21 +335,21 @@ def test_partitions_move_only_to_even_the_load():
 @pytest.mark.parametrize("outlier", [1.0, 1e9])
 def test_billions_of_rows_fit_the_words(outlier):
     """A block of rows stands for as many copies of itself as the limit allows."""
-    block, board = 2**12, Team(1).board
-    copies = MOST_ROWS // block
+    block, job_queue = 2**12, ThreadPool(1).job_queue
+    copies = MAX_ROWS // block
     gradients = np.nextafter(np.float32(1), 0) - np.random.default_rng(0).random(block, np.float32) / 1000
     gradients[0] *= outlier
-    of = Derivatives(gradients, np.ones(block, np.float32), gradients[:0], np.array([0, block]))
+    derivatives = Derivatives(gradients, np.ones(block, np.float32), gradients[:0], np.array([0, block]))
     largest, totals = np.zeros((2, 1, FIELDS), np.int64)
     for _ in range(2):
         totals[:, LARGEST] = largest[:, LARGEST]
-        measure(board, of, largest, totals)
+        measure_rows(job_queue, derivatives, largest, totals)
     pooled = np.array([[int(each) * copies for each in totals[0, LARGEST.stop :]]], np.int64)  # or it raises
     totals[:, LARGEST.stop :] = pooled
 
-    assert needs_two_planes(gradients[:0], block * copies)
-    how, words = rounding_for(totals, block * copies, 2, 0), np.empty((2, block), np.int64)
-    round_rows(board, of, how, words, totals)
-    assert all(sum(map(abs, plane.tolist())) * copies < 2**62 for plane in words)
-    assert np.abs(words[0] / how.gradient_scale / gradients - 1).max() < (2e-8 if outlier == 1 else 0.01)
+    assert needs_two_words(gradients[:0], block * copies)
+    rounding, words = _choose_rounding(totals, block * copies, 2, 0), np.empty((2, block), np.int64)
+    round_rows(job_queue, derivatives, rounding, words, totals)
+    assert all(sum(map(abs, word.tolist())) * copies < 2**62 for word in words)
+    assert np.abs(words[0] / rounding.gradient_scale / gradients - 1).max() < (2e-8 if outlier == 1 else 0.01)
     assert words[1].min() >= 2**26

@@ -7,8 +7,8 @@ from hypothesis.extra.numpy import arrays
 
 import stagewise as sw
 from stagewise.data.binned import apply_binning
-from stagewise.data.binning import Binning
-from stagewise.runtime.team import Team
+from stagewise.data.binning import Binning, BinParams
+from stagewise.runtime.thread_pool import ThreadPool
 
 ANY_FLOATS = st.sampled_from([np.float32, np.float64]).flatmap(
     lambda dtype: arrays(dtype, st.integers(2, 400), fill=st.nothing())
@@ -16,9 +16,9 @@ ANY_FLOATS = st.sampled_from([np.float32, np.float64]).flatmap(
 
 
 def bins_of(column, max_bin):
-    binning = Binning.learn(column[:, None], np.array([-1]), max_bin)
-    by_column = apply_binning(binning, column[:, None], Team(1)).by_column
-    return (by_column[0].astype(int), binning.edges[:-1]) if len(by_column) else (None, None)
+    binning = Binning.learn(column[:, None], np.array([-1]), BinParams(max_bin))
+    by_feature = apply_binning(binning, column[:, None], ThreadPool(1)).by_feature
+    return (by_feature[0].astype(int), binning.edges[:-1]) if len(by_feature) else (None, None)
 
 
 @given(ANY_FLOATS, st.integers(2, 255))
@@ -45,7 +45,7 @@ def test_a_rare_value_is_not_lost_to_sampling():
     X = np.zeros((600_000, 8), np.float32)
     X[np.arange(8) * 1001, np.arange(8)] = 1
     for matrix in (X, scipy.sparse.csc_array(X)):
-        assert len(Binning.learn(matrix, np.full(8, -1), 255).columns) == 8
+        assert len(Binning.learn(matrix, np.full(8, -1), BinParams(255)).features) == 8
 
 
 def test_max_bin_limits_the_thresholds():
@@ -64,5 +64,5 @@ def test_a_few_far_values_get_bins_of_their_own(far):
 
 def test_threads_find_the_same_edges():
     X = np.random.default_rng(0).normal(size=(2**14, 70)).astype(np.float32)
-    one, three = (Binning.learn(X, np.full(70, -1), 255, threads) for threads in (1, 3))
+    one, three = (Binning.learn(X, np.full(70, -1), BinParams(255), threads) for threads in (1, 3))
     assert np.array_equal(one.edges, three.edges)

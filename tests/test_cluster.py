@@ -13,8 +13,8 @@ from distributed import Client, LocalCluster
 
 import stagewise as sw
 from partitioned import FEATURES, as_dask, assert_same_bits, whole_table
-from stagewise.cluster import placement, workers
-from stagewise.cluster.shard_rows import ShardRows
+from stagewise.backends.distributed import workers
+from stagewise.backends.distributed.state import ShardState
 from structured import daily, found
 from tables import HASTY, numbers
 
@@ -58,8 +58,8 @@ def wait_until(condition):
 
 
 def use_workers(monkeypatch, count):
-    every = placement.Placer._workers
-    monkeypatch.setattr(placement.Placer, "_workers", lambda self: dict([*every(self).items()][:count]))
+    every = workers.DaskCluster._workers
+    monkeypatch.setattr(workers.DaskCluster, "_workers", lambda self: dict([*every(self).items()][:count]))
 
 
 def fit(estimator, table, y="y", **roles):
@@ -67,7 +67,7 @@ def fit(estimator, table, y="y", **roles):
 
 
 def test_workers_find_the_same_entities_and_dates(client, monkeypatch):
-    monkeypatch.setattr("stagewise.auto.candidates.ROWS_FOR_ONE", 1000)
+    monkeypatch.setattr("stagewise.auto.candidates.LARGE_ROWS", 1000)
     X, y = daily(100, per_day=40)
     table = X.assign(shop=[f"s{row % 40}" for row in range(4000)], y=y + 3 * np.sin(np.arange(4000) % 40))
     ours, local = (
@@ -179,14 +179,14 @@ def test_predictions_are_lazy(client):
 
 
 def test_traffic_does_not_grow_with_the_rows(client, monkeypatch):
-    exchange, sizes = workers.WorkerCrew._exchange, []
+    exchange, sizes = workers.WorkerExecutor._exchange, []
 
-    def counting(self, posts, request):
-        answers = exchange(self, posts, request)
+    def counting(self, handles, request):
+        answers = exchange(self, handles, request)
         sizes.append(dask.sizeof.sizeof(answers))
         return answers
 
-    monkeypatch.setattr(workers.WorkerCrew, "_exchange", counting)
+    monkeypatch.setattr(workers.WorkerExecutor, "_exchange", counting)
     last_rounds, marks = [], []
     for rows in (4_000, 40_000):
         X, y = numbers(rows)
@@ -240,12 +240,12 @@ def test_the_command_trains_on_a_scheduler(client, run):
     assert_same_bits(sw.load("m.sw"), local)
 
 
-def drop_a_shard(crew):
+def drop_a_shard(executor):
     """As if its worker had been restarted, at no cost."""
-    post = crew._posts[0]
-    crew._placer.release([post.actor])
-    crew._posts.remove(post)
-    crew._unplaced += post.positions
+    handle = executor._handles[0]
+    executor._cluster.release([handle.future])
+    executor._handles.remove(handle)
+    executor._unplaced += handle.positions
 
 
 def test_a_shard_can_be_rebuilt_at_every_step(client, monkeypatch):
@@ -255,50 +255,50 @@ def test_a_shard_can_be_rebuilt_at_every_step(client, monkeypatch):
         )
         return fit(estimator, table)
 
-    send, seen = workers.WorkerCrew._send, []
+    send, seen = workers.WorkerExecutor._send, []
 
     def losing(self, request):
         function = request.calls[-1].function
         seen.append(function)
-        if self._posts and seen.count(function) == (3 if function in vars(ShardRows).values() else 1):
+        if self._handles and seen.count(function) == (3 if function in vars(ShardState).values() else 1):
             drop_a_shard(self)
         return send(self, request)
 
-    monkeypatch.setattr(workers.WorkerCrew, "_send", losing)
+    monkeypatch.setattr(workers.WorkerExecutor, "_send", losing)
     assert_same_bits(fitted(as_dask(TABLE, 2)), fitted(TABLE))
-    assert seen.count(ShardRows.build) >= 3
+    assert seen.count(ShardState.build) >= 3
 
 
-@pytest.mark.parametrize("rows_for_one", [1000, 10_000], ids=["distributed", "gathered"])
-def test_the_automatic_fit(client, monkeypatch, rows_for_one):
-    monkeypatch.setattr("stagewise.auto.candidates.ROWS_FOR_ONE", rows_for_one)
+@pytest.mark.parametrize("large_rows", [1000, 10_000], ids=["distributed", "gathered"])
+def test_the_automatic_fit(client, monkeypatch, large_rows):
+    monkeypatch.setattr("stagewise.auto.candidates.LARGE_ROWS", large_rows)
     monkeypatch.setattr("stagewise.auto.folds._ENOUGH_HELD_OUT", 100)
-    send, seen = workers.WorkerCrew._send, []
+    send, seen = workers.WorkerExecutor._send, []
 
     def losing(self, request):
         seen.append(request.calls[-1].function)
-        if seen[-1] is ShardRows.sent_leaf_sums and seen.count(seen[-1]) in (2, 4):
+        if seen[-1] is ShardState.sum_leaves and seen.count(seen[-1]) in (2, 4):
             drop_a_shard(self)
         return send(self, request)
 
-    monkeypatch.setattr(workers.WorkerCrew, "_send", losing)
+    monkeypatch.setattr(workers.WorkerExecutor, "_send", losing)
     ours, local = (
         fit(sw.BoostClassifier(max_leaves=4, callbacks=[lambda latest: latest.number == 2]), each, "label")
         for each in (as_dask(TABLE, 3), TABLE)
     )
     assert_same_bits(ours, local)
-    assert seen.count(ShardRows.sent_leaf_sums) == (4 if rows_for_one < len(TABLE) else 0)
+    assert seen.count(ShardState.sum_leaves) == (4 if large_rows < len(TABLE) else 0)
 
 
 def test_partitions_that_change_are_noticed(client, monkeypatch):
-    send = workers.WorkerCrew._send
+    send = workers.WorkerExecutor._send
 
     def losing(self, request):
-        if request.calls[-1].function is ShardRows.build:
+        if request.calls[-1].function is ShardState.build:
             drop_a_shard(self)
         return send(self, request)
 
-    monkeypatch.setattr(workers.WorkerCrew, "_send", losing)
+    monkeypatch.setattr(workers.WorkerExecutor, "_send", losing)
     unsteady = as_dask(TABLE, 2).map_partitions(lambda part: part.sample(frac=1), meta=TABLE[:0])
     with pytest.raises(RuntimeError, match="came out differently"):
         fit(sw.BoostRegressor(n_estimators=2), unsteady)
@@ -309,27 +309,27 @@ def test_a_hopeless_fit_ends(client, monkeypatch):
         return None
 
     with monkeypatch.context() as patch:
-        patch.setattr(workers.WorkerCrew, "_ask", lose)
+        patch.setattr(workers.WorkerExecutor, "_ask", lose)
         patch.setattr(workers, "_SECONDS_TO_NOTICE", 0)
         with pytest.raises(RuntimeError, match=r"cannot reach the workers|lost 3 times"):
             fit(sw.BoostRegressor(n_estimators=2), as_dask(TABLE, 3))
-    monkeypatch.setattr(placement, "_PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(workers, "_PATIENCE_SECONDS", 0)
     monkeypatch.setattr(client, "scheduler_info", lambda **_: {"workers": {}})
     with pytest.raises(RuntimeError, match="No worker has been able"):
         fit(sw.BoostRegressor(n_estimators=2), as_dask(TABLE, 3))
 
 
 def test_a_worker_killed_in_mid_tree(client, monkeypatch, caplog):
-    send, builds, pids = workers.WorkerCrew._send, [], client.run(os.getpid)
+    send, builds, pids = workers.WorkerExecutor._send, [], client.run(os.getpid)
 
     def killing(self, request):
-        builds.extend(call for call in request.calls if call.function is ShardRows.build)
+        builds.extend(call for call in request.calls if call.function is ShardState.build)
         if len(builds) == 23 and pids:
-            os.kill(pids[self._posts[0].address], signal.SIGKILL)
+            os.kill(pids[self._handles[0].address], signal.SIGKILL)
             pids.clear()
         return send(self, request)
 
-    monkeypatch.setattr(workers.WorkerCrew, "_send", killing)
+    monkeypatch.setattr(workers.WorkerExecutor, "_send", killing)
     ours, local = (
         fit(sw.BoostClassifier(**SAMPLING), each, "label", sample_weight="weight")
         for each in (as_dask(TABLE, 9), TABLE)

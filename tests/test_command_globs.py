@@ -3,6 +3,7 @@
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import stagewise as sw
@@ -31,7 +32,7 @@ def write_parts(suffix):
 )
 def test_several_files_are_one_table(run, monkeypatch, suffix, data, is_large):
     write_parts(suffix)
-    monkeypatch.setattr(candidates, "ROWS_FOR_ONE", 100 if is_large else 1000)
+    monkeypatch.setattr(candidates, "LARGE_ROWS", 100 if is_large else 1000)
     assert run("train", f"whole.{suffix}", *QUICK, "-o", "whole.sw")[0] == 0
     status, printed, errors = run("train", *data, *QUICK, "-o", "parts.sw")
     assert (status, errors) == (0, "")
@@ -43,7 +44,7 @@ def test_several_files_are_one_table(run, monkeypatch, suffix, data, is_large):
 
 def test_large_files_infer_the_task_and_resume(run, monkeypatch):
     write_parts("parquet")
-    monkeypatch.setattr(candidates, "ROWS_FOR_ONE", 100)
+    monkeypatch.setattr(candidates, "LARGE_ROWS", 100)
     assert "Task: regression" in run("train", "parts", *QUICK, "-o", "m.sw")[1]
     assert run("train", "parts", "--target=y", "--resume=m.sw", "--n-estimators=5", "-o", "more.sw")[0] == 0
     assert sw.load("more.sw").n_estimators_ == 5
@@ -51,6 +52,31 @@ def test_large_files_infer_the_task_and_resume(run, monkeypatch):
     shutil.copy("parts/2.parquet", "parts/10.parquet")
     assert "Task: classification" in run("train", "parts", *QUICK, "-o", "m.sw")[1]
     assert "--offset" in run("train", "parts", *QUICK, "--exposure=count", "-o", "m.sw")[2]
+
+
+@pytest.mark.parametrize(
+    "values, expected",
+    [
+        ([0.0, 1.0, 2.0], "classification"),
+        (range(10), "classification"),
+        (range(11), "regression"),
+        ([0.5, 1.5], "regression"),
+        ([True, False], "classification"),
+        (["a", "b"], "classification"),
+        ([f"id{row}" for row in range(600)], "like an id"),
+        ([7], "one value only"),
+    ],
+)
+def test_the_task_is_the_same_in_memory_and_in_partitions(run, monkeypatch, values, expected):
+    Path("parts").mkdir()
+    TABLE[["b"]].assign(y=np.resize(values, len(TABLE))).to_parquet("parts/1.parquet", index=False)
+    outcomes = []
+    for large_rows in (1000, 100):
+        monkeypatch.setattr(candidates, "LARGE_ROWS", large_rows)
+        _, printed, errors = run("train", "parts", *QUICK, "-o", "m.sw")
+        outcomes.append(errors or printed.splitlines()[1])
+    assert outcomes[0] == outcomes[1]
+    assert expected in outcomes[0]
 
 
 @pytest.mark.parametrize("index", ["__null_dask_index__", "id", None])

@@ -11,9 +11,9 @@ from sklearn.metrics import log_loss
 
 import stagewise as sw
 from stagewise.auto.folds import holdouts
-from stagewise.boosting import monitor, progress
-from stagewise.boosting.problem import Boundaries
-from tables import labels_from, mixed, numbers, rmse
+from stagewise.boosting import monitor
+from stagewise.dataset import Dataset
+from tables import CLASSIFICATION, labels_from, mixed, numbers, rmse
 
 
 @pytest.fixture
@@ -28,7 +28,8 @@ def ticking(monkeypatch):
     """A clock that gains a second whenever it is read, which is about once a round."""
     clock = itertools.count().__next__
     monkeypatch.setattr(monitor, "working_clock", clock)
-    monkeypatch.setattr("stagewise.auto.fit.working_clock", clock)
+    monkeypatch.setattr("stagewise.auto.search.working_clock", clock)
+    monkeypatch.setattr("stagewise.estimators.base.working_clock", clock)
 
 
 def test_early_stopping_keeps_the_best_round(noisy):
@@ -121,7 +122,7 @@ def test_progress_bar(verbose, is_terminal, is_long, is_shown, monkeypatch):
     screen = io.StringIO()
     screen.isatty = lambda: is_terminal
     monkeypatch.setattr(sys, "stderr", screen)
-    monkeypatch.setattr(progress, "_SECONDS_BEFORE_BAR", 0 if is_long else 1e6)
+    monkeypatch.setattr(monitor, "_SECONDS_BEFORE_BAR", 0 if is_long else 1e6)
     sw.BoostRegressor(n_estimators=3, verbose=verbose).fit(*numbers())
     assert ("rounds" in screen.getvalue()) == is_shown
 
@@ -155,7 +156,7 @@ def test_the_automatic_fit_does_not_learn_noise():
 
 def test_holdouts_are_disjoint_and_leave_every_class_to_train_on():
     classes = np.repeat([0, 1, 2, 3], [200, 50, 2, 1])
-    splits = holdouts(classes, classes, Boundaries(), seed=3)
+    splits = holdouts(Dataset(classes), CLASSIFICATION, 3)
     assert sorted(np.concatenate([held_out for _, held_out in splits])) == list(range(252))
     for train, held_out in splits:
         assert sorted([*train, *held_out]) == list(range(253))

@@ -14,8 +14,8 @@ import stagewise as sw
 from stagewise.files import delimited, plain, text_blocks
 from stagewise.files.formats import read_batches
 from stagewise.files.reading import Options, Purpose
-from stagewise.files.threads import map_in_threads
-from stagewise.files.utf8 import Utf8Reader
+from stagewise.files.splitting import map_in_threads
+from stagewise.files.text_blocks import Utf8Reader
 
 
 @pytest.fixture(scope="module")
@@ -139,7 +139,7 @@ def test_titles_footers_and_empty_rows_across_blocks(path, length):
     with blocks_of(length):
         [file] = read_batches(path, Options(skip_footer=2), Purpose())
     assert file.columns["a"].to_pylist() == [str(row) for row in range(500)]
-    assert file.reading.remarks["empty"] == "Left out 7 empty rows."
+    assert file.reading.messages["empty"] == "Left out 7 empty rows."
 
 
 def test_to_abandon_a_reading_waits_for_no_thread():

@@ -16,9 +16,9 @@ from every_loss import CASES, COMPARING_ROWS
 from tables import labels_from, mixed, numbers, raw_scores
 
 pytest.importorskip("numba_cuda")
-from stagewise.cuda import bench, launch, memory
-from stagewise.cuda.dialect import SIMULATED
-from stagewise.cuda.predict import add_trees
+from stagewise.backends.cuda import grower, launch, memory
+from stagewise.backends.cuda.dialect import SIMULATED
+from stagewise.backends.cuda.leaves import sum_trees
 
 on_hardware = pytest.mark.skipif(SIMULATED, reason="needs a GPU")
 ROWS = 70 if SIMULATED else 150_000
@@ -50,7 +50,7 @@ def assert_same_bits(kind, settings, X, y, **arguments):
     assert (cpu.model_.terms.nodes["left"] > 0).sum() > 1
     assert gpu.model_.terms.nodes.tolist() == cpu.model_.terms.nodes.tolist()
     assert np.array_equal(gpu.model_.terms.right_sets, cpu.model_.terms.right_sets)
-    assert np.array_equal(gpu.model_.start, cpu.model_.start)
+    assert np.array_equal(gpu.model_.base_score, cpu.model_.base_score)
     assert gpu.history_ == cpu.history_
     return gpu
 
@@ -120,12 +120,12 @@ def test_wide_bins():
     assert_same_bits(sw.BoostRegressor, settings, *numbers(max(ROWS, 300), 2, gaps=0.05))
 
 
-def test_a_heavy_row_takes_two_planes():
+def test_a_heavy_row_takes_two_words():
     X, y = numbers(ROWS, 2)
     assert_same_bits(sw.BoostRegressor, {}, X, y, sample_weight=np.where(np.arange(ROWS), 1, 1e9))
 
 
-def test_a_wild_target_takes_two_planes():
+def test_a_wild_target_takes_two_words():
     X, y = numbers(ROWS, 2)
     y[:2], X[1] = (1e9, -1e9), X[0]
     assert_same_bits(sw.BoostRegressor, {}, X, y)
@@ -159,9 +159,9 @@ def test_more_columns_than_a_tile():
     )
 
 
-def test_a_tree_that_outlasts_the_blind_steps_and_the_histograms(monkeypatch):
-    monkeypatch.setattr(bench, "_MOST_BLIND_STEPS", 2)
-    monkeypatch.setattr(bench, "_BUDGET", bench._BUDGET._replace(histogram_bytes=0))
+def test_a_tree_that_outlasts_the_launched_steps_and_the_histograms(monkeypatch):
+    monkeypatch.setattr(grower, "_MAX_STEPS_PER_SYNC", 2)
+    monkeypatch.setattr(grower, "_BUDGET", grower._BUDGET._replace(histogram_bytes=0))
     assert_same_bits(sw.BoostRegressor, {"max_depth": None, "n_estimators": 1}, *numbers(min(ROWS, 3000), 2))
 
 
@@ -174,10 +174,10 @@ def test_the_automatic_fit():
 
 
 @pytest.mark.parametrize("classes", [2, 3])
-def test_a_blend_with_derived_columns_random_cuts_and_shared_trees(classes, monkeypatch):
+def test_a_blend_with_derived_features_extra_trees_and_multi_output_trees(classes, monkeypatch):
     if SIMULATED:
-        monkeypatch.setattr("stagewise.auto.fit._MOST_ROUNDS", 1)
-        monkeypatch.setattr("stagewise.auto.choice._MOST_ARITHMETIC", 1)
+        monkeypatch.setattr("stagewise.auto.search._MAX_ROUNDS", 1)
+        monkeypatch.setattr("stagewise.features.arithmetic._MAX_PROPOSALS", 1)
     X, y = numbers(min(ROWS // 3, 20_000) + 10, 2)
     settings, labels = {"n_estimators": None, "max_depth": 2, "max_leaves": 3}, labels_from(y, classes)
     model = assert_same_bits(
@@ -194,9 +194,9 @@ def test_no_column_varies():
 def test_prediction():
     frame, y = mixed(2000)
     fitted = sw.BoostClassifier(n_estimators=4).fit(frame, labels_from(y, 3))
-    model, sums = fitted.model_, np.zeros((100, 3))
-    add_trees(model.terms, model.schema.level_counts(), fitted._encode(frame[:100]), sums)
-    assert np.array_equal(sums + model.start, raw_scores(fitted, frame[:100]))
+    model = fitted.model_
+    sums = sum_trees(model.terms, model.schema.category_counts(), fitted._encode(frame[:100]), 3)
+    assert np.array_equal(sums + model.base_score, raw_scores(fitted, frame[:100]))
 
 
 @on_hardware
@@ -271,7 +271,7 @@ def test_every_kernel_compiles_to_ptx_with_no_fused_arithmetic(tmp_path, monkeyp
     test_prediction()
     losses = [(sw.losses.LogLoss(), 3)]
     for name, case in CASES.items():
-        loss, target = case.kind(loss=case.loss)._loss(), np.arange(1.0, 3)
+        loss, target = case.kind(loss=case.loss).get_loss(), np.arange(1.0, 3)
         losses += [(loss.suited_to(target, None).for_newton_trees(), 1)] * (name not in COMPARING_ROWS)
     for function in CUSTOM_FUNCTIONS.values():
         losses.append((sw.losses.Custom(function).suited_to(target, None).for_newton_trees(), 1))

@@ -10,7 +10,7 @@ from sklearn.tree import DecisionTreeRegressor
 
 import stagewise as sw
 from stagewise.losses import Custom
-from stagewise.losses.tracing import trace
+from stagewise.losses.autodiff import trace
 from tables import numbers, rmse
 
 X, SIGNAL = numbers(1500)
@@ -64,7 +64,7 @@ FUNCTIONS = [
 @pytest.mark.parametrize("function", FUNCTIONS)
 def test_derivatives_match_finite_differences(function, link):
     names = {"math": math, "exp": math.exp, "log": math.log, "sqrt": math.sqrt}
-    exec("\n    ".join(["def traced(y, score):", *trace(Custom(function, link)._derivatives)]), names)
+    exec("\n    ".join(["def traced(y, score):", *trace(Custom(function, link)._differentiate)]), names)
     inverse = {"identity": float, "log": math.exp, "logit": scipy.special.expit}[link]
     for y, score in np.random.default_rng(0).uniform(0.2, 2.5, (20, 2)).tolist():
         below, at, above = (function(y, inverse(score + step)) for step in (-1e-5, 0, 1e-5))
@@ -128,8 +128,8 @@ def test_what_the_function_reads_is_read_again_at_each_fit():
     level = [0.2]
     loss = Custom(lambda y, f: level[0] * (y - f) if y > f else (1 - level[0]) * (f - y))
     for level[0] in (0.2, 0.7):
-        start = sw.BoostRegressor(loss=loss, n_estimators=1).fit(X, SIGNAL).model_.start[0]
-        assert np.mean(start >= SIGNAL) == pytest.approx(level[0], abs=0.002)
+        base_score = sw.BoostRegressor(loss=loss, n_estimators=1).fit(X, SIGNAL).model_.base_score[0]
+        assert np.mean(base_score >= SIGNAL) == pytest.approx(level[0], abs=0.002)
 
 
 def forever(y, f):

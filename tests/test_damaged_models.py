@@ -74,13 +74,13 @@ def test_damage_is_refused_or_harmless(files, path, which, seed):
             continue
         for rows in (ROWS[:20], scipy.sparse.csr_array(ROWS[:20])):
             try:
-                encoded = estimator._encode(rows)
+                encoded = estimator.model_.encode(rows)
             except (TypeError, ValueError):  # the damage has changed a column's kind
                 continue
-            scores = model.scores(encoded, 1)
-            assert scores.shape == (20, len(model.start))
-            if isinstance(rows, np.ndarray) and (one := model.row_scores(rows[0])) is not None:
-                np.testing.assert_array_equal(one, scores[:1])
+            scores = model.score_encoded(encoded, 1)
+            assert scores.shape == (20, len(model.base_score))
+            if isinstance(rows, np.ndarray) and not model.needs_offset:
+                np.testing.assert_array_equal(model.row_scores(rows[0], None), scores[:1])
             if not len(model.terms.vectors):
                 np.testing.assert_allclose(scores, walk(model, model.schema.dense(encoded)))
 

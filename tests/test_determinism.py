@@ -6,7 +6,7 @@ import scipy.sparse
 from threadpoolctl import threadpool_limits
 
 import stagewise as sw
-from stagewise.runtime.team import thread_count
+from stagewise.runtime.thread_pool import thread_count
 from tables import labels_from, mixed, numbers, raw_scores
 
 SAMPLING = {"subsample": 0.7, "colsample_bytree": 0.9, "colsample_bylevel": 0.9, "colsample_bynode": 0.8}

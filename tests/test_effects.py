@@ -105,7 +105,7 @@ def test_the_table_leads_each_row_to_its_leaf(model):
                 node = nodes[tree, node["right" if is_right else "left"]]
             assert node["node"] == leaf
         total = sum(nodes[each]["value"] for each in enumerate(leaves))
-        assert model.model_.start[0] + total == pytest.approx(prediction)
+        assert model.model_.base_score[0] + total == pytest.approx(prediction)
 
 
 def test_a_notebook_shows_a_summary_in_which_names_stay_text():

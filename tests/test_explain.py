@@ -16,8 +16,11 @@ from matplotlib.figure import Figure
 from sklearn.tree import DecisionTreeRegressor
 
 import stagewise as sw
-from stagewise.model.derived import Arithmetic, Lookup, Projection, extended
-from stagewise.model.forest import NODE, Forest, Term
+from stagewise.features.arithmetic import Arithmetic
+from stagewise.features.pipeline import Pipeline
+from stagewise.features.ridge import RidgeFeature
+from stagewise.features.target_encoding import TargetEncoding
+from stagewise.model.forest import MODEL_NODE, Forest, TreeTerm
 from tables import labels_from, mixed, numbers, raw_scores
 
 FRAME, Y = mixed(500)
@@ -26,8 +29,8 @@ FRAME, Y = mixed(500)
 def expected_score(estimator, row, known):
     """Follow the row at splits on known columns, and the cover at the others."""
     model = estimator.model_
-    forest, total = model.terms, model.start.copy()
-    words = forest.set_words(model.level_counts())
+    forest, total = model.terms, model.base_score.copy()
+    words = forest.set_words(model.category_counts())
     set_starts, vector_of = np.cumsum(words) - words, np.cumsum(forest.has_vector()) - 1
 
     def mean(first, node, output):
@@ -61,7 +64,7 @@ def assert_is_shapley(estimator, X):
         frozenset(each) for size in range(width + 1) for each in itertools.combinations(range(width), size)
     ]
     for row, values, base in zip(
-        estimator._encode(X), explanation.values, explanation.base_values, strict=True
+        estimator.model_.encode(X), explanation.values, explanation.base_values, strict=True
     ):
         worth = {known: expected_score(estimator, row, known) for known in subsets}
         wanted = [
@@ -81,9 +84,7 @@ def assert_adds_up(explanation, scores):
 
 
 def with_model(estimator, **changes):
-    return pickle.loads(pickle.dumps(estimator))._adopt(
-        dataclasses.replace(estimator.model_, **changes), estimator._facts
-    )
+    return pickle.loads(pickle.dumps(estimator)).set_model(dataclasses.replace(estimator.model_, **changes))
 
 
 @functools.cache
@@ -104,17 +105,17 @@ def test_values_are_shapleys_with_gaps_and_categories(growth):
 def test_values_are_shapleys_for_any_tree(seed, has_vectors):
     """Columns repeat along paths, covers may be zero, and rows sit on thresholds."""
     rng, splits = np.random.default_rng(seed), seed % 14
-    nodes = np.zeros(2 * splits + 1, NODE)
+    nodes = np.zeros(2 * splits + 1, MODEL_NODE)
     for made in range(splits):
         nodes["left"][rng.choice(np.flatnonzero(nodes["left"][: 2 * made + 1] == 0))] = 2 * made + 1
     nodes["column"], nodes["threshold"], nodes["missing_left"] = rng.integers(
         [[3], [4], [2]], size=(3, len(nodes))
     )
     nodes["weight"], nodes["value"] = rng.choice([0, 1e-9, 1, 7], len(nodes)), rng.normal(size=len(nodes))
-    term = Term(nodes, np.empty(0, np.uint32), 0)
+    term = TreeTerm(nodes, np.empty(0, np.uint32), 0)
     if has_vectors:
         term = term._replace(output=-1, vectors=rng.normal(size=2 * (splits + 1)))
-    model = with_model(three_columns(), terms=Forest.of([term]), start=np.ones(1 + has_vectors))
+    model = with_model(three_columns(), terms=Forest.of([term]), base_score=np.ones(1 + has_vectors))
     X = rng.choice([0, 1, 2, 3, 4, np.nan, np.inf], (4, 3))
     assert_is_shapley(model, X)
     assert_adds_up(model.explain(X), model.predict(X))
@@ -124,12 +125,12 @@ def test_values_are_shapleys_for_any_tree(seed, has_vectors):
 def test_a_very_deep_tree_keeps_its_digits(cover):
     """Its one valued leaf needs all 150 columns, which are alike, so each has an equal share."""
     depth = 150
-    nodes = np.zeros(2 * depth + 1, NODE)
+    nodes = np.zeros(2 * depth + 1, MODEL_NODE)
     nodes["left"][:-1:2], nodes["column"][:-1:2] = np.arange(1, 2 * depth, 2), np.arange(depth)
     nodes["weight"][1::2], nodes["weight"][::2], nodes["value"][-1] = 1, cover, 1
     model = with_model(
         sw.BoostRegressor(n_estimators=1).fit(*numbers(20, depth)),
-        terms=Forest.of([Term(nodes, np.empty(0, np.uint32), 0)]),
+        terms=Forest.of([TreeTerm(nodes, np.empty(0, np.uint32), 0)]),
     )
     np.testing.assert_allclose(
         model.explain(np.ones((1, depth))).values, (1 - (cover / (1 + cover)) ** depth) / depth, 1e-10
@@ -236,7 +237,7 @@ def automatic():
 
 def test_the_automatic_model_is_explained_in_the_callers_columns(tmp_path):
     model, frame, truth = automatic()
-    assert {Projection, Arithmetic, Lookup} <= set(map(type, model.model_.derived))
+    assert {RidgeFeature, Arithmetic, TargetEncoding} <= set(map(type, model.model_.transforms))
     explanation = model.explain(frame)
     assert_adds_up(explanation, model.predict(frame))
     errors = np.sqrt(np.square(explanation.values - truth).mean(axis=0))
@@ -259,21 +260,23 @@ CODES = np.array(list(itertools.product(range(5), range(5))) * 4, float)
     ("derived", "slopes"),
     [
         (Arithmetic([0, 1], "-", [2.0, 2.0]), [1, -1]),
-        (Projection([0, 1], [[0, 2, 4]] * 2, [[4], [-12]]), [1, -3]),
+        (RidgeFeature([0, 1], [[0, 2, 4]] * 2, [[4], [-12]]), [1, -3]),
         (
-            Lookup([0, 1], [5, 5], [6 * a + b for a, b in CODES[:25].astype(int)], [CODES[:25, 0], [4] * 25]),
+            TargetEncoding(
+                [0, 1], [5, 5], [6 * a + b for a, b in CODES[:25].astype(int)], [CODES[:25, 0], [4] * 25]
+            ),
             [1, 0],
         ),
     ],
 )
 def test_a_derived_column_credits_each_source_with_its_own_pull(derived, slopes):
     """The trees read the derived column alone, and return its value."""
-    wide = extended(CODES, [derived])
+    wide = Pipeline([derived], 2).extend(CODES)
     only = wide * (np.arange(wide.shape[1]) == 2)
     grown = sw.BoostRegressor(n_estimators=1, learning_rate=1, reg_lambda=0, max_depth=9).fit(
         only, wide[:, 2]
     )
-    model = with_model(grown, schema=dataclasses.replace(grown.model_.schema, width=2), derived=[derived])
+    model = with_model(grown, schema=dataclasses.replace(grown.model_.schema, width=2), transforms=[derived])
     np.testing.assert_allclose(model.explain(CODES).values, (CODES - 2) * slopes, atol=1e-4)
 
 
@@ -297,7 +300,7 @@ def test_a_blend_of_vector_leaves_and_derived_columns_is_explained_and_drawn():
     reached = nodes.iloc[model.model_.terms.tree_starts[:-1] + leaves]
     own = reached.dropna(subset="value")
     total = sum(reached["vector"].dropna()) + np.bincount(own["output"].astype(int), own["value"], 8)
-    np.testing.assert_allclose(model.model_.start + total, model.decision_function(X[:1])[0])
+    np.testing.assert_allclose(model.model_.base_score + total, model.decision_function(X[:1])[0])
     derived = nodes[(nodes["node"] == 0) & (nodes["column"].str.len() > 2) & nodes["output"].isna()].iloc[0]
     texts = [text.get_text() for text in sw.plot.tree(model, derived["tree"], ax=Figure().subplots()).texts]
     assert any(text.startswith(derived["column"]) for text in texts)

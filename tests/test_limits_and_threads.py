@@ -20,7 +20,7 @@ from threadpoolctl import threadpool_limits
 import stagewise as sw
 from stagewise.data.schema import Schema
 from stagewise.model import file
-from stagewise.runtime.team import thread_count
+from stagewise.runtime.thread_pool import thread_count
 from tables import labels_from, numbers
 
 X, Y = numbers(600)
@@ -41,6 +41,9 @@ def test_a_refit_in_the_middle_of_a_prediction_does_not_reach_it(method, monkeyp
     monkeypatch.setattr(Schema, "encode", encode_and_refit)
     np.testing.assert_array_equal(getattr(model, method)(frame), expected)
     assert len(model.classes_) == 3
+
+
+NOT_OF_THE_MODEL = ("set_params", "set_model", "get_loss", "holds_out_rows")
 
 
 @pytest.mark.parametrize(
@@ -84,7 +87,7 @@ def test_every_public_method_reads_the_fitted_state_in_one_step(kind, settings, 
     for name in [*(name for name in dir(kind) if name[0] != "_" and name != "fit"), "_summary_html"]:
         member = inspect.getattr_static(kind, name)
         function = member.fget if isinstance(member, property) else member
-        if name == "set_params" or not function.__module__.startswith("stagewise."):
+        if name in NOT_OF_THE_MODEL or not getattr(function, "__module__", "").startswith("stagewise."):
             continue
         parameters = inspect.signature(function).parameters
         reads.clear()
@@ -125,7 +128,7 @@ def test_the_start_of_many_classes_with_offsets_matches_their_totals():
     rng = np.random.default_rng(0)
     labels, weights, offset = labels_from(Y, 40), rng.uniform(0.5, 2, 600), rng.normal(0, 2, (600, 40))
     model = sw.BoostClassifier(n_estimators=1).fit(X, labels, weights, offset=offset)
-    expected_totals = weights @ scipy.special.softmax(model.model_.start + offset, axis=1)
+    expected_totals = weights @ scipy.special.softmax(model.model_.base_score + offset, axis=1)
     np.testing.assert_allclose(expected_totals, np.bincount(labels, weights), rtol=1e-4)
 
 

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import stagewise as sw
-from stagewise.cluster.access import joined
+from stagewise.backends.distributed.access import joined
 from stagewise.runtime import locations
 
 

@@ -7,21 +7,21 @@ from scipy.special import huber, log_softmax
 
 from stagewise import losses
 from stagewise.losses.averages import weighted_quantile
-from stagewise.losses.evaluation import Fit, Workspace
-from stagewise.losses.exponential import VoteLoss
+from stagewise.losses.classification import VoteLoss
+from stagewise.losses.evaluation import GradientBuffers, Workspace
 from stagewise.runtime.elementary import exp, log
 from stagewise.runtime.jit import kernel
 from stagewise.runtime.sums import order_free_sum
-from stagewise.runtime.team import Team
+from stagewise.runtime.thread_pool import ThreadPool
 
 ROWS = 700
 CASES = {
     "squared": (losses.SquaredError(), 1, lambda y, F: (F[0] - y) ** 2 / 2),
     "absolute": (losses.AbsoluteError(), 1, lambda y, F: np.abs(y - F[0])),
     "quantile": (losses.Quantile(0.8), 1, lambda y, F: np.maximum(0.8 * (y - F[0]), 0.2 * (F[0] - y))),
-    "huber": (losses.Huber(reaches=(1.5,)), 1, lambda y, F: huber(1.5, y - F[0])),
+    "huber": (losses.Huber(deltas=(1.5,)), 1, lambda y, F: huber(1.5, y - F[0])),
     "tukey": (
-        losses.Tukey(reaches=(3.0,)),
+        losses.Tukey(deltas=(3.0,)),
         1,
         lambda y, F: 1.5 * (1 - np.maximum(0, 1 - (y - F[0]) ** 2 / 9) ** 3),
     ),
@@ -38,23 +38,23 @@ def sample(name):
 
 
 def evaluate(loss, y, weights, scores):
-    fit = Fit.at(y, weights, scores)
-    return loss.differentiate(fit, Workspace.of(Team(1))), fit
+    buffers = GradientBuffers.at(y, weights, scores)
+    return loss.differentiate(buffers, Workspace.of(ThreadPool(1))), buffers
 
 
 @pytest.mark.parametrize("name", CASES)
 def test_value_and_derivatives_match_finite_differences(name):
     loss, outputs, value = CASES[name]
     y, weights, scores = sample(name)
-    total, fit = evaluate(loss, y, weights, scores)
+    total, buffers = evaluate(loss, y, weights, scores)
     assert total == pytest.approx(value(y, scores) @ weights, rel=1e-6)
     for output, step in enumerate(1e-4 * np.eye(outputs)[:, :, None]):
         below, at, above = value(y, scores - step), value(y, scores), value(y, scores + step)
         slope, curvature = (above - below) / 2e-4, (above - 2 * at + below) / 1e-8
         if name in ("huber", "tukey"):  # the curvature of the touching parabola
             curvature = slope / (scores[0] - y)
-        np.testing.assert_allclose(fit.gradients[output], slope, rtol=1e-5, atol=1e-5)
-        np.testing.assert_allclose(fit.hessians[output], curvature, rtol=1e-5, atol=1e-5)
+        np.testing.assert_allclose(buffers.gradients[output], slope, rtol=1e-5, atol=1e-5)
+        np.testing.assert_allclose(buffers.hessians[output], curvature, rtol=1e-5, atol=1e-5)
 
 
 @pytest.mark.parametrize("is_weighted", [True, False])
@@ -74,13 +74,13 @@ def test_best_constant_is_the_minimum(name, is_weighted):
     )
 
 
-def test_robust_losses_take_their_reach_from_the_residuals():
+def test_robust_losses_take_their_delta_from_the_residuals():
     y, _, scores = sample("huber")
-    fit, sizes = Fit.at(y, np.empty(0, np.float32), scores), np.abs(y - scores[0])
-    assert losses.Huber(0.8).adapted(fit).reaches[0] == pytest.approx(
+    buffers, sizes = GradientBuffers.at(y, np.empty(0, np.float32), scores), np.abs(y - scores[0])
+    assert losses.Huber(0.8).adapted(buffers).deltas[0] == pytest.approx(
         np.quantile(sizes, 0.8, method="averaged_inverted_cdf")
     )
-    assert losses.Tukey().adapted(fit).reaches[0] == pytest.approx(4.685 * 1.4826 * np.median(sizes))
+    assert losses.Tukey().adapted(buffers).deltas[0] == pytest.approx(4.685 * 1.4826 * np.median(sizes))
 
 
 @given(
@@ -109,10 +109,10 @@ def test_adaboosts_loss_is_the_multiclass_exponential(name):
 def test_extreme_scores_stay_finite(name):
     loss, _, value = CASES[name]
     y, weights, scores = sample(name)
-    total, fit = evaluate(loss, y, weights, scores * 1e4)
+    total, buffers = evaluate(loss, y, weights, scores * 1e4)
     assert total == pytest.approx(value(y, scores * 1e4) @ weights, rel=1e-6)
-    assert np.abs(fit.gradients).max() <= 1
-    assert fit.hessians.min() >= 0
+    assert np.abs(buffers.gradients).max() <= 1
+    assert buffers.hessians.min() >= 0
 
 
 @kernel

@@ -15,7 +15,7 @@ import stagewise as sw
 from tables import HASTY, labels_from, numbers
 
 PAGE = (Path(__file__).parents[1] / "CONTRIBUTING.md").read_text()
-(EXAMPLE,) = re.findall(r"^```python\n(.*?)^```", PAGE, re.M | re.S)
+EXAMPLE, _, _ = re.findall(r"^```python\n(.*?)^```", PAGE, re.M | re.S)
 
 
 def imported(source, folder):
@@ -44,7 +44,9 @@ def test_it_finds_scipys_expectiles(loss, kind, has_offset):
     offset = np.linspace(0, 1e5, len(y)) * has_offset
     model = kind(loss=loss, n_estimators=40, learning_rate=0.5)
     model.fit(X, y + offset, weights, offset=offset if has_offset else None)
-    assert model.model_.start[0] == pytest.approx(scipy.stats.expectile(y, 0.8, weights=weights), rel=1e-5)
+    assert model.model_.base_score[0] == pytest.approx(
+        scipy.stats.expectile(y, 0.8, weights=weights), rel=1e-5
+    )
     expected = [scipy.stats.expectile(y[each::2], 0.8, weights=weights[each::2]) for each in (0, 1)]
     assert model.predict([[0], [1]], offset=0) == pytest.approx(expected, rel=1e-4)
 
@@ -79,7 +81,7 @@ def test_an_edited_formula_is_not_served_from_the_cache(loss, tmp_path):
     mirrored = imported(EXAMPLE.replace("error > 0", "error < 0"), tmp_path)(0.8)
     for each, level in ((loss, 0.8), (mirrored, 0.2)):
         model = sw.BoostRegressor(loss=each, n_estimators=1).fit(X, y)
-        assert model.model_.start[0] == pytest.approx(scipy.stats.expectile(y, level), rel=1e-5)
+        assert model.model_.base_score[0] == pytest.approx(scipy.stats.expectile(y, level), rel=1e-5)
 
 
 def test_a_loss_with_no_power_still_steps_in_the_targets_units(loss):

@@ -17,23 +17,17 @@ from hypothesis import strategies as st
 from sklearn.exceptions import NotFittedError
 from sklearn.tree import DecisionTreeClassifier
 
+import naive
 import stagewise as sw
 from every_loss import CASES
 from stagewise.data.row import RowEncoder, as_table
 from stagewise.data.table import open_table
+from stagewise.features.arithmetic import OPERATIONS, Arithmetic
+from stagewise.features.calendar import PARTS, Calendar
+from stagewise.features.pipeline import Pipeline, transform_to_json, transforms_from_json
+from stagewise.features.ridge import RidgeFeature
+from stagewise.features.target_encoding import TargetEncoding
 from stagewise.learners import Spline
-from stagewise.model.derived import (
-    CALENDAR_PARTS,
-    OPERATIONS,
-    Arithmetic,
-    Calendar,
-    Lookup,
-    Projection,
-    derived_from_json,
-    derived_to_json,
-    extended,
-)
-from stagewise.model.deriving import plan_deriving, with_derived
 from tables import HASTY, labels_from, mixed, numbers
 
 X, Y = numbers(300, gaps=0.1)
@@ -135,9 +129,9 @@ def test_ordinary_rows_take_the_quick_way_to_the_same_bits(models, name):
             list(table.itertuples(index=False)),
         ]
     for rows in forms[: 1 if name == "frame" else None]:  # its column of huge integers goes the table's way
-        assert name == "frame" or all(model.model_.row_scores(row) is not None for row in rows)
+        assert name == "frame" or all(model.model_._row_encoder.encode(row, 1000) is not None for row in rows)
         assert_rows_alike(model, table, rows)
-    assert name != "automatic" or model.model_.derived
+    assert name != "automatic" or model.model_.transforms
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -267,7 +261,7 @@ def test_derived_columns_taken_a_part_at_a_time_give_the_same_bits(models, monke
     model, table = models["automatic"]
     whole = model.predict_proba(table)
     monkeypatch.setattr("stagewise.model.model._VALUES_AT_ONCE", 0)
-    monkeypatch.setattr("stagewise.model.model._FEWEST_ROWS_AT_ONCE", 250)
+    monkeypatch.setattr("stagewise.model.model._MIN_ROWS_AT_ONCE", 250)
     np.testing.assert_array_equal(model.predict_proba(table), whole)
 
 
@@ -290,9 +284,9 @@ def test_compiled_derived_columns_have_the_bits_of_their_definitions(seed):
     bounds = [[-9, 0.1, 1e3], [-1e9, 3, 7e8], [1, 1, 1], [0, 0.5, 2], [0, 1, 0]]
     derived = [
         *(Arithmetic([0, 1], operation) for operation in OPERATIONS),
-        *(Calendar([0], part) for part in CALENDAR_PARTS),
-        Lookup([2, 3], [3, edges], keys, rng.normal(size=(2, len(keys))).tolist()),
-        Projection(
+        *(Calendar([0], part) for part in PARTS),
+        TargetEncoding([2, 3], [3, edges], keys, rng.normal(size=(2, len(keys))).tolist()),
+        RidgeFeature(
             [0, 1, 2, 11, 4][: 4 + seed % 2],
             bounds[: 4 + seed % 2],
             rng.normal(size=(4 + seed % 2, 2)).tolist(),
@@ -301,7 +295,7 @@ def test_compiled_derived_columns_have_the_bits_of_their_definitions(seed):
     with np.errstate(over="ignore"):
         for each in (table, table.astype(np.float32)):
             np.testing.assert_array_equal(
-                with_derived(each, plan_deriving(derived, 3), 2), extended(each, derived)
+                Pipeline(derived, 3).extend(each, 2), naive.with_derived(each, derived)
             )
 
 
@@ -310,13 +304,13 @@ def test_compiled_derived_columns_have_the_bits_of_their_definitions(seed):
     [
         Arithmetic([0], "+"),
         Calendar([], "day of week"),
-        Lookup([0], [2], [0, 1, 2], [[1.0]]),
-        Lookup([0], [2], [1, 0], [[1.0, 2.0]]),
-        Lookup([0], [[2.0, 1.0]], [0], [[1.0]]),
-        Lookup([0], [2], [0], []),
-        Projection([0], [[0, 1]], [[1.0]]),
+        TargetEncoding([0], [2], [0, 1, 2], [[1.0]]),
+        TargetEncoding([0], [2], [1, 0], [[1.0, 2.0]]),
+        TargetEncoding([0], [[2.0, 1.0]], [0], [[1.0]]),
+        TargetEncoding([0], [2], [0], []),
+        RidgeFeature([0], [[0, 1]], [[1.0]]),
     ],
 )
 def test_a_file_with_an_unsound_derived_column_is_refused(each):
     with pytest.raises(ValueError, match="do not match"):
-        derived_from_json([derived_to_json(each)], 1)
+        transforms_from_json([transform_to_json(each)], 1)

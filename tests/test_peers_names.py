@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 import stagewise as sw
-from stagewise.estimators.peers import ADVICE, THEIR_NAMES
+from stagewise.estimators.parameters import ADVICE, THEIR_NAMES
 from tables import numbers
 
 X, Y = numbers(30)

@@ -7,7 +7,8 @@ import scipy.sparse
 
 import naive
 import stagewise as sw
-from stagewise.model.forest import NODE, Forest, Term
+from stagewise.model.forest import MODEL_NODE, Forest, TreeTerm
+from stagewise.model.reference import reference_raw_scores
 from tables import labels_from, mixed, numbers, raw_scores
 
 
@@ -29,38 +30,39 @@ def test_equals_a_naive_walk(settings, classes):
     estimator = kind(n_estimators=9, reg_lambda=0, **settings).fit(
         frame, labels_from(y, classes) if classes else y
     )
-    model, encoded = estimator.model_, estimator._encode(mixed(150, seed=1)[0])
+    model, encoded = estimator.model_, estimator.model_.encode(mixed(150, seed=1)[0])
     thresholds = model.terms.nodes["threshold"]
     encoded[:100, :4] = np.random.default_rng(0).choice([*thresholds, np.inf, -np.inf, 0], (100, 4))
     for matrix in (encoded, encoded.astype(np.float32), np.ascontiguousarray(encoded)):
-        expected = naive.walk(model, matrix)
-        np.testing.assert_array_equal(model.scores(matrix, 2), expected)
-        np.testing.assert_array_equal(model.scores(matrix[:3], 2), expected[:3])
-        np.testing.assert_array_equal(model.scores(scipy.sparse.csr_array(matrix), 2), expected)
-        one_by_one = [model._row_way[1].scores(np.array(row, float))[0] for row in matrix]
+        expected = reference_raw_scores(model, matrix)
+        np.testing.assert_array_equal(naive.walk(model, matrix), expected)
+        np.testing.assert_array_equal(model.score_encoded(matrix, 2), expected)
+        np.testing.assert_array_equal(model.score_encoded(matrix[:3], 2), expected[:3])
+        np.testing.assert_array_equal(model.score_encoded(scipy.sparse.csr_array(matrix), 2), expected)
+        one_by_one = [model._row_predictor.raw_scores(np.array(row, float))[0] for row in matrix]
         np.testing.assert_array_equal(one_by_one, expected)
 
 
 def test_a_column_may_have_more_thresholds_than_a_byte_holds():
     x = np.linspace(0, 1, 700)[:, None]
-    stumps = np.zeros((600, 3), NODE)
+    stumps = np.zeros((600, 3), MODEL_NODE)
     stumps["left"][:, 0], stumps["threshold"][:, 0], stumps["value"][:, 2] = 1, x[50:650, 0], 1
     stumps["missing_left"][::2] = True
-    forest = Forest.of([Term(stump, np.empty(0, np.uint32), 0) for stump in stumps])
+    forest = Forest.of([TreeTerm(stump, np.empty(0, np.uint32), 0) for stump in stumps])
     model = dataclasses.replace(
         sw.BoostRegressor(n_estimators=1).fit(x, 0 * x[:, 0]).model_, terms=forest, rounds=600
     )
     x[0] = np.nan
     expected = [300, *np.clip(np.arange(1, 700) - 50, 0, 600)]
     for matrix in (x, scipy.sparse.csr_array(x)):
-        assert model.scores(matrix, 1)[:, 0].tolist() == expected
-    assert [model.row_scores(row).item() for row in x] == expected
+        assert model.score_encoded(matrix, 1)[:, 0].tolist() == expected
+    assert [model.predict_one(row) for row in x] == expected
 
 
 def test_large_trees_taken_a_few_at_a_time_give_the_same_bits():
     X, y = numbers(6000)
     model = sw.BoostRegressor(n_estimators=12, max_depth=None, reg_lambda=0).fit(X, y)
-    assert model.model_._adder._trees_at_once < 12
+    assert model.model_._predictor._trees_at_once < 12
     np.testing.assert_array_equal(model.predict(X)[:200], naive.walk(model.model_, X[:200])[:, 0])
 
 

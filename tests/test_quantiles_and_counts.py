@@ -68,7 +68,7 @@ def test_poisson_stumps_with_an_offset_reach_the_glm():
     X, y, exposure = claims()
     model = sw.BoostRegressor(loss="poisson", n_estimators=60, max_depth=1, learning_rate=0.5)
     model.fit(X, y, offset=np.log(exposure))
-    assert model.model_.start[0] == pytest.approx(np.log(y.sum() / exposure.sum()), abs=1e-6)
+    assert model.model_.base_score[0] == pytest.approx(np.log(y.sum() / exposure.sum()), abs=1e-6)
     glm = PoissonRegressor(alpha=0, tol=1e-9).fit(X, y / exposure, exposure)
     np.testing.assert_allclose(
         model.predict(X, offset=np.log(exposure)), glm.predict(X) * exposure, rtol=2e-3

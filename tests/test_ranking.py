@@ -3,11 +3,11 @@ import pytest
 from sklearn.metrics import average_precision_score, ndcg_score
 
 import stagewise as sw
+from stagewise.dataset import Dataset
 from stagewise.losses import LambdaMART, RankBoost
-from stagewise.losses.evaluation import Workspace
+from stagewise.losses.evaluation import GradientBuffers, Workspace
 from stagewise.metrics.orders import mean_average_precision, ndcg
-from stagewise.runtime.team import Team
-from stagewise.tree.sample import Sample
+from stagewise.runtime.thread_pool import ThreadPool
 from tables import HASTY, labels_from, numbers
 
 X, SIGNAL = numbers(1200)
@@ -17,9 +17,9 @@ SCORES = RNG.normal(size=1200)
 
 
 def differentiate(loss, scores=SCORES):
-    fit = Sample(None, GRADES.astype(float), np.empty(0, np.float32), keys=QUERIES).fit_at(np.zeros(1))
-    fit.scores[0] = scores
-    return loss.differentiate(fit, Workspace.of(Team(1))) / len(scores), fit
+    fit = GradientBuffers.at_constant(Dataset(GRADES.astype(float), keys=QUERIES), np.zeros(1))
+    fit.raw_scores[0] = scores
+    return loss.differentiate(fit, Workspace.of(ThreadPool(1))) / len(scores), fit
 
 
 def test_metrics_are_scikit_learns():

@@ -79,8 +79,8 @@ def test_a_customer_with_no_id_is_known_by_what_never_changes():
     on_new, on_known = model.search_["estimates"]
     assert rmse(model.predict(NEW), NEW_Y) == pytest.approx(on_new["loss"], rel=0.1)
     assert rmse(model.predict(X[2400:]), y[2400:]) < 1.3 * on_known["loss"] < 0.5 * on_new["loss"]
-    singles = X[2400:].astype(dict.fromkeys(["income", "age"], np.float32))
-    assert rmse(model.predict(singles), y[2400:]) < 0.5 * on_new["loss"]
+    float32s = X[2400:].astype(dict.fromkeys(["income", "age"], np.float32))
+    assert rmse(model.predict(float32s), y[2400:]) < 0.5 * on_new["loss"]
 
 
 @pytest.mark.parametrize("effort", ["low", "normal"])
@@ -148,7 +148,7 @@ def test_a_gated_model_is_one_model_under_every_loss(name, tmp_path):
     np.testing.assert_array_equal(raw_scores(loaded, rows), raw_scores(model, rows))
     assert loaded.summary() == model.summary() and loaded.diagnostics_ == model.diagnostics_
     explanation = loaded.explain(rows)
-    scores = np.log(predictions) if model.model_.link == "exp" else raw_scores(model, rows)
+    scores = np.log(predictions) if model.model_.link.name == "exp" else raw_scores(model, rows)
     np.testing.assert_allclose(explanation.values.sum(axis=1) + explanation.base_values, scores, atol=1e-6)
     np.testing.assert_allclose(explanation.values[20:40, X.columns.get_loc("customer")], 0, atol=1e-9)
     assert_runs_alike(model, rows, tmp_path / "model.onnx")
@@ -285,8 +285,8 @@ TABLES = {
 @pytest.mark.parametrize("rows_for_one", [1000, 10_000], ids=["in shards", "gathered"])
 @pytest.mark.parametrize("loss", ["squared_error", sw.losses.Quantile([0.1, 0.5, 0.9])], ids=["mean", "band"])
 def test_parquet_files_and_threads_give_the_same_bits(table, rows_for_one, loss, tmp_path, monkeypatch):
-    monkeypatch.setattr("stagewise.auto.candidates.ROWS_FOR_ONE", rows_for_one)
-    monkeypatch.setattr("stagewise.cluster.batches._FEWEST_SHARD_ROWS", 400)
+    monkeypatch.setattr("stagewise.auto.candidates.LARGE_ROWS", rows_for_one)
+    monkeypatch.setattr("stagewise.backends.distributed.batches._MIN_SHARD_ROWS", 400)
     monkeypatch.setattr("stagewise.structure.sample._MIN_ROWS", 1000)
     X, y = TABLES[table]()
     for number, rows in enumerate(np.split(np.arange(len(y)), [300, 1100])):

@@ -19,7 +19,7 @@ from hypothesis import strategies as st
 
 import stagewise as sw
 from stagewise.data.fingerprint import fingerprint, overlap
-from stagewise.runtime.team import Team
+from stagewise.runtime.thread_pool import ThreadPool
 from tables import labels_from, numbers
 
 SCRIPT, MONEY = "<script>alert(1)</script>", "$a$ \\$ & \x07値段"
@@ -59,7 +59,7 @@ def chart_texts(html):
 
 @pytest.mark.parametrize("task", TASKS)
 def test_each_tasks_page_in_a_browser(browser, run, task, monkeypatch):
-    monkeypatch.setattr("stagewise.report.page._MOST_MISSES", 1)  # charts are slow to draw
+    monkeypatch.setattr("stagewise.report.page._MAX_ERRORS", 1)  # charts are slow to draw
     columns, flags, own = TASKS[task]
     FEATURES.assign(**columns).to_csv(data := "it's <b>.csv", index=False)
     assert run("train", data, "--target", "y", "-o", "m.sw", "--n-estimators", 5, *flags.split())[0] == 0
@@ -123,7 +123,7 @@ def test_a_fingerprint_knows_the_same_rows_in_any_form(seed, rows):
     rng = np.random.default_rng(seed)
     table = rng.choice([0, -0.0, np.nan, -np.nan, np.inf, 0.1, *rng.normal(size=3)], (rows, 4))
     known, shuffled = (
-        json.loads(json.dumps(fingerprint(table, np.zeros(len(table)), Team(1)))),
+        json.loads(json.dumps(fingerprint(table, np.zeros(len(table)), ThreadPool(1)))),
         rng.permutation(table),
     )
     for form in (np.asfortranarray, scipy.sparse.csr_array, np.float32):
@@ -136,8 +136,8 @@ def test_a_fingerprint_knows_the_same_rows_in_any_form(seed, rows):
 @pytest.mark.parametrize("rows", [3000, 200_000])
 def test_a_fingerprint_estimates_an_overlap(rows):
     table = np.random.default_rng(0).normal(size=(2 * rows, 2))
-    with Team(2) as team:
-        known = fingerprint(table[:rows], np.zeros(rows), team)
+    with ThreadPool(2) as pool:
+        known = fingerprint(table[:rows], np.zeros(rows), pool)
     assert overlap(known, table[:rows]).is_same
     assert overlap(known, table[rows:]) == (False, 0)
     assert overlap(known, table[rows // 2 : rows * 3 // 2]).share == pytest.approx(0.5, abs=0.2)

@@ -11,12 +11,14 @@ from sklearn.utils import shuffle
 
 import stagewise as sw
 from stagewise.auto.folds import holdouts, inner_folds
-from stagewise.boosting.problem import Boundaries
-from stagewise.estimators.inputs import Given, read_inputs
-from stagewise.runtime.team import Team
+from stagewise.dataset import Dataset
+from stagewise.estimators.arguments import FitArguments
+from stagewise.estimators.preparation import prepare_dataset
+from stagewise.runtime.thread_pool import ThreadPool
 from stagewise.structure.neighbours import nearest_neighbours
 from stagewise.structure.search import find_structure
 from structured import customers, daily, found, repeated, snapshots
+from tables import CLASSIFICATION, REGRESSION
 
 FRAME, Y = customers(800)
 RNG = np.random.default_rng(0)
@@ -24,11 +26,9 @@ RNG = np.random.default_rng(0)
 
 def structure_of(X, y):
     estimator = sw.BoostRegressor() if y.dtype.kind == "f" else sw.BoostClassifier()
-    team = Team(1)
-    task, train, _, boundaries = estimator._pose(
-        read_inputs(Given(X, y, None, {}), "y", True), None, None, team
-    )
-    return find_structure(task, train, None, boundaries, False, team)
+    pool = ThreadPool(1)
+    task, dataset = prepare_dataset(estimator, FitArguments(X, y, None, {}).read(estimator), None, None, pool)
+    return find_structure(task, dataset, False, pool)
 
 
 def share_kept_together(groups, originals):
@@ -224,7 +224,7 @@ def test_nearest_neighbours_are_those_of_a_naive_search(rows, features, seed):
     steps = np.random.default_rng(seed).integers(0, 60, (rows, features))
     queries = np.arange(0, rows, 7)
     count = min(5, rows - 1)
-    neighbours = nearest_neighbours(((steps + 0.5) / 32.5).astype(np.float32), queries, count, Team(1))
+    neighbours = nearest_neighbours(((steps + 0.5) / 32.5).astype(np.float32), queries, count, ThreadPool(1))
     distances = np.minimum(np.abs(steps[queries, None] - steps), 16).sum(axis=2)
     distances[np.arange(len(queries)), queries] = 10_000
     np.testing.assert_array_equal(neighbours, distances.argsort(axis=1, kind="stable")[:, :count])
@@ -232,7 +232,7 @@ def test_nearest_neighbours_are_those_of_a_naive_search(rows, features, seed):
 
 def test_groups_that_last_are_held_out_at_their_latest():
     groups, times = np.divmod(np.arange(2000), 10)
-    splits = holdouts(groups, None, Boundaries(groups, times), 0)
+    splits = holdouts(Dataset(groups, groups=groups, times=times), REGRESSION, 0)
     assert sorted(np.concatenate([held_out for _, held_out in splits])) == np.flatnonzero(times >= 8).tolist()
     for train, held_out in splits:
         assert set(groups[train]).isdisjoint(groups[held_out]) and times[train].max() < 8
@@ -241,13 +241,14 @@ def test_groups_that_last_are_held_out_at_their_latest():
 def test_held_out_groups_have_their_share_of_a_rare_class():
     groups = np.arange(3000) // 3
     classes = (groups % 50 == 0).astype(int)
-    assert [classes[held_out].sum() for _, held_out in holdouts(classes, classes, Boundaries(groups), 0)] == [
-        12
-    ] * 5
+    assert [
+        classes[held_out].sum()
+        for _, held_out in holdouts(Dataset(classes, groups=groups), CLASSIFICATION, 0)
+    ] == [12] * 5
 
 
 @pytest.mark.parametrize("role", ["groups", "times"])
 def test_inner_folds_divide_no_group_and_no_time(role, rng):
     codes = rng.integers(0, 300, 3000)
-    folds = inner_folds(3000, Boundaries(**{role: codes}), 0)
+    folds = inner_folds(Dataset(codes, **{role: codes}), 0)
     assert len(set(zip(codes, folds, strict=True))) == 300 and len(set(folds)) == 16

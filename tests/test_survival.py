@@ -6,11 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import stagewise as sw
+from stagewise.dataset import Dataset
 from stagewise.losses import AFT, Cox
-from stagewise.losses.evaluation import Workspace
+from stagewise.losses.evaluation import GradientBuffers, Workspace
 from stagewise.metrics.orders import concordance
-from stagewise.runtime.team import Team
-from stagewise.tree.sample import Sample
+from stagewise.runtime.thread_pool import ThreadPool
 from tables import HASTY
 
 RNG = np.random.default_rng(0)
@@ -41,9 +41,9 @@ def likelihood(law):
 )
 def test_value_and_gradient(loss, oracle):
     keys = np.unique(TIME, return_inverse=True)[1]
-    fit = Sample(None, np.where(EVENT, TIME, -TIME), WEIGHTS, keys=keys).fit_at(np.zeros(1))
-    scores = fit.scores[0] = X[:, 0] - 3
-    assert loss.differentiate(fit, Workspace.of(Team(1))) == pytest.approx(oracle(scores), rel=1e-6)
+    fit = GradientBuffers.at_constant(Dataset(np.where(EVENT, TIME, -TIME), WEIGHTS, keys=keys), np.zeros(1))
+    scores = fit.raw_scores[0] = X[:, 0] - 3
+    assert loss.differentiate(fit, Workspace.of(ThreadPool(1))) == pytest.approx(oracle(scores), rel=1e-6)
     for row, step in enumerate(1e-3 * np.eye(900)[:12]):
         below, at, above = (oracle(scores + each) / WEIGHTS[row] for each in (-step, 0, step))
         assert fit.gradients[0, row] == pytest.approx((above - below) / 2e-3, abs=1e-4)

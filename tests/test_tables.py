@@ -122,7 +122,7 @@ def test_ordered_columns_lose_nothing(name, tmp_path):
         model = sw.load(tmp_path / "m")
         np.testing.assert_allclose(model.predict(X), y, atol=1e-6)
         np.testing.assert_allclose(model.predict(X[9:11]), [0, 1], atol=1e-6)
-        assert model.model_.schema.level_counts()[0] == -1
+        assert model.model_.schema.category_counts()[0] == -1
 
 
 def test_large_integers_in_a_sparse_matrix():
@@ -176,12 +176,14 @@ def test_columns_match_by_name(names):
     np.testing.assert_array_equal(fitted(frame, y).predict(shuffled), fitted(X, y).predict(X))
 
 
-def test_a_column_may_be_all_gaps_on_either_side():
+def test_a_column_may_be_all_missing_on_either_side():
     frame, y = mixed()
     model = fitted(frame.assign(later=None), y)
     expected = model.predict(frame.assign(later="text", shop="never seen", a=np.nan))
-    for gap in (None, np.nan, pd.NA, pd.NaT):
-        np.testing.assert_array_equal(model.predict(frame.assign(later=1.0, shop=gap, a=gap)), expected)
+    for missing in (None, np.nan, pd.NA, pd.NaT):
+        np.testing.assert_array_equal(
+            model.predict(frame.assign(later=1.0, shop=missing, a=missing)), expected
+        )
 
 
 @pytest.mark.parametrize(

@@ -15,9 +15,12 @@ from hypothesis import strategies as st
 import stagewise as sw
 from probes import on_thresholds
 from stagewise.export.graph import Graph
-from stagewise.export.onnx_derived import derived_values
-from stagewise.model.derived import CALENDAR_PARTS, OPERATIONS, Arithmetic, Calendar, Lookup, Projection
-from stagewise.model.forest import EVERY_OUTPUT, NODE, Forest
+from stagewise.export.onnx_features import derived_values
+from stagewise.features.arithmetic import OPERATIONS, Arithmetic
+from stagewise.features.calendar import PARTS, Calendar
+from stagewise.features.ridge import RidgeFeature
+from stagewise.features.target_encoding import TargetEncoding
+from stagewise.model.forest import EVERY_OUTPUT, MODEL_NODE, Forest
 from tables import labels_from, mixed, numbers
 
 X, Y = numbers(gaps=0.1)
@@ -96,20 +99,20 @@ def test_every_link_with_gaps_infinities_and_values_on_thresholds(name, path):
 def test_every_kind_of_column(path):
     frame, y = mixed(900)
     rng = np.random.default_rng(0)
-    lots = rng.integers(0, 6, (9, len(y)))
+    uniforms = rng.integers(0, 6, (9, len(y)))
     frame = frame.assign(
-        prediction=lots[0] > 2,
-        day=pd.Timestamp("1969-12-29") + pd.to_timedelta(lots[1], "D"),
-        instant=pd.to_datetime(1_700_000_000 * 10**9 + lots[2], unit="ns"),
-        serial=2**60 + lots[3],
-        account=pd.Categorical(2**60 + lots[4]),
-        dose=pd.Categorical(lots[5] / 10),
-        month=pd.Categorical(lots[6] - 2),
+        prediction=uniforms[0] > 2,
+        day=pd.Timestamp("1969-12-29") + pd.to_timedelta(uniforms[1], "D"),
+        instant=pd.to_datetime(1_700_000_000 * 10**9 + uniforms[2], unit="ns"),
+        serial=2**60 + uniforms[3],
+        account=pd.Categorical(2**60 + uniforms[4]),
+        dose=pd.Categorical(uniforms[5] / 10),
+        month=pd.Categorical(uniforms[6] - 2),
         blank=np.nan,
         unique=[f"row {number}" for number in range(len(y))],
-        **{"": lots[7], "offset": lots[8]},
+        **{"": uniforms[7], "offset": uniforms[8]},
     )
-    model = sw.BoostRegressor(n_estimators=40).fit(frame, y + 4 * (lots % 2).sum(axis=0))
+    model = sw.BoostRegressor(n_estimators=40).fit(frame, y + 4 * (uniforms % 2).sum(axis=0))
     assert (model.feature_importances_ == 0).sum() == 2
     rows = frame.astype({"account": int, "dose": np.float32, "month": float})
     rows.loc[:30, ["shop", "account", "dose", "month"]] = "unseen", 5, 0.25, np.nan
@@ -136,7 +139,7 @@ def lopsided_forest(rng):
     shapes = [[0], [1, 0, 0], [1, 3, 0, 0, 0], [1, 0, 3, 0, 0], [1, 3, 5, 0, 0, 0, 0]]
     trees = [shapes[shape] for shape in rng.integers(len(shapes), size=rng.integers(1, 7))]
     starts = np.cumsum([0, *map(len, trees)])
-    nodes = np.zeros(starts[-1], NODE)
+    nodes = np.zeros(starts[-1], MODEL_NODE)
     nodes["left"] = np.concatenate(trees)
     nodes["column"] = rng.integers(X.shape[1], size=len(nodes)) * (nodes["left"] > 0)
     nodes["threshold"] = rng.normal(size=len(nodes))
@@ -188,7 +191,7 @@ def test_the_automatic_model_and_the_command(run, path):
     y = y + 9 * (hours % 24 > 11) + 9 * (frame["a"] > frame["b"])
     sw.BoostClassifier(learning_rate=0.3).fit(frame, labels_from(y, 3)).save("m.sw")
     model = sw.load("m.sw")
-    assert {Calendar, Lookup} <= set(map(type, model.model_.derived))
+    assert {Calendar, TargetEncoding} <= set(map(type, model.model_.transforms))
     rows = pd.concat([frame, mixed(400, seed=1)[0].assign(when=frame["when"].shift())])
     assert_runs_alike(model, rows, path)
     assert run("export", "m.sw", "-o", "command.onnx")[0] == 0
@@ -216,24 +219,26 @@ def test_derived_values_have_the_same_bits(seed):
     table[:, 2] = rng.choice([0, 1, 2, np.nan], 200)
     derived = [
         Arithmetic([0, 1], list(OPERATIONS)[seed % 4]),
-        Calendar([0], list(CALENDAR_PARTS)[seed % 4]),
-        Lookup(
+        Calendar([0], list(PARTS)[seed % 4]),
+        TargetEncoding(
             [2, 0],
             [3, [-1.0, 0.0, 2.0][: seed % 4]],
             [0, 1, 3, 4, 7, 12, 19],
             rng.normal(size=(2, 7)).tolist(),
         ),
-        Projection([0, 1, 2], [[-9, 0.1, 1e3], [-1e9, 3, 7e8], [1, 1, 1]], rng.normal(size=(3, 2)).tolist()),
+        RidgeFeature(
+            [0, 1, 2], [[-9, 0.1, 1e3], [-1e9, 3, 7e8], [1, 1, 1]], rng.normal(size=(3, 2)).tolist()
+        ),
     ]
     graph = Graph([])
     matrix = graph.input("X", float, 3)
     for each in derived:
         values = derived_values(graph, each, [graph.column(matrix, column) for column in each.columns])
-        graph.output("values", values, float, [each.width])
+        graph.output("values", values, float, [each.n_outputs])
     outputs = onnxruntime.InferenceSession(graph.finish(), OPTIONS).run(None, {"X": table})
     with np.errstate(all="ignore"):
         for each, values in zip(derived, outputs, strict=True):
-            np.testing.assert_array_equal(values, each.values(table).astype(np.float32).T)
+            np.testing.assert_array_equal(values, each.transform(table).astype(np.float32).T)
 
 
 def test_imported_models(path):

@@ -14,7 +14,7 @@ from packaging.version import Version
 
 import stagewise as sw
 from probes import assert_alike, on_thresholds, outcome
-from stagewise.data.singles import last_rounding_to
+from stagewise.data.thresholds import last_rounding_to
 from tables import labels_from, mixed, numbers
 
 X, Y = numbers(gaps=0.1)

@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 
 import naive
 import stagewise as sw
-from stagewise.tree import bench
+from stagewise.backends import cpu
+from stagewise.tree import grower
 from tables import depths_of, labels_from, mixed, numbers, raw_scores, rmse, trees_of
 
 SHAPES = [
@@ -104,10 +105,10 @@ def test_running_out_of_histograms_changes_nothing(settings, monkeypatch):
     frame, y = mixed()
     model = sw.BoostRegressor(n_estimators=3, colsample_bynode=0.7, **settings)
     expected = model.fit(frame, y).predict(frame)
-    monkeypatch.setattr(bench, "_BUDGET", bench._BUDGET._replace(histogram_bytes=0))
-    budgets, new_frontier = [], bench.new_frontier
+    monkeypatch.setattr(cpu, "_BUDGET", cpu._BUDGET._replace(histogram_bytes=0))
+    budgets, new_split_queue = [], grower.new_split_queue
     monkeypatch.setattr(
-        bench, "new_frontier", lambda *given: budgets.append(given[-1]) or new_frontier(*given)
+        grower, "new_split_queue", lambda *given: budgets.append(given[-1]) or new_split_queue(*given)
     )
     np.testing.assert_array_equal(model.fit(frame, y).predict(frame), expected)
     assert {budget.histogram_bytes for budget in budgets} == {0}

@@ -6,8 +6,8 @@ from sklearn.base import clone
 
 import stagewise as sw
 from stagewise.auto.folds import holdouts
-from stagewise.boosting.problem import Boundaries
-from tables import labels_from, mixed, numbers, rmse
+from stagewise.dataset import Dataset
+from tables import REGRESSION, labels_from, mixed, numbers, rmse
 
 X, Y = numbers(1500)
 NOISY = Y + np.random.default_rng(0).normal(0, 3, 1500)
@@ -64,10 +64,10 @@ def test_groups_keep_repeated_rows_from_leaking():
 
 def test_holdouts_keep_groups_whole_and_take_the_latest():
     groups = np.random.default_rng(0).integers(0, 40, 500)
-    splits = holdouts(groups, None, Boundaries(groups=groups), 0)
+    splits = holdouts(Dataset(groups, groups=groups), REGRESSION, 0)
     assert sorted(np.concatenate([held_out for _, held_out in splits])) == list(range(500))
     assert all(set(groups[train]).isdisjoint(groups[held_out]) for train, held_out in splits)
-    ((train, held_out),) = holdouts(groups, None, Boundaries(times=groups), 0)
+    ((train, held_out),) = holdouts(Dataset(groups, times=groups), REGRESSION, 0)
     assert groups[train].max() < groups[held_out].min()
     assert 90 < len(held_out) < 125
 

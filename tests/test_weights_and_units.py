@@ -5,9 +5,9 @@ import pyarrow as pa
 import pytest
 
 import stagewise as sw
-from stagewise.boosting.problem import capped_weights
-from stagewise.runtime.team import Team
-from stagewise.tree import quantize, rows
+from stagewise.dataset import capped_weights
+from stagewise.runtime.thread_pool import ThreadPool
+from stagewise.tree import quantization
 from tables import HASTY, labels_from, mixed, numbers, raw_scores, rmse
 
 BOTH_FITS = pytest.mark.parametrize(
@@ -90,36 +90,38 @@ def test_one_wild_target_does_not_flatten_the_rest():
 
 
 @pytest.mark.parametrize("growth", ["depthwise", "symmetric"])
-def test_two_planes_give_the_model_that_one_does(growth, monkeypatch):
+def test_two_words_give_the_model_that_one_does(growth, monkeypatch):
     frame, y = mixed()
     model = sw.BoostRegressor(n_estimators=3, max_depth=3, subsample=0.8, growth=growth)
     expected = model.fit(frame, y).predict(frame)
-    monkeypatch.setattr(rows, "needs_two_planes", lambda *_: True)
+    monkeypatch.setattr("stagewise.learners.tree.needs_two_words", lambda *_: True)
     finer = model.fit(frame, y).predict(frame)
     np.testing.assert_allclose(finer, expected, atol=1e-4)
-    assert (finer != expected).any()  # the second plane was used, so the rounding differs
+    assert (finer != expected).any()  # the second word was used, so the rounding differs
 
 
 @pytest.mark.parametrize("count", [1, 1000, 200_000])
 @pytest.mark.parametrize("spread", [0, 3, 12])
-@pytest.mark.parametrize("planes", [1, 2])
-def test_integer_sums_cannot_overflow_and_stay_true(count, spread, planes):
+@pytest.mark.parametrize("words_per_bin", [1, 2])
+def test_integer_sums_cannot_overflow_and_stay_true(count, spread, words_per_bin):
     rng = np.random.default_rng(0)
     gradients, hessians = rng.lognormal(0, spread, (2, count)).astype(
         np.float32
     )  # one sign is the worst case
     words = np.zeros((2, count), np.int64)
-    of = quantize.Derivatives(gradients, hessians, np.empty(0, np.float32), np.array([0, count]))
-    g_scale, h_scale, *_ = quantize.quantize(Team(1).board, of, 0, words[:planes], np.empty((1, 8), np.int64))
+    of = quantization.Derivatives(gradients, hessians, np.empty(0, np.float32), np.array([0, count]))
+    g_scale, h_scale, *_ = quantization.quantize(
+        ThreadPool(1).job_queue, of, 0, words[:words_per_bin], np.empty((1, 8), np.int64)
+    )
     first, last = (sum(plane.tolist()) for plane in words)
-    sums = divmod(first, 2**32) if planes == 1 else (first, last)
-    assert max(sums) < 2 ** (31 if planes == 1 else 62)
+    sums = divmod(first, 2**32) if words_per_bin == 1 else (first, last)
+    assert max(sums) < 2 ** (31 if words_per_bin == 1 else 62)
     np.testing.assert_allclose(
         np.divide(sums, (g_scale, h_scale)),
         (gradients.sum(dtype=float), hessians.sum(dtype=float)),
         rtol=1e-5,
     )
-    assert 2**quantize.SHARED_BITS + quantize.MOST_ROWS_SHARING < 2**31
+    assert 2**quantization.SHARED_BITS + quantization.MAX_ROWS_SHARING < 2**31
 
 
 def test_validation_weights_are_capped_only_where_a_row_would_decide():

@@ -4,95 +4,78 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from stagewise.boosting.booster import Plan, Setting
-from stagewise.boosting.loop import Method
-from stagewise.boosting.problem import Problem
-from stagewise.boosting.recipe import Recipe
-from stagewise.boosting.steps import fixed_step
-from stagewise.learners.shared_trees import SharedTreeLearner
+from stagewise.boosting.params import NEWTON_DEFAULTS, BoosterParams
+from stagewise.boosting.result import TrainResult
+from stagewise.boosting.task import Task
+from stagewise.dataset import Dataset
+from stagewise.features.base import Tier
 
-_FEWER_KINDS = ("Calendar", "Arithmetic", "Lookup", "Projection")
-_EVERY_KIND = (*_FEWER_KINDS, "Combination")
 _MANY_ROWS = 200_000
-_MOST_SYMMETRIC_CELLS = 2**18  # a symmetric tree holds a whole level's histograms
-ROWS_FOR_ONE = 2_000_000  # from here the fit needs only sums of the rows, so that a cluster can match it
+_MAX_SYMMETRIC_CELLS = 2**18  # a symmetric tree holds a whole level's histograms
+LARGE_ROWS = 2_000_000  # from here the fit needs only sums of the rows, so that a cluster can match it
 
 
-def is_vast(rows: int) -> bool:
-    return rows >= ROWS_FOR_ONE
-
-
-def grows_stumps(plan: Plan) -> bool:
-    """Stumps ask for a model in which no two columns interact."""
-    trees = getattr(plan, "trees", plan)
-    return getattr(trees, "max_depth", None) == 1 or getattr(trees, "max_leaves", None) == 2
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Variant(Recipe):
-    random_cuts: bool = False  # each number offers one cut, at a random quantile of the node's rows
-    shared_trees: bool = False  # one tree serves all the classes
-
-    def method(self, setting: Setting) -> Method:
-        if not self.shared_trees:
-            return super().method(setting)
-        learner = SharedTreeLearner(setting.sampler, self.penalties(setting.task), setting.task.outputs)
-        return Method(setting.task.loss, learner, fixed_step, self.learning_rate, 1)
+def is_large(n_rows: int) -> bool:
+    return n_rows >= LARGE_ROWS
 
 
 class Candidate(NamedTuple):
-    name: str
-    plan: Plan
-    derived: tuple[str, ...] = ()  # the kinds of derived column that it sees
-    pace: int | None = None  # about how many rounds it should take, unless the caller set the rate
+    name: str  # `search_` shows it, and it seeds the booster
+    params: BoosterParams
+    tier: Tier = Tier.NONE  # of the derived features that it sees
+    target_rounds: int | None = None  # about how many it should take, unless the caller set the rate
+    has_own_seed: bool = False
 
-    def paced(self, scout_rate: float, scout_rounds: int) -> "Candidate":
-        """Small steps are worth their cost where few are needed."""
-        if self.pace is None:
+    def after_pilot(self, pilot: TrainResult) -> "Candidate":
+        """With a learning rate to suit its target. Small steps are worth it where few are needed."""
+        if self.target_rounds is None:
             return self
-        rate = scout_rate * min(1.5, max(0.3, round(scout_rounds / self.pace, 1)))
-        return self._replace(plan=dataclasses.replace(self.plan, learning_rate=round(rate, 6)))
+        rate = pilot.params.learning_rate * min(
+            1.5, max(0.3, round(len(pilot.rounds) / self.target_rounds, 1))
+        )
+        return self._replace(params=dataclasses.replace(self.params, learning_rate=round(rate, 6)))
 
 
-def candidates(problem: Problem, given: Mapping[str, Any], effort: str) -> list[Candidate]:
-    """The first is the scout. What the caller set overrides them all."""
-    task, rows = problem.task, len(problem.train.target)
+def choose_candidates(task: Task, dataset: Dataset, given: Mapping[str, Any], effort: str) -> list[Candidate]:
+    """The first is the pilot model. What the caller set overrides them all."""
+    n_rows = dataset.n_rows
     # More rows bear larger trees and, to keep the wait short, longer steps.
-    leaves = 12 if rows < 3_000 else 31 if rows < 100_000 else 63
-    usual: dict[str, Any] = {"growth": "leafwise", "max_depth": None, "max_leaves": leaves}
-    usual |= {"learning_rate": 0.1 if rows * task.outputs >= 10_000 else 0.05, "subsample": 0.8}
-    # Many classes have small Hessians, which a large penalty would stall.
-    usual |= {"reg_lambda": 1.0 if task.link == "softmax" else 3.0, "colsample_bynode": 0.5}
+    leaves = 12 if n_rows < 3_000 else 31 if n_rows < 100_000 else 63
+    usual = dataclasses.replace(
+        NEWTON_DEFAULTS,
+        growth="leafwise",
+        max_depth=None,
+        max_leaves=leaves,
+        learning_rate=0.1 if n_rows * task.n_outputs >= 10_000 else 0.05,
+        subsample=0.8,
+        colsample_bynode=0.5,
+        reg_lambda=1.0 if task.is_multiclass else 3.0,  # small Hessians would be stalled by a large penalty
+    )
     if effort == "low":
-        return [Candidate("leafwise", Recipe(**usual).obeying(given, task))]
-    if task.link == "softmax":
-        usual |= {"shared_trees": True, "learning_rate": 0.2}
-    if effort == "high":
-        usual["learning_rate"] /= 2
-    care = 2 if effort == "high" else 1
+        return [Candidate("leafwise", usual.with_overrides(given, task))]
+    if task.is_multiclass:
+        usual = dataclasses.replace(usual, multi_output_trees=True, learning_rate=0.2)
+    slowing = 2 if effort == "high" else 1
+    usual = dataclasses.replace(usual, learning_rate=usual.learning_rate / slowing)
 
-    def candidate(name: str, pace: int | None, derived: tuple[str, ...] = (), **changes: Any) -> Candidate:
-        pace = None if pace is None or "learning_rate" in given else pace * care
-        return Candidate(name, Variant(**usual | changes).obeying(given, task), derived, pace)
+    def candidate(name: str, rounds: int | None, tier: Tier = Tier.NONE, **changes: Any) -> Candidate:
+        params = dataclasses.replace(usual, **changes).with_overrides(given, task)
+        rounds = None if rounds is None or "learning_rate" in given else rounds * slowing
+        return Candidate(name, params, tier, rounds, has_own_seed=True)
 
-    scout, is_large = candidate("leafwise", None), rows >= _MANY_ROWS
-    levels = candidate(
+    pilot = candidate("leafwise", None)
+    has_many_rows = n_rows >= _MANY_ROWS
+    by_level = candidate(
         "level by level",
-        600 if is_large else 250,
-        _EVERY_KIND if is_large else ("Calendar", "Lookup"),
-        growth="symmetric" if problem.binning.cells <= _MOST_SYMMETRIC_CELLS else "depthwise",
-        max_depth=8 if is_large else 6,
+        600 if has_many_rows else 250,
+        Tier.ALL if has_many_rows else Tier.BASIC,
+        growth="symmetric" if dataset.binning.cells <= _MAX_SYMMETRIC_CELLS else "depthwise",
+        max_depth=8 if has_many_rows else 6,
         max_leaves=None,
     )
+    depth = leaves.bit_length()
     others = [
-        candidate(
-            "derived columns",
-            200,
-            _FEWER_KINDS,
-            growth="depthwise",
-            max_depth=leaves.bit_length(),
-            max_leaves=None,
-        ),
+        candidate("derived columns", 200, Tier.COMMON, growth="depthwise", max_depth=depth, max_leaves=None),
         candidate(
             "small trees",
             200,
@@ -101,9 +84,11 @@ def candidates(problem: Problem, given: Mapping[str, Any], effort: str) -> list[
             subsample=1.0,
             colsample_bynode=1.0,
         ),
-        candidate("random cuts", 300, _EVERY_KIND, random_cuts=True, colsample_bynode=0.3),
+        candidate("random cuts", 300, Tier.ALL, extra_trees=True, colsample_bynode=0.3),
     ]
     if effort == "high":
-        large = candidate("large trees", 200, random_cuts=True, max_leaves=3 * leaves, reg_lambda=0.3)
-        return [scout, *others, levels, large]
-    return [scout] if is_vast(rows) else [scout, levels] if is_large else [scout, *others]
+        large = candidate("large trees", 200, extra_trees=True, max_leaves=3 * leaves, reg_lambda=0.3)
+        return [pilot, *others, by_level, large]
+    if is_large(n_rows):
+        return [pilot]
+    return [pilot, by_level] if has_many_rows else [pilot, *others]

@@ -1,4 +1,4 @@
-"""Conformal calibration: moving each quantile until the right share of held-out rows is under it.
+"""Conformal calibration (Romano et al., 2019): each quantile gets its share of the held-out rows.
 
 A row moves by a multiple of its own spread. That is a linear function of the model's outputs, so the
 calibrated model is again a sum of trees.
@@ -9,18 +9,61 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stagewise.boosting.problem import Task
+from stagewise.auto.folds import Split
+from stagewise.boosting.result import ScoredRows
+from stagewise.boosting.task import Task
+from stagewise.dataset import Dataset
+from stagewise.links import SORTED
 from stagewise.losses import Quantile
-from stagewise.losses.smoothed import LEAST_SHARE, typical_size
+from stagewise.losses.quantile import MIN_DELTA_SHARE, typical_size
+from stagewise.model.editing import merged
 from stagewise.model.forest import Forest
-from stagewise.model.merge import merged
 from stagewise.model.model import Model
 from stagewise.runtime.jit import Array
+from stagewise.runtime.shards import gathered
 
 _SMALL_SPREAD_QUANTILE = 0.1
 _PADDING = 0.25  # of a small spread; it is added to every row's, so that none is 0
 _MIN_GAIN = 0.002  # of the pinball loss, for a correction that is less simple
 _MIN_FACTOR = 0.1  # a quantile may shrink, but never turn upside down
+
+
+def calibrated_quantiles(
+    model: Model,
+    task: Task,
+    dataset: Dataset,
+    held_out: list[ScoredRows],
+    refit: ScoredRows | None,
+    splits: list[Split],
+    may_mix_outputs: bool,
+) -> tuple[Model, list[Array]]:
+    """A quantile model after conformal calibration, and its held-out scores for each split."""
+    scores = task.in_model_units(np.concatenate([split.raw_scores.T for split in held_out]))
+    target = task.in_model_units(np.concatenate([split.dataset.target for split in held_out]))
+    target = np.broadcast_to(target.reshape(len(target), -1), scores.shape)
+    weights = np.concatenate([split.dataset.weights for split in held_out])
+
+    # The latest rows may have a new level. The refit has learnt it, so the correction must not add it again.
+    has_learnt_the_latest = refit is not None and dataset.times is not None
+    learnt = np.zeros(1)
+    if refit is not None and has_learnt_the_latest:
+        refitted = np.concatenate([gathered(refit.raw_scores.T[rows]) for _, rows in splits])
+        learnt = (task.in_model_units(refitted) - scores).mean(axis=0)
+        if task.link is SORTED:  # the quantiles of a band share one level
+            learnt = learnt.mean(keepdims=True)
+
+    is_nonnegative = bool(task.in_model_units(dataset.target.min()) >= 0)
+    correction = conformal_correction(
+        task,
+        HeldOut(target, weights, scores + learnt),
+        is_nonnegative=is_nonnegative,
+        may_mix_outputs=may_mix_outputs and not task.constraints.signs,
+        keeps_median=has_learnt_the_latest,
+    )
+    model = dataclasses.replace(correction.of_model(model), floor=0.0 if is_nonnegative else None)
+    calibrated = task.scale.apply(correction.of_scores(scores)).T
+    stops = np.cumsum([split.raw_scores.shape[1] for split in held_out])
+    return model, np.split(calibrated, stops[:-1], axis=1)
 
 
 class Correction(NamedTuple):
@@ -36,7 +79,7 @@ class Correction(NamedTuple):
         return scores * self.factors + scores[:, [self.centre]] * self.centre_factors + self.shifts
 
     def of_model(self, model: Model) -> Model:
-        start = self.of_scores(model.start[None])[0]
+        start = self.of_scores(model.base_score[None])[0]
         if not self.centre_factors.any():
             return merged([model], self.factors[None], start)
         members = [model, _centre_for_every_output(model, self.centre)]
@@ -45,8 +88,8 @@ class Correction(NamedTuple):
 
 def _centre_for_every_output(model: Model, centre: int) -> Model:
     assert isinstance(model.terms, Forest)
-    outputs = len(model.start)
-    trees = [tree for tree in model.terms.trees(model.level_counts(), outputs) if tree.output == centre]
+    outputs = model.n_outputs
+    trees = [tree for tree in model.terms.trees(model.category_counts(), outputs) if tree.output == centre]
     copies = Forest.of([tree._replace(output=output) for tree in trees for output in range(outputs)])
     copies.nodes["gain"] = 0  # it is counted in the originals
     return dataclasses.replace(model, terms=copies)
@@ -66,7 +109,7 @@ def conformal_correction(
     """For each output, the best of three: a move by the same amount for every row, by a multiple of the
     quantile itself, or by a multiple of its distance from the centre of the band."""
     assert isinstance(task.loss, Quantile)
-    levels = np.resize(task.loss.levels, task.outputs)
+    levels = np.resize(task.loss.levels, task.n_outputs)
     centre = int(np.abs(levels - 0.5).argmin())
     correction = Correction(np.ones(len(levels)), np.zeros(len(levels)), np.zeros(len(levels)), centre)
     scores = held_out.scores
@@ -114,7 +157,7 @@ def _conformal_quantile(target: Array, residuals: Array, weights: Array, level: 
     _, codes, counts = np.unique(target, return_inverse=True, return_counts=True)
     is_tied = counts[codes] > max(1, rows / 100)
     # A quantile that sits on a tied value wavers about it, and must be clear of it to cover those rows.
-    clearance = is_tied * (level != 0.5) * LEAST_SHARE * typical_size(np.abs(residuals), weights)
+    clearance = is_tied * (level != 0.5) * MIN_DELTA_SHARE * typical_size(np.abs(residuals), weights)
     tail = min(1.0, tail * (rows + (level != 0.5)) / rows)
     quantile = np.quantile(
         sign * residuals + clearance, tail, method="inverted_cdf", weights=_or_none(weights)

@@ -1,84 +1,169 @@
-"""Setting a method going on some rows."""
+"""One model in training: its rows, and its method's choice of loss, base learner and step rule."""
 
 import dataclasses
-from collections.abc import Callable, Iterator
-from typing import Any, ClassVar, NamedTuple
+import functools
 
 import numpy as np
 
-from stagewise.boosting.loop import Method, Stage, adapted, boost
-from stagewise.boosting.problem import Problem, Task, capped_weights
-from stagewise.boosting.resume import replay, resumed_start
-from stagewise.boosting.start import best_start
-from stagewise.boosting.watchers import traced, with_metrics, with_out_of_bag
-from stagewise.learners.base import RowSampler
-from stagewise.model.model import Terms
+from stagewise.backends.base import Backend, TrainingState
+from stagewise.backends.cpu import in_memory
+from stagewise.boosting.adaboost import MAX_LOGIT_STEP, DiscreteStep, confidence_step, logit_step
+from stagewise.boosting.base_score import best_base_score
+from stagewise.boosting.params import BoosterParams
+from stagewise.boosting.result import RoundResult
+from stagewise.boosting.steps import Step, StepRule, leaf_search, line_search, unit_step
+from stagewise.boosting.task import Task
+from stagewise.data.matrix import ShardedMatrix, by_row, to_host
+from stagewise.dataset import Dataset
+from stagewise.learners.base import BaseLearner, FittedLearner
+from stagewise.learners.componentwise import Componentwise, ComponentwiseLearner
+from stagewise.learners.estimator import ClassifierLearner, RegressorLearner, SignLearner
+from stagewise.learners.tree import Criterion, MultiOutputTreeLearner, TreeLearner
+from stagewise.learners.voting import VotingTreeLearner
+from stagewise.losses.base import Loss
+from stagewise.losses.classification import VoteLoss
+from stagewise.losses.regression import SquaredError, Tukey, TukeyForSplits
+from stagewise.model.model import Model, Term
 from stagewise.runtime.jit import Array
-from stagewise.runtime.team import Team
-from stagewise.tree.rows import Rows
-from stagewise.tree.settings import TreeSettings
+from stagewise.runtime.thread_pool import ThreadPool
+
+_MIN_LOGIT_LEAF_WEIGHT = 1e-3
 
 
-class Setting(NamedTuple):
-    """What a method is prepared for."""
+class Booster:
+    def __init__(self, params: BoosterParams, task: Task, dataset: Dataset, backend: Backend) -> None:
+        self.params = params
+        self.task = task
+        self.base_score = _base_score(params, task, dataset, backend.pool)
+        self.state = backend.new_state(dataset._replace(validation=None), self.base_score)
+        self.validation_state = None
+        if dataset.validation is not None:
+            self.validation_state = backend.new_state(
+                dataset.validation.with_capped_weights(), self.base_score
+            )
 
-    task: Task
-    sampler: RowSampler
-    validation: Any  # of the same kind as the sampler's rows, or None
-    team: Team
+        choose_method = {"newton": _newton, "adaboost": _adaboost}.get(params.method, _friedman)
+        loss, self.base_learner, self.step_rule = choose_method(params, task, self.state)
+        self.loss = adapted(loss, self.state)
+        serves_every_output = params.multi_output_trees or isinstance(loss, VoteLoss)
+        self.learners_per_round = 1 if serves_every_output else task.n_outputs
+        if task.init_model is not None:
+            for state in self.states:
+                _replay(task.init_model, state, task, backend.pool.threads)
+        self.state.compute_gradients(self.loss)
+        self._terms: list[Term] = []
+        self._steps: list[Step] = []
+
+    @property
+    def states(self) -> list[TrainingState]:
+        return [self.state] if self.validation_state is None else [self.state, self.validation_state]
+
+    def compute_gradients(self) -> Loss:
+        """Leave the round's gradients and Hessians in `state`, and return the loss that they are of.
+
+        One pass over the rows gives a loss and its derivatives, so the last round has usually left them.
+        But a loss whose scale follows the residuals, such as Huber's, is a new one in each round.
+        """
+        loss = adapted(self.loss, self.state)
+        if loss is not self.loss:
+            self.state.compute_gradients(loss)
+        return loss
+
+    def add(self, learner: FittedLearner, step: Step) -> None:
+        """Add a scaled learner to the model, and to the raw scores of the training and validation rows."""
+        for state in self.states:
+            learner.add_to(state)
+        self._terms += learner.terms()
+        self._steps.append(step)
+
+    def finish_round(self) -> RoundResult:
+        """Every round's loss is measured at the first round's scale, so that they can be compared."""
+        result = RoundResult(self._terms, self._steps, self.state.compute_gradients(self.loss))
+        if not abs(result.train_loss) <= self.loss.diverges_at:
+            raise ValueError(self.loss.divergence)
+        if self.validation_state is not None:
+            result.validation_loss = self.validation_state.compute_gradients(self.loss)
+        self._terms = []
+        self._steps = []
+        return result
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Plan:
-    """A kind of boosting and its parameters, in the caller's units."""
-
-    learning_rate: float = 0.1
-    subsample: float = 1.0
-
-    starts_at_zero: ClassVar[bool] = False
-    scores_out_of_bag: ClassVar[bool] = False
-
-    def method(self, setting: Setting) -> Method:
-        raise NotImplementedError
-
-    def penalties(self, task: Task) -> TreeSettings | None:
-        """The settings whose penalties count in the objective."""
-        return None
+def adapted(loss: Loss, state: TrainingState) -> Loss:
+    """The loss at the scale of the rows' current residuals, if it has a scale."""
+    return loss.adapted(state.residual_sample()) if loss.adapts else loss
 
 
-class Booster(NamedTuple):
-    plan: Plan
-    start: Array
-    stages: Iterator[Stage]
-    assemble: Callable[[list[Any]], Terms]
-    rows: Rows
-    validation: Rows | None
+def _newton(params: BoosterParams, task: Task, state: TrainingState) -> tuple[Loss, BaseLearner, StepRule]:
+    """XGBoost's method (Chen and Guestrin, 2016). Each leaf is already a Newton step."""
+    tree_params = params.in_training_units(task)
+    if params.multi_output_trees:
+        return task.loss, MultiOutputTreeLearner(state.dataset, tree_params, task.n_outputs), unit_step
+    loss = task.loss.for_newton_trees()
+    criterion: Criterion = "newton" if task.loss.has_newton_step else "reweighted"
+    return loss, TreeLearner(state.dataset, tree_params, criterion, loss.longest_step), unit_step
 
 
-def new_booster(problem: Problem, plan: Plan, seed: int, team: Team, trace: bool) -> Booster:
-    task, binning, train, held_out = problem.task, problem.binning, problem.train, problem.validation
-    if plan.starts_at_zero and task.has_offset:
-        raise ValueError("AdaBoost takes no offset. Use a gradient boosting estimator.")
-    if plan.starts_at_zero:
-        start = np.zeros(task.outputs)
+def _friedman(params: BoosterParams, task: Task, state: TrainingState) -> tuple[Loss, BaseLearner, StepRule]:
+    """Gradient boosting (Friedman, 2001): least squares on the pseudo-residuals, and then a line search."""
+    learner: BaseLearner
+    category_counts = task.schema.category_counts()
+    if params.estimator is None:
+        learner = TreeLearner(state.dataset, params, "least_squares")
+        search = "leaf"
+    elif isinstance(params.estimator, Componentwise):
+        learner = ComponentwiseLearner(params.estimator, in_memory(state), category_counts)
+        # Under squared error, a search would only undo the learner's penalty.
+        search = "none" if isinstance(task.loss, SquaredError) else "learner"
     else:
-        start = best_start(task.loss, train, task.outputs, team)
-    if task.previous:
-        start = resumed_start(task.previous, start, task)
-    rows = problem.home.rows(binning, train, start)
-    held_out = held_out and held_out._replace(weights=capped_weights(held_out.weights))
-    validation = held_out and problem.home.rows(binning, held_out, start)
-    sampler = RowSampler(rows, plan.subsample, seed)
-    method = plan.method(Setting(task, sampler, validation, team))
-    method = dataclasses.replace(method, loss=adapted(method.loss, rows))
-    if task.previous:
-        for each in filter(None, (rows, validation)):
-            replay(task.previous, each, task, team.threads)
-    stages = boost(method, rows, validation, task.first_round)
-    if task.metrics and validation:
-        stages = with_metrics(stages, validation, task)
-    if plan.scores_out_of_bag and plan.subsample < 1:
-        stages = with_out_of_bag(stages, method, sampler, task.first_round)
-    if trace:
-        stages = traced(stages, method, sampler, task, plan.penalties(task))
-    return Booster(plan, start, stages, method.learner.assemble, rows, validation)
+        arguments = (params.estimator, state.dataset, category_counts, params.seed)
+        exponent = task.loss.gradient_exponent(task.scale)
+        learner = RegressorLearner(*arguments, gradient_exponent=exponent, median_weight=task.median_weight)
+        search = "learner"
+    search = search if params.line_search == "auto" else params.line_search
+    loss = TukeyForSplits() if isinstance(task.loss, Tukey) and search == "leaf" else task.loss
+    return loss, learner, {"leaf": leaf_search, "learner": line_search, "none": unit_step}[search]
+
+
+def _adaboost(params: BoosterParams, task: Task, state: TrainingState) -> tuple[Loss, BaseLearner, StepRule]:
+    """Discrete, real and gentle AdaBoost, and LogitBoost (Friedman, Hastie and Tibshirani, 2000)."""
+    assert task.classes is not None
+    learner: BaseLearner
+    arguments = (params.estimator, state.dataset, task.schema.category_counts(), params.seed)
+    if params.algorithm == "logit":
+        if params.estimator is None:
+            tree_params = dataclasses.replace(params, min_child_weight=_MIN_LOGIT_LEAF_WEIGHT)
+            learner = TreeLearner(state.dataset, tree_params, max_delta_step=MAX_LOGIT_STEP)
+        else:
+            learner = SignLearner(*arguments)
+        return task.loss, learner, functools.partial(logit_step, params.learning_rate)
+    if params.estimator is None:
+        learner = VotingTreeLearner(in_memory(state), params, len(task.classes), params.algorithm)
+    else:
+        learner = ClassifierLearner(*arguments, classes=task.classes, algorithm=params.algorithm)
+    if params.algorithm == "discrete":
+        return task.loss, learner, DiscreteStep(params.learning_rate, max(2, len(task.classes)))
+    return task.loss, learner, functools.partial(confidence_step, params.learning_rate)
+
+
+def _base_score(params: BoosterParams, task: Task, dataset: Dataset, pool: ThreadPool) -> Array:
+    if params.method in ("adaboost", "adaboost_r2"):
+        if task.has_offset:
+            raise ValueError("AdaBoost takes no offset. Use a gradient boosting estimator.")
+        return np.zeros(task.n_outputs)
+    base_score = best_base_score(task.loss, dataset, task.n_outputs, pool)
+    # On the rows that a resumed model was fitted to, that is its own, before the model's units rounded it.
+    if task.init_model is None or np.array_equal(task.in_model_units(base_score), task.init_model.base_score):
+        return base_score
+    return task.scale.apply(task.init_model.base_score)
+
+
+def _replay(model: Model, state: TrainingState, task: Task, threads: int) -> None:
+    """Add a resumed model's terms in training's order and units, so that the bits are the same."""
+    model = dataclasses.replace(model, terms=model.terms.scaled(-task.scale.exponent))
+    X = state.dataset.X
+    if isinstance(X, ShardedMatrix):
+        sums = X.plus(model.add_terms, state.raw_scores().T)
+    else:
+        sums = np.ascontiguousarray(state.raw_scores().T)
+        model.add_terms(by_row(to_host(X)), sums, threads)
+    state.set_raw_scores(sums.T)

@@ -1,27 +1,33 @@
-"""Watching boosters as they run: history, early stopping, the time limit, callbacks and progress."""
+"""Watching the loop: history, metrics, early stopping, the time limit, callbacks and progress."""
 
 import dataclasses
 import functools
 import math
+import numbers
+import os
 import statistics
+import sys
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
+from tqdm.auto import tqdm
 
-from stagewise.boosting.booster import Booster, Plan
-from stagewise.boosting.loop import Stage
-from stagewise.boosting.problem import Sample, Task
-from stagewise.boosting.progress import Progress
-from stagewise.losses import Quantile
-from stagewise.model.baseline import SURVIVAL_LINKS
-from stagewise.model.derived import Derived
-from stagewise.model.model import Model, Terms
+from stagewise.backends.base import Gradients, TrainingState
+from stagewise.backends.cpu import CpuState, in_memory
+from stagewise.boosting.booster import Booster
+from stagewise.boosting.params import BoosterParams
+from stagewise.boosting.result import RoundResult, ScoredRows, TrainResult
+from stagewise.boosting.task import Task
+from stagewise.boosting.trace import Tracer
+from stagewise.links import LOG
+from stagewise.losses.base import Loss
+from stagewise.losses.quantile import Quantile
 from stagewise.runtime.cache import working_clock
 from stagewise.runtime.jit import Array
-from stagewise.tree.rows import Rows
 
 Phase = Literal["fit", "search", "refit"]
+_SECONDS_BEFORE_BAR = 2.0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,147 +50,256 @@ class Round:
     """Makes a fitted copy, with the rounds so far."""
 
 
-class Stopping(NamedTuple):
-    rounds: int  # in all, with any that are resumed
-    patience: int | None = None  # rounds without progress in validation; the best round is then kept
-    tolerance: float = 0.0  # progress is a gain of more than this share of all that has been gained
-    deadline: float = math.inf  # on the working clock, if before the time limit
-    keeps_scores: bool = False  # of the validation rows, at the best round
-    # From this round, a validation loss above this stops it.
-    cutoff: tuple[float, float] = (math.inf, math.inf)
+class Cutoff(NamedTuple):
+    """From this round on, a validation loss above this one stops the booster."""
 
-
-class Scored(NamedTuple):
-    sample: Sample
-    start: Array  # of the booster that scored them
-    scores: Array
-
-
-@dataclasses.dataclass
-class Run:
-    """The first booster's rounds, and the losses averaged over all the boosters."""
-
-    plan: Plan
-    start: Array
-    assemble: Callable[[list[Any]], Terms]
-    derived: Sequence[Derived]
-    stages: list[Stage] = dataclasses.field(default_factory=list)
-    history: dict[str, list[float]] = dataclasses.field(default_factory=dict)
-    held_out: list[Scored] = dataclasses.field(default_factory=list)  # each booster's validation rows
-    fitted: Any = None  # the first's training rows, `Scored`, if the model's last touches need them
-    was_stopped: bool = False  # by a callback
-
-    def model(self, task: Task) -> Model:
-        """The result, back in the caller's units."""
-        terms: Any = self.assemble([term for stage in self.stages for term in stage.terms])
-        terms, start = terms.scaled(task.scale.exponent), task.predicting_scale(self.start)
-        gating = None
-        if task.previous:
-            gating = task.previous.gating and task.previous.gating._replace(baselines=())
-            earlier: Any = task.previous.terms
-            terms, start = earlier.followed_by(terms), task.previous.start
-        rounds = task.first_round + len(self.stages)
-        return Model(
-            task.schema,
-            start,
-            terms,
-            rounds,
-            task.link,
-            task.classes,
-            needs_offset=task.has_offset,
-            derived=self.derived,
-            gating=gating,
-        )
+    round: float = math.inf
+    loss: float = math.inf
 
 
 @dataclasses.dataclass(frozen=True)
 class Monitor:
-    callbacks: Sequence[Callable[[Round], Any]]
-    time_limit: float | None
-    verbose: bool | None
-    so_far: Callable[[Run], Any] = repr  # makes an estimator of a run
-    began: float = dataclasses.field(default_factory=lambda: working_clock())
+    """How a fit is to be watched. Times are on the working clock."""
 
-    @property
-    def deadline(self) -> float:
-        return self.began + (self.time_limit or math.inf)
+    began: float
+    deadline: float = math.inf
+    callbacks: Sequence[Callable[[Round], Any]] = ()
+    verbose: bool | None = False
+    trace: bool = False
+    make_estimator: Callable[[TrainResult], Any] = repr
+    phase: Phase = "fit"
+    cutoff: Cutoff = dataclasses.field(default_factory=Cutoff)
+    progress: "Progress | None" = None  # the automatic fit's; otherwise each booster has its own
 
-    def run(
-        self, boosters: Sequence[Booster], task: Task, phase: Phase, stopping: Stopping, progress: Progress
-    ) -> Run:
-        """Advance the boosters in step until one of the reasons to stop holds."""
-        first, early = boosters[0], _EarlyStop(stopping, task)
-        run, now = Run(first.plan, first.start, first.assemble, task.derived), working_clock()
-        so_far = functools.partial(self.so_far, run)
-        in_step = zip(*(booster.stages for booster in boosters), strict=False)
-        for number, stages in zip(range(task.first_round + 1, stopping.rounds + 1), in_step, strict=False):
-            run.stages.append(stages[0])
-            losses, metrics = _mean_figures(stages, task)
-            for name, figure in (losses | metrics).items():
-                run.history.setdefault(name, []).append(figure)
-            progress.show_round(phase, number, losses | metrics)
-
-            before, now = now, working_clock()
-            report = Round(
-                number, phase, losses["train"], losses.get("validation"), now - self.began, metrics, so_far
-            )
-            wishes, is_due = [callback(report) for callback in self.callbacks], early.is_due(report)
-            # A callback that logs may return whatever its last call did, such as a count of characters.
-            run.was_stopped = any(isinstance(wish, bool | np.bool_) and wish for wish in wishes)
-            if stopping.keeps_scores and stopping.patience and early.best_round == number:
-                _keep_scores(run, boosters, task)
-            next_is_late = 2 * now - before > min(stopping.deadline, self.deadline)
-            if is_due or next_is_late or run.was_stopped:
-                break
-        if stopping.patience is not None:
-            del run.stages[early.best_round - task.first_round :]
-        elif stopping.keeps_scores:
-            _keep_scores(run, boosters, task)
-        return run
+    def with_time_share(self, share: float) -> Self:
+        """For a part of the fit that may take that share of the time that is left."""
+        if self.deadline == math.inf:
+            return self
+        return dataclasses.replace(
+            self, deadline=self.deadline - (1 - share) * max(0, self.deadline - working_clock())
+        )
 
 
-def _keep_scores(run: Run, boosters: Sequence[Booster], task: Task) -> None:
-    def scored(rows: Rows, booster: Booster) -> Scored:
-        return Scored(rows.sample._replace(binned=None), booster.start, rows.scores())
+class Recorder:
+    """Records the rounds of one call of `train`, and says when to stop."""
 
-    run.held_out = [scored(booster.validation, booster) for booster in boosters if booster.validation]
-    # For totals, for baseline curves, and for the level that a quantile's refit has learnt.
-    is_quantile_refit = isinstance(task.loss, Quantile) and not run.held_out
-    if task.link in ("exp", *SURVIVAL_LINKS) or is_quantile_refit:
-        run.fitted = scored(boosters[0].rows, boosters[0])
+    def __init__(self, monitor: Monitor, boosters: Sequence[Booster]) -> None:
+        booster = boosters[0]
+        self._monitor = monitor
+        self._boosters = boosters
+        self._params = params = booster.params
+        self._task = task = booster.task
+        transforms = booster.state.dataset.transforms
+        self._result = TrainResult(
+            params, task, transforms, booster.base_score, booster.base_learner.assemble
+        )
+        self._early_stopping = _EarlyStopping(params, task)
+        self._tracer = Tracer(booster) if monitor.trace else None
+        self._out_of_bag: Callable[[], float] | None = None
+        self._progress = monitor.progress or Progress(
+            monitor, params.n_estimators - task.first_round, "rounds"
+        )
+        self._clock = working_clock()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._monitor.progress is None:
+            self._progress.close()
+
+    def before_round(
+        self, booster: Booster, loss: Loss, round_number: int, weights: Array | None = None
+    ) -> None:
+        """`weights` are AdaBoost.R2's."""
+        params = self._params
+        scores_out_of_bag = params.method == "friedman" and params.subsample < 1
+        if booster is self._boosters[0] and (self._tracer or scores_out_of_bag):
+            if weights is None:
+                weights = Gradients(
+                    booster.state, round_number, 0, params.subsample, params.seed
+                ).sample_weights()
+            if self._tracer:
+                self._tracer.before_round(loss, weights)
+            if scores_out_of_bag:
+                self._out_of_bag = _out_of_bag_improvement(in_memory(booster.state), loss, weights)
+
+    def after_round(self, round_number: int) -> bool:
+        """Whether to stop."""
+        monitor = self._monitor
+        results = [booster.finish_round() for booster in self._boosters]
+        if self._out_of_bag:
+            results[0].oob_improvement = self._out_of_bag()
+        if self._tracer:
+            results[0].snapshot = self._tracer.snapshot(results[0])
+        self._result.rounds.append(results[0])
+
+        losses = self._mean_losses(results)
+        metrics = self._mean_metrics()
+        for name, figure in (losses | metrics).items():
+            self._result.history.setdefault(name, []).append(figure)
+        self._progress.show_round(monitor.phase, round_number + 1, losses | metrics)
+
+        round_began = self._clock
+        self._clock = now = working_clock()
+        estimator = functools.partial(monitor.make_estimator, self._result)
+        latest = Round(
+            round_number + 1,
+            monitor.phase,
+            losses["train"],
+            losses.get("validation"),
+            now - monitor.began,
+            metrics,
+            estimator,
+        )
+        # A callback that logs may return whatever its last call did, such as a count of characters.
+        answers = [callback(latest) for callback in monitor.callbacks]
+        self._result.was_stopped = any(isinstance(answer, bool | np.bool_) and answer for answer in answers)
+        has_converged = self._early_stopping.update(latest, monitor.cutoff)
+        if self._params.early_stopping_rounds and self._early_stopping.best_round == latest.number:
+            self._keep_scores()
+        is_next_round_late = now + (now - round_began) > monitor.deadline
+        return has_converged or is_next_round_late or self._result.was_stopped
+
+    def result(self) -> TrainResult:
+        if self._params.early_stopping_rounds:
+            del self._result.rounds[self._early_stopping.best_round - self._task.first_round :]
+        else:
+            self._keep_scores()
+        return self._result
+
+    def _mean_losses(self, results: Sequence[RoundResult]) -> dict[str, float]:
+        losses = {"train": [result.train_loss for result in results]}
+        if results[0].validation_loss is not None:
+            losses["validation"] = [
+                result.validation_loss for result in results if result.validation_loss is not None
+            ]
+        return {
+            name: self._task.loss.report(statistics.fmean(folds), self._task.scale)
+            for name, folds in losses.items()
+        }
+
+    def _mean_metrics(self) -> dict[str, float]:
+        task = self._task
+        states = [booster.validation_state for booster in self._boosters if task.metrics]
+        folds = [
+            (task.truth(state.dataset), task.predictions(state.raw_scores())) for state in states if state
+        ]
+        return {
+            metric.name: statistics.fmean(metric.measure(*fold) for fold in folds)
+            for metric in task.metrics
+            if folds
+        }
+
+    def _keep_scores(self) -> None:
+        """The automatic fit blends and calibrates by them."""
+        if self._monitor.phase == "fit":
+            return
+
+        def scored(state: TrainingState, booster: Booster) -> ScoredRows:
+            return ScoredRows(state.dataset.without_features(), booster.base_score, state.raw_scores())
+
+        folds = [
+            scored(booster.validation_state, booster)
+            for booster in self._boosters
+            if booster.validation_state
+        ]
+        self._result.validation_scores = folds
+        # For totals, for baseline curves, and for the level that a quantile's refit has learnt.
+        task = self._task
+        if task.link == LOG or task.kind == "survival" or (isinstance(task.loss, Quantile) and not folds):
+            self._result.training_scores = scored(self._boosters[0].state, self._boosters[0])
 
 
-def _mean_figures(stages: Sequence[Stage], task: Task) -> tuple[dict[str, float], dict[str, float]]:
-    """The boosters' mean losses, and their mean metrics."""
-    losses = {"train": [stage.train_loss for stage in stages]}
-    if held_out := [stage.validation_loss for stage in stages if stage.validation_loss is not None]:
-        losses["validation"] = held_out
-    return (
-        {name: task.loss.report(statistics.fmean(each), task.scale) for name, each in losses.items()},
-        {
-            name: statistics.fmean(stage.notes["metrics"][name] for stage in stages)
-            for name in stages[0].notes.get("metrics", ())
-        },
-    )
+def _out_of_bag_improvement(state: CpuState, loss: Loss, sample_weights: Array) -> Callable[[], float]:
+    """Call the result after the round, for the fall in the mean loss of the rows that it left out."""
+    weights = (state.buffers.weights_or_ones() * (sample_weights == 0)).astype(np.float32)
+    left_out = state.buffers.moved_to(state.buffers.raw_scores)._replace(weights=weights)
+    before = loss.differentiate(left_out, state.workspace)
+    total_weight = float(weights.sum(dtype=np.float64)) or 1.0
+    return lambda: (before - loss.differentiate(left_out, state.workspace)) / total_weight
 
 
-class _EarlyStop:
-    def __init__(self, stopping: Stopping, task: Task) -> None:
-        self._stopping, self._metric = stopping, task.metrics[-1].name if task.metrics else None
+class _EarlyStopping:
+    def __init__(self, params: BoosterParams, task: Task) -> None:
+        self._params = params
+        self._metric = task.metrics[-1].name if task.metrics else None
         self._sign = -1 if (task.metrics[-1] if task.metrics else task.loss).greater_is_better else 1
-        self.best_round = self._progress_round = task.first_round + 1
-        self._first = self._best = self._to_beat = math.inf
+        self.best_round = self._last_improvement = task.first_round + 1
+        self._first_loss = self._best_loss = self._loss_to_beat = math.inf
 
-    def is_due(self, latest: Round) -> bool:
-        if self._stopping.patience is None or latest.validation_loss is None:
+    def update(self, latest: Round, cutoff: Cutoff) -> bool:
+        """Whether to stop."""
+        patience = self._params.early_stopping_rounds
+        if patience is None or latest.validation_loss is None:
             return False
         loss = self._sign * (latest.metrics[self._metric] if self._metric else latest.validation_loss)
-        if loss < self._best:
-            self._best, self.best_round = loss, latest.number
-        if loss < self._to_beat:
-            self._first = loss if self._first == math.inf else self._first
-            self._to_beat = loss - self._stopping.tolerance * (self._first - loss)
-            self._progress_round = latest.number
-        if latest.number >= self._stopping.cutoff[0] and latest.validation_loss > self._stopping.cutoff[1]:
-            return True
-        return latest.number - self._progress_round >= self._stopping.patience
+        if loss < self._best_loss:
+            self._best_loss = loss
+            self.best_round = latest.number
+        if loss < self._loss_to_beat:
+            self._first_loss = loss if self._first_loss == math.inf else self._first_loss
+            self._loss_to_beat = loss - self._params.tol * (self._first_loss - loss)
+            self._last_improvement = latest.number
+        is_cut_off = latest.number >= cutoff.round and latest.validation_loss > cutoff.loss
+        return is_cut_off or latest.number - self._last_improvement >= patience
+
+
+class Progress:
+    """A bar that counts rounds, or an automatic fit's boosters, whose rounds are not known beforehand."""
+
+    def __init__(self, monitor: Monitor, total: int, unit: Literal["rounds", "boosters"]) -> None:
+        verbose = monitor.verbose
+        is_watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+        self._counts_rounds = unit == "rounds"
+        self._bar: Any = None
+        if is_watched if verbose is None else verbose:
+            delay = 0 if verbose else max(0.0, monitor.began + _SECONDS_BEFORE_BAR - working_clock())
+            self._bar = tqdm(total=total, unit=f" {unit}", delay=delay, leave=bool(verbose), miniters=0)
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()
+
+    def show_round(self, phase: str, number: int, figures: dict[str, float]) -> None:
+        if self._bar is not None:
+            self._bar.set_description_str(phase, refresh=False)
+            self._bar.set_postfix(
+                figures if self._counts_rounds else {"round": number, **figures}, refresh=False
+            )
+            self._bar.update(int(self._counts_rounds))
+
+    def finish_booster(self, remaining: int) -> None:
+        if self._bar is not None:
+            self._bar.total = self._bar.n + 1 + remaining
+            self._bar.update()
+
+
+@dataclasses.dataclass(frozen=True)
+class Checkpoint:
+    """A callback that saves the model to `path` every so many rounds, and when the fit ends."""
+
+    path: str | os.PathLike[str]
+    every: int = 100
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.every, numbers.Integral) and self.every >= 1):
+            raise ValueError(f"every must be an integer of at least 1, not {self.every!r}.")
+
+    def for_one_fit(self) -> Callable[[Round], None]:
+        """A fit may grow several boosters. The early rounds of a later one must not replace the first."""
+        last_number = 0
+        is_first_booster = True
+
+        def save_the_first_booster(latest: Round) -> None:
+            nonlocal last_number, is_first_booster
+            is_first_booster = is_first_booster and latest.number > last_number
+            last_number = latest.number
+            if is_first_booster:
+                self(latest)
+
+        return save_the_first_booster
+
+    def __call__(self, latest: Round) -> None:
+        if latest.number % self.every == 0:
+            latest.estimator().save(self.path)

@@ -17,26 +17,28 @@ from stagewise.learners import Linear
 from stagewise.losses import AFT, Quantile
 from stagewise.runtime import cache
 from stagewise.runtime.jit import Array
-from stagewise.runtime.team import Team
+from stagewise.runtime.thread_pool import ThreadPool
 
-_ROWS, _MORE_CLASSES_THAN_A_BYTE_HOLDS = 600, 300
-_BRIEFLY: dict[str, Any] = {"n_estimators": 2}
-_HASTILY: dict[str, Any] = {"learning_rate": 1.0, "early_stopping_rounds": 1}
+_ROWS = 600
+_MORE_CLASSES_THAN_A_BYTE_HOLDS = 300
+_TWO_ROUNDS: dict[str, Any] = {"n_estimators": 2}
+_QUICK_SEARCH: dict[str, Any] = {"learning_rate": 1.0, "early_stopping_rounds": 1}
 
 
 def run(_: argparse.Namespace) -> None:
-    folders = [folder for folder, is_writable in cache.folders_for(Team.__init__) if is_writable]
+    folders = [folder for folder, is_writable in cache.folders_for(ThreadPool.__init__) if is_writable]
     if not folders:
         raise OSError("No cache folder is writable. Run this as the install's owner, or set NUMBA_CACHE_DIR.")
     random = np.random.default_rng(0)
     X = random.uniform(1, 2, (_ROWS, 4))
     y = X[:, 0] * X[:, 1] + X[:, 2]
-    with Team(2):  # which compiles its helpers' loop
+    with ThreadPool(2):  # which compiles its helpers' loop
         for model in (*_with_every_loss(X, y), *_by_every_method(X, y)):
             model.predict(X)
-        _use(sw.BoostRegressor(**_HASTILY).fit(X, y), X)
+        _predict_and_explain(sw.BoostRegressor(**_QUICK_SEARCH).fit(X, y), X)
         near_copies = np.tile(X, (2, 1)) + random.normal(0, 0.001, (2 * _ROWS, 4))
-        sw.BoostRegressor(effort="low", **_HASTILY).fit(near_copies, np.tile(y, 2))
+        sw.BoostRegressor(effort="low", **_QUICK_SEARCH).fit(near_copies, np.tile(y, 2))
+        _fit_with_derived_features(X, y)
         _fit_in_shards(X, y)
     if cache.failed_writes:
         raise cache.failed_writes[0]
@@ -49,40 +51,48 @@ def _classes(y: Array, count: int) -> Array:
 
 
 def _losses(kind: Any) -> list[Any]:
-    return [loss() for loss in NAMED_LOSSES.values() if loss.task == kind._KIND]
+    return [loss() for loss in NAMED_LOSSES.values() if loss.task == kind.task]
 
 
 def _with_every_loss(X: Array, y: Array) -> Iterator[Any]:
     for kind in (sw.BoostRegressor, sw.GradientBoostingRegressor):
         for loss in _losses(kind):
-            yield kind(loss=loss, **_BRIEFLY).fit(X, y, X_val=X, y_val=y)
+            yield kind(loss=loss, **_TWO_ROUNDS).fit(X, y, X_val=X, y_val=y)
     for loss in _losses(sw.GradientBoostingRegressor):
-        yield sw.GradientBoostingRegressor(loss=loss, estimator=Linear(), **_BRIEFLY).fit(X, y)
+        yield sw.GradientBoostingRegressor(loss=loss, estimator=Linear(), **_TWO_ROUNDS).fit(X, y)
     for loss in _losses(sw.BoostRegressor):
-        yield sw.BoostRegressor(loss=loss, **_BRIEFLY).fit(X, np.c_[y, y])
-    yield sw.BoostRegressor(loss=Quantile([0.1, 0.9]), **_BRIEFLY).fit(X, y)
+        yield sw.BoostRegressor(loss=loss, **_TWO_ROUNDS).fit(X, np.c_[y, y])
+    yield sw.BoostRegressor(loss=Quantile([0.1, 0.9]), **_TWO_ROUNDS).fit(X, y)
     for classifier in (sw.BoostClassifier, sw.GradientBoostingClassifier):
         for loss in _losses(classifier):
-            yield classifier(loss=loss, **_BRIEFLY).fit(X, _classes(y, 2))
+            yield classifier(loss=loss, **_TWO_ROUNDS).fit(X, _classes(y, 2))
         for count in (3, _MORE_CLASSES_THAN_A_BYTE_HOLDS):
             yield classifier(n_estimators=1, max_depth=1).fit(X, _classes(y, count))
-    yield sw.BoostClassifier(**_BRIEFLY).fit(X, X > 1.5)
+    yield sw.BoostClassifier(**_TWO_ROUNDS).fit(X, X > 1.5)
     for loss in _losses(sw.BoostRanker):
-        yield sw.BoostRanker(loss=loss, **_BRIEFLY).fit(X, _classes(y, 3), qid=np.arange(_ROWS) // 10)
+        yield sw.BoostRanker(loss=loss, **_TWO_ROUNDS).fit(X, _classes(y, 3), qid=np.arange(_ROWS) // 10)
     for loss in (*_losses(sw.BoostSurvival), AFT("weibull")):
-        model = sw.BoostSurvival(loss=loss, **_BRIEFLY).fit(X, y, event=X[:, 3] > 1.2)
+        model = sw.BoostSurvival(loss=loss, **_TWO_ROUNDS).fit(X, y, event=X[:, 3] > 1.2)
         model.score(X, y, event=X[:, 3] > 1.2)
         yield model
 
 
 def _by_every_method(X: Array, y: Array) -> Iterator[Any]:
     for table in (X.astype(np.float32), scipy.sparse.csr_array(X)):
-        yield sw.BoostRegressor(subsample=0.5, **_BRIEFLY).fit(table, y, X[:, 3])
+        yield sw.BoostRegressor(subsample=0.5, **_TWO_ROUNDS).fit(table, y, X[:, 3])
     for count in (2, 3):
         for algorithm in ("discrete", "real", "gentle", "logit"):
-            yield sw.AdaBoostClassifier(algorithm=algorithm, **_BRIEFLY).fit(X, _classes(y, count))
-    yield sw.AdaBoostRegressor(**_BRIEFLY).fit(X, y)
-    yield sw.BoostClassifier(**_HASTILY).fit(X, _classes(y, 8))
+            yield sw.AdaBoostClassifier(algorithm=algorithm, **_TWO_ROUNDS).fit(X, _classes(y, count))
+    yield sw.AdaBoostRegressor(**_TWO_ROUNDS).fit(X, y)
+    yield sw.BoostClassifier(**_QUICK_SEARCH).fit(X, _classes(y, 8))
+
+
+def _fit_with_derived_features(X: Array, y: Array) -> None:
+    """A date and a category bring out the calendar's kernel and those of target encoding."""
+    table = pa.table(
+        {"date": (1000 * X[:, 0]).astype(int).astype("M8[D]"), "kind": _classes(y, 9).astype(str)}
+    )
+    sw.BoostRegressor(**_QUICK_SEARCH).fit(table, y).predict(table)
 
 
 def _fit_in_shards(X: Array, y: Array) -> None:
@@ -90,10 +100,10 @@ def _fit_in_shards(X: Array, y: Array) -> None:
     with tempfile.TemporaryDirectory() as folder:
         pq.write_table(pa.table({"x": X[:, 0], "y": y}), Path(folder, "rows.parquet"))
         rows = sw.scan_parquet(folder)
-        sw.BoostRegressor(**_BRIEFLY).fit(rows.drop("y"), rows["y"])
+        sw.BoostRegressor(**_TWO_ROUNDS).fit(rows.drop("y"), rows["y"])
 
 
-def _use(model: Any, X: Array) -> None:
+def _predict_and_explain(model: Any, X: Array) -> None:
     model.predict_one(X[0])
     model.explain(X[:5])
     model.interactions(X[:5])

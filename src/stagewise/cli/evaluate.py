@@ -1,16 +1,25 @@
-"""`stagewise evaluate`."""
+"""`stagewise evaluate`: a model's scores on labelled rows, beside those of its best constant."""
 
 import argparse
 from typing import Any
 
 import numpy as np
 
-from stagewise.cli.files import print_remarks, read_file
-from stagewise.cli.roles import Labelled, find_targets, model_roles, target_names
-from stagewise.cli.scores import print_scores
-from stagewise.cli.tables import rows_for
-from stagewise.estimators.loading import load
-from stagewise.files.reading import DataFile, quoted
+from stagewise import load
+from stagewise.cli.files import print_messages, read_file
+from stagewise.cli.rows import find_targets, model_roles, rows_for, target_names
+from stagewise.data.targets import (
+    TargetScale,
+    class_codes,
+    finite_numbers,
+    id_codes,
+    label_indicators,
+    read_events,
+    read_weights,
+)
+from stagewise.files.reading import DataFile, LabelledRows, listed, quoted
+from stagewise.losses import Gamma, Poisson, Quantile, Tweedie
+from stagewise.metrics.named import METRICS, Metric, Score, Truth, named_metric
 from stagewise.runtime.jit import Array
 
 _MIN_KNOWN_SHARE = 0.95
@@ -19,22 +28,21 @@ _MIN_KNOWN_SHARE = 0.95
 def run(arguments: argparse.Namespace) -> None:
     estimator = load(arguments.model)
     file, names, rows = read_labelled(estimator, arguments)
-    shown = ", ".join(map(repr, names))
-    print(f"Scores for {shown} on {len(rows.target):,} rows of {file.path}:")
-    print_scores(estimator, rows, shown)
+    print(f"Scores for {listed(names)} on {len(rows.target):,} rows of {file.path}:")
+    print_scores(estimator, rows, names)
 
 
-def read_labelled(estimator: Any, arguments: argparse.Namespace) -> tuple[DataFile, list[str], Labelled]:
+def read_labelled(estimator: Any, arguments: argparse.Namespace) -> tuple[DataFile, list[str], LabelledRows]:
     """The data file, the names of its targets, and its rows as the estimator expects them."""
     file = read_file(arguments, estimator)
-    print_remarks(file)
+    print_messages(file)
     names = find_targets(file, arguments.target or target_names(estimator))
     rows = rows_for(estimator.model_, names, model_roles(estimator, arguments), file)
-    print_remarks(file)
+    print_messages(file)
     return file, names, _with_known_labels(rows, estimator.model_.classes)
 
 
-def _with_known_labels(rows: Labelled, classes: Array | None) -> Labelled:
+def _with_known_labels(rows: LabelledRows, classes: Array | None) -> LabelledRows:
     """The model gives no probability to a class that training lacked, so such rows have no log loss."""
     if classes is None or rows.target.ndim == 2:
         return rows
@@ -52,3 +60,116 @@ def _with_known_labels(rows: Labelled, classes: Array | None) -> Labelled:
         f"such as {quoted(example)}. The model gets all of those wrong."
     )
     return rows.take(is_known)
+
+
+def print_scores(
+    estimator: Any, rows: LabelledRows, names: list[str], raw_scores: Array | None = None
+) -> None:
+    scores = score_rows(estimator, rows, names, raw_scores)
+    width = max(9, *(len(score.metric.name) for score in scores)) + 1
+    print(f"  {'':{width}}{'model':>12}{'constant':>12}")
+    for score in scores:
+        print(f"  {score.metric.name:{width}}{score.model:12.5g}{score.constant:12.5g}")
+
+
+def score_rows(estimator: Any, rows: LabelledRows, names: list[str], raw_scores: Array | None) -> list[Score]:
+    """By each metric that suits the model. `names` are the targets'. `raw_scores` may be known already."""
+    model = estimator.model_
+    offset = rows.metadata.get("offset")
+    raw_scores = estimator.raw_scores(rows.features, offset) if raw_scores is None else raw_scores
+    constant = np.tile(model.info.constant, (len(rows.target), 1))
+    if offset is not None:
+        constant += offset[:, None]
+    weights = read_weights(rows.metadata.get("sample_weight"), "The weight column", len(rows.target))
+    truth, metrics = _TASKS[estimator.task](estimator, rows, f"The target {listed(names)}")
+    truth = truth._replace(weights=weights)
+    columns = [model.inverse_link(raw_scores), model.inverse_link(constant)]
+    if estimator.task == "ranking":
+        # Equal scores would rank the worst first, where a constant model really ranks at random.
+        uniforms = np.random.default_rng(0).random(len(rows.target))
+        columns = [column if np.ptp(column) else uniforms for column in columns]
+    return [Score(metric, *(metric.measure(truth, column) for column in columns)) for metric in metrics]
+
+
+def _regression(estimator: Any, rows: LabelledRows, label: str) -> tuple[Truth, list[Metric]]:
+    target = finite_numbers(rows.target, label)
+    loss = None if estimator.loss == "custom" else estimator.get_loss()
+    if loss is not None:
+        loss.check_target(target, label)
+    metrics = []
+    if isinstance(loss, Quantile) and loss.is_band:
+        for output, level in enumerate(loss.levels):
+            metrics += [_on_output(metric, output, level) for metric in _quantile_metrics(level)]
+        return Truth(target), [*metrics, METRICS["in the band"]]
+    if isinstance(loss, Poisson | Gamma | Tweedie):
+        power = getattr(loss, "variance_power", 1 if isinstance(loss, Poisson) else 2)
+        metrics += [METRICS["deviance"].with_settings(power=power), METRICS["total/actual"]]
+    metrics += [_rescaled(METRICS["RMSE"]), _rescaled(METRICS["MAE"])]
+    if isinstance(loss, Quantile):
+        metrics += _quantile_metrics(loss.levels[0])
+    if np.ptp(target):
+        metrics.append(_rescaled(METRICS["R2"], has_units=False))
+    return Truth(target), metrics
+
+
+def _quantile_metrics(level: float) -> list[Metric]:
+    return [_rescaled(METRICS["pinball"].with_settings(alpha=level)), METRICS["coverage"]]
+
+
+def _on_output(metric: Metric, output: int, level: float) -> Metric:
+    return metric._replace(
+        name=f"{metric.name} {level:g}", measure=lambda truth, band: metric.measure(truth, band[:, output])
+    )
+
+
+def _rescaled(metric: Metric, has_units: bool = True) -> Metric:
+    """Squares of very large or small values would leave a double's range."""
+
+    def measure(truth: Truth, predictions: Array) -> float:
+        scale = TargetScale.of(truth.y)
+        value = metric.measure(truth._replace(y=scale.apply(truth.y)), scale.apply(predictions))
+        return scale.restore(value) if has_units else value
+
+    return metric._replace(measure=measure)
+
+
+def _classification(estimator: Any, rows: LabelledRows, label: str) -> tuple[Truth, list[Metric]]:
+    classes = estimator.classes_
+    is_multilabel = rows.target.ndim == 2
+    codes = (
+        label_indicators(rows.target, label) if is_multilabel else class_codes(rows.target, classes, label)
+    )
+    metrics = [METRICS["log loss"], METRICS["accuracy"]]
+    if (is_multilabel or len(classes) == 2) and np.ptp(codes):
+        metrics.append(METRICS["AUC"])
+    return Truth(codes), metrics
+
+
+def _ranking(estimator: Any, rows: LabelledRows, label: str) -> tuple[Truth, list[Metric]]:
+    if "qid" not in rows.metadata:
+        raise ValueError("A ranker is scored within queries. Name their column with --qid.")
+    relevance = finite_numbers(rows.target, label)
+    if not 0 <= relevance.min() <= relevance.max() <= 1000:  # RankBoost takes these, but NDCG has no gains
+        ranks = np.unique(relevance, return_inverse=True)[1]
+        relevance = ranks * 4 / (ranks.max() or 1)
+    truth = Truth(relevance, queries=id_codes(rows.metadata["qid"], "The --qid column"))
+    return truth, [named_metric(name, "ranking") for name in ("NDCG@1", "NDCG@5", "NDCG@10", "MAP")]
+
+
+def _survival(estimator: Any, rows: LabelledRows, label: str) -> tuple[Truth, list[Metric]]:
+    if "event" not in rows.metadata:
+        raise ValueError(
+            "A survival model is scored by which rows had the event. Name that column with --event."
+        )
+    # Only the order of the times counts. As ranks from 1, they can all be negated to show censoring.
+    ranks = np.unique(finite_numbers(rows.target, label), return_inverse=True)[1] + 1
+    events = read_events(rows.metadata["event"], "The --event column")
+    return Truth(np.where(events, ranks, -ranks)), [METRICS["concordance"]]
+
+
+_TASKS = {
+    "regression": _regression,
+    "classification": _classification,
+    "ranking": _ranking,
+    "survival": _survival,
+}

@@ -3,8 +3,8 @@
 import argparse
 import sys
 
+from stagewise import load
 from stagewise.cli.files import check_output
-from stagewise.estimators.loading import load
 
 _METHODS = {".onnx": "to_onnx", ".json": "to_xgboost"}
 

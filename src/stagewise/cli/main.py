@@ -20,19 +20,19 @@ def _limit(text: str) -> int | str | None:
 _limit.__name__ = "limit (an integer, auto or none)"  # argparse names the type in its error
 
 
+def _numbers(text: str) -> list[float]:
+    return list(map(float, text.split(",")))
+
+
 def _levels(text: str) -> float | list[float]:
-    return [float(each) for each in text.split(",")] if "," in text else float(text)
+    return _numbers(text) if "," in text else float(text)
 
 
-def _times(text: str) -> list[float]:
-    return [float(each) for each in text.split(",")]
-
-
-_levels.__name__ = _times.__name__ = "number, or list of them"
+_levels.__name__ = _numbers.__name__ = "number, or list of them"
 
 ROLES = {
     "weight": "each row's weight",
-    "offset": "what to add to each row's score",
+    "offset": "what to add to each row's raw score",
     "exposure": "the same, by its logarithm: time at risk, for poisson or tweedie",
     "qid": "each row's query, to learn a ranking",
     "event": "1 if the event happened at the target time, 0 if the row was censored",
@@ -70,8 +70,6 @@ PARAMETERS: dict[str, tuple[Any, str]] = {
     "device": (str, "cpu or cuda"),
     "random_state": (int, "the seed"),
 }
-
-
 COLUMN_LISTS = {
     "categorical": "treat its values as codes",
     "drop": "leave it out",
@@ -95,6 +93,7 @@ _READING_SWITCHES = {
     "--decimal-comma": "1,234 is a little over 1",
     "--decimal-point": "1,234 is over a thousand",
 }
+_IF_NOT_AS_TRAINED = "if not the one that the model was trained on"
 
 
 class _Parser(argparse.ArgumentParser):
@@ -131,31 +130,27 @@ def _build_parser() -> argparse.ArgumentParser:
         for flag, text in _READING_SWITCHES.items():
             reading.add_argument(flag, action="store_true", help=text)
 
-    train.add_argument("--target", action="append", metavar="COLUMN", help="what to predict; repeatable")
+    _add_column_list(train, "--target", "what to predict")
     train.add_argument("-o", "--output", required=True, type=Path, metavar="MODEL", help="where to save")
     methods = ["newton", "gradient", "adaboost", "linear", "spline"]
     train.add_argument("--method", choices=methods, default="newton", help="the kind of boosting")
     train.add_argument("--task", choices=["classification", "regression"], help="instead of inferring it")
     for name, text in COLUMN_LISTS.items():
-        train.add_argument(
-            f"--{name}", action="append", default=[], metavar="COLUMN", help=f"{text}; repeatable"
-        )
+        _add_column_list(train, f"--{name}", text)
     train.add_argument("--resume", type=Path, metavar="MODEL", help="add rounds to it, up to --n-estimators")
     train.add_argument(
         "--scheduler", metavar="ADDRESS", help="train on this Dask cluster, from Parquet files"
     )
     train.add_argument("--checkpoint", type=int, metavar="N", help="also save after every N rounds")
-    for command, count in ((train, len(ROLES)), (evaluate, 5), (report, 5)):
-        for role, text in list(ROLES.items())[:count]:
+    for role, text in ROLES.items():
+        for command in [train] if role in ("groups", "time_order") else [train, evaluate, report]:
             command.add_argument("--" + role.replace("_", "-"), metavar="COLUMN", help=text)
-    for role in ("offset", "exposure"):
-        predict.add_argument(
-            f"--{role}", metavar="COLUMN", help="if not the one that the model was trained on"
-        )
+    for flag in ("--offset", "--exposure"):
+        predict.add_argument(flag, metavar="COLUMN", help=_IF_NOT_AS_TRAINED)
+    _add_column_list(predict, "--keep", "copy it to the output")
     predict.add_argument(
-        "--keep", action="append", default=[], metavar="COLUMN", help="copy it to the output; repeatable"
+        "--times", type=_numbers, metavar="T,T", help="add the probability of surviving each"
     )
-    predict.add_argument("--times", type=_times, metavar="T,T", help="also give the chance of surviving each")
     group = train.add_argument_group("parameters (chosen for you where not given)")
     for name, (kind, text) in PARAMETERS.items():
         flag = "--" + name.replace("_", "-")
@@ -170,10 +165,12 @@ def _build_parser() -> argparse.ArgumentParser:
         "-o", "--output", type=Path, help="a .csv, .tsv or .parquet file, instead of standard output"
     )
     for command in (evaluate, report):
-        command.add_argument(
-            "--target", action="append", metavar="COLUMN", help="if not the one that the model was trained on"
-        )
+        command.add_argument("--target", action="append", metavar="COLUMN", help=_IF_NOT_AS_TRAINED)
     return parser
+
+
+def _add_column_list(command: argparse.ArgumentParser, flag: str, text: str) -> None:
+    command.add_argument(flag, action="append", default=[], metavar="COLUMN", help=f"{text}; repeatable")
 
 
 def main(argv: Sequence[str] | None = None) -> int:

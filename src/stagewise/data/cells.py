@@ -1,6 +1,6 @@
 """What one cell means, whether it is a Python object or text. No cell's meaning depends on another's.
 
-Frames, files and single rows all read cells by these rules. `text.py` has shortcuts for whole columns.
+Frames, files and single rows all read cells by these rules. `arrow.py` has shortcuts for whole columns.
 """
 
 import dataclasses
@@ -18,8 +18,8 @@ from stagewise.data.numerals import DECIMAL_MARKS, PLAIN_NUMBER, Numeral, read_n
 Kind = Literal["number", "boolean", "date", "duration", "text"]
 # The time zone that dates came with. "local" is any but UTC; "mixed" is local for some and none for others.
 Zone = Literal["", "UTC", "local", "mixed"]
-EXACT_IN_SINGLE = 2**24
-EXACT_IN_DOUBLE = 2**53
+EXACT_IN_FLOAT32 = 2**24
+EXACT_IN_FLOAT64 = 2**53
 MISSING_TEXTS = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "?", "<NA>", "NaT")
 SPREADSHEET_ERRORS = ("#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#CALC!")
 # Among text these may be categories, so they are missing only among numbers and dates.
@@ -145,7 +145,7 @@ def read_date(text: str) -> Value | None:
 
 def _number(cell: Any) -> Value:
     number = float(cell)
-    is_large = EXACT_IN_DOUBLE <= abs(number) < math.inf
+    is_large = EXACT_IN_FLOAT64 <= abs(number) < math.inf
     return Value("number", number, float(int(cell) - int(number)) if is_large else 0.0)
 
 

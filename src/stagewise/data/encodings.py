@@ -3,18 +3,22 @@
 import dataclasses
 import functools
 import re
+import unicodedata
 from typing import Any
 
 import numpy as np
 
-from stagewise.data.cells import PLAIN, Kind, Notation
+from stagewise.data.cells import MISSING_TEXTS, PLAIN, Kind, Notation
 from stagewise.data.column import Column, are_alike
-from stagewise.data.levels import LevelFinder
 from stagewise.data.numerals import number_text
 from stagewise.runtime.jit import Array
 
 _NUMERAL = re.compile(r"\s*[-+]?(\d+(\.\d*)?|\.\d+)\s*", re.ASCII)
 _BOOLEAN_TEXTS = ("false", "true")
+# A leading zero makes another code, and so may a letter, as in 1E5.
+_DECIMAL = r"-?(?:0|[1-9]\d*)(?:\.\d+)?"
+_IS_DECIMAL = re.compile(_DECIMAL, re.ASCII)
+_INTERVAL = re.compile(rf"([(\[])\s*({_DECIMAL}|-inf),\s*({_DECIMAL}|inf)([)\]])", re.ASCII)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,7 +66,11 @@ class Categories:
         """The position of the level that the text stands for. Numbers must be spelt by `number_text`."""
         position = self.positions.get(text)
         if position is None and self.source == "text" and self.levels and not self.is_exact:
-            return self._finder.find(text)
+            # It may differ from one level only in case, outer spaces or a number's last zeros.
+            text = tidy(text)
+            position = self._by_tidy_text.get(text)
+            if position is None and text not in MISSING_TEXTS:  # NA is not sodium
+                return self._by_folded_text.get(_folded(text))
         return position
 
     def encode(self, column: Column, name: str) -> Array:
@@ -82,8 +90,22 @@ class Categories:
         return column
 
     @functools.cached_property
-    def _finder(self) -> LevelFinder:
-        return LevelFinder(self.levels)
+    def _by_tidy_text(self) -> dict[str, int]:
+        positions: dict[str, int] = {}
+        for position, level in enumerate(self.levels):
+            text = tidy(level)
+            if text == level or text not in positions:  # the tidy spelling wins a tie
+                positions[text] = position
+        return positions
+
+    @functools.cached_property
+    def _by_folded_text(self) -> dict[str, int | None]:
+        """None where several levels fold to one text."""
+        positions: dict[str, int | None] = {}
+        for text, position in self._by_tidy_text.items():
+            folded = _folded(text)
+            positions[folded] = None if folded in positions else position
+        return positions
 
     @functools.cached_property
     def _has_booleans(self) -> bool:
@@ -158,9 +180,10 @@ class Coded(Categories):
         return self.by_code(column.values)
 
     def by_code(self, values: Array) -> Array:
-        known, codes = np.array([*self.codes, np.inf]), np.trunc(values)
-        places = np.minimum(known.searchsorted(codes), len(self.codes))
-        positions = np.where(known[places] == codes, places, len(self.codes))
+        known = np.array([*self.codes, np.inf])
+        codes = np.trunc(values)
+        nearest = np.minimum(known.searchsorted(codes), len(self.codes))
+        positions = np.where(known[nearest] == codes, nearest, len(self.codes))
         return np.where(np.isnan(values), np.nan, positions).astype(np.float32)
 
 
@@ -213,3 +236,23 @@ def encoding_from_json(fields: dict[str, Any]) -> Encoding:
         return Empty()
     steps = tuple((float(value), float(remainder)) for value, remainder in fields["steps"])
     return Ordered(fields["kind"], steps, notation)
+
+
+def tidy(text: str) -> str:
+    """Without the differences that cannot be seen."""
+    text = unicodedata.normalize("NFC", text)
+    return text.replace("\xa0", " ").replace("\r\n", "\n").strip().rstrip("\0")
+
+
+def _folded(text: str) -> str:
+    text = text.casefold()
+    if _IS_DECIMAL.fullmatch(text):
+        return _without_last_zeros(text)  # as it would be, had a reader made a number of it
+    if interval := _INTERVAL.fullmatch(text):
+        opening, low, high, closing = interval.groups()
+        return f"{opening}{_without_last_zeros(low)}, {_without_last_zeros(high)}{closing}"
+    return text
+
+
+def _without_last_zeros(number: str) -> str:
+    return number.rstrip("0").removesuffix(".") if "." in number else number

@@ -2,22 +2,22 @@
 
 Each row is hashed, with its values rounded to float32 so that a trip through a text file changes nothing.
 Only sums over many rows are kept: those of all the hashes, with and without the target, and a count
-sketch, from which the overlap with another table can be estimated.
+sketch (Charikar, Chen and Farach-Colton, 2002), which estimates the overlap with another table.
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.sparse
 
-from stagewise.data.matrix import Matrix, value_at, view_matrix
-from stagewise.runtime.hashing import mix
-from stagewise.runtime.intrinsics import bits_of_single
+from stagewise.data.matrix import Matrix, by_row, issparse, value_at, view_matrix
+from stagewise.runtime.hashing import splitmix
+from stagewise.runtime.intrinsics import bits_of_float32
 from stagewise.runtime.jit import Array, inline, kernel, span
-from stagewise.runtime.team import Team, spread
+from stagewise.runtime.thread_pool import ThreadPool, parallel_for
 
-_MOST_BUCKETS, _ROWS_PER_BUCKET = 256, 4
-_MOST_SKETCHED = 2**16  # of more rows, those with the lowest hashes stand for the rest
+_MAX_BUCKETS = 256
+_ROWS_PER_BUCKET = 4
+_MAX_SKETCHED = 2**16  # of more rows, those with the lowest hashes stand for the rest
 _BLOCK = 4096
 _DEVIATIONS = 3.5  # an overlap within so many standard deviations of chance is taken as none
 
@@ -27,14 +27,14 @@ class Overlap(NamedTuple):
     share: float  # of the table's distinct rows, roughly how many were trained on; 0 if too few to tell
 
 
-def fingerprint(encoded: Any, target: Array, team: Team) -> dict[str, Any] | None:
+def fingerprint(encoded: Any, target: Array, pool: ThreadPool) -> dict[str, Any] | None:
     """None for a table that is not in this machine's memory."""
-    if not (isinstance(encoded, np.ndarray) or scipy.sparse.issparse(encoded)):
+    if not (isinstance(encoded, np.ndarray) or issparse(encoded)):
         return None
-    hashes = row_hashes(encoded, team)
+    hashes = row_hashes(encoded, pool)
     sketched = _sketched(hashes, len(hashes))
-    buckets = min(_MOST_BUCKETS, len(sketched) // _ROWS_PER_BUCKET)
-    target_hashes = row_hashes(target.reshape(len(target), -1).astype(np.float32), team)
+    buckets = min(_MAX_BUCKETS, len(sketched) // _ROWS_PER_BUCKET)
+    target_hashes = row_hashes(target.reshape(len(target), -1).astype(np.float32), pool)
     return {
         "rows": len(hashes),
         "sum": _total(hashes),
@@ -44,13 +44,14 @@ def fingerprint(encoded: Any, target: Array, team: Team) -> dict[str, Any] | Non
 
 
 def overlap(known: dict[str, Any], encoded: Any) -> Overlap:
-    hashes, theirs = row_hashes(encoded), np.array(known["sketch"], float)
+    hashes = row_hashes(encoded)
+    training_sketch = np.array(known["sketch"], float)
     if (len(hashes), _total(hashes)) == (known["rows"], known["sum"]):
         return Overlap(True, 1.0)
     sketched = _sketched(hashes, known["rows"])
-    shared = float((theirs * _sketch(sketched, len(theirs))).sum())
-    chance = np.sqrt(np.square(theirs).sum() * len(sketched) / max(1, len(theirs)))
-    return Overlap(False, min(1.0, shared / len(sketched)) if shared > _DEVIATIONS * chance else 0.0)
+    shared = float((training_sketch * _sketch(sketched, len(training_sketch))).sum())
+    deviation = np.sqrt(np.square(training_sketch).sum() * len(sketched) / max(1, len(training_sketch)))
+    return Overlap(False, min(1.0, shared / len(sketched)) if shared > _DEVIATIONS * deviation else 0.0)
 
 
 def _total(hashes: Array) -> str:
@@ -58,7 +59,7 @@ def _total(hashes: Array) -> str:
 
 
 def _sketched(hashes: Array, training_rows: int) -> Array:
-    highest = (2**64 - 1) * min(_MOST_SKETCHED, training_rows) // training_rows
+    highest = (2**64 - 1) * min(_MAX_SKETCHED, training_rows) // training_rows
     ordered = np.sort(hashes[hashes <= np.uint64(highest)])
     return ordered[np.diff(ordered, prepend=~ordered[:1]) != 0]
 
@@ -71,19 +72,19 @@ def _sketch(hashes: Array, buckets: int) -> Array:
     return np.bincount((low >> 1) % buckets, 2 * (low & 1) - 1, buckets).astype(int)
 
 
-def row_hashes(encoded: Any, team: Team | None = None) -> Array:
+def row_hashes(encoded: Any, pool: ThreadPool | None = None) -> Array:
     hashes = np.zeros(encoded.shape[0], np.int64)
-    matrix = view_matrix(encoded.tocsr() if scipy.sparse.issparse(encoded) else encoded)
-    _hash_rows((team or Team(1)).board, matrix, encoded.shape[1], hashes)
+    matrix = view_matrix(by_row(encoded))
+    _hash_rows((pool or ThreadPool(1)).job_queue, matrix, encoded.shape[1], hashes)
     return hashes.view(np.uint64)
 
 
 @inline
 def _cell_hash(matrix: Matrix, position: Any, column: Any) -> int:
     """Zero for a zero, so that a sparse table hashes as its dense twin does."""
-    value = np.float32(value_at(matrix.singles, matrix.doubles, position))
-    bits: Any = np.int64(bits_of_single(value)) if value == value else 1
-    return mix(bits << 32, column) if value != 0 else 0
+    value = np.float32(value_at(matrix.float32s, matrix.float64s, position))
+    bits: Any = np.int64(bits_of_float32(value)) if value == value else 1
+    return splitmix(bits << 32, column) if value != 0 else 0
 
 
 @inline
@@ -96,9 +97,9 @@ def _hash_block(block: int, _: int, matrix: Matrix, width: int, hashes: Array) -
         else:
             for column in range(width):
                 total += _cell_hash(matrix, row * matrix.row_step + column * matrix.column_step, column)
-        hashes[row] = mix(total, 0)
+        hashes[row] = splitmix(total, 0)
 
 
 @kernel
-def _hash_rows(board: Array, matrix: Matrix, width: int, hashes: Array) -> None:
-    spread(board, -(-len(hashes) // _BLOCK), _hash_block, (matrix, width, hashes))
+def _hash_rows(job_queue: Array, matrix: Matrix, width: int, hashes: Array) -> None:
+    parallel_for(job_queue, -(-len(hashes) // _BLOCK), _hash_block, (matrix, width, hashes))

@@ -14,7 +14,7 @@ import numpy as np
 from stagewise.data.cells import MISSING, MISSING_AMONG_VALUES, PLAIN, Kind, Notation, read_date
 from stagewise.data.column import Column, rows_per_level
 from stagewise.data.encodings import Categories, Empty, Encoding, Ordered
-from stagewise.data.numerals import DECIMAL_MARKS, PLAIN_NUMBER, SYMBOL, Numeral, read_numeral
+from stagewise.data.numerals import DECIMAL_MARKS, PLAIN_NUMBER, SYMBOL, read_numeral
 from stagewise.runtime.jit import Array
 
 FEW_LEVELS = 12  # so few lose nothing as categories
@@ -27,16 +27,12 @@ _MAX_OTHER_WORDS = 3
 _MIN_ROWS_PER_WORD = 3
 _MAX_WORD_LENGTH = 30
 WORDS_FOR_MISSING = frozenset(
-    {each.casefold() for each in MISSING_AMONG_VALUES}
+    {text.casefold() for text in MISSING_AMONG_VALUES}
     | {"unknown", "unk", "missing", "nil", "n.a.", "--", "..", "not available", "not applicable"}
 )
 _CODE = re.compile(r"0\d+|\d{20,}")  # as a number, it would lose digits
 _WHOLE_NUMBER = re.compile(r"-?\d+(\.0)?")
 _DATE_LIKE = re.compile(r"\d{4}-\d\d-\d\d([T ][\d:.+Z-]*)?")
-_MIXED = (
-    "Column {} mixes {} with values such as {!r}. "
-    "Turn those into missing values, or list the column in categorical_features."
-)
 
 
 def learn_encoding(
@@ -100,7 +96,10 @@ def _is_word(text: str) -> bool:
 def _kind_of_text(column: Column, name: str, repeats: Array | None) -> tuple[Kind, Notation]:
     """What a text column holds. It is an error if that is numbers or dates but for a few cells."""
     counts = level_counts(column, repeats)
-    typed_kind = _kind_of_typed_cells(column)
+    # A fraction or a date that is not text is no code, whatever text is beside it.
+    cells = column.typed_cells.values()
+    kinds = (cell.kind for cell in cells if cell.kind in ("date", "duration") or not cell.number.is_integer())
+    typed_kind = next(kinds, None)
     kind = typed_kind or _kind_of_most(list(counts))
     if kind == "text":
         return "text", PLAIN
@@ -123,16 +122,11 @@ def _kind_of_text(column: Column, name: str, repeats: Array | None) -> tuple[Kin
     are_slips = is_thin and len(strays) < 0.05 * len(counts) and _are_measurements(spelt, strays)
     are_other_units = is_thin and has_symbols and all(PLAIN.read(text, kind) for text in strays)
     if typed_kind or are_slips or are_other_units:
-        raise TypeError(_MIXED.format(name, f"{kind}s", max(strays, key=len)))
+        raise TypeError(
+            f"Column {name} mixes {kind}s with values such as {max(strays, key=len)!r}. "
+            "Turn those into missing values, or list the column in categorical_features."
+        )
     return "text", PLAIN
-
-
-def _kind_of_typed_cells(column: Column) -> Kind | None:
-    """A fraction or a date that is not text is no code, whatever text is beside it."""
-    for cell in column.typed_cells.values():
-        if cell.kind in ("date", "duration") or not cell.number.is_integer():
-            return cell.kind
-    return None
 
 
 def _kind_of_most(texts: list[str]) -> Kind:
@@ -182,13 +176,13 @@ def _are_measurements(spelt: list[str], strays: list[str]) -> bool:
 
 def _with_mark_and_symbol(notation: Notation, texts: list[str], name: str) -> Notation:
     """The decimal mark that fits the most cells, and the commonest symbol."""
-    with_points = [read_numeral(text, ".") for text in texts]
-    numerals: list[Numeral | None] = with_points
+    numerals = [read_numeral(text, ".") for text in texts]
     mark = "." if any("." in text or "," in text for text in texts) else ""
     if mark and not all(map(PLAIN_NUMBER.fullmatch, texts)):
         with_commas = [read_numeral(text, ",") for text in texts]
-        if with_commas.count(None) < with_points.count(None):
-            mark, numerals = ",", with_commas
+        if with_commas.count(None) < numerals.count(None):
+            mark = ","
+            numerals = with_commas
         elif None not in with_commas:
             _refuse_ambiguous_point(texts, name)
     symbols = collections.Counter(numeral.symbol for numeral in numerals if numeral and numeral.symbol)

@@ -1,7 +1,7 @@
 """One row, encoded without the cost of a table.
 
 A row means what `as_table` of it means. The shortcuts here take only cells whose meaning is plain, and
-leave the rest, and every error, to the table's way.
+leave the rest, and every error, to `Schema.encode`.
 """
 
 import math
@@ -12,7 +12,7 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 
-from stagewise.data.cells import EXACT_IN_DOUBLE, MISSING, PLAIN, Value, is_missing, read_object
+from stagewise.data.cells import EXACT_IN_FLOAT64, MISSING, PLAIN, Value, is_missing, read_object
 from stagewise.data.column import are_alike
 from stagewise.data.encodings import Categories, Coded, Empty, Encoding, Ordered
 from stagewise.data.numerals import number_text
@@ -23,7 +23,7 @@ _NUMBERS = frozenset(
     {bool, int, float, *(np.dtype(code).type for code in "?fd" + np.typecodes["AllInteger"])}
 )
 _PLAIN = _NUMBERS | {type(None)}  # NumPy stores None as NaN
-_UNUSUAL = object()  # what a reader gives for a cell that it leaves to the table's way
+_UNUSUAL = object()  # what a reader gives for a cell that it leaves to `Schema.encode`
 Reader = Callable[[Any], Any]
 
 
@@ -59,20 +59,22 @@ def _by_name(row: Any) -> Any:
 
 class RowEncoder:
     def __init__(self, schema: Schema) -> None:
-        self._schema, self._width = schema, schema.width
+        self._schema = schema
+        self._width = schema.width
         # With a name given twice, the getter returns a tuple even for a schema of one column.
         self._pick = schema.names and operator.itemgetter(*schema.names, schema.names[0])
-        self._readers = [
-            (position, reader) for position, each in schema.encodings.items() if (reader := _reader_for(each))
-        ]
+        encodings = schema.encodings
+        readers = {position: _reader_for(encoding) for position, encoding in encodings.items()}
+        self._readers = [(position, reader) for position, reader in readers.items() if reader]
         self._readers_of_numbers = [  # in an array of numbers, an imported model's categories are its codes
-            (position, _by_code(each) if isinstance(each := schema.encodings[position], Coded) else reader)
+            (position, _by_code(encoding) if isinstance(encoding := encodings[position], Coded) else reader)
             for position, reader in self._readers
         ]
 
     def encode(self, row: Any, room: int) -> Array | None:
         """The first values of an array of `room` doubles, or None if the row is unusual or wrong."""
-        kind, readers = type(row), self._readers
+        kind = type(row)
+        readers = self._readers
         if kind is np.ndarray:
             if row.shape != (self._width,) or row.dtype.kind not in "fiubOU":
                 return None
@@ -93,7 +95,7 @@ class RowEncoder:
             return None
         values = np.empty(room)
         values[: self._width] = cells
-        if self._schema.habits.zero_is_gap:
+        if self._schema.quirks.zero_is_missing:
             values[: self._width] = self._schema.without_zeros(values[: self._width])
         return values
 
@@ -119,10 +121,6 @@ class _Positions(dict[Any, Any]):
         return None if is_missing(cell) else self._otherwise(cell)
 
 
-def _is_exact(cell: Any) -> bool:
-    return type(cell) in _NUMBERS and -EXACT_IN_DOUBLE < float(cell) < EXACT_IN_DOUBLE
-
-
 def _reader_for(encoding: Encoding) -> Reader | None:
     """None for a column that takes numbers as they are."""
     match encoding:
@@ -133,7 +131,7 @@ def _reader_for(encoding: Encoding) -> Reader | None:
                 encoding.positions, lambda cell: encoding.find(cell) if type(cell) is str else _UNUSUAL
             ).__getitem__
         case Categories(source="number" | "boolean"):
-            return _by_spelling(encoding.positions)
+            return _by_number(lambda number: encoding.positions.get(number_text(number)))
         case Empty():
             return lambda cell: None if type(cell) in _PLAIN or type(cell) is str else _UNUSUAL
         case Ordered(kind="number" | "boolean", steps=()) if encoding.notation == PLAIN:
@@ -147,17 +145,19 @@ def _missing_or_unusual(cell: Any) -> Any:
     return None if is_missing(cell) else _UNUSUAL
 
 
+def _by_number(find: Callable[[float], int | None]) -> Reader:
+    """A reader of the numbers that a double holds exactly."""
+
+    def read(cell: Any) -> Any:
+        is_exact = type(cell) in _NUMBERS and -EXACT_IN_FLOAT64 < float(cell) < EXACT_IN_FLOAT64
+        return find(float(cell)) if is_exact else _missing_or_unusual(cell)
+
+    return read
+
+
 def _by_code(encoding: Coded) -> Reader:
-    places = {code: place for place, code in enumerate(encoding.codes)}
-    return lambda cell: (
-        places.get(math.trunc(float(cell)), len(places)) if _is_exact(cell) else _missing_or_unusual(cell)
-    )
-
-
-def _by_spelling(positions: Mapping[str, int]) -> Reader:
-    return lambda cell: (
-        positions.get(number_text(float(cell))) if _is_exact(cell) else _missing_or_unusual(cell)
-    )
+    positions = {code: position for position, code in enumerate(encoding.codes)}
+    return _by_number(lambda number: positions.get(math.trunc(number), len(positions)))
 
 
 def _by_notation(encoding: Ordered) -> Reader:

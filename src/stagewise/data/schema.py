@@ -1,16 +1,17 @@
 """The columns that a model was trained on, and the encoding of a table by them."""
 
+import abc
 import dataclasses
 import difflib
 import numbers
-from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any, NamedTuple, Self, cast
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, Self
 
 import numpy as np
-import scipy.sparse
+import scipy
 
-from stagewise.data.cells import EXACT_IN_DOUBLE, MISSING_TEXTS, Notation
-from stagewise.data.column import float_type_for
+from stagewise.data.cells import EXACT_IN_FLOAT64, MISSING_TEXTS, Notation
+from stagewise.data.column import Column, float_type_for
 from stagewise.data.encodings import (
     NUMBER,
     Categories,
@@ -21,7 +22,7 @@ from stagewise.data.encodings import (
     encoding_to_json,
 )
 from stagewise.data.inference import learn_encoding, learn_ranks, level_counts
-from stagewise.data.resident import beside, to_host
+from stagewise.data.matrix import ShardedMatrix, beside, issparse, to_host
 from stagewise.data.table import Table
 from stagewise.runtime.jit import Array
 from stagewise.runtime.shards import Sharded
@@ -30,14 +31,17 @@ NEAR_ZERO = float(np.float32(1e-35))  # LightGBM takes anything up to this for z
 _MIN_UNKNOWN_ROWS = 10  # fewer may well all be new
 
 
-class Habits(NamedTuple):
+class ImportQuirks(NamedTuple):
     """Where the maker of an imported or older model read a table otherwise than we do."""
 
-    absent_is_gap: bool = False  # in a sparse matrix
-    zero_is_gap: bool = False  # in a column of plain numbers
+    absent_is_missing: bool = False  # in a sparse matrix
+    zero_is_missing: bool = False  # in a column of plain numbers
     underscores: bool = False  # in the names, in place of the table's spaces
     categories_as_codes: bool = False  # even in a column that the model takes for numbers
     raw_pandas_types: bool = False  # a period is its ordinal, and an interval is "0 to 3"
+
+
+_QUIRKS_IN_FILE = ("absent_is_gap", "zero_is_gap", "underscores", "categories_as_codes", "raw_pandas_types")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,7 +49,7 @@ class Schema:
     width: int
     names: list[str] | None
     encodings: dict[int, Encoding]  # by position; plain numbers are left out, as there may be millions
-    habits: Habits = dataclasses.field(default=Habits())
+    quirks: ImportQuirks = dataclasses.field(default=ImportQuirks())
 
     @classmethod
     def learn(
@@ -60,12 +64,12 @@ class Schema:
         The columns at `ids` are categorical, and keep even the levels that have one row.
         Those at `monotone` that have an ordered categorical type are split by that order.
         """
-        declared = _declared_positions(table, categorical_features)
-        declared |= set(ids)
-        if isinstance(table, Sharded):
-            schema = cls(table.width, table.names, cast(Any, table).learn_encodings(declared, monotone))
+        declared = _declared_positions(table, categorical_features) | set(ids)
+        if isinstance(table, ShardedTable):
+            schema = cls(table.width, table.names, table.learn_encodings(declared, monotone))
             return schema, schema.encode(table)
-        encodings, encoded = {}, {}
+        encodings = {}
+        encoded = {}
         for position in unusual_positions(table, declared):
             column = table.column(position)
             name = table.describe(position)
@@ -91,34 +95,30 @@ class Schema:
         `on_unknown` gets the position and a value of each category that has many values and no known one.
         """
         sources = self._find_columns(table, argument, owner)
-        if isinstance(table, Sharded):
-            return cast(Any, table).encoded_by(self)
-        if self.habits.absent_is_gap and scipy.sparse.issparse(matrix := table.numbers):
-            table = dataclasses.replace(
-                table, source=lambda position: self.dense(matrix[:, [position]])[:, 0]
-            )
+        if isinstance(table, ShardedTable):
+            return table.encoded_by(self)
+        if self.quirks.absent_is_missing and issparse(matrix := table.numbers):
+            table = dataclasses.replace(table, source=lambda index: self.dense(matrix[:, [index]])[:, 0])
         encoded = {}
         for position in range(self.width) if table.numbers is None else self.encodings:
             encoding = self.encodings.get(position, NUMBER)
-            column = table.column(sources[position], self.habits.raw_pandas_types)
-            if self.habits.categories_as_codes and column.categorical and encoding == NUMBER:
+            column = table.column(sources[position], self.quirks.raw_pandas_types)
+            name = table.describe(sources[position])
+            if self.quirks.categories_as_codes and column.categorical and encoding == NUMBER:
                 raise TypeError(
-                    f"Column {table.describe(sources[position])} is categorical, but the model's file does "
-                    "not settle the names of its categories. Pass the numbers or the integer codes that it "
-                    "was trained on."
+                    f"Column {name} is categorical, but the model's file does not settle the names of its "
+                    "categories. Pass the numbers or the integer codes that it was trained on."
                 )
             if isinstance(encoding, Coded) and table.numbers is not None:
                 encoded[position] = encoding.by_code(column.values)
             else:
-                encoded[position] = encoding.encode(column, table.describe(sources[position]))
+                encoded[position] = encoding.encode(column, name)
             if on_unknown and isinstance(encoding, Categories) and np.isnan(encoded[position]).all():
-                counts = {
-                    text: rows for text, rows in level_counts(column).items() if text not in MISSING_TEXTS
-                }
+                counts = {text: n for text, n in level_counts(column).items() if text not in MISSING_TEXTS}
                 if sum(counts.values()) >= _MIN_UNKNOWN_ROWS:
                     on_unknown(position, next(iter(counts)))
         assembled = _assemble(table, encoded, self.absent)
-        return self.without_zeros(assembled) if self.habits.zero_is_gap else assembled
+        return self.without_zeros(assembled) if self.quirks.zero_is_missing else assembled
 
     def unknown_levels(self, table: Table) -> dict[int, list[str]]:
         """By position, the levels that a fit to this table would keep, and that the schema lacks."""
@@ -129,10 +129,10 @@ class Schema:
             if isinstance(encoding, Categories) and not encoding.is_ordered
         }
         columns = [sources[position] for position in categories]
-        if isinstance(table, Sharded):
-            counted = cast(Any, table).value_counts(columns)
+        if isinstance(table, ShardedTable):
+            counted = table.value_counts(columns)
         else:
-            counted = ((table.column(source, self.habits.raw_pandas_types), None) for source in columns)
+            counted = ((table.column(source, self.quirks.raw_pandas_types), None) for source in columns)
         unknown = {}
         for (position, encoding), (column, repeats) in zip(categories.items(), counted, strict=True):
             counts = level_counts(encoding.as_in_training(column), repeats)
@@ -153,11 +153,11 @@ class Schema:
     @property
     def absent(self) -> float:
         """The value of an entry that a sparse matrix does not store."""
-        return np.nan if self.habits.absent_is_gap or self.habits.zero_is_gap else 0.0
+        return np.nan if self.quirks.absent_is_missing or self.quirks.zero_is_missing else 0.0
 
     def dense(self, encoded: Any) -> Array:
         """A matrix as an array, with `absent` for the entries that it does not store."""
-        if not scipy.sparse.issparse(encoded):
+        if not issparse(encoded):
             return encoded
         stored = encoded.tocoo()
         array = np.full(encoded.shape, self.absent, np.promote_types(encoded.dtype, np.float32))
@@ -165,9 +165,10 @@ class Schema:
         return array
 
     def without_zeros(self, encoded: Any) -> Any:
-        encoded, is_plain = to_host(encoded).copy(), self.level_counts() < 0
+        encoded = to_host(encoded).copy()
+        is_plain = self.category_counts() < 0
         values = _stored(encoded)
-        is_plain = is_plain[encoded.indices] if scipy.sparse.issparse(encoded) else is_plain
+        is_plain = is_plain[encoded.indices] if issparse(encoded) else is_plain
         values[is_plain & (np.abs(values) <= NEAR_ZERO)] = np.nan
         return encoded
 
@@ -183,7 +184,7 @@ class Schema:
             raise ValueError(f"{column!r} is not a column of the model.{suggestion(str(column), names)}")
         return int(column)
 
-    def level_counts(self) -> Array:
+    def category_counts(self) -> Array:
         """The number of levels of each column, or -1 where it is split by thresholds."""
         counts = np.full(self.width, -1)
         for position, encoding in self.encodings.items():
@@ -193,7 +194,7 @@ class Schema:
 
     def names_among(self, given: Collection[str]) -> list[str]:
         """The columns' names, spelt as a table with the `given` ones has them."""
-        spaced = {name.replace(" ", "_"): name for name in given} if self.habits.underscores else {}
+        spaced = {name.replace(" ", "_"): name for name in given} if self.quirks.underscores else {}
         return [name if name in given else spaced.get(name, name) for name in self.names or ()]
 
     def _find_columns(self, table: Table, argument: str, owner: str) -> Sequence[int]:
@@ -215,19 +216,35 @@ class Schema:
         return [given[name] for name in names]
 
     def to_json(self) -> dict[str, Any]:
-        encodings = {str(position): encoding_to_json(each) for position, each in self.encodings.items()}
-        habits = [name for name, has in self.habits._asdict().items() if has]
-        return {"width": self.width, "names": self.names, "encodings": encodings, "habits": habits}
+        encodings = {str(key): encoding_to_json(encoding) for key, encoding in self.encodings.items()}
+        quirks = [name for name, is_set in zip(_QUIRKS_IN_FILE, self.quirks, strict=True) if is_set]
+        return {"width": self.width, "names": self.names, "encodings": encodings, "habits": quirks}
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> Self:
-        encodings = {
-            int(position): encoding_from_json(each) for position, each in fields["encodings"].items()
-        }
-        width, names = int(fields["width"]), fields["names"]
+        encodings = {int(key): encoding_from_json(value) for key, value in fields["encodings"].items()}
+        width = int(fields["width"])
+        names = fields["names"]
         if not all(0 <= position < width for position in encodings) or (names and len(names) != width):
             raise ValueError("the schema does not match its own width")
-        return cls(width, names, encodings, Habits(**dict.fromkeys(fields.get("habits", ()), True)))
+        quirks = set(fields.get("habits", ()))
+        if not quirks.issubset(_QUIRKS_IN_FILE):
+            raise ValueError("the schema has an unknown habit")
+        return cls(width, names, encodings, ImportQuirks(*(name in quirks for name in _QUIRKS_IN_FILE)))
+
+
+class ShardedTable(Table, Sharded, abc.ABC):
+    """A table whose rows are in shards. It has no whole columns, so it does these things itself."""
+
+    @abc.abstractmethod
+    def learn_encodings(self, declared: set[int], monotone: Collection[int]) -> dict[int, Encoding]: ...
+
+    @abc.abstractmethod
+    def value_counts(self, positions: Sequence[int]) -> Iterable[tuple[Column, Array | None]]:
+        """Each of these columns' distinct values, read as categories, and how many rows have each."""
+
+    @abc.abstractmethod
+    def encoded_by(self, schema: Schema) -> ShardedMatrix: ...
 
 
 def names_of(schema: Schema) -> list[str]:
@@ -271,11 +288,11 @@ def _too_large(matrix: Any) -> set[int]:
     """The columns of an integer matrix that doubles cannot hold exactly."""
     if matrix.dtype.kind == "f" or float_type_for(_stored(matrix)):
         return set()
-    return set(((matrix > EXACT_IN_DOUBLE) + (matrix < -EXACT_IN_DOUBLE)).nonzero()[1].tolist())
+    return set(((matrix > EXACT_IN_FLOAT64) + (matrix < -EXACT_IN_FLOAT64)).nonzero()[1].tolist())
 
 
 def _stored(matrix: Any) -> Array:
-    return matrix.data if scipy.sparse.issparse(matrix) else matrix
+    return matrix.data if issparse(matrix) else matrix
 
 
 def _assemble(table: Table, encoded: dict[int, Array], absent: float = 0.0) -> Any:
@@ -291,7 +308,7 @@ def _assemble(table: Table, encoded: dict[int, Array], absent: float = 0.0) -> A
     if not encoded:
         return matrix
     replacements = np.stack(list(encoded.values())).T
-    if not scipy.sparse.issparse(matrix):
+    if not issparse(matrix):
         matrix[:, list(encoded)] = beside(matrix, replacements)
         return matrix
     order = np.arange(table.width)

@@ -1,18 +1,18 @@
-"""The caller's `X`, whatever its library, behind one small interface. Nothing here changes it."""
+"""The caller's tables, of any library: `X` behind one small interface, and the labels of the others."""
 
 import collections
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Self, cast
+from typing import Any, Self
 
 import narwhals as nw
 import numpy as np
-import scipy.sparse
+import scipy
 
 from stagewise.data.column import Column, read_column
-from stagewise.data.resident import is_on_gpu, to_host
+from stagewise.data.matrix import is_on_gpu, issparse, to_host
 from stagewise.runtime.jit import Array
-from stagewise.runtime.shards import Sharded
+from stagewise.runtime.warning import warn_caller
 
 
 @dataclasses.dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Table:
     source: Callable[[int], Any]  # a column as its library holds it; asked for only when needed
     labels: Sequence[Any] | None = None
     numbers: Any = None  # the whole table, if it is an array or sparse matrix of numbers
-    kept: Array | None = None
+    kept: Array | None = None  # the rows to read, if not all
 
     @property
     def rows(self) -> int:
@@ -48,9 +48,9 @@ class Table:
 
 
 def open_table(X: Any, argument: str = "X") -> Table:
-    if isinstance(X, Sharded):
-        return cast(Table, X)
-    if scipy.sparse.issparse(X):
+    if isinstance(X, Table):
+        return X
+    if issparse(X):
         table = _from_sparse(X, argument)
     elif is_on_gpu(X):
         _check_matrix(X, type(X), argument)
@@ -68,9 +68,7 @@ def open_table(X: Any, argument: str = "X") -> Table:
         table = _from_mapping({name: X[name] for name in X.dtype.names}, argument)
     elif isinstance(frame := _as_frame(X), nw.DataFrame):
         labels = frame.columns
-        table = Table(
-            frame.shape, lambda position: _as_arrow(frame.get_column(labels[position])), labels=labels
-        )
+        table = Table(frame.shape, lambda position: _as_arrow(frame.get_column(labels[position])), labels)
     elif isinstance(frame, nw.LazyFrame):
         raise TypeError(f"{argument} is a lazy table. Collect it into memory first.")
     else:
@@ -144,3 +142,40 @@ def _check_matrix(matrix: Any, given: type, argument: str) -> None:
         )
     if matrix.dtype.kind == "c":
         raise ValueError(f"Complex data not supported: {argument} holds complex numbers.")
+
+
+def column_names(values: Any) -> list[str] | None:
+    """Of a table of several columns, in memory or not."""
+    if len(getattr(values, "shape", (0, 0))) != 2:
+        return None
+    labels = getattr(values, "column_names", None) or getattr(values, "columns", ())
+    return [str(label) for label in labels] if len(labels) > 1 else None
+
+
+def in_column_order(values: Any, names: Sequence[str] | None, argument: str) -> Any:
+    """A table with its columns in the order of `names`. With no names on either side, positions count."""
+    given = column_names(values)
+    if names is None or given is None:
+        return values
+    if all(name == wanted or name not in names for name, wanted in zip(given, names, strict=False)):
+        return values  # no name is in another's place
+    if sorted(given) != sorted(names):
+        raise ValueError(f"{argument} has the columns {given}, but the targets are {list(names)}.")
+    if hasattr(values, "iloc"):
+        return values.iloc[:, [given.index(name) for name in names]]
+    return values.select(list(names))
+
+
+def warn_of_other_row_order(X: Any, arguments: Mapping[str, Any]) -> None:
+    """pandas would pair the rows by their index, and scikit-learn by position, so either could be meant."""
+    if not nw.dependencies.is_pandas_dataframe(X):
+        return
+    for name, values in arguments.items():
+        if not (nw.dependencies.is_pandas_series(values) or nw.dependencies.is_pandas_dataframe(values)):
+            continue
+        if len(values) == len(X) and not values.index.equals(X.index) and values.index.isin(X.index).all():
+            warn_caller(
+                f"{name} has the index of X in another order. Their rows were paired by position, not by "
+                f"index. To pair them by index, pass {name}.loc[X.index]. "
+                f"To pair them by position, pass {name}.to_numpy()."
+            )

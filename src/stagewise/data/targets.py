@@ -2,24 +2,21 @@
 
 import dataclasses
 import math
-from typing import Any, Self, cast
+import sys
+from typing import Any, Self
 
 import narwhals as nw
 import numpy as np
-import pyarrow as pa
-import scipy.sparse
-from sklearn.exceptions import DataConversionWarning
 
 from stagewise.data.cells import is_missing
 from stagewise.data.column import read_column
-from stagewise.data.matrix import dense
-from stagewise.data.resident import to_host
+from stagewise.data.matrix import dense, issparse, to_host
 from stagewise.runtime.jit import Array
-from stagewise.runtime.ranks import values_up_to
 from stagewise.runtime.shards import Sharded, on_each, rowwise
+from stagewise.runtime.sums import values_up_to
 from stagewise.runtime.warning import warn_caller
 
-_HEAVIEST_WEIGHT = 1e15  # times the median; beyond it the other rows vanish from any sum
+_MAX_WEIGHT_RATIO = 1e15  # times the median; beyond it the other rows vanish from any sum
 MAX_CLASSES = 10_000
 _MANY_CLASSES = 1000
 _MIN_ROWS_PER_CLASS = 2  # on average, where there are many
@@ -28,15 +25,17 @@ UNWEIGHTED = np.empty(0, np.float32)
 
 
 def read_vector(values: Any, argument: str, rows: int) -> Array:
-    """One value for each row, with None or NaN for a gap."""
+    """One value for each row, with None or NaN where it is missing."""
     if values is None:
         raise ValueError(f"Fitting requires {argument} to be passed, but the target {argument} is None.")
     if isinstance(values, str):
         raise ValueError(f"{argument} takes each row's value, not a column's name: pass X[{values!r}].")
-    if scipy.sparse.issparse(values):
+    if issparse(values):
         raise TypeError(f"{argument} is sparse; pass it as a dense vector.")
     vector = _to_numpy(values)
     if vector.ndim == 2 and vector.shape[1] == 1:
+        from sklearn.exceptions import DataConversionWarning
+
         message = f"A column-vector {argument} was passed when a 1d array was expected. It is read as one."
         warn_caller(message, DataConversionWarning)
         vector = vector[:, 0]
@@ -64,15 +63,16 @@ def read_columns(values: Any, argument: str, rows: int) -> Array:
     return first if array.shape[1] == 1 else array
 
 
-def _to_numpy(values: Any) -> Array:
+def _to_numpy(values: Any) -> Any:
     if isinstance(values, Sharded):
-        return cast(Array, values)
+        return values
     values = to_host(values)
     if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
         return np.array(values.tolist(), object)
     if nw.dependencies.is_polars_series(values):
         values = values.to_arrow()
-    if isinstance(values, pa.Array | pa.ChunkedArray):
+    pa = sys.modules.get("pyarrow")
+    if pa and isinstance(values, pa.Array | pa.ChunkedArray):
         is_coded = pa.types.is_dictionary(values.type)
         return (values.cast(values.type.value_type) if is_coded else values).to_numpy(zero_copy_only=False)
     vector = np.asarray(values)
@@ -95,11 +95,11 @@ def finite_numbers(vector: Array, argument: str) -> Array:
             raise ValueError(f"{argument} must be numeric, but has {column.kind} values{example}.")
         vector = column.values
     numbers = vector.astype(np.float64, copy=False)
-    _refuse_gaps(~np.isfinite(numbers), argument)
+    _refuse_missing(~np.isfinite(numbers), argument)
     return numbers
 
 
-def _refuse_gaps(is_bad: Array, argument: str) -> None:
+def _refuse_missing(is_bad: Array, argument: str) -> None:
     if is_bad.any():
         raise ValueError(
             f"{argument} is missing (NaN) or infinite in {is_bad.sum()} of {len(is_bad)} rows. "
@@ -124,10 +124,10 @@ def relative_weights(weights: Array | None, argument: str) -> tuple[Array, float
     if weights is None:
         return UNWEIGHTED, 1.0
     median = values_up_to(weights, (len(weights) - 1) // 2)[1]
-    if float(weights.max()) / _HEAVIEST_WEIGHT > median:
+    if float(weights.max()) / _MAX_WEIGHT_RATIO > median:
         raise ValueError(
             f"{argument} has a weight of {weights.max():g}, too large beside the median of {median:g}: "
-            f"the limit is {_HEAVIEST_WEIGHT:g} times the median."
+            f"the limit is {_MAX_WEIGHT_RATIO:g} times the median."
         )
     return (weights / median).astype(np.float32), median
 
@@ -141,7 +141,8 @@ class TargetScale:
 
     @classmethod
     def of(cls, target: Array) -> Self:
-        low, high = float(target.min()), float(target.max())
+        low = float(target.min())
+        high = float(target.max())
         exponent = math.frexp(max(-low, high))[1]
         return cls(exponent, math.ldexp(min(max(0.0, low), high), -exponent))
 
@@ -152,12 +153,15 @@ class TargetScale:
         return np.ldexp(differences, self.exponent)
 
 
+def _holds_number_objects(labels: Array) -> bool:
+    number = int | float | np.number | np.bool_
+    return labels.dtype.kind == "O" and all(isinstance(label, number) for label in labels.flat)
+
+
 def learn_classes(labels: Array) -> Array:
     """The sorted, distinct labels."""
     classes = _distinct_labels(labels, "y")
-    if classes.dtype.kind == "O" and all(
-        isinstance(label, int | float | np.number | np.bool_) for label in classes
-    ):
+    if _holds_number_objects(classes):
         classes = np.array(classes.tolist())
     if classes.dtype.kind == "f" and (fractions := classes[classes != np.floor(classes)]).size:
         raise ValueError(
@@ -176,11 +180,11 @@ def _distinct_labels(labels: Array, argument: str) -> Array:
         labels = np.concatenate(on_each(_distinct_labels, labels, argument))
     if labels.dtype.kind != "O":
         if labels.dtype.kind in "fmM":
-            _refuse_gaps(~np.isfinite(labels), argument)
+            _refuse_missing(~np.isfinite(labels), argument)
         return np.unique(labels)
     distinct = set(labels.tolist())
     if any(map(is_missing, distinct)):
-        _refuse_gaps(np.array([is_missing(label) for label in labels]), argument)
+        _refuse_missing(np.array([is_missing(label) for label in labels]), argument)
     try:
         return np.fromiter(sorted(distinct), object, len(distinct))
     except TypeError:
@@ -188,34 +192,30 @@ def _distinct_labels(labels: Array, argument: str) -> Array:
         raise TypeError(f"The class labels in {argument} mix {kinds}; give them all one type.") from None
 
 
-def id_codes(ids: Array, argument: str) -> Array:
+def id_codes(ids: Any, argument: str) -> Any:
     """Numbers for ids of any type, in order of first appearance, so that renaming them changes nothing."""
     if isinstance(ids, Sharded):
-        return cast(Any, ids).id_codes(argument)
+        return ids.numbering.id_codes(ids, argument)
     if ids.dtype.kind == "O":
         seen: dict[Any, int] = {}
-        codes = np.fromiter((seen.setdefault(each, len(seen)) for each in ids), np.int64, len(ids))
-        _refuse_gaps(np.array([is_missing(each) for each in seen])[codes], argument)
+        codes = np.fromiter((seen.setdefault(label, len(seen)) for label in ids), np.int64, len(ids))
+        _refuse_missing(np.array([is_missing(label) for label in seen])[codes], argument)
         return codes
     if ids.dtype.kind in "fmM":
-        _refuse_gaps(~np.isfinite(ids), argument)
+        _refuse_missing(~np.isfinite(ids), argument)
     _, firsts, codes = np.unique(ids, return_index=True, return_inverse=True)
     return firsts.argsort().argsort()[codes]
 
 
 @rowwise
-def label_marks(labels: Array, argument: str) -> Array:
-    marks = labels if labels.dtype.kind in "fiub" else None
-    if labels.dtype.kind == "O" and all(
-        isinstance(each, int | float | np.number | np.bool_) for each in labels.flat
-    ):
-        marks = labels.astype(float)
-    if marks is None or not np.isin(marks, (0, 1)).all():
+def label_indicators(labels: Array, argument: str) -> Array:
+    indicators = labels.astype(float) if _holds_number_objects(labels) else labels
+    if indicators.dtype.kind not in "fiub" or not np.isin(indicators, (0, 1)).all():
         raise ValueError(
             f"A 2-D {argument} marks each row's labels, so it must hold only 0 and 1. For several columns of "
             "classes, fit a model to each, or use scikit-learn's MultiOutputClassifier."
         )
-    return marks.astype(np.uint8)
+    return indicators.astype(np.uint8)
 
 
 @rowwise
@@ -224,7 +224,8 @@ def class_codes(labels: Array, classes: Array, argument: str) -> Array:
     positions = {label: position for position, label in enumerate(classes.tolist())}
     distinct = _distinct_labels(labels, argument)
     if classes.dtype.kind in "mM" and distinct.dtype.kind == classes.dtype.kind:
-        labels, distinct = labels.astype(classes.dtype), distinct.astype(classes.dtype)
+        labels = labels.astype(classes.dtype)
+        distinct = distinct.astype(classes.dtype)
     if unknown := [label for label in distinct.tolist() if label not in positions]:
         raise ValueError(
             f"{argument} has the label {unknown[0]!r}, which is not a class of the training rows."
@@ -234,3 +235,27 @@ def class_codes(labels: Array, classes: Array, argument: str) -> Array:
         return np.fromiter(map(positions.__getitem__, labels), code_type, len(labels))
     codes = np.array([positions[label] for label in distinct.tolist()], code_type)
     return codes[distinct.searchsorted(labels)]
+
+
+def read_times(values: Array, argument: str) -> Array:
+    if values.dtype.kind in "mM":
+        raise ValueError(
+            f"{argument} holds dates or durations. Give it as numbers, such as days since the start."
+        )
+    times = finite_numbers(values, argument)
+    if (times < 0).any():
+        raise ValueError(
+            f"{argument} has negative values, such as {times.min():g}. Times count from each row's start; "
+            "censored rows are marked by event=0, not by a sign."
+        )
+    return times
+
+
+def read_events(values: Array, argument: str) -> Array:
+    events = finite_numbers(values, argument)
+    if (strays := events[(events != 0) & (events != 1)]).size:
+        raise ValueError(
+            f"{argument} must be 1 (or True) where the event happened and 0 where the row was censored, "
+            f"but has the value {strays[0]:g}."
+        )
+    return events == 1

@@ -6,15 +6,15 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from stagewise.data.encodings import Categories
-from stagewise.estimators.base import Estimator
-from stagewise.estimators.snapshot import on_a_snapshot
+from stagewise.estimators.base import BaseBoosting
+from stagewise.estimators.fitted import on_a_snapshot
 from stagewise.model.curves import Curves
 from stagewise.runtime.jit import Array
 
 _POINTS = 200
 
 
-class Components(Estimator):
+class Components(BaseBoosting):
     """With three or more classes, each result has one more axis, as in scikit-learn's linear models."""
 
     @property
@@ -44,8 +44,9 @@ class Components(Estimator):
     @property
     @on_a_snapshot
     def intercept_(self) -> Any:
-        """The score where every number is 0, before the effects of categories and gaps."""
-        curves, intercepts = self._lines(), self.model_.start.copy()
+        """The score where every number is 0, before the effects of categories and missing values."""
+        curves = self._lines()
+        intercepts = self.model_.base_score.copy()
         for (index, output), coefficients in curves.totals(range(len(curves))).items():
             basis = curves.bases[index]
             slope = coefficients[1] if basis.kind == "line" else 0.0
@@ -54,27 +55,31 @@ class Components(Estimator):
 
     @on_a_snapshot
     def curve(self, column: str | int) -> tuple[Array, Array]:
-        """Values of one column, and what each adds to the score. The last value is a gap (NaN or None).
+        """Values of one column, and what each adds to the score. The last value is missing (NaN or None).
 
         A number's curve spans its training range, and is 0 at its median. Dates are in seconds.
         """
-        curves, schema = self._curves(), self.model_.schema
+        curves = self._curves()
+        schema = self.model_.schema
         position = schema.position_of(column)
         index = next((index for index, basis in enumerate(curves.bases) if basis.column == position), None)
         if index is None:  # the column never varied
-            return np.array([np.nan]), self._by_output(np.zeros(len(self.model_.start)))
-        basis, encoding = curves.bases[index], schema.encodings.get(position)
+            return np.array([np.nan]), self._by_output(np.zeros(self.model_.n_outputs))
+        basis = curves.bases[index]
+        encoding = schema.encodings.get(position)
         if isinstance(encoding, Categories):
-            values, shown = np.arange(len(encoding.levels) + 1.0), np.array([*encoding.levels, None], object)
+            values = np.arange(len(encoding.levels) + 1.0)
+            shown = np.array([*encoding.levels, None], object)
         else:
             values = shown = np.append(np.linspace(basis.knots[0], basis.knots[-1], _POINTS), 0)
         values[-1] = np.nan
-        totals, nothing = curves.totals(range(len(curves))), np.zeros(basis.size + 1)
-        coefficients = [totals.get((index, output), nothing)[1:] for output in range(len(self.model_.start))]
+        totals = curves.totals(range(len(curves)))
+        nothing = np.zeros(basis.size + 1)
+        coefficients = [totals.get((index, output), nothing)[1:] for output in range(self.model_.n_outputs)]
         return shown, self._by_output((basis.evaluate(values) @ np.transpose(coefficients)).ravel())
 
     def _by_output(self, by_term: Array) -> Array:
-        outputs = len(self.model_.start)
+        outputs = self.model_.n_outputs
         return by_term if outputs == 1 else by_term.reshape(-1, outputs, *by_term.shape[1:])
 
     def _curves(self) -> Curves:

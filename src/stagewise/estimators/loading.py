@@ -1,17 +1,21 @@
+import dataclasses
 import os
 from pathlib import Path
 from typing import Any
 
-from stagewise.estimators.adaboost import AdaBoostClassifier, AdaBoostRegressor
-from stagewise.estimators.facts import Facts
-from stagewise.estimators.gradient import GradientBoostingClassifier, GradientBoostingRegressor
-from stagewise.estimators.newton import BoostClassifier, BoostRegressor
+from stagewise.estimators.classic import (
+    AdaBoostClassifier,
+    AdaBoostRegressor,
+    GradientBoostingClassifier,
+    GradientBoostingRegressor,
+)
+from stagewise.estimators.newton import BoostClassifier, BoostRanker, BoostRegressor
 from stagewise.estimators.parameters import parameters_from_json
-from stagewise.estimators.ranker import BoostRanker
 from stagewise.estimators.survival import BoostSurvival
-from stagewise.foreign.imported import Imported
-from stagewise.foreign.reading import read_foreign
+from stagewise.importers.imported import Imported
+from stagewise.importers.reading import read_foreign
 from stagewise.model.file import read_model
+from stagewise.model.model import FitInfo
 from stagewise.runtime.warning import warn_caller
 
 KINDS: dict[str, tuple[Any, Any]] = {  # a regressor and a classifier
@@ -36,7 +40,7 @@ def load(path: str | os.PathLike[str]) -> Any:
     try:
         kinds = [BoostRanker, BoostSurvival, *(kind for pair in KINDS.values() for kind in pair)]
         kind = {kind.__name__: kind for kind in kinds}[notes["class"]]
-        return kind(**parameters_from_json(notes["parameters"]))._adopt(model, Facts(**notes["facts"]))
+        return kind(**parameters_from_json(notes["parameters"])).set_model(model)
     except (KeyError, TypeError) as error:
         raise ValueError(
             f"{path} is altered or corrupt: its estimator cannot be rebuilt ({error!r})."
@@ -44,11 +48,17 @@ def load(path: str | os.PathLike[str]) -> Any:
 
 
 def _adopted(imported: Imported) -> Any:
-    model, (task, _, loss) = imported.model, imported.objective
+    model = imported.model
+    (task, _, loss) = imported.objective
     kind = {"regression": BoostRegressor, "classification": BoostClassifier, "ranking": BoostRanker}[task]
-    estimator, has_names = kind(n_estimators=model.rounds, loss=loss), model.schema.names is not None
-    chosen, constant = {"n_estimators": model.rounds}, imported.constant.tolist()
-    facts = Facts(
-        {"train": []}, estimator._loss().metric, chosen, has_names, None, constant, {}, maker=imported.maker
+    estimator = kind(n_estimators=model.rounds, loss=loss)
+    info = FitInfo(
+        history={"train": []},
+        metric=estimator.get_loss().metric,
+        chosen_params={"n_estimators": model.rounds},
+        has_text_names=model.schema.names is not None,
+        constant=imported.constant.tolist(),
+        maker=imported.maker,
+        category_dtypes=imported.category_dtypes,
     )
-    return estimator._adopt(model, facts._replace(category_dtypes=imported.category_dtypes))
+    return estimator.set_model(dataclasses.replace(model, info=info))

@@ -2,30 +2,34 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 
-from stagewise.auto.candidates import Candidate, candidates
-from stagewise.auto.fit import fit_automatic
+from stagewise.auto.candidates import Candidate, choose_candidates
 from stagewise.auto.regimes import fit_regimes
-from stagewise.boosting.booster import Plan
-from stagewise.boosting.monitor import Round, Stopping
-from stagewise.boosting.plain import Job, Outcome, fit_plain
-from stagewise.boosting.problem import Problem
-from stagewise.boosting.recipe import SHAPE, Recipe
-from stagewise.cuda.access import gpu_home
-from stagewise.estimators.base import Estimator
-from stagewise.estimators.checkpoint import Checkpoint
-from stagewise.estimators.parameters import choose_loss, is_auto, with_parameter
-from stagewise.estimators.targets import Classifier, Regressor
+from stagewise.auto.search import fit_automatic
+from stagewise.backends.base import Backend
+from stagewise.backends.cuda.access import check_gpu_loss
+from stagewise.boosting.monitor import Checkpoint, Monitor, Round
+from stagewise.boosting.params import NEWTON_DEFAULTS, NEWTON_PARAMETERS, SHAPE_PARAMETERS, BoosterParams
+from stagewise.boosting.result import TrainResult
+from stagewise.boosting.task import Task
+from stagewise.data.table import warn_of_other_row_order
+from stagewise.data.targets import finite_numbers, id_codes, read_vector, read_weights
+from stagewise.dataset import Dataset
+from stagewise.estimators.arguments import FitArguments
+from stagewise.estimators.base import BaseBoosting
+from stagewise.estimators.fitted import Classifier, Regressor, on_a_snapshot
+from stagewise.estimators.parameters import choose_loss, is_auto, store_parameters, suggesting
 from stagewise.losses import Loss
+from stagewise.losses.ranking import LambdaMART
+from stagewise.metrics.orders import ndcg
 from stagewise.structure.found import Structure
-from stagewise.tree.home import Home
-from stagewise.tree.settings import Growth
+from stagewise.tree.params import Growth
 
 
-class Boost(Estimator):
+class Boost(BaseBoosting):
     """Gradient boosting with regularised second-order trees.
 
     With `n_estimators=None` the fit is automatic: it holds out rows, derives columns, races unlike
@@ -71,40 +75,11 @@ class Boost(Estimator):
         verbose: bool | None = None,
         trace: bool = False,
     ) -> None:
-        self.n_estimators = n_estimators
-        self.effort = effort
-        self.learning_rate = learning_rate
-        self.loss = loss
-        self.growth = growth
-        self.max_depth = max_depth
-        self.max_leaves = max_leaves
-        self.max_bin = max_bin
-        self.reg_lambda = reg_lambda
-        self.reg_alpha = reg_alpha
-        self.gamma = gamma
-        self.min_child_weight = min_child_weight
-        self.subsample = subsample
-        self.colsample_bytree = colsample_bytree
-        self.colsample_bylevel = colsample_bylevel
-        self.colsample_bynode = colsample_bynode
-        self.monotone_constraints = monotone_constraints
-        self.interaction_constraints = interaction_constraints
-        self.categorical_features = categorical_features
-        self.assume_independent = assume_independent
-        self.early_stopping_rounds = early_stopping_rounds
-        self.eval_metric = eval_metric
-        self.warm_start = warm_start
-        self.time_limit = time_limit
-        self.callbacks = callbacks
-        self.n_jobs = n_jobs
-        self.device = device
-        self.random_state = random_state
-        self.verbose = verbose
-        self.trace = trace
+        store_parameters(self, locals())
 
-    def _loss(self) -> Loss:
+    def get_loss(self) -> Loss:
         loss = self._DEFAULT_LOSS if self.loss is None else self.loss
-        return choose_loss(loss, self._KIND, type(self).__name__, getattr(self, "alpha", None))
+        return choose_loss(loss, self.task, type(self).__name__, getattr(self, "alpha", None))
 
     def _check_parameters(self, has_validation: bool) -> None:
         super()._check_parameters(has_validation)
@@ -117,19 +92,15 @@ class Boost(Estimator):
             raise ValueError("trace=True follows one booster, so it needs n_estimators or effort='low'.")
         if self.growth == "symmetric" and self.max_depth is None and not self._given().get("max_leaves"):
             raise ValueError("growth='symmetric' needs a limit: set max_depth or max_leaves.")
-
-    def _gpu(self) -> Home | None:
-        if self.device == "cpu":
-            return None
-        if self.trace:
-            raise ValueError("trace=True reads every row in every round, so it needs device='cpu'.")
-        self._check_gpu_loss(self._loss())
-        return gpu_home()
+        if self.device == "cuda":
+            if self.trace:
+                raise ValueError("trace=True reads every row in every round, so it needs device='cpu'.")
+            check_gpu_loss(self.get_loss())
 
     def _given(self) -> dict[str, Any]:
-        """The recipe's fields that the caller set. For the two limits, None is a setting: no limit."""
+        """The booster's parameters that the caller set. For the two limits, None is a setting: no limit."""
         given: dict[str, Any] = {}
-        for name in (field.name for field in dataclasses.fields(Recipe)):
+        for name in NEWTON_PARAMETERS:
             value = getattr(self, name)
             if name in ("max_depth", "max_leaves"):
                 if not is_auto(value):
@@ -138,56 +109,60 @@ class Boost(Estimator):
                 given[name] = str(value) if name == "growth" else float(value)
         return given
 
-    def _plan(self, problem: Problem) -> Plan:
+    def _booster_params(self, task: Task, dataset: Dataset, seed: int) -> BoosterParams:
         """What the caller left unset is as the resumed model had it, or else a default."""
-        task, given = problem.task, self._given()
-        if task.previous:
-            earlier = {field.name: self.chosen_params_[field.name] for field in dataclasses.fields(Recipe)}
-            shape = {} if given.keys().isdisjoint(SHAPE) else {name: earlier.pop(name) for name in SHAPE}
-            return Recipe(**shape).obeying(earlier | given, task)
-        return Recipe().obeying(given, task)
+        given = self._given() | self._loop_params(seed)
+        if task.init_model is None:
+            return NEWTON_DEFAULTS.with_overrides(given, task)
+        earlier = {name: task.init_model.info.chosen_params[name] for name in NEWTON_PARAMETERS}
+        shape = (
+            {}
+            if given.keys().isdisjoint(SHAPE_PARAMETERS)
+            else {name: earlier.pop(name) for name in SHAPE_PARAMETERS}
+        )
+        return dataclasses.replace(NEWTON_DEFAULTS, **shape).with_overrides(earlier | given, task)
 
-    def _candidates(self, problem: Problem) -> list[Candidate]:
-        return candidates(problem, self._given(), self._effort())
+    def _loop_params(self, seed: int) -> dict[str, Any]:
+        return {
+            "n_estimators": self.n_estimators or 0,
+            "early_stopping_rounds": self.early_stopping_rounds,
+            "seed": seed,
+        }
+
+    def _candidates(self, task: Task, dataset: Dataset, seed: int) -> list[Candidate]:
+        return choose_candidates(task, dataset, self._given() | self._loop_params(seed), self._effort())
 
     def _effort(self) -> str:
         """A blend can be neither traced nor resumed."""
-        is_saved = any(isinstance(each, Checkpoint) for each in self.callbacks or ())
+        is_saved = any(isinstance(callback, Checkpoint) for callback in self.callbacks or ())
         return self.effort or ("low" if self.trace or self.warm_start or is_saved else "normal")
 
-    def _validates_itself(self, has_validation: bool) -> bool:
+    def holds_out_rows(self, has_validation: bool = False) -> bool:
         return self.n_estimators is None
 
-    def _boost(self, job: Job) -> Outcome:
-        return fit_plain(
-            job, self._plan(job.problem), Stopping(self.n_estimators, self.early_stopping_rounds)
-        )
+    def _search(
+        self,
+        task: Task,
+        dataset: Dataset,
+        structure: Structure,
+        seed: int,
+        backend: Backend,
+        monitor: Monitor,
+    ) -> TrainResult:
+        candidates = self._candidates(task, dataset, seed)
 
-    def _boost_by_regime(self, job: Job, structure: Structure) -> Outcome:
-        candidates = self._candidates(job.problem)
+        def fit(regime_dataset: Dataset, monitor: Monitor) -> TrainResult:
+            result = fit_automatic(
+                candidates, task, regime_dataset, backend, monitor, self.max_bin is not None
+            )
+            return dataclasses.replace(result, combined_model=self._calibrated_model(result, dataset))
 
-        def fit(regime_job: Job) -> Outcome:
-            outcome = fit_automatic(regime_job, candidates, self.early_stopping_rounds, self.max_bin)
-            return outcome._replace(model=self._finish(outcome, job.problem))
+        # A model of low effort has no derived features, so that it can be resumed and exported to XGBoost.
+        may_derive = self._effort() != "low"
+        return fit_regimes(fit, candidates[0].params, task, dataset, structure, backend, monitor, may_derive)
 
-        # A model of low effort has no derived columns, so that it can be resumed and exported to XGBoost.
-        return fit_regimes(job, structure, candidates[0].plan, fit, may_derive=self._effort() != "low")
-
-    def _chosen(self, outcome: Outcome) -> dict[str, Any]:
-        return {
-            name: value
-            for name, value in vars(outcome.run.plan).items()
-            if name in Recipe.__dataclass_fields__
-        }
-
-    def _pose(self, *arguments: Any) -> Any:
-        posed = super()._pose(*arguments)
-        self._check_gpu_loss(posed[0].loss)  # a Custom loss is known only now
-        return posed
-
-    def _check_gpu_loss(self, loss: Loss) -> None:
-        if self.device != "cpu" and loss.unlike_on_gpu:
-            raise ValueError(f"loss={loss.name!r} needs device='cpu', because {loss.unlike_on_gpu}.")
+    def _chosen_params(self, result: TrainResult) -> dict[str, Any]:
+        return result.params.reported()
 
 
 class BoostRegressor(Regressor, Boost):
@@ -197,9 +172,49 @@ class BoostRegressor(Regressor, Boost):
     The fit is automatic unless `n_estimators` is set. `docs/parameters.md` describes each parameter.
     """
 
-    _TAKES_COLUMNS = True
     _DEFAULT_LOSS = "squared_error"
-    __init__ = with_parameter(Boost.__init__, "alpha")
+
+    def __init__(
+        self,
+        *,
+        n_estimators: int | None = None,
+        effort: Literal["low", "normal", "high"] | None = None,
+        learning_rate: float | None = None,
+        loss: str | Loss | None = None,
+        growth: Growth | None = None,
+        max_depth: int | Literal["auto"] | None = "auto",
+        max_leaves: int | Literal["auto"] | None = "auto",
+        max_bin: int | None = None,
+        reg_lambda: float | None = None,
+        reg_alpha: float | None = None,
+        gamma: float | None = None,
+        min_child_weight: float | None = None,
+        subsample: float | None = None,
+        colsample_bytree: float | None = None,
+        colsample_bylevel: float | None = None,
+        colsample_bynode: float | None = None,
+        monotone_constraints: Mapping[str | int, int] | Sequence[int] | None = None,
+        interaction_constraints: Sequence[Sequence[str | int]] | None = None,
+        categorical_features: Sequence[str | int] | None = None,
+        assume_independent: bool = False,
+        early_stopping_rounds: int | None = None,
+        eval_metric: Any = None,
+        warm_start: bool = False,
+        time_limit: float | None = None,
+        callbacks: Sequence[Callable[[Round], bool | None]] | None = None,
+        n_jobs: int | None = None,
+        device: Literal["cpu", "cuda"] = "cpu",
+        random_state: int | np.random.RandomState | np.random.Generator | None = 0,
+        verbose: bool | None = None,
+        trace: bool = False,
+        alpha: float | Sequence[float] | None = None,
+    ) -> None:
+        store_parameters(self, locals())
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
 
 
 class BoostClassifier(Classifier, Boost):
@@ -209,11 +224,92 @@ class BoostClassifier(Classifier, Boost):
     The fit is automatic unless `n_estimators` is set. `docs/parameters.md` describes each parameter.
     """
 
-    _TAKES_COLUMNS = True
     _DEFAULT_LOSS = "log_loss"
-    __init__ = with_parameter(Boost.__init__, "class_weight")
+
+    def __init__(
+        self,
+        *,
+        n_estimators: int | None = None,
+        effort: Literal["low", "normal", "high"] | None = None,
+        learning_rate: float | None = None,
+        loss: str | Loss | None = None,
+        growth: Growth | None = None,
+        max_depth: int | Literal["auto"] | None = "auto",
+        max_leaves: int | Literal["auto"] | None = "auto",
+        max_bin: int | None = None,
+        reg_lambda: float | None = None,
+        reg_alpha: float | None = None,
+        gamma: float | None = None,
+        min_child_weight: float | None = None,
+        subsample: float | None = None,
+        colsample_bytree: float | None = None,
+        colsample_bylevel: float | None = None,
+        colsample_bynode: float | None = None,
+        monotone_constraints: Mapping[str | int, int] | Sequence[int] | None = None,
+        interaction_constraints: Sequence[Sequence[str | int]] | None = None,
+        categorical_features: Sequence[str | int] | None = None,
+        assume_independent: bool = False,
+        early_stopping_rounds: int | None = None,
+        eval_metric: Any = None,
+        warm_start: bool = False,
+        time_limit: float | None = None,
+        callbacks: Sequence[Callable[[Round], bool | None]] | None = None,
+        n_jobs: int | None = None,
+        device: Literal["cpu", "cuda"] = "cpu",
+        random_state: int | np.random.RandomState | np.random.Generator | None = 0,
+        verbose: bool | None = None,
+        trace: bool = False,
+        class_weight: Mapping[Any, float] | Literal["balanced"] | None = None,
+    ) -> None:
+        store_parameters(self, locals())
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_label = True
+        tags.target_tags.multi_output = tags.classifier_tags.multi_label = True
         return tags
+
+
+class BoostRanker(Boost):
+    """Newton trees that score rows so that, within a query, the more relevant come higher.
+
+    The fit is automatic unless `n_estimators` is set. `docs/parameters.md` describes each parameter.
+    """
+
+    task = "ranking"
+    _DEFAULT_LOSS = "lambdamart"
+
+    @suggesting
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        qid: Any = None,
+        offset: Any = None,
+        groups: Any = None,
+        time_order: Any = None,
+        X_val: Any = None,
+        y_val: Any = None,
+        sample_weight_val: Any = None,
+        qid_val: Any = None,
+        offset_val: Any = None,
+    ) -> Self:
+        """`y` is each row's relevance, and `qid` its query: ids of any type, in any order."""
+        if qid is None:
+            raise ValueError("BoostRanker needs each row's query: call fit(X, y, qid=ids).")
+        others = {"qid": qid, "offset": offset, "groups": groups, "time_order": time_order}
+        return self._fit(
+            FitArguments(X, y, sample_weight, others),
+            FitArguments(X_val, y_val, sample_weight_val, {"qid": qid_val, "offset": offset_val}, "_val"),
+        )
+
+    @on_a_snapshot
+    def score(self, X: Any, y: Any, sample_weight: Any = None, *, qid: Any, offset: Any = None) -> float:
+        """NDCG over each query's first 10 rows, or the loss's `k`."""
+        scores = np.asarray(self.predict(X, offset))
+        warn_of_other_row_order(X, {"y": y, "sample_weight": sample_weight, "qid": qid})
+        relevance, queries = (read_vector(*named, len(scores)) for named in ((y, "y"), (qid, "qid")))
+        weights = read_weights(sample_weight, "sample_weight", len(scores))
+        k = getattr(self.loss, "k", LambdaMART.k)
+        return ndcg(finite_numbers(relevance, "y"), scores, id_codes(queries, "qid"), weights, k)

@@ -1,20 +1,23 @@
-"""What each parameter may be."""
+"""What each parameter may be, what other libraries call it, and how a model file keeps it."""
 
+import functools
 import inspect
 import math
 import numbers
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, get_args
+from typing import Any, cast, get_args
 
 import numpy as np
 from sklearn.base import is_classifier, is_regressor
 
 from stagewise import losses
+from stagewise.data.schema import suggestion
 from stagewise.learners import Linear, Spline
 from stagewise.learners.componentwise import Componentwise
 from stagewise.losses import Custom, Loss
-from stagewise.losses.base import Kind
-from stagewise.tree.settings import Growth
+from stagewise.losses.base import TaskKind
+from stagewise.runtime.jit import Function
+from stagewise.tree.params import Growth
 
 
 def _is_integer(value: Any) -> bool:
@@ -96,7 +99,7 @@ _RULES: dict[str, _Rule] = {
     "eval_metric": (
         "a name, a function, a list of those",
         lambda value: all(
-            isinstance(each, str) or callable(each) for each in (value if _is_list(value) else [value])
+            isinstance(item, str) or callable(item) for item in (value if _is_list(value) else [value])
         ),
     ),
     "class_weight": (
@@ -114,7 +117,7 @@ _RULES: dict[str, _Rule] = {
     "line_search": _one_of("auto", "leaf", "learner", "none"),
     "algorithm": _one_of("discrete", "real", "gentle", "logit", "SAMME", "SAMME.R"),
 }
-_LOSSES = {name: getattr(losses, name) for name in losses.__all__ if name not in ("Loss", "Custom")}
+_LOSSES = {name: getattr(losses, name) for name in losses.__all__ if name not in ("Link", "Loss", "Custom")}
 _CLASSES = {"Linear": Linear, "Spline": Spline} | _LOSSES  # whose objects a model file can describe
 NAMED_LOSSES: dict[str, type[Loss]] = {kind.name: kind for kind in _LOSSES.values()}
 
@@ -137,7 +140,7 @@ def check_learner(estimator: Any, kind: str, owner: str) -> None:
         )
 
 
-def choose_loss(loss: Any, task: Kind, owner: str, alpha: Any = None) -> Loss:
+def choose_loss(loss: Any, task: TaskKind, owner: str, alpha: Any = None) -> Loss:
     """Any loss object that is for this task, or one of ours by its name."""
     takes_custom = task in ("regression", "classification")
     named = {name: kind for name, kind in NAMED_LOSSES.items() if kind.task == task}
@@ -159,17 +162,11 @@ def choose_loss(loss: Any, task: Kind, owner: str, alpha: Any = None) -> Loss:
     raise ValueError(f"loss must be {', '.join(map(repr, named))} for {owner}, not {loss!r}.{hint}")
 
 
-def with_parameter(init: Callable[..., None], name: str) -> Any:
-    """A constructor with one more parameter, by default None, where scikit-learn will find it."""
-
-    def __init__(self: Any, **parameters: Any) -> None:
-        setattr(self, name, parameters.pop(name, None))
-        init(self, **parameters)
-
-    signature = inspect.signature(init)
-    added = inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None)
-    __init__.__signature__ = signature.replace(parameters=[*signature.parameters.values(), added])  # type: ignore[attr-defined]
-    return __init__
+def store_parameters(estimator: Any, arguments: Mapping[str, Any]) -> None:
+    """Keep each of a constructor's `locals()` unchanged, under its own name, as scikit-learn asks."""
+    for name, value in arguments.items():
+        if name != "self":
+            setattr(estimator, name, value)
 
 
 def parameters_to_json(parameters: Mapping[str, Any]) -> dict[str, Any]:
@@ -186,8 +183,8 @@ def _to_json(value: Any) -> Any:
         return Custom.name
     for name, kind in _CLASSES.items():
         if isinstance(value, kind):
-            own = {key: _to_json(each) for key, each in vars(value).items() if key != "reaches"}
-            return {"class": name, "parameters": own}
+            fields = {key: _to_json(item) for key, item in vars(value).items() if key != "deltas"}
+            return {"class": name, "parameters": fields}
     if isinstance(value, np.generic):
         return _to_json(value.item())
     if isinstance(value, str | int | float):
@@ -209,3 +206,112 @@ def seed_from(random_state: Any) -> int:
     if _is_integer(random_state):
         return int(random_state)
     return int.from_bytes((random_state or np.random.default_rng()).bytes(4))
+
+
+# XGBoost's, LightGBM's and CatBoost's names, for the error that gives ours. See `docs/moving-in.md`.
+THEIR_NAMES = {  # by ours, which is a parameter or an argument of `fit`
+    "n_estimators": "num_boost_round num_round num_iterations num_trees iterations",
+    "learning_rate": "eta shrinkage_rate",
+    "loss": "objective loss_function",
+    "alpha": "quantile_alpha",
+    "growth": "grow_policy",
+    "max_depth": "depth",
+    "max_leaves": "num_leaves max_leaf_nodes",
+    "max_leaf_nodes": "num_leaves max_leaves",
+    "max_bin": "border_count",
+    "reg_lambda": "lambda lambda_l2 l2_leaf_reg",
+    "reg_alpha": "lambda_l1",
+    "gamma": "min_split_loss min_split_gain min_gain_to_split",
+    "min_samples_leaf": "min_child_samples min_data_in_leaf",
+    "min_child_weight": "min_sum_hessian_in_leaf min_child_samples min_data_in_leaf",
+    "subsample": "bagging_fraction",
+    "colsample_bytree": "feature_fraction",
+    "colsample_bylevel": "rsm",
+    "colsample_bynode": "feature_fraction_bynode",
+    "categorical_features": "categorical_feature cat_features feature_types",
+    "class_weight": "scale_pos_weight is_unbalance class_weights auto_class_weights",
+    "early_stopping_rounds": "early_stopping_round od_wait",
+    "eval_metric": "metric custom_metric feval",
+    "warm_start": "xgb_model init_model",
+    "n_jobs": "nthread num_threads thread_count",
+    "device": "device_type task_type",
+    "random_state": "seed random_seed",
+    "verbose": "verbosity verbose_eval logging_level silent",
+    "sample_weight": "weight",
+    "offset": "base_margin init_score baseline",
+    "qid": "group group_id",
+    "X_val": "eval_set evals valid_sets eval_X",
+    "y_val": "eval_y",
+    "sample_weight_val": "sample_weight_eval_set eval_sample_weight",
+    "offset_val": "base_margin_eval_set eval_init_score",
+    "qid_val": "eval_qid eval_group",
+}
+ADVICE = {
+    name: advice
+    for names, advice in {
+        "eval_set evals valid_sets": "Its target goes in y_val.",
+        "group eval_group": "It takes each row's query, not the queries' sizes.",
+        "min_child_samples min_data_in_leaf": "Newton trees count a leaf's Hessians, not its rows. "
+        "A row's is 1 under squared error, so the number carries over. Under log loss it is at most 0.25, "
+        "and far less for a rare class, so for a classifier try 0.001 to 1.",
+        "scale_pos_weight": "Write class_weight={positive_label: weight}.",
+        "is_unbalance auto_class_weights": "Write class_weight='balanced'.",
+        "xgb_model init_model": "Set it on a fitted or loaded stagewise model, and raise n_estimators.",
+        "exposure": "Write offset=np.log(exposure).",
+        "tweedie_variance_power": "Write loss=sw.losses.Tweedie(power).",
+        "enable_categorical": "Leave it out: text and category columns are always categories.",
+        "tree_method": "Leave it out: trees are always grown on histograms.",
+        "num_class": "Leave it out: the classes are read from y.",
+        "bagging_freq subsample_freq": "Leave it out: subsample draws anew in every round.",
+        "booster boosting boosting_type": "Leave it out: there is no dart or random-forest mode.",
+        "missing use_missing zero_as_missing nan_mode": "Leave it out. Mark missing values with NaN or None.",
+        "use_best_model": "Leave it out: early stopping always keeps the best round.",
+    }.items()
+    for name in names.split()
+}
+
+
+def _complaint(kind: Any, unknown: str, is_for_fit: bool) -> str:
+    parameters = kind._get_param_names()
+    arguments = list(inspect.signature(kind.fit).parameters)[1:]
+    owner = kind.__name__
+    opening = f"{owner}.fit has no argument" if is_for_fit else f"Invalid parameter: {owner} has no"
+    meant = [unknown, *(ours for ours, theirs in THEIR_NAMES.items() if unknown in theirs.split())]
+    ours = next((name for name in meant if name in parameters or name in arguments), None)
+    if ours is not None:
+        hint = f" Pass {ours!r} to {'fit' if ours in arguments else 'the constructor'}."
+    elif len(meant) > 1:
+        return (
+            f"{opening} {unknown!r}. In stagewise that is {meant[1]!r}, which this estimator does not take."
+        )
+    else:
+        hint = "" if unknown in ADVICE else suggestion(unknown, arguments if is_for_fit else parameters)
+    return f"{opening} {unknown!r}.{hint} {ADVICE.get(unknown, '')}".rstrip()
+
+
+def refuse_unknown(
+    kind: type,
+    given: Iterable[str],
+    known: Mapping[str, Any],
+    error: type[Exception],
+    is_for_fit: bool = False,
+) -> None:
+    """Raise, with our name for it, if a name is not among the `known` parameters."""
+    is_variadic = (
+        getattr(parameter, "kind", None) is inspect.Parameter.VAR_KEYWORD for parameter in known.values()
+    )
+    unknown = [name for name in given if name not in known]
+    if unknown and not any(is_variadic):  # a user's subclass may take any
+        raise error(_complaint(kind, unknown[0], is_for_fit))
+
+
+def suggesting(fit: Function) -> Function:
+    """A `fit` whose error for an unknown argument suggests ours."""
+    known = inspect.signature(fit).parameters
+
+    @functools.wraps(fit)
+    def checked(self: Any, *arguments: Any, **named: Any) -> Any:
+        refuse_unknown(type(self), named, known, TypeError, is_for_fit=True)
+        return fit(self, *arguments, **named)
+
+    return cast(Function, checked)

@@ -1,27 +1,28 @@
 """What `warm_start` can add rounds to."""
 
+import math
+from collections.abc import Mapping
 from typing import Any
 
-from stagewise.boosting.problem import Task
+from stagewise.boosting.task import Task
 from stagewise.data.table import Table
-from stagewise.estimators.facts import Facts
 from stagewise.learners.componentwise import Componentwise
 from stagewise.model.curves import Curves
-from stagewise.model.foreign import Foreign
+from stagewise.model.editing import with_categories
+from stagewise.model.estimators import EstimatorTerms
 from stagewise.model.forest import Forest
-from stagewise.model.levels import with_levels
-from stagewise.model.model import Model
+from stagewise.model.model import FitInfo, Model
 from stagewise.runtime.warning import warn_caller
 
 
-def check_resumable(model: Model, facts: Facts, n_estimators: int | None) -> None:
-    if facts.maker:
+def check_resumable(model: Model, n_estimators: int | None) -> None:
+    if model.info.maker:
         raise ValueError(
-            f"This model is {facts.maker}'s, so only that library can add rounds to it. "
+            f"This model is {model.info.maker}'s, so only that library can add rounds to it. "
             "Set warm_start=False to fit a new one."
         )
-    candidates = (facts.search or {}).get("candidates", ())
-    if model.derived or len(candidates) > 1 or len(getattr(model.terms, "vectors", ())):
+    candidates = (model.info.search or {}).get("candidates", ())
+    if model.transforms or len(candidates) > 1 or len(getattr(model.terms, "vectors", ())):
         raise ValueError(
             "This model is a blend of boosters, so it has no next round. For one that can resume, "
             "fit with n_estimators set, or with effort='low'."
@@ -33,37 +34,55 @@ def check_resumable(model: Model, facts: Facts, n_estimators: int | None) -> Non
         )
 
 
-def check_same_rows(earlier: dict[str, Any] | None, latest: dict[str, Any] | None, rounds: int) -> None:
-    """For a warm start with no rounds left, from the fingerprints. Rows in shards or on a GPU have none."""
-    problem = f"The model already has {rounds} rounds, so warm_start can learn nothing from these rows."
+def check_same_rows(model: Model, info: FitInfo) -> None:
+    """For a warm start with no rounds left. Rows in shards or on a GPU have no fingerprint."""
+    problem = f"The model already has {model.rounds} rounds, so warm_start can learn nothing from these rows."
     advice = "Raise n_estimators, or set warm_start=False."
-    if earlier is None or latest is None:
+    if model.info.fingerprint is None or info.fingerprint is None:
         warn_caller(f"{problem} {advice}")
-    elif not earlier.items() <= latest.items():
+    elif not model.info.fingerprint.items() <= info.fingerprint.items():
         raise ValueError(f"{problem} They are not the ones that it was fitted to. {advice}")
 
 
-def with_new_levels(model: Model, table: Table) -> Model:
-    """The model, able to learn the levels that it lacks and the table has more than one row of."""
-    if isinstance(model.terms, Foreign):
-        return model
-    new_levels = model.schema.unknown_levels(table)
-    return with_levels(model, new_levels) if new_levels else model
-
-
-def check_same_kind(previous: Model, task: Task, learner: Any) -> None:
-    adds_trees = learner is None and isinstance(previous.terms, Forest)
-    adds_curves = isinstance(learner, Componentwise) and isinstance(previous.terms, Curves)
+def check_same_kind(model: Model, task: Task, learner: Any) -> None:
+    adds_trees = learner is None and isinstance(model.terms, Forest)
+    adds_curves = isinstance(learner, Componentwise) and isinstance(model.terms, Curves)
     if not (adds_trees or adds_curves):
         raise ValueError(
             "warm_start adds trees to trees, or lines and splines to those; it cannot change the learner "
             "or resume another library's. Set warm_start=False."
         )
-    if (previous.link, len(previous.start)) != (task.link, task.outputs):
+    if (model.link, model.n_outputs) != (task.link, task.n_outputs):
         raise ValueError(
             "warm_start needs a loss and a y that give the same kind of prediction as the model has. "
             "Restore them, or set warm_start=False."
         )
-    if previous.needs_offset != task.has_offset:
-        had = "with" if previous.needs_offset else "without"
+    if model.needs_offset != task.has_offset:
+        had = "with" if model.needs_offset else "without"
         raise ValueError(f"The model was fitted {had} an offset, so warm_start must be too.")
+
+
+def with_new_categories(model: Model, table: Table) -> Model:
+    """The model, able to learn the categories that it lacks and the table has more than one row of."""
+    new_levels = {} if isinstance(model.terms, EstimatorTerms) else model.schema.unknown_levels(table)
+    return with_categories(model, new_levels) if new_levels else model
+
+
+def info_after(model: Model, info: FitInfo) -> FitInfo:
+    """Of a fit that resumed the model. Earlier rounds that lack a figure have NaN."""
+
+    def joined(
+        earlier: Mapping[str, list[float]], later: Mapping[str, list[float]]
+    ) -> dict[str, list[float]]:
+        padding = [math.nan] * model.rounds
+        return {
+            name: [*earlier.get(name, []), *padding][: model.rounds] + figures
+            for name, figures in later.items()
+        }
+
+    return info._replace(
+        history=joined(model.info.history, info.history),
+        by_round=joined(model.info.by_round, info.by_round),
+        has_text_names=model.info.has_text_names,
+        roles=info.roles or model.info.roles,
+    )

@@ -1,26 +1,27 @@
 """A fitted model's account of itself, as text."""
 
 import textwrap
+from collections.abc import Sequence
 from typing import Any
+
+from stagewise.model.model import Model
 
 _WIDTH = 100
 
 
-def describe_fit(
-    name: str,
-    boosters: int,
-    rounds: int,
-    metric: str,
-    search: dict[str, Any] | None,
-    diagnostics: list[dict[str, Any]],
-) -> str:
+def describe_fit(name: str, model: Model) -> str:
+    boosters = 1 + model.gating.gates if model.gating else 1
+    rounds = model.rounds
+    search = model.info.search
+    diagnostics = model.info.diagnostics
     if search is None:
         made_of = "one booster" if boosters == 1 else f"{boosters} boosters, the longest"
         return "\n".join([f"{name}: {made_of} of {rounds:,} rounds.", *describe_diagnostics(diagnostics)])
-    candidates, splits = search["candidates"], search["splits"]
-    width = max(len("candidate"), *(len(each["name"]) for each in candidates))
-    kept = sum(each["weight"] > 0 for each in candidates) or 1
-    first_estimate, *other_estimates = describe_estimates(metric, search)
+    candidates = search["candidates"]
+    splits = search["splits"]
+    width = max(len("candidate"), *(len(entry["name"]) for entry in candidates))
+    kept = sum(entry["weight"] > 0 for entry in candidates) or 1
+    first_estimate, *other_estimates = describe_estimates(model.info.metric, search)
     heading = f"{name}: {kept} of {len(candidates)} candidates kept, with {rounds:,} rounds in all."
     if boosters > 1:
         heading = (
@@ -33,14 +34,14 @@ def describe_fit(
         "which also chose the rounds and the weights.",
         f"  {'candidate':{width}}{'held out':>12}{'rounds':>8}{'weight':>8}",
         *(
-            f"  {each['name']:{width}}{each['loss']:12.5g}{each['rounds']:8}{each['weight']:8.2f}"
-            for each in candidates
+            f"  {entry['name']:{width}}{entry['loss']:12.5g}{entry['rounds']:8}{entry['weight']:8.2f}"
+            for entry in candidates
         ),
     ]
     if search["derived"]:
-        listed = "; ".join(each if each.isprintable() else repr(each) for each in search["derived"])
+        listed = "; ".join(entry if entry.isprintable() else repr(entry) for entry in search["derived"])
         lines += textwrap.wrap(
-            f"Derived columns: {listed}.", _WIDTH, subsequent_indent="  ", max_lines=4, placeholder=" ..."
+            f"Derived features: {listed}.", _WIDTH, subsequent_indent="  ", max_lines=4, placeholder=" ..."
         )
     return "\n".join([*lines, *other_estimates, *describe_diagnostics(diagnostics)])
 
@@ -55,7 +56,7 @@ def describe_estimates(metric: str, search: dict[str, Any]) -> list[str]:
     ]
 
 
-def describe_diagnostics(diagnostics: list[dict[str, Any]]) -> list[str]:
+def describe_diagnostics(diagnostics: Sequence[dict[str, Any]]) -> list[str]:
     return [
         textwrap.fill(diagnostic["message"], _WIDTH, initial_indent="- ", subsequent_indent="  ")
         for diagnostic in diagnostics

@@ -6,6 +6,7 @@ import numpy as np
 
 from stagewise.data.encodings import NUMBER, Categories, Ordered
 from stagewise.data.schema import Schema, names_of
+from stagewise.features.pipeline import describe_transforms
 from stagewise.model.model import Model
 from stagewise.runtime.jit import Array
 
@@ -21,9 +22,9 @@ def position_in(schema: Schema, column: str | int) -> int:
 
 def names_with_derived(model: Model) -> list[str]:
     names = names_of(model.schema)
-    for each in model.derived:
-        name = each.describe([names[column] for column in each.columns])
-        names += [name] if each.width == 1 else [f"{name} [{part}]" for part in range(each.width)]
+    for transform, name in zip(model.transforms, describe_transforms(model.transforms, names), strict=True):
+        outputs = range(transform.n_outputs)
+        names += [name] if len(outputs) == 1 else [f"{name} [{output}]" for output in outputs]
     return names
 
 
@@ -38,12 +39,12 @@ def unranked(schema: Schema, position: int, codes: Array) -> Array:
     if not (isinstance(encoding, Ordered) and encoding.steps):
         return codes
     steps = np.array([*(step for step, _ in encoding.steps), np.nan])
-    places = np.where(np.isfinite(codes), np.clip(codes, 0, len(steps) - 2), -1).astype(np.intp)
-    return np.where(np.isfinite(codes), steps[places], codes)
+    ranks = np.where(np.isfinite(codes), np.clip(codes, 0, len(steps) - 2), -1).astype(np.intp)
+    return np.where(np.isfinite(codes), steps[ranks], codes)
 
 
 def decoded(schema: Schema, position: int, codes: Array) -> Array:
-    """Floats, dates, or objects for levels and booleans, where None is a gap. Durations stay in seconds."""
+    """Floats, dates, or objects for categories and booleans, with None if missing. Durations are seconds."""
     encoding = schema.encodings.get(position, NUMBER)
     if isinstance(encoding, Categories):
         return np.array([*encoding.levels, None], object)[np.nan_to_num(codes, nan=-1).astype(np.intp)]
@@ -57,7 +58,7 @@ def decoded(schema: Schema, position: int, codes: Array) -> Array:
 
 
 def cell_text(cell: Any) -> str:
-    """One decoded value, for people. A level that training did not see twice is a gap to the model."""
+    """One decoded value, for people. A category that training did not see twice is missing to the model."""
     if cell is None:
         return "missing or new"
     if cell != cell:

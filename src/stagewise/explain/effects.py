@@ -1,4 +1,4 @@
-"""What happens to predictions when columns are changed. Any model can be asked this."""
+"""Partial dependence (Friedman, 2001), its curve for each row, and interaction strengths, for any model."""
 
 import dataclasses
 import itertools
@@ -40,7 +40,7 @@ class PartialDependence:
 
 
 def usual_values(schema: Schema, position: int, encoded: Any, most: int) -> Array:
-    """Encoded: a category's commonest levels, or a number's quantiles; then a gap, if the rows have one."""
+    """Encoded: the commonest categories, or a number's quantiles; then NaN, if any value is missing."""
     column = codes_at(schema, encoded, position)
     present = column[np.isfinite(column)]
     values, counts = np.unique(present, return_counts=True)
@@ -49,31 +49,27 @@ def usual_values(schema: Schema, position: int, encoded: Any, most: int) -> Arra
     elif len(values) > most:
         # Quantiles of the distinct values too, since a column that is mostly zero has few of its own.
         shares = np.linspace(_TAIL, 1 - _TAIL, most)
-        grids = (np.unique(np.quantile(each, shares, method="nearest")) for each in (present, values))
+        grids = (np.unique(np.quantile(pool, shares, method="nearest")) for pool in (present, values))
         values = next(grid for grid in grids if 2 * len(grid) > most)
     return np.append(values, np.nan) if np.isnan(column).any() or not len(values) else values
 
 
 def given_values(schema: Schema, position: int, values: Any) -> Array:
-    name, encoding = names_of(schema)[position], schema.encodings.get(position, NUMBER)
+    name = names_of(schema)[position]
+    encoding = schema.encodings.get(position, NUMBER)
     cells = np.asarray(values, object if isinstance(values, list | tuple) else None)
     if cells.ndim != 1 or not len(cells):
         raise ValueError(f"values must be a list of at least one value of {name!r}.")
     if isinstance(encoding, Ordered | Categories):  # dates are shown in UTC with no zone, and so taken back
-        encoding = dataclasses.replace(
-            encoding, notation=dataclasses.replace(encoding.notation, needs_zone=False)
-        )
-    alone = dataclasses.replace(
-        schema, width=1, names=[name], encodings={} if encoding == NUMBER else {0: encoding}
-    )
+        notation = dataclasses.replace(encoding.notation, needs_zone=False)
+        encoding = dataclasses.replace(encoding, notation=notation)
+    encodings = {} if encoding == NUMBER else {0: encoding}
+    alone = dataclasses.replace(schema, width=1, names=[name], encodings=encodings)
     codes = alone.encode(open_table({name: cells}))[:, 0].astype(float)
-    if (
-        isinstance(encoding, Categories)
-        and (new := np.isnan(codes) & ~np.array(list(map(is_missing, cells)))).any()
-    ):
-        raise ValueError(
-            f"values has {cells[new].tolist()[0]!r}, which is not a level of {name!r} in the model."
-        )
+    if isinstance(encoding, Categories):
+        for cell, code in zip(cells.tolist(), codes, strict=True):
+            if np.isnan(code) and not is_missing(cell):
+                raise ValueError(f"values has {cell!r}, which is not a level of {name!r} in the model.")
     return codes
 
 
@@ -91,13 +87,14 @@ def interaction_table(score: Scorer, schema: Schema, encoded: Any, positions: Se
     If the two changes add up, the pair does not interact. A quarter of the mean squared shortfall is the
     variance of all the terms that hold both columns, in the model's analysis of variance.
     """
-    rows = encoded.shape[0]
-    own, others = np.random.default_rng(0).integers(rows, size=(2, _PAIRS_OF_ROWS))
-    sample, donors = encoded[own], encoded[others]
+    rows, others = np.random.default_rng(0).integers(encoded.shape[0], size=(2, _PAIRS_OF_ROWS))
+    sample = encoded[rows]
+    donors = encoded[others]
     swapped = {position: codes_at(schema, donors, position) for position in positions}
     before = score(sample)
     alone = {position: score(_with_columns(sample, {position: swapped[position]})) for position in positions}
-    pairs, strengths = list(itertools.combinations(positions, 2)), []
+    pairs = list(itertools.combinations(positions, 2))
+    strengths = []
     for pair in pairs:
         both = score(_with_columns(sample, {position: swapped[position] for position in pair}))
         shortfall = (both - alone[pair[0]]) - (alone[pair[1]] - before)
@@ -115,11 +112,15 @@ def _with_columns(encoded: Any, columns: Mapping[int, Any]) -> Any:
         for position, values in columns.items():
             changed[:, position] = values
         return changed
-    cells, rows = encoded.tocoo(), encoded.shape[0]
+    cells = encoded.tocoo()
+    rows = encoded.shape[0]
     kept = ~np.isin(cells.col, list(columns))
     parts = [
         (cells.data[kept], cells.row[kept], cells.col[kept]),
-        *((np.full(rows, values), np.arange(rows), np.full(rows, at)) for at, values in columns.items()),
+        *(
+            (np.full(rows, values), np.arange(rows), np.full(rows, column))
+            for column, values in columns.items()
+        ),
     ]
-    data, *places = map(np.concatenate, zip(*parts, strict=True))
-    return scipy.sparse.csr_array((data, tuple(places)), encoded.shape)
+    data, *coordinates = map(np.concatenate, zip(*parts, strict=True))
+    return scipy.sparse.csr_array((data, tuple(coordinates)), encoded.shape)

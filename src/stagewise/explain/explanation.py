@@ -8,6 +8,7 @@ import numpy as np
 from stagewise.data.schema import Schema, names_of, suggestion
 from stagewise.data.targets import read_weights
 from stagewise.explain.columns import cell_text, codes_at, decoded, position_in
+from stagewise.runtime.extras import require_extra
 from stagewise.runtime.jit import Array
 
 
@@ -23,7 +24,7 @@ class Explanation:
     base_values: Array
     """`[row]`, or `[row, output]`; any offset is in here."""
     data: Any = dataclasses.field(repr=False)
-    """The rows as the model reads them: levels are numbered."""
+    """The rows as the model reads them: categories are numbered."""
     schema: Schema = dataclasses.field(repr=False)
     output_names: list[Any] | None
     """The classes, quantiles or positions along the third axis."""
@@ -64,7 +65,7 @@ class Explanation:
         return np.average(sizes, axis=0, weights=read_weights(sample_weight, "sample_weight", len(self)))
 
     def column(self, column: str | int) -> Array:
-        """One column of the rows, as numbers, dates or levels."""
+        """One column of the rows, as numbers, dates or categories."""
         return self.column_at(position_in(self.schema, column))
 
     def column_at(self, position: int) -> Array:
@@ -72,12 +73,9 @@ class Explanation:
 
     def to_shap(self) -> Any:
         """A `shap.Explanation`, for that package's plots."""
-        try:
-            import shap
-        except ModuleNotFoundError as error:
-            raise ModuleNotFoundError(
-                "to_shap needs shap: install stagewise with its extra `shap`."
-            ) from error
+        require_extra("to_shap", "shap", "shap")
+        import shap
+
         data = self.schema.dense(self.data)
         shown = data.astype(object) if self.schema.encodings else None
         for position in self.schema.encodings:

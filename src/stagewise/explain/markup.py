@@ -1,11 +1,13 @@
 """HTML from templates: a notebook's summary here, and the report in its own package."""
 
 import functools
-from typing import Any
 
 import jinja2
+import numpy as np
 
 from stagewise.explain.columns import number_for_people
+from stagewise.model.model import Model
+from stagewise.runtime.jit import Array
 
 
 @functools.cache
@@ -22,5 +24,22 @@ def templates(package: str) -> jinja2.Environment:
     return environment
 
 
-def summary_html(**facts: Any) -> str:
-    return templates("stagewise.explain").get_template("summary.html").render(facts)
+def summary_html(kind: str, target_name: str | None, model: Model, importances: Array) -> str:
+    info = model.info
+    labels = {"train": "Training", "validation": "Validation"}
+    top = np.argsort(-importances, kind="stable")[:6]
+    template = templates("stagewise.explain").get_template("summary.html")
+    return template.render(
+        kind=kind,
+        target=target_name,
+        rounds=model.rounds,
+        width=model.schema.width,
+        classes=None if model.classes is None else len(model.classes),
+        metric=info.metric,
+        search=info.search,
+        diagnostics=info.diagnostics,
+        losses={label: info.history[name][-1] for name, label in labels.items() if info.history.get(name)},
+        columns=[
+            (model.schema.name_of(column), importances[column]) for column in top if importances[column] > 0
+        ],
+    )

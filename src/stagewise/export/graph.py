@@ -1,5 +1,6 @@
 """Writing an ONNX graph as expressions. A tensor is its name; any other operand becomes a constant."""
 
+import functools
 import itertools
 from collections.abc import Sequence
 from typing import Any
@@ -33,9 +34,8 @@ class Graph:
         return name
 
     def input(self, name: str, dtype: Any, width: int, described: str = "") -> str:
-        self._graph.input.append(
-            helper.make_tensor_value_info(name, _type_of(dtype), ["rows", width], described)
-        )
+        info = helper.make_tensor_value_info(name, _type_of(dtype), ["rows", width], described)
+        self._graph.input.append(info)
         return name
 
     def output(self, name: str, tensor: str, dtype: Any, widths: Sequence[int]) -> None:
@@ -50,7 +50,7 @@ class Graph:
         self, operator: str, operands: Sequence[Any], count: int, attributes: dict[str, Any]
     ) -> list[str]:
         """An operator's `count` outputs."""
-        inputs = [each if isinstance(each, str) else self.constant(each) for each in operands]
+        inputs = [operand if isinstance(operand, str) else self.constant(operand) for operand in operands]
         outputs = [self.unused(f"{operator}_{next(self._numbers)}") for _ in range(count)]
         fields = {
             name: numpy_helper.from_array(value) if isinstance(value, np.ndarray) else value
@@ -73,24 +73,27 @@ class Graph:
     def side_by_side(self, matrices: Sequence[str]) -> str:
         return matrices[0] if len(matrices) == 1 else self("Concat", *matrices, axis=1)
 
+    def total(self, tensors: Sequence[str]) -> str:
+        """Added in order."""
+        return functools.reduce(functools.partial(self, "Add"), tensors)
+
     def filled(self, values: str, filler: float) -> str:
         """With `filler` for NaN."""
         return self("Where", self("IsNaN", values), float(filler), values)
 
-    def mapped(self, tensor: str, keys: Array, values: Array, default: int) -> str:
-        """Text or integers to integers."""
-        pairs = {
-            "keys_strings" if keys.dtype == object else "keys_int64s": keys.tolist(),
-            "values_int64s": values.tolist(),
-        }
-        return self("LabelEncoder", tensor, domain=ML, default_int64=default, **pairs)
+    def index_in(self, keys: Array, tensor: str) -> str:
+        """Each text's or integer's position among `keys`, or else the number of keys."""
+        pairs = {"keys_strings" if keys.dtype == object else "keys_int64s": keys.tolist()}
+        pairs["values_int64s"] = list(range(len(keys)))
+        return self("LabelEncoder", tensor, domain=ML, default_int64=len(keys), **pairs)
 
     def count_below(self, rising: Array, values: str) -> str:
         """How many of `rising` are below each value, by bisection. None is below NaN."""
         steps = max(1, len(rising).bit_length())
         padded = np.full(2**steps, np.inf if rising.dtype.kind == "f" else np.iinfo(np.int64).max)
         padded[1 : len(rising) + 1] = rising
-        table, count = self.constant(padded), self.constant(0)
+        table = self.constant(padded)
+        count = self.constant(0)
         for step in reversed(range(steps)):
             tried = self("Add", count, 2**step)
             count = self("Where", self("Less", self("Gather", table, tried), values), tried, count)

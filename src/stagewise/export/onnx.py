@@ -1,14 +1,13 @@
-"""A model as an ONNX graph: encodings, derived columns, trees and the link. It computes in doubles."""
+"""A model as an ONNX graph: encodings, derived features, trees and the link. It computes in doubles."""
 
 import functools
 
 import numpy as np
 
 from stagewise.export.graph import Graph
-from stagewise.export.onnx_columns import Inputs
-from stagewise.export.onnx_derived import derived_values
+from stagewise.export.onnx_features import Inputs, derived_values
 from stagewise.export.onnx_trees import Ensemble
-from stagewise.model.baseline import SURVIVAL_LINKS
+from stagewise.links import IDENTITY, LOGIT, SEPARATE_LOGITS, SORTED, SURVIVAL_LINKS, Link
 from stagewise.model.forest import Forest
 from stagewise.model.model import Model
 from stagewise.runtime.jit import Array
@@ -19,45 +18,47 @@ def onnx_bytes(model: Model) -> bytes:
         raise ValueError(
             "to_onnx is for tree models, and this model has other learners. Leave estimator unset."
         )
-    op, outputs = Graph(model.schema.names or ()), len(model.start)
-    trees = Ensemble(op, forest, model.level_counts(), *_table(op, model, forest))
+    op = Graph(model.schema.names or ())
+    outputs = model.n_outputs
+    trees = Ensemble(op, forest, model.category_counts(), *_table(op, model, forest))
     if model.median_weights is None:
         sums = trees.sums(outputs)
     else:
-        sums = _weighted_median(op, trees.each(np.arange(len(forest))), model.median_weights)
-    scores = op("Add", sums, model.start)
+        sums = _weighted_median(op, trees.by_tree(np.arange(len(forest))), model.median_weights)
+    scores = op("Add", sums, model.base_score)
     if model.needs_offset:
-        width = 1 if model.link == "sorted" else outputs
+        width = 1 if model.link is SORTED else outputs
         scores = op("Add", scores, op.input(op.unused("offset"), np.float64, width))
     _write_outputs(op, model, scores)
     return op.finish()
 
 
 def _table(op: Graph, model: Model, forest: Forest) -> tuple[str, Array]:
-    """A matrix with the columns that the trees test, and each column's place in it."""
-    inputs, schema, level_counts = Inputs(op, model.schema), model.schema, model.level_counts()
-    blocks: list[tuple[str, int]] = []  # for each derived column: its block, and its place there
+    """A matrix with the features that the trees split, and each feature's position in it."""
+    inputs = Inputs(op, model.schema)
+    schema = model.schema
+    category_counts = model.category_counts()
+    blocks: list[tuple[str, int]] = []  # for each derived feature: its block, and its position there
 
     @functools.cache
     def column(position: int) -> str:
-        return (
-            inputs.encoded(position)
-            if position < schema.width
-            else op.column(*blocks[position - schema.width])
-        )
+        if position < schema.width:
+            return inputs.encoded(position)
+        return op.column(*blocks[position - schema.width])
 
-    for each in model.derived:
-        block = derived_values(op, each, list(map(column, each.columns)))
-        blocks += [(block, place) for place in range(each.width)]
-    tested = np.unique(forest.nodes["column"][forest.nodes["left"] > 0]).tolist() or [0]
-    parts, places = [inputs.numbers] if inputs.numbers else [], np.arange(len(level_counts))
+    for transform in model.transforms:
+        block = derived_values(op, transform, list(map(column, transform.columns)))
+        blocks += [(block, output) for output in range(transform.n_outputs)]
+    used = np.unique(forest.nodes["column"][forest.is_split]).tolist() or [0]
+    parts = [inputs.numbers] if inputs.numbers else []
+    positions = np.arange(len(category_counts))
     if inputs.numbers:  # the plain columns are in place already
-        tested = [each for each in tested if each in schema.encodings or each >= schema.width]
-    places[tested] = len(parts) * schema.width + np.arange(len(tested))
-    for position in tested:
+        used = [feature for feature in used if feature in schema.encodings or feature >= schema.width]
+    positions[used] = len(parts) * schema.width + np.arange(len(used))
+    for position in used:
         values = column(position)
-        parts.append(values if level_counts[position] < 0 else op("Add", op.filled(values, -1), 1.0))
-    return op.side_by_side(parts), places
+        parts.append(values if category_counts[position] < 0 else op("Add", op.filled(values, -1), 1.0))
+    return op.side_by_side(parts), positions
 
 
 def _sorted(op: Graph, values: str, width: int) -> list[str]:
@@ -72,11 +73,11 @@ def _weighted_median(op: Graph, values: str, weights: Array) -> str:
     return op("GatherElements", rising, op("ReduceSum", op.cast(is_short, np.int64), [1]), axis=1)
 
 
-def _linked(op: Graph, link: str, scores: str, outputs: int) -> str:
+def _linked(op: Graph, link: Link, scores: str, outputs: int) -> str:
     def logistic(values: str) -> str:
         return op("Reciprocal", op("Add", op("Exp", op("Neg", values)), 1.0))
 
-    match link:
+    match link.name:
         case "exp":
             return op("Exp", scores)
         case "sorted":
@@ -84,32 +85,33 @@ def _linked(op: Graph, link: str, scores: str, outputs: int) -> str:
         case "probabilities":
             return logistic(scores)
         case "logistic" | "half_logistic":
-            return logistic(op("Mul", scores, np.array([-1.0, 1.0]) * (1 if link == "logistic" else 2)))
+            return logistic(op("Mul", scores, np.array([-1.0, 1.0]) * (1 if link is LOGIT else 2)))
         case "softmax":
             return op("Softmax", scores, axis=1)
-    assert link in ("identity", *SURVIVAL_LINKS)
+    if link not in (IDENTITY, *SURVIVAL_LINKS):
+        raise ValueError(f"ONNX export does not know the link {link.name!r}. Serve the model with stagewise.")
     return scores
 
 
 def _write_outputs(op: Graph, model: Model, scores: str) -> None:
     """Shaped as `predict` and `predict_proba` shape theirs."""
-    outputs, classes = len(model.start), model.classes
+    outputs = model.n_outputs
+    classes = model.classes
     values = _linked(op, model.link, scores, outputs)
     if model.floor is not None:
         values = op("Max", values, model.floor)
     if classes is None:
-        widths = [outputs] if outputs > 1 or model.link == "sorted" else []
+        widths = [outputs] if outputs > 1 or model.link is SORTED else []
         op.output("prediction", values if widths else op("Squeeze", values, [1]), np.float64, widths)
         return
     if len(classes) == 1:
         values = op("Expand", 1.0, op("Shape", scores))
-    if model.link == "probabilities":
+    if model.link is SEPARATE_LOGITS:
         op.output("prediction", op.cast(op("Greater", scores, 0.0), np.int64), np.int64, [outputs])
     else:
         labels = _labels(classes)
-        op.output(
-            "prediction", op("Gather", labels, op("ArgMax", values, axis=1, keepdims=0)), labels.dtype, []
-        )
+        likeliest = op("ArgMax", values, axis=1, keepdims=0)
+        op.output("prediction", op("Gather", labels, likeliest), labels.dtype, [])
     op.output("probabilities", values, np.float64, [len(classes)])
 
 

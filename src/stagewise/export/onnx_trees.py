@@ -21,15 +21,17 @@ _SETS_AT_ONCE = 256
 
 
 class Ensemble:
-    def __init__(self, op: Graph, forest: Forest, level_counts: Array, table: str, places: Array) -> None:
-        """`places` says where in the `table` each of the forest's columns is.
+    def __init__(
+        self, op: Graph, forest: Forest, category_counts: Array, table: str, positions: Array
+    ) -> None:
+        """`positions` says where in the `table` each of the forest's features is.
 
-        In the table, a category is 0 if it is missing, and otherwise 1 more than its level's position.
+        In the table, a category is 0 if it is missing, and otherwise 1 more than its position.
         """
         self._op = op
         self._forest = forest
         self._table = table
-        self._places = places
+        self._table_columns = positions
         self._leaf_numbers = forest.leaf_numbers()
         self._codes: dict[int, str] = {}
 
@@ -37,7 +39,7 @@ class Ensemble:
         self._sets: list[tuple[int, Array]] = []  # the column, and whether each code goes right
         self._set_of_node = np.full(len(forest.nodes), -1)  # stays -1 for a leaf or a numeric split
         numbers: dict[tuple[int, bytes], int] = {}
-        for node, goes_right in forest.goes_right(level_counts):
+        for node, goes_right in forest.goes_right(category_counts):
             column = int(forest.nodes["column"][node])
             key = column, np.packbits(goes_right).tobytes()
             if key not in numbers:
@@ -47,18 +49,19 @@ class Ensemble:
 
     def sums(self, outputs: int) -> str:
         """[row, output]."""
-        op, owners = self._op, self._forest.tree_outputs
-        plain = np.flatnonzero(owners != EVERY_OUTPUT)
-        parts = [self._leaves(trees, owners[trees], outputs) for trees in self._batches(plain)]
-        # A leaf of the operator holds one number, so these trees give the places of their vectors.
-        with_vectors = np.flatnonzero(owners == EVERY_OUTPUT)
+        op = self._op
+        tree_outputs = self._forest.tree_outputs
+        plain = np.flatnonzero(tree_outputs != EVERY_OUTPUT)
+        parts = [self._leaves(trees, tree_outputs[trees], outputs) for trees in self._batches(plain)]
+        # A leaf of the operator holds one number, so these trees give the indices of their vectors.
+        with_vectors = np.flatnonzero(tree_outputs == EVERY_OUTPUT)
         vectors = op.constant(self._forest.vectors.reshape(-1, outputs)) if len(with_vectors) else ""
         for first in range(0, len(with_vectors), _VECTORS_AT_ONCE):
-            places = op.cast(self.each(with_vectors[first : first + _VECTORS_AT_ONCE]), np.int64)
-            parts.append(op("ReduceSum", op("Gather", vectors, places), [1], keepdims=0))
-        return functools.reduce(functools.partial(op, "Add"), parts)
+            indices = op.cast(self.by_tree(with_vectors[first : first + _VECTORS_AT_ONCE]), np.int64)
+            parts.append(op("ReduceSum", op("Gather", vectors, indices), [1], keepdims=0))
+        return op.total(parts)
 
-    def each(self, trees: Array) -> str:
+    def by_tree(self, trees: Array) -> str:
         """[row, tree]."""
         parts = [self._leaves(batch, np.arange(len(batch)), len(batch)) for batch in self._batches(trees)]
         return self._op.side_by_side(parts)
@@ -87,7 +90,8 @@ class Ensemble:
         nodes = self._forest.nodes[node_ids[splits]]
         is_set = self._set_of_node[node_ids[splits]] >= 0
         table, features = self._features(node_ids[splits])
-        true_child, false_child = left[splits], left[splits] + 1
+        true_child = left[splits]
+        false_child = true_child + 1
         lists = {
             "tree_roots": numbers[roots],
             "nodes_featureids": features,
@@ -110,14 +114,14 @@ class Ensemble:
         )
 
     def _nodes_of(self, trees: Array) -> tuple[Array, Array, Array]:
-        """The trees' nodes in the forest, the place among them of each left child or 0, and each tree's size.
+        """The trees' nodes in the forest, the index among them of each left child or 0, and each tree's size.
 
         The operator's roots are splits, so a tree of one leaf becomes a split with that leaf on both sides.
         """
         starts = self._forest.tree_starts
-        own_sizes = starts[trees + 1] - starts[trees]
-        is_lone_leaf = own_sizes == 1
-        sizes = np.where(is_lone_leaf, 3, own_sizes)
+        tree_sizes = starts[trees + 1] - starts[trees]
+        is_lone_leaf = tree_sizes == 1
+        sizes = np.where(is_lone_leaf, 3, tree_sizes)
         roots = np.cumsum(sizes) - sizes
         root_of_node = np.repeat(roots, sizes)
         within_tree = np.where(np.repeat(is_lone_leaf, sizes), 0, np.arange(sizes.sum()) - root_of_node)
@@ -128,16 +132,18 @@ class Ensemble:
 
     def _features(self, node_ids: Array) -> tuple[str, Array]:
         """A matrix that has what these splits test, and each split's column in it."""
-        op, nodes, sets = self._op, self._forest.nodes[node_ids], self._set_of_node[node_ids]
-        features = np.where(nodes["left"] > 0, self._places[nodes["column"]], 0)
+        op = self._op
+        nodes = self._forest.nodes[node_ids]
+        sets = self._set_of_node[node_ids]
+        features = np.where(nodes["left"] > 0, self._table_columns[nodes["column"]], 0)
         is_set = sets >= 0
         if not is_set.any():
             return self._table, features
-        numeric_places, features[~is_set] = np.unique(features[~is_set], return_inverse=True)
+        numeric_columns, features[~is_set] = np.unique(features[~is_set], return_inverse=True)
         distinct_sets, positions = np.unique(sets[is_set], return_inverse=True)
-        directions, direction_places = self._directions(distinct_sets)
-        features[is_set] = len(numeric_places) + direction_places[positions]
-        numeric = [op("Gather", self._table, numeric_places, axis=1)] if len(numeric_places) else []
+        directions, direction_columns = self._directions(distinct_sets)
+        features[is_set] = len(numeric_columns) + direction_columns[positions]
+        numeric = [op("Gather", self._table, numeric_columns, axis=1)] if len(numeric_columns) else []
         return op.side_by_side([*numeric, directions]), features
 
     def _directions(self, sets: Array) -> tuple[str, Array]:
@@ -147,7 +153,7 @@ class Ensemble:
         """
         op = self._op
         columns = np.array([self._sets[number][0] for number in sets])
-        places = np.empty(len(sets), int)
+        set_columns = np.empty(len(sets), int)
         parts = []
         width = 0
         for column in np.unique(columns).tolist():
@@ -155,15 +161,15 @@ class Ensemble:
             goes_right = np.column_stack([self._sets[number][1] for number in sets[positions]])
             packed = np.packbits(goes_right, axis=1)
             parts.append(op("Gather", packed, self._codes_of(column)))
-            places[positions] = width + np.arange(len(positions))
+            set_columns[positions] = width + np.arange(len(positions))
             width += 8 * packed.shape[1]
         row_bytes = op.cast(op.side_by_side(parts), np.int32)
-        return op("Flatten", op("Gather", self._bits_of_bytes, row_bytes)), places
+        return op("Flatten", op("Gather", self._bits_of_bytes, row_bytes)), set_columns
 
     def _codes_of(self, column: int) -> str:
         """An integer for each row."""
         if column not in self._codes:
-            values = self._op("Gather", self._table, self._places[column], axis=1)
+            values = self._op("Gather", self._table, self._table_columns[column], axis=1)
             self._codes[column] = self._op.cast(values, np.int64)
         return self._codes[column]
 

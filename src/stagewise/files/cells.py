@@ -8,49 +8,48 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from stagewise.data.arrow import as_text, as_values, with_nulls
 from stagewise.data.cells import MISSING_TEXTS, PLAIN, SPREADSHEET_ERRORS, Notation
-from stagewise.data.encodings import Categories
+from stagewise.data.encodings import Categories, tidy
 from stagewise.data.inference import FEW_LEVELS, WORDS_FOR_MISSING, are_codes, missing_words
-from stagewise.data.levels import tidy
 from stagewise.data.numerals import SYMBOL
-from stagewise.data.text import as_text, as_values, without_gaps
 from stagewise.files.dates import DATE_LIKE
 from stagewise.files.reading import DataFile, folded, quoted
-from stagewise.files.spellings import is_spelt, read_as, readings_of
+from stagewise.files.spellings import is_raw_text, read_as, readings_of
 
 _CODE = r"^\s*(0\d+|\d{20,})\s*$"  # as a number, it would lose digits
 _SIGNED = r"^[-+\x{2212}(]?[$€£¥]?\s?-?(\d+([.,'\s\x{a0}\x{202f}]\d{3})*([.,]\d+)?|[.,]\d+)([eE][-+]?\d+)?"
 _NUMBER_LIKE = _SIGNED + r"\s?[-%$€£)]?$"
 _WITH_UNIT = _SIGNED + r"\s\pL{1,6}$|^-?\d+[.,]\d+\pL{1,3}$"
-_MOST_COMPARED = 10_000
+_MAX_COMPARED = 10_000
 _OFFSET = r":\d\d(\.\d+)? ?[-+](0[1-9]|1\d|00:?[1-9])"  # from UTC
 _SAMPLE_ROWS = 2**10
+_KINDS = ("number", "boolean", "date", "duration")
 _INTERCHANGEABLE = {"number": ("number", "boolean"), "boolean": ("boolean", "number")}
 
 
 def infer(file: DataFile, name: str) -> Any:
     """Numbers, booleans, dates or times if every cell is one; otherwise text."""
     raw = file.columns[name]
-    if not is_spelt(file, raw):
+    if not is_raw_text(file, raw):
         return raw
     if len(raw) > _SAMPLE_ROWS and _is_clearly_text(file, raw):
         text, levels = _labels_and_levels(raw)
-        _note_lookalikes(file, name, levels)
+        _warn_of_lookalikes(file, name, levels)
         return text
     values = as_values(raw)
     is_code = pc.match_substring_regex(raw, _CODE).true_count > 0
-    kinds = ["number", "boolean", "date", "duration"]
+    kinds = list(_KINDS)
     if file.reading.options.date_format:  # which may be all digits, as %Y%m%d is
         kinds.insert(0, kinds.pop(2))
     kinds = ["date"] if is_code else kinds
-    for kind in kinds:
-        if (values.null_count < len(values) or as_text(raw).null_count == len(raw)) and (
-            parsed := read_as(file, name, values, kind)
-        ) is not None:
-            _note_spreadsheet_errors(file, name, values)
+    may_have_type = values.null_count < len(values) or as_text(raw).null_count == len(raw)
+    for kind in kinds if may_have_type else ():
+        if (parsed := read_as(file, name, values, kind)) is not None:
+            _warn_of_spreadsheet_errors(file, name, values)
             return parsed
     text = as_labels(file, name)
-    # Read as categories, numbers or dates with a slip among them would silently lose their order.
+    # Read as categories, numbers or dates with a typo among them would silently lose their order.
     # Among a few values, such as 0, 1, 2 and "3+", that does no harm.
     is_varied = pc.count_distinct(text).as_py() > FEW_LEVELS
     words = _missing_words(name, values) if is_varied else ()
@@ -59,8 +58,8 @@ def infer(file: DataFile, name: str) -> Any:
         values = _without_words(values, words)
         for kind in kinds if pc.count_distinct(values).as_py() > FEW_LEVELS else ():
             if (parsed := read_as(file, name, values, kind)) is not None:
-                listed = " and ".join(map(quoted, words))
-                file.reading.doubt(("words", name), f"Read {listed} in {name!r} as missing.")
+                shown = " and ".join(map(quoted, words))
+                file.reading.warn(("words", name), f"Read {shown} in {name!r} as missing.")
                 return parsed
         is_varied = pc.count_distinct(values).as_py() > FEW_LEVELS
         values = values if is_varied else as_values(raw)
@@ -68,24 +67,24 @@ def infer(file: DataFile, name: str) -> Any:
     for kind, pattern in () if is_code else (("date", DATE_LIKE), ("number", numbers)):
         if (pc.mean(pc.match_substring_regex(values, pattern)).as_py() or 0) >= (0.8 if is_varied else 1):
             remedy = f"If these are codes, pass --categorical {name!r}."
-            raise ValueError(f"{_complaint(file, name, values, kind)} {remedy}")
-    _note_lookalikes(file, name, text)
+            raise ValueError(f"{_error_message(file, name, values, kind)} {remedy}")
+    _warn_of_lookalikes(file, name, text)
     return text
 
 
 def convert(file: DataFile, name: str, kind: str, notation: Notation = PLAIN) -> Any:
     """Cells that are known to be numbers, booleans, dates or durations."""
     raw = _decoded_text(file, name)
-    if not is_spelt(file, raw):
+    if not is_raw_text(file, raw):
         return raw
     values = _without_words(as_values(raw), notation.missing_words)
     if notation.symbol and (symbol := _symbol_in(values)) not in ("", notation.symbol):
         raise ValueError(f"Column {name!r} was in {notation.symbol} in training, but is in {symbol} here.")
-    for each in _INTERCHANGEABLE.get(kind, (kind,)):
-        if (parsed := read_as(file, name, values, each, notation.decimal_mark)) is not None:
-            _note_spreadsheet_errors(file, name, values)
+    for candidate in _INTERCHANGEABLE.get(kind, (kind,)):
+        if (parsed := read_as(file, name, values, candidate, notation.decimal_mark)) is not None:
+            _warn_of_spreadsheet_errors(file, name, values)
             return parsed
-    raise ValueError(_complaint(file, name, values, kind))
+    raise ValueError(_error_message(file, name, values, kind))
 
 
 def as_levels(file: DataFile, name: str, categories: Categories) -> Any:
@@ -96,13 +95,10 @@ def as_levels(file: DataFile, name: str, categories: Categories) -> Any:
             return convert(file, name, categories.source)
         except ValueError:
             # A word among numeric codes is an unseen level. But then nothing settles what a comma means.
-            if (
-                categories.is_exact
-                or categories.source != "number"
-                or pc.match_substring(raw, ",").true_count
-            ):
+            may_be_codes = categories.source == "number" and not categories.is_exact
+            if not may_be_codes or pc.match_substring(raw, ",").true_count:
                 raise
-    if not is_spelt(file, raw):
+    if not is_raw_text(file, raw):
         return raw
     levels = categories.levels
     by_tidy_text = {tidy(level): position for position, level in enumerate(levels)}
@@ -117,16 +113,16 @@ def as_levels(file: DataFile, name: str, categories: Categories) -> Any:
             texts.append(levels[position])
         else:
             texts.append(None if text in MISSING_TEXTS else text)
-    _note_unknown(file, name, texts, levels)
+    _warn_of_unknown(file, name, texts, levels)
     return pa.array(texts, pa.large_string()).take(coded.indices)
 
 
 def notation_of(file: DataFile, name: str, typed: Any) -> Notation:
     """How the file writes a column. `typed` is what `infer` gave, or some rows of that."""
     raw = file.columns[name]
-    if not is_spelt(file, raw) or not (pa.types.is_primitive(typed.type) and typed.type != pa.bool_()):
+    if not is_raw_text(file, raw) or not (pa.types.is_primitive(typed.type) and typed.type != pa.bool_()):
         return PLAIN
-    words = _missing_words(name, as_values(raw)) if ("words", name) in file.reading.remarks else ()
+    words = _missing_words(name, as_values(raw)) if ("words", name) in file.reading.messages else ()
     if pa.types.is_timestamp(typed.type):
         has_offset = bool(typed.type.tz) and pc.match_substring_regex(raw, _OFFSET).true_count > 0
         return Notation(missing_words=words, needs_zone=has_offset)
@@ -139,15 +135,12 @@ def notation_of(file: DataFile, name: str, typed: Any) -> Notation:
 def as_labels(file: DataFile, name: str) -> Any:
     """Text as the file spells it, but for spaces, the form of accents, and missing values."""
     raw = file.columns[name]
-    if not is_spelt(file, raw):
-        return raw
-    labels, _ = _labels_and_levels(raw)
-    return labels
+    return _labels_and_levels(raw)[0] if is_raw_text(file, raw) else raw
 
 
 def as_codes(file: DataFile, name: str) -> Any:
     """Only a blank is missing, since NA may be a code."""
-    if not is_spelt(file, raw := file.columns[name]):
+    if not is_raw_text(file, raw := file.columns[name]):
         return raw
     codes = _tidied(raw)
     return pc.if_else(pc.equal(codes, ""), None, codes)
@@ -193,19 +186,18 @@ def _is_clearly_text(file: DataFile, raw: Any) -> bool:
     value_like = pc.match_substring_regex(sample, f"{DATE_LIKE}|{_NUMBER_LIKE}|{_WITH_UNIT}")
     if value_like.true_count > len(sample) // 4:
         return False
-    kinds = ("number", "boolean", "date", "duration")
-    return not any(readings_of(sample, kind, file.reading.options) for kind in kinds)
+    return not any(readings_of(sample, kind, file.reading.options) for kind in _KINDS)
 
 
 def _labels_and_levels(raw: Any) -> tuple[Any, Any]:
     """The tidy text, and an array that has each of its values at least once, and is short if it can be."""
     first = raw[:_SAMPLE_ROWS]
     if 2 * pc.count_distinct(first).as_py() > len(first):  # such as ids, which are slow to hash
-        labels = without_gaps(_tidied(raw))
+        labels = with_nulls(_tidied(raw))
         return labels, labels
     coded = raw.dictionary_encode()
     tidy_texts = _tidied(coded.dictionary)
-    levels = without_gaps(tidy_texts)
+    levels = with_nulls(tidy_texts)
     if not tidy_texts.equals(coded.dictionary):
         return levels.take(coded.indices), levels
     if not levels.null_count:
@@ -228,46 +220,48 @@ def _tidied(raw: Any) -> Any:
     return pc.replace_with_mask(text, may_change, tidied.take(coded.indices))
 
 
-def _gist(text: str) -> str:
+def _normalized(text: str) -> str:
     return folded(text).removesuffix(".")
 
 
-def _note_lookalikes(file: DataFile, name: str, text: Any) -> None:
+def _warn_of_lookalikes(file: DataFile, name: str, text: Any) -> None:
     seen: dict[str, str] = {}
-    levels = pc.unique(text[: 2 * _MOST_COMPARED])
-    if len(levels) <= _MOST_COMPARED:  # ids have enough levels at once, and to hash them all is slow
+    levels = pc.unique(text[: 2 * _MAX_COMPARED])
+    if len(levels) <= _MAX_COMPARED:  # ids have enough levels at once, and to hash them all is slow
         levels = pc.unique(text)
-    for level in levels.drop_null()[:_MOST_COMPARED].to_pylist():
-        if (other := seen.setdefault(_gist(level), level)) != level:
-            remark = f"Column {name!r} has both {quoted(other)} and {quoted(level)}"
-            return file.reading.doubt(("alike", name), f"{remark}, which count as different values.")
+    for level in levels.drop_null()[:_MAX_COMPARED].to_pylist():
+        if (other := seen.setdefault(_normalized(level), level)) != level:
+            message = f"Column {name!r} has both {quoted(other)} and {quoted(level)}"
+            return file.reading.warn(("alike", name), f"{message}, which count as different values.")
 
 
-def _note_unknown(file: DataFile, name: str, texts: list[str | None], levels: Sequence[str]) -> None:
+def _warn_of_unknown(file: DataFile, name: str, texts: list[str | None], levels: Sequence[str]) -> None:
     unknown = sorted(set(filter(None, texts)).difference(levels)) if levels else []
-    if unknown and ("alike", name) not in file.reading.remarks:
-        by_gist = {_gist(level): level for level in levels}
-        if slip := next((text for text in unknown if _gist(text) in by_gist), None):
-            remark = f"Column {name!r} has {quoted(slip)}, which the model does not know. It knows "
-            file.reading.doubt(("alike", name), f"{remark}{quoted(by_gist[_gist(slip)])}.")
+    if unknown and ("alike", name) not in file.reading.messages:
+        by_normalized = {_normalized(level): level for level in levels}
+        if typo := next((text for text in unknown if _normalized(text) in by_normalized), None):
+            message = f"Column {name!r} has {quoted(typo)}, which the model does not know. It knows "
+            file.reading.warn(("alike", name), f"{message}{quoted(by_normalized[_normalized(typo)])}.")
         elif len(unknown) > len(texts) / 2:
-            remark = f"The model does not know most values of {name!r}, such as {quoted(unknown[0])}"
-            file.reading.doubt(("unknown", name), f"{remark}; they count as missing values.")
+            message = f"The model does not know most values of {name!r}, such as {quoted(unknown[0])}"
+            file.reading.warn(("unknown", name), f"{message}; they count as missing values.")
 
 
-def _note_spreadsheet_errors(file: DataFile, name: str, values: Any) -> None:
+def _warn_of_spreadsheet_errors(file: DataFile, name: str, values: Any) -> None:
     if not values.null_count:
         return
     missing = decoded(file.columns[name].filter(values.is_null()))
     errors = missing.filter(pc.is_in(missing, pa.array(SPREADSHEET_ERRORS)))
     if len(errors):
-        remark = f"Read the spreadsheet errors in {name!r}, such as {errors[0].as_py()}, as missing values."
-        file.reading.doubt(("errors", name), remark)
+        message = f"Read the spreadsheet errors in {name!r}, such as {errors[0].as_py()}, as missing values."
+        file.reading.warn(("errors", name), message)
 
 
-def _complaint(file: DataFile, name: str, values: Any, kind: str) -> str:
+def _error_message(file: DataFile, name: str, values: Any, kind: str) -> str:
     options = file.reading.options
-    low, high = 0, len(values)  # the first cell that spoils the column, by bisection
+    # The first cell that spoils the column, by bisection.
+    low = 0
+    high = len(values)
     while high - low > 1:
         middle = (low + high) // 2
         low, high = (middle, high) if readings_of(values[:middle], kind, options) else (low, middle)

@@ -1,20 +1,61 @@
-"""Finding the table in the rows of a CSV file or a sheet: below any title, and without empty rows."""
+"""Finding the table in the rows of a CSV file or a sheet: its header, and its data without any footer."""
 
 import collections
+import dataclasses
 import itertools
 import re
 from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
 
-from stagewise.files.blocks import Block, Row
-from stagewise.files.header import find_header
-from stagewise.files.reading import Reading, quoted
+from stagewise.data.arrow import as_values
+from stagewise.data.cells import MISSING_TEXTS
+from stagewise.files.reading import Reading, check_unique, quoted
 
 _SAMPLE_ROWS = 200
 _SAMPLE_CELLS = 2**16
 _MIN_SAMPLE_ROWS = 20
 _TOTAL = re.compile(r"\s*+((grand )?totals?|sum|summe|gesamt|合計|総計):?\s*", re.I)
+_NUMBER = re.compile(r"\s*[-+]?(\d+([.,]\d*)?|[.,]\d+)(e[-+]?\d+)?\s*", re.I)
+_MAX_NUMBER_LENGTH = 400
+
+
+class Row(NamedTuple):
+    line: int  # in the file
+    cells: list[Any]
+
+
+@dataclasses.dataclass(frozen=True)
+class Block:
+    """Some rows, as Arrow or NumPy columns. A short row has "" in the columns that it lacks.
+
+    A block is the unit of parsing. A batch (`DataFile`) is what a caller gets.
+    """
+
+    columns: list[Any]
+    lines: NDArray[np.int64]  # where each row starts in the file, from 1
+    widths: NDArray[np.int64]  # each row's number of cells; a blank line has none
+    is_empty: NDArray[np.bool_]  # the row has nothing but spaces
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def __getitem__(self, rows: slice) -> "Block":
+        columns = [column[rows] for column in self.columns]
+        return Block(columns, self.lines[rows], self.widths[rows], self.is_empty[rows])
+
+    def take(self, rows: NDArray[np.intp]) -> "Block":
+        columns = [column.take(rows) for column in self.columns]
+        return Block(columns, self.lines[rows], self.widths[rows], self.is_empty[rows])
+
+    def rows(self) -> list[Row]:
+        """As Python objects, which is slow: it is for the few rows at either end of a table."""
+        by_row = zip(*(np.asarray(column).tolist() for column in self.columns), strict=True)
+        numbered = zip(self.lines.tolist(), self.widths.tolist(), by_row, strict=True)
+        return [Row(line, list(cells[:width])) for line, width, cells in numbered]
 
 
 def find_table(blocks: Iterator[Block], reading: Reading) -> tuple[list[str], Iterator[Block]]:
@@ -30,7 +71,7 @@ def find_table(blocks: Iterator[Block], reading: Reading) -> tuple[list[str], It
             break
     if not top:
         raise ValueError(f"{reading.name} is empty.")
-    names, header_line = find_header(top, reading)
+    names, header_line = _find_header(top, reading)
     below = [block[int(block.lines.searchsorted(header_line, "right")) :] for block in seen]
     body = _above_footer(itertools.chain(iter(below), blocks), reading)
     return names, _without_empty_rows(body, len(names), reading)
@@ -81,9 +122,7 @@ def _without_empty_rows(blocks: Iterator[Block], width: int, reading: Reading) -
             is_kept = ~block.is_empty
             if is_missing.any():
                 line = block.lines[is_missing][0]
-                reading.doubt(
-                    "missing", f"Left out rows whose cells are all blank, the first on line {line}."
-                )
+                reading.warn("missing", f"Left out rows whose cells are all blank, the first on line {line}.")
         _count_empty_rows(int((~is_kept).sum()), reading)
         yield block.take(np.flatnonzero(is_kept))
 
@@ -92,7 +131,7 @@ def _count_empty_rows(count: int, reading: Reading) -> None:
     if count:
         reading.empty_rows += count
         total = reading.empty_rows
-        reading.remark("empty", f"Left out {total:,} empty row{'s' * (total > 1)}.")
+        reading.inform("empty", f"Left out {total:,} empty row{'s' * (total > 1)}.")
 
 
 def _last_rows(block: Block, count: int) -> list[Row]:
@@ -110,3 +149,89 @@ def _refuse_total(blocks: Sequence[Block], reading: Reading) -> None:
                 f"Line {line} of {reading.name} looks like a total, not data: it has {quoted(cell)}. "
                 "Pass --skip-footer 1 to leave it out, or --skip-footer 0 to keep it."
             )
+
+
+def _find_header(top: list[Row], reading: Reading) -> tuple[list[str], int]:
+    """The columns' names, and the line after which the data begins. `top` is the file's first rows."""
+    if reading.options.no_header:
+        line, cells = top[0]
+        return [str(position) for position in range(len(cells))], line - 1
+    header = _header_among(top, reading) if reading.options.skip_rows is None else 0
+    _warn_of_units(top[header + 1 : header + 3], reading)
+    line, cells = top[header]
+    names = [str(cell).strip(" \xa0") for cell in cells]
+    check_unique(names, reading, f" If the header has two rows, pass --skip-rows {line} to use the second.")
+    return names, line
+
+
+def _warn_of_units(first_rows: list[Row], reading: Reading) -> None:
+    """Units such as - and $ raise no error: they are read as missing values or as categories."""
+    if len(first_rows) < 2:
+        return
+    (line, cells), (_, below) = first_rows
+    texts = [str(cells[position]).strip() for position in _numbers(below[: len(cells)])]
+    units = [text for text in texts if text not in MISSING_TEXTS]
+    if len(texts) > 1 and units and not re.search(r"\d", "".join(units)):
+        reading.warn(
+            "units",
+            f"Line {line} has no numbers where the next has them, but cells such as {quoted(units[0])}. "
+            "It is read as data; if it is a row of units, remove it.",
+        )
+
+
+def _filled(cells: list[Any]) -> set[int]:
+    return {position for position, cell in enumerate(cells) if str(cell).strip()}
+
+
+def _numbers(cells: list[Any]) -> dict[int, float]:
+    return {
+        position: float(str(cell).replace(",", "."))
+        for position, cell in enumerate(cells)
+        if len(str(cell)) <= _MAX_NUMBER_LENGTH and _NUMBER.fullmatch(str(cell))
+    }
+
+
+def _header_among(top: list[Row], reading: Reading) -> int:
+    """The first row that names every column in common use. The leftmost may be an index with no name."""
+    filled = [_filled(cells) for _, cells in top]
+    counts = sorted(len(used) for used in filled if used)
+    usual = counts[(len(counts) - 1) * 3 // 4]
+    # One name above an index and a column is a header, where a title would be in the first cell.
+    wide = [row for row, used in enumerate(filled) if 2 * len(used) > usual or (used, usual) == ({1}, 2)]
+    uses = collections.Counter(position for row in wide for position in filled[row])
+    common = sorted(position for position, count in uses.items() if 2 * count >= len(wide))
+    header = next((row for row in wide if filled[row].issuperset(common[1:])), wide[0])
+    if _numbers(top[header].cells):  # data, under a header that leaves a column unnamed
+        header = wide[0]
+    elif header - 1 in wide and len(top[header - 1].cells) >= len(top[header].cells):
+        line = top[header].line
+        raise ValueError(
+            f"The header of {reading.name} may be on line {line - 1} or on line {line}. "
+            f"Pass --skip-rows {line - 2} or --skip-rows {line - 1}."
+        )
+    line, cells = top[header]
+    below = next((top[row].cells for row in range(header + 1, len(top)) if filled[row]), [])
+    if _looks_like_data(cells, below):
+        raise ValueError(
+            f"Line {line} of {reading.name} holds numbers, so it may be data and not a header. "
+            f"Pass --no-header if it is data, or --skip-rows {line - 1} if it is the header."
+        )
+    if header:
+        title = " ".join(str(top[0].cells[position]) for position in sorted(filled[0]))
+        message = f"Took line {line} as the header, leaving out what is above ({quoted(title)})"
+        reading.warn("title", f"{message}; --skip-rows overrides.")
+    return header
+
+
+def _looks_like_data(cells: list[Any], below: list[Any]) -> bool:
+    """Numbers wherever the next row has them. As names, they would be positions, years or the like."""
+    numbers = _numbers(cells)
+    values = list(numbers.values())
+    words = [str(cells[position]) for position in _numbers(below[: len(cells)]).keys() - numbers]
+    if not numbers or len(as_values(pa.array(words, pa.string())).drop_null()):
+        return False
+    if values == list(range(max(len(values), min(2, len(cells))))):
+        return False
+    is_series = len(values) > 1 and all(a < b for a, b in itertools.pairwise(values))
+    are_years = all(value.is_integer() and 1800 <= value <= 2200 for value in values)
+    return not (is_series and (are_years or len(values) > 8))

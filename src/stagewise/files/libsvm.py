@@ -9,14 +9,15 @@ import numpy as np
 import pyarrow as pa
 import scipy.sparse
 
-from stagewise.files.lines import read_lines
 from stagewise.files.reading import DataFile, Reading
 from stagewise.files.records import in_batches
+from stagewise.files.source import read_lines
 
 LABEL = "label"
 _CELLS_PER_LINE = 64
 _LAST_INDEX = 2**25
-_MOST_DENSE_CELLS, _MOST_DENSE_COLUMNS = 2**28, 2**17
+_MAX_DENSE_CELLS = 2**28
+_MAX_DENSE_COLUMNS = 2**17
 
 
 def read_libsvm(text: TextIO, reading: Reading, cells: int | None) -> Iterator[DataFile]:
@@ -38,7 +39,8 @@ def read_libsvm(text: TextIO, reading: Reading, cells: int | None) -> Iterator[D
 
 def sparse_features(file: DataFile, width: int | None = None) -> Any:
     """The matrix from its first index on: whole, or as wide as a model. An absent entry stays absent."""
-    reading, first = file.reading, _first_index(file, width)
+    reading = file.reading
+    first = _first_index(file, width)
     if first and (file.matrix.indices == 0).any():
         raise ValueError(f"{file.path} has the index 0, but is to count from 1. Pass --first-index 0.")
     if width is None and file.matrix.shape[1] > _LAST_INDEX:
@@ -46,25 +48,26 @@ def sparse_features(file: DataFile, width: int | None = None) -> Any:
     matrix = file.matrix[:, first:]
     if width is not None:
         if matrix.shape[1] > width:
-            reading.doubt("width", f"Left out indices above {width + first - 1}, which the model lacks.")
+            reading.warn("width", f"Left out indices above {width + first - 1}, which the model lacks.")
         matrix.resize((file.rows, width))
     return matrix
 
 
 def _first_index(file: DataFile, width: int | None) -> int:
-    reading, indices = file.reading, file.matrix.indices
-    known = (
-        reading.options.first_index,
-        *(each.get("first_index") for each in (reading.found, reading.in_training)),
-    )
-    first = next((each for each in known if each is not None), 0 if (indices == 0).any() else None)
+    reading = file.reading
+    indices = file.matrix.indices
+    first = reading.options.first_index
+    if first is None:
+        first = reading.found.get("first_index", reading.in_training.get("first_index"))
+    if first is None and (indices == 0).any():
+        first = 0
     if first is None and width is not None and not (indices == width).any():
         raise ValueError(
             f"Nothing shows whether index 0 or 1 of {file.path} is the model's first column. Pass "
             "--first-index 1 as LIBSVM and scikit-learn count, or --first-index 0 as XGBoost does."
         )
-    reading.found["first_index"] = first = 1 if first is None else first
-    return first
+    reading.found["first_index"] = 1 if first is None else first
+    return reading.found["first_index"]
 
 
 def with_dense_features(file: DataFile, names: Sequence[str] | None = None) -> DataFile:
@@ -75,7 +78,7 @@ def with_dense_features(file: DataFile, names: Sequence[str] | None = None) -> D
         wanted: Sequence[int] = range(_first_index(file, None), file.matrix.shape[1])
     else:
         wanted = [int(name) for name in names if name.isdecimal()]
-    if len(wanted) * file.rows > _MOST_DENSE_CELLS or len(wanted) > _MOST_DENSE_COLUMNS:
+    if len(wanted) * file.rows > _MAX_DENSE_CELLS or len(wanted) > _MAX_DENSE_COLUMNS:
         raise ValueError(
             f"{file.path} has {file.rows:,} rows and {len(wanted):,} indices: too many for a dense table. "
             "Read it with sklearn.datasets.load_svmlight_file; `fit` takes the sparse matrix."

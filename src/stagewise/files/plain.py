@@ -11,8 +11,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from stagewise.data.arrow import as_values, parse
 from stagewise.data.cells import SPREADSHEET_ERRORS
-from stagewise.data.text import as_values, parse
 from stagewise.files.dates import read_dates
 from stagewise.files.reading import FIRST_CELLS, Options
 
@@ -65,8 +65,8 @@ def _likely_type(text: Any, options: Options) -> Any:
         return None
     for kind in ("number", "boolean", "date"):
         if (parsed := parse(values, kind)) is not None:
-            is_doubtful = parsed.type == _DOUBLE and not _has_decimal_point(text, options)
-            return None if is_doubtful or parsed.type == pa.uint64() else parsed.type
+            is_ambiguous = parsed.type == _DOUBLE and not _has_decimal_point(text, options)
+            return None if is_ambiguous or parsed.type == pa.uint64() else parsed.type
     return None
 
 
@@ -91,15 +91,11 @@ def _convert(text: Any, arrow_type: Any) -> Any:
             values = cells.cast(arrow_type)
         except pa.ArrowInvalid:
             continue
-        if clean is as_values and _has_spreadsheet_error(text):  # `infer` warns of it
-            return None
+        if clean is as_values and pc.is_in(text, pa.array(SPREADSHEET_ERRORS)).true_count:
+            return None  # so that `infer` warns of them
         if not _hides_code_or_missing(cells, values):
             return values
     return None
-
-
-def _has_spreadsheet_error(text: Any) -> bool:
-    return pc.is_in(text, pa.array(SPREADSHEET_ERRORS)).true_count > 0
 
 
 def _offsets(text: Any) -> Any:
@@ -123,9 +119,9 @@ def _hides_code_or_missing(text: Any, values: Any) -> bool:
         return _has_leading_zero(text, slice(None))
     if values.type != _DOUBLE:
         return False
-    doubles = np.frombuffer(values.buffers()[1], np.float64, len(values))  # with 0 for a null
-    is_moderate = doubles.min() > -_MAX_MAGNITUDE and doubles.max() < _MAX_MAGNITUDE  # which NaN is not
-    return not is_moderate or _has_leading_zero(text, np.flatnonzero(doubles == np.trunc(doubles)))
+    float64s = np.frombuffer(values.buffers()[1], np.float64, len(values))  # with 0 for a null
+    is_moderate = float64s.min() > -_MAX_MAGNITUDE and float64s.max() < _MAX_MAGNITUDE  # which NaN is not
+    return not is_moderate or _has_leading_zero(text, np.flatnonzero(float64s == np.trunc(float64s)))
 
 
 def _has_leading_zero(numbers: Any, rows: Any) -> bool:

@@ -1,13 +1,16 @@
-"""What is said about a file beforehand, what is learnt while reading it, and the rows that come out."""
+"""The options for reading a file, the state of one pass over it, and the rows that come out."""
 
 import collections
 import dataclasses
 import reprlib
 import unicodedata
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
+
+import pyarrow as pa
 
 from stagewise.data.schema import suggestion
+from stagewise.runtime.jit import Array
 
 FORMATS = ("csv", "parquet", "excel", "jsonl", "arff", "libsvm")
 MAX_ROW_BYTES = 2**24  # of CSV, in UTF-8
@@ -34,20 +37,16 @@ class Options:
     first_index: int | None = None
 
     def __post_init__(self) -> None:
-        counts = (self.skip_rows or 0, self.skip_footer or 0)
-        for is_met, demand in (
-            (self.format in (None, *FORMATS), f"--format must be one of {', '.join(FORMATS)}."),
-            (self.separator in (None, "tab") or len(self.separator or "") == 1, _ONE_CHARACTER),
-            (min(counts) >= 0, "--skip-rows and --skip-footer cannot be negative."),
-            (not (self.decimal_comma and self.decimal_point), _ONE_MARK),
-            (self.first_index in (None, 0, 1), "--first-index must be 0 or 1."),
-        ):
-            if not is_met:
-                raise ValueError(demand)
-
-
-_ONE_CHARACTER = "--separator must be one character, or the word tab."
-_ONE_MARK = "Pass only one of --decimal-comma and --decimal-point."
+        if self.format not in (None, *FORMATS):
+            raise ValueError(f"--format must be one of {', '.join(FORMATS)}.")
+        if self.separator not in (None, "tab") and len(self.separator or "") != 1:
+            raise ValueError("--separator must be one character, or the word tab.")
+        if min(self.skip_rows or 0, self.skip_footer or 0) < 0:
+            raise ValueError("--skip-rows and --skip-footer cannot be negative.")
+        if self.decimal_comma and self.decimal_point:
+            raise ValueError("Pass only one of --decimal-comma and --decimal-point.")
+        if self.first_index not in (None, 0, 1):
+            raise ValueError("--first-index must be 0 or 1.")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -66,31 +65,32 @@ class Reading:
 
     name: str
     options: Options
-    in_training: Mapping[str, Any]  # the `habits` of the file that a model was trained on
+    in_training: Mapping[str, Any]  # the `conventions` of the file that a model was trained on
     purpose: Purpose = Purpose()
     found: dict[str, Any] = dataclasses.field(default_factory=dict)  # encoding, separator, first_index
     spellings: dict[str, str] = dataclasses.field(default_factory=dict)  # decimal marks and date formats
-    witnessed: dict[Any, set[str]] = dataclasses.field(default_factory=dict)  # by kind and batch
-    remarks: dict[Any, str] = dataclasses.field(default_factory=dict)  # by subject, so each is made once
-    doubts: set[Any] = dataclasses.field(default_factory=set)
+    unambiguous: dict[Any, set[str]] = dataclasses.field(default_factory=dict)  # of unambiguous columns
+    messages: dict[Any, str] = dataclasses.field(default_factory=dict)  # by subject, so each is made once
+    warning_subjects: set[Any] = dataclasses.field(default_factory=set)
     empty_rows: int = 0  # left out so far
-    _told: int = 0
+    _n_printed: int = 0
 
-    def new_remarks(self) -> list[str]:
-        new, self._told = list(self.remarks.values())[self._told :], len(self.remarks)
+    def new_messages(self) -> list[str]:
+        new = list(self.messages.values())[self._n_printed :]
+        self._n_printed = len(self.messages)
         return new
 
-    def remark(self, subject: Any, text: str) -> None:
-        """For the command to print. `read_table` does not show it."""
-        self.remarks[subject] = text
+    def inform(self, subject: Any, text: str) -> None:
+        """A message for the command to print. `read_table` does not show it."""
+        self.messages[subject] = text
 
-    def doubt(self, subject: Any, text: str) -> None:
-        """A remark on a guess, or on something left out. In Python it is a warning."""
-        self.remarks.setdefault(subject, text)
-        self.doubts.add(subject)
+    def warn(self, subject: Any, text: str) -> None:
+        """A message about a guess, or about something left out. `read_table` gives it as a warning."""
+        self.messages.setdefault(subject, text)
+        self.warning_subjects.add(subject)
 
-    def habits(self) -> dict[str, Any]:
-        """What a model keeps, to settle a later file that is too short to speak for itself."""
+    def conventions(self) -> dict[str, Any]:
+        """What a model keeps, to settle a later file that is too short to show its own conventions."""
         return self.found | {"spellings": sorted(set(self.spellings.values()))}
 
 
@@ -105,6 +105,7 @@ class DataFile:
     rows_before: int = 0
     matrix: Any = None  # LIBSVM's features, with each index in the column of that number
     index: Collection[str] = ()  # the columns that pandas stored as row labels, which are no features
+    partitions: Any = None  # from `scan_parquet`, if the rows are not in memory and `columns` has only names
 
     @property
     def path(self) -> str:
@@ -114,7 +115,7 @@ class DataFile:
         """The names of the columns, but for a stored index that the user has not asked for."""
         unwanted = [name for name in self.index if name not in wanted]
         for name in unwanted:
-            self.reading.doubt(
+            self.reading.warn(
                 ("index", name),
                 f"Left out {name!r}, which is stored as the table's index; reset_index() would keep it.",
             )
@@ -124,11 +125,11 @@ class DataFile:
         """The name under which the file has a column, perhaps in another case or spacing."""
         if name in self.columns:
             return name
-        alike = [each for each in self.columns if folded(each) == folded(name)]
+        alike = [column for column in self.columns if folded(column) == folded(name)]
         if len(alike) == 1:
             return alike[0]
-        listed = ", ".join(map(quoted, list(self.columns)[:8])) + ", ..." * (len(self.columns) > 8)
-        hint = suggestion(name, list(self.columns)) or f" It has {listed}."
+        shown = ", ".join(map(quoted, list(self.columns)[:8])) + ", ..." * (len(self.columns) > 8)
+        hint = suggestion(name, list(self.columns)) or f" It has {shown}."
         if "separator" in self.reading.found and "mean" not in hint:
             hint += " If that is not its header, pass --skip-rows or --separator."
         raise ValueError(f"{self.path} has no column named {name!r}.{hint}")
@@ -144,13 +145,44 @@ def folded(text: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
-def named_columns(names: Sequence[str], columns: Sequence[Any], reading: Reading) -> dict[str, Any]:
+def check_unique(names: Sequence[str], reading: Reading, hint: str = "") -> None:
     for name, count in collections.Counter(names).items():
         if name and count > 1:
             raise ValueError(
-                f"{reading.name} has {count} columns named {quoted(name)}; names must be unique."
+                f"{reading.name} has {count} columns named {quoted(name)}; names must be unique.{hint}"
             )
+
+
+def named_columns(names: Sequence[str], columns: Sequence[Any], reading: Reading) -> dict[str, Any]:
+    check_unique(names, reading)
     for position, (name, column) in enumerate(zip(names, columns, strict=True), start=1):
         if not name and any(str(cell).strip() for cell in column.drop_null().unique()[:2].to_pylist()):
-            reading.doubt(position, f"Left out column {position}, which has no name.")
+            reading.warn(position, f"Left out column {position}, which has no name.")
     return {name: column for name, column in zip(names, columns, strict=True) if name}
+
+
+class LabelledRows(NamedTuple):
+    """A file's rows as `fit` takes them."""
+
+    features: Any
+    target: Any
+    metadata: dict[str, Any]  # weights, offsets and so on, by the names that `fit` gives them
+    positions: Array  # among the file's rows
+
+    def take(self, mask: Array) -> "LabelledRows":
+        metadata = {name: values[mask] for name, values in self.metadata.items()}
+        return LabelledRows(
+            filter_rows(self.features, mask), self.target[mask], metadata, self.positions[mask]
+        )
+
+
+def filter_rows(features: Any, mask: Array) -> Any:
+    return features.filter(mask) if isinstance(features, pa.Table) else features[mask]
+
+
+def listed(names: Sequence[str]) -> str:
+    return ", ".join(map(repr, names))
+
+
+def abridged(names: Sequence[str], most: int, separator: str = ", ") -> str:
+    return separator.join(names[:most]) + f" and {len(names) - most:,} more" * (len(names) > most)

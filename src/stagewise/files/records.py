@@ -1,19 +1,21 @@
 """The formats that name their own columns: Parquet, JSON Lines and ARFF."""
 
+import contextlib
+import datetime
 import itertools
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, BinaryIO, TextIO
 
 import arff
 import pyarrow as pa
 import pyarrow.parquet
 
-from stagewise.cluster.parquet import index_columns
-from stagewise.files.lines import RowTooLongError, read_lines
-from stagewise.files.objects import column_of
+from stagewise.backends.distributed.parquet import index_columns
+from stagewise.data.cells import EXACT_IN_FLOAT64
 from stagewise.files.reading import DataFile, Reading, named_columns
+from stagewise.files.source import RowTooLongError, read_lines
 
 _UNNAMED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
 _ATTRIBUTE = r"""(?i)^(\s*@attribute)\s+("[^"]*"|'[^']*'|[^\s{]+)\s*"""
@@ -22,20 +24,24 @@ _ONE_OBJECT_FOR_EACH_ROW = "Write an object for each row, as pandas does with or
 
 def in_batches(items: Iterable[Any], size: int | None) -> Iterator[tuple[int, list[Any]]]:
     """At least one list, each with the number of items before it."""
-    items, before = iter(items), 0
-    yield before, (batch := list(itertools.islice(items, size)))
-    while (before := before + len(batch)) and (batch := list(itertools.islice(items, size))):
+    items = iter(items)
+    batch = list(itertools.islice(items, size))
+    yield 0, batch
+    before = len(batch)
+    while batch := list(itertools.islice(items, size)):
         yield before, batch
+        before += len(batch)
 
 
 def read_parquet(stream: BinaryIO, reading: Reading, cells: int | None) -> Iterator[DataFile]:
     try:
-        file, before = pyarrow.parquet.ParquetFile(stream, pre_buffer=False, buffer_size=2**16), 0
+        file = pyarrow.parquet.ParquetFile(stream, pre_buffer=False, buffer_size=2**16)
+        before = 0
         names = ["" if _UNNAMED_INDEX.fullmatch(name) else name for name in file.schema_arrow.names]
         index = [name for name in index_columns(file.schema_arrow) if name in names]
         is_whole = not (cells and file.metadata.num_rows)
         for table in [file.read()] if is_whole else file.iter_batches(1 + (cells or 0) // len(names)):
-            columns = [each.combine_chunks() if is_whole else each for each in table.columns]
+            columns = [column.combine_chunks() if is_whole else column for column in table.columns]
             named = named_columns(names, columns, reading)
             yield DataFile(reading, named, table.num_rows, is_text=False, rows_before=before, index=index)
             before += table.num_rows
@@ -92,9 +98,9 @@ def _json_objects(text: TextIO, reading: Reading) -> Iterator[dict[str, Any]]:
         try:
             records = json.loads(document) if is_array else [json.loads(document)]
         except json.JSONDecodeError as error:
-            place = number + (error.lineno - 1) * is_array
+            line = number + (error.lineno - 1) * is_array
             raise ValueError(
-                f"Line {place} of {reading.name} is not JSON with one object to a line: {error.msg}."
+                f"Line {line} of {reading.name} is not JSON with one object to a line: {error.msg}."
             ) from error
         for record in records:
             if not isinstance(record, dict):
@@ -149,3 +155,38 @@ def read_arff(text: TextIO, reading: Reading, cells: int | None) -> Iterator[Dat
     except (arff.ArffException, pa.ArrowException, ValueError) as error:
         cause = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", type(error).__name__).lower()
         raise ValueError(f"Line {number} of {reading.name} is not ARFF that can be read: {cause}.") from error
+
+
+def column_of(cells: Sequence[Any]) -> Any:
+    """Cells from a sheet or JSON: typed if they are of one kind, or else text, to be read as a CSV's is."""
+    cells = [None if cell == "" else cell for cell in cells]
+    kinds = set(map(type, cells)) - {type(None)}
+    with contextlib.suppress(pa.ArrowException, OverflowError):  # whole numbers beyond 64 bits
+        if kinds == {bool} or kinds == {int}:
+            return pa.array(cells)
+        if kinds <= {int, float}:
+            are_whole = all(cell is None or is_whole(cell) for cell in cells)  # a sheet has only doubles
+            return pa.array(cells, pa.float64()).cast(pa.int64() if are_whole else pa.float64())
+    if kinds <= {datetime.date, datetime.datetime}:
+        return pa.array([cell and cell.isoformat() for cell in cells]).cast(pa.timestamp("us"))
+    if kinds <= {datetime.time, datetime.timedelta}:
+        return pa.array(map(_as_duration, cells), pa.duration("us"))
+    return pa.array(cells if kinds == {str} else map(_as_text, cells), pa.large_string())
+
+
+def is_whole(number: float) -> bool:
+    return abs(number) < EXACT_IN_FLOAT64 and number == int(number)
+
+
+def _as_duration(cell: Any) -> datetime.timedelta | None:
+    if isinstance(cell, datetime.time):
+        return datetime.datetime.combine(datetime.date.min, cell) - datetime.datetime.min
+    return cell
+
+
+def _as_text(cell: Any) -> str | None:
+    if isinstance(cell, list | dict):
+        return json.dumps(cell, ensure_ascii=False)
+    if isinstance(cell, float) and is_whole(cell):
+        return str(int(cell))
+    return None if cell is None else str(cell)

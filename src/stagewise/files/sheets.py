@@ -1,17 +1,27 @@
 """Excel and OpenDocument workbooks, through calamine."""
 
+import re
+import zipfile
+import zlib
 from collections.abc import Iterator
-from typing import Any, BinaryIO
+from typing import IO, Any, BinaryIO
+from xml.etree import ElementTree
 
 import numpy as np
 import python_calamine as calamine
 
 from stagewise.data.schema import suggestion
-from stagewise.files.blocks import Block
-from stagewise.files.grid import find_table
-from stagewise.files.objects import column_of, is_whole
-from stagewise.files.reading import DataFile, Reading, named_columns
-from stagewise.files.stray_cells import refuse_stray_cell
+from stagewise.files.grid import Block, find_table
+from stagewise.files.reading import DataFile, Reading, listed, named_columns
+from stagewise.files.records import column_of, is_whole
+
+_MAX_SPARSE_CELLS = 10**7
+_MIN_FILLED_SHARE = 0.1
+_CHUNK_BYTES = 2**20
+_OVERLAP_BYTES = 256  # so that no cell is lost between chunks; to count a few twice does no harm
+# To search is five times as fast as to parse the XML, which would take longer than calamine's whole reading.
+_DIMENSION = re.compile(rb'dimension ref="\w+:([A-Z]{1,3})(\d{1,7})"')
+_FILLED_CELL = re.compile(rb' r="([A-Z]{1,3})(\d{1,7})"[^<>/]*><[^/]')
 
 
 def read_sheet(stream: BinaryIO, reading: Reading, cells: int | None) -> Iterator[DataFile]:
@@ -50,30 +60,26 @@ def _block_of(sheet: Any) -> Block:
 
 def _chosen_sheet(book: Any, stream: BinaryIO, reading: Reading) -> Any:
     def load(name: str) -> Any:
-        refuse_stray_cell(stream, name, reading)
+        _refuse_stray_cell(stream, name, reading)
         return book.get_sheet_by_name(name, load_merged_cells=False)
 
     if (wanted := reading.options.sheet) is not None:
         if wanted not in book.sheet_names:
-            hint = suggestion(str(wanted), book.sheet_names) or f" It has {_listed(book.sheet_names)}."
+            hint = suggestion(str(wanted), book.sheet_names) or f" It has {listed(book.sheet_names)}."
             raise ValueError(f"{reading.name} has no sheet named {wanted!r}.{hint}")
         return load(wanted)
     sheets = [
         sheet
-        for each in book.sheets_metadata
-        if (each.typ, each.visible) == (calamine.SheetTypeEnum.WorkSheet, calamine.SheetVisibleEnum.Visible)
-        and (sheet := load(each.name)).height
+        for info in book.sheets_metadata
+        if (info.typ, info.visible) == (calamine.SheetTypeEnum.WorkSheet, calamine.SheetVisibleEnum.Visible)
+        and (sheet := load(info.name)).height
     ]
     if not sheets:
         raise ValueError(f"{reading.name} is empty.")
     chosen = next((sheet for sheet in sheets if min(sheet.height, sheet.width) > 1), sheets[0])
     if others := [sheet.name for sheet in sheets if sheet is not chosen]:
-        reading.doubt("sheet", f"Read the sheet {chosen.name!r}, not {_listed(others)}; --sheet overrides.")
+        reading.warn("sheet", f"Read the sheet {chosen.name!r}, not {listed(others)}; --sheet overrides.")
     return chosen
-
-
-def _listed(names: list[str]) -> str:
-    return ", ".join(map(repr, names))
 
 
 def _plain(cell: Any) -> Any:
@@ -81,3 +87,56 @@ def _plain(cell: Any) -> Any:
     if isinstance(cell, float):
         return int(cell) if is_whole(cell) else cell
     return cell.value if isinstance(cell, calamine.CellError) else cell
+
+
+def _refuse_stray_cell(stream: BinaryIO, sheet_name: str, reading: Reading) -> None:
+    """calamine takes 32 bytes for every cell in a sheet's range, and shows the range only afterwards."""
+    try:
+        with zipfile.ZipFile(stream) as archive, archive.open(_sheet_path(archive, sheet_name)) as sheet:
+            last_column, last_row, filled = _used_range(sheet)
+    except (zipfile.BadZipFile, ElementTree.ParseError, KeyError, RuntimeError, EOFError, zlib.error):
+        return  # another kind of workbook, or a damaged one, which calamine will report
+    cells = _column_number(last_column) * last_row
+    if cells > _MAX_SPARSE_CELLS and filled < _MIN_FILLED_SHARE * cells:
+        raise ValueError(
+            f"The sheet {sheet_name!r} of {reading.name} reaches to column {last_column} and row {last_row}, "
+            f"but over {1 - _MIN_FILLED_SHARE:.0%} of those cells are empty. The limit for such a sheet is "
+            f"{_MAX_SPARSE_CELLS:,} cells. Delete any stray cell far from the table, or name "
+            "another sheet with --sheet."
+        )
+
+
+def _sheet_path(archive: zipfile.ZipFile, sheet_name: str) -> str:
+    workbook = ElementTree.fromstring(archive.read("xl/workbook.xml"))
+    relationships = ElementTree.fromstring(archive.read("xl/_rels/workbook.xml.rels"))
+    sheets = {sheet.get("name"): sheet for sheet in workbook.iterfind(".//{*}sheet")}
+    attributes = {key.rpartition("}")[2]: value for key, value in sheets[sheet_name].items()}
+    targets = {link.get("Id"): link.attrib["Target"] for link in relationships}
+    return "xl/" + targets[attributes["id"]].removeprefix("/").removeprefix("xl/")
+
+
+def _used_range(sheet: IO[bytes]) -> tuple[str, int, int]:
+    """The last column and row that have a value, and the number of values. Nothing for a small sheet."""
+    content = sheet.read(_CHUNK_BYTES)
+    # A large dimension settles nothing, as it counts cells that have only a style. Some programs state none.
+    corner = _DIMENSION.search(content)
+    if corner and _column_number(corner[1].decode()) * int(corner[2]) <= _MAX_SPARSE_CELLS:
+        return "", 0, 0
+    columns: set[bytes] = set()
+    last_row = 0
+    filled = 0
+    while content:
+        references = _FILLED_CELL.findall(content)
+        columns.update(column for column, _ in references)
+        last_row = max(last_row, max((int(row) for _, row in references), default=0))
+        filled += len(references)
+        more = sheet.read(_CHUNK_BYTES)
+        content = more and content[-_OVERLAP_BYTES:] + more
+    return max(map(bytes.decode, columns), key=_column_number, default=""), last_row, filled
+
+
+def _column_number(letters: str) -> int:
+    number = 0
+    for letter in letters:
+        number = 26 * number + ord(letter) - ord("A") + 1
+    return number

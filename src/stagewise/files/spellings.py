@@ -1,4 +1,4 @@
-"""Choosing between the ways to read a column, such as day first or month first. Any guess gets a remark."""
+"""Choosing between the ways to read a column, such as day first or month first. Any guess gets a message."""
 
 import datetime
 from typing import Any
@@ -6,15 +6,15 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from stagewise.data.arrow import as_values, parse
 from stagewise.data.numerals import DECIMAL_MARKS, read_numeral
-from stagewise.data.text import as_values, parse
 from stagewise.files.dates import ISO, read_clocks, read_dates
 from stagewise.files.reading import DataFile, Options, quoted
 
 _SMALL_INTEGER = r"^[^\d,]*\d{1,3}\D*$"  # with any sign or symbol
 
 
-def is_spelt(file: DataFile, column: Any) -> bool:
+def is_raw_text(file: DataFile, column: Any) -> bool:
     return file.is_text and (pa.types.is_string(column.type) or pa.types.is_large_string(column.type))
 
 
@@ -64,38 +64,34 @@ def read_as(file: DataFile, name: str, values: Any, kind: str, trained_mark: str
                 f"Column {name!r} was read with {earlier!r} up to data row {file.rows_before}, but later "
                 f"rows need {min(readings)!r}. Spell it one way, or pass {_flags(kind, [*readings])}."
             )
-        _note_century(file, name, values, earlier, readings[earlier])
+        _warn_of_century(file, name, values, earlier, readings[earlier])
         return readings[earlier]
     first, *others = readings.values()
-    if others and all(first.equals(each) for each in others):
-        _note_century(file, name, values, next(iter(readings)), first)
+    if others and all(first.equals(other) for other in others):
+        _warn_of_century(file, name, values, next(iter(readings)), first)
         return first
     spelling = _settle(file, name, values, kind, readings, trained_mark) if others else next(iter(readings))
     reading.spellings[name] = spelling
     if spelling not in (".", ISO) or (spelling == "." and parse(values, "number") is None):
-        row = _telling_row(values)
-        reading.remark(
-            ("spelling", name),
-            f"Read {name!r} with {quoted(values[row].as_py())} as {_shown(readings[spelling][row])}"
-            + (f" ({spelling})." if kind == "date" else "."),
-        )
-    _note_century(file, name, values, spelling, readings[spelling])
+        # The example is the first cell that is more than digits.
+        row = max(0, pc.index(pc.match_substring_regex(values, r"^-?\d+$"), False).as_py())
+        message = f"Read {name!r} with {quoted(values[row].as_py())} as {_shown(readings[spelling][row])}"
+        reading.inform(("spelling", name), f"{message} ({spelling})." if kind == "date" else f"{message}.")
+    _warn_of_century(file, name, values, spelling, readings[spelling])
     return readings[spelling]
 
 
-def _note_century(file: DataFile, name: str, values: Any, spelling: str, dates: Any) -> None:
-    """A year of two digits is in doubt if it lands in the future, or beside years of the last century."""
+def _warn_of_century(file: DataFile, name: str, values: Any, spelling: str, dates: Any) -> None:
+    """A year of two digits is ambiguous if it lands in the future, or beside years of the last century."""
     if "%y" not in spelling:
         return
     years = pc.year(dates)
-    earliest, latest = pc.min(years).as_py(), pc.max(years).as_py()
+    earliest = pc.min(years).as_py()
+    latest = pc.max(years).as_py()
     if latest > datetime.date.today().year or earliest < 2000 <= latest:
         example = values[pc.index(years, latest).as_py()].as_py()
-        file.reading.doubt(
-            ("century", name),
-            f"Read the years in {name!r} as 1969 to 2068, so {quoted(example)} is in {latest}. "
-            "Write years with four digits if that is wrong.",
-        )
+        message = f"Read the years in {name!r} as 1969 to 2068, so {quoted(example)} is in {latest}."
+        file.reading.warn(("century", name), f"{message} Write years with four digits if that is wrong.")
 
 
 def _settle(
@@ -103,56 +99,52 @@ def _settle(
 ) -> str:
     """By the file's other columns, or else by the training file."""
     reading = file.reading
-    witnessed = readings.keys() & {*reading.spellings.values(), *_witnessed(file, kind)}
-    if len(witnessed) == 1:
-        return witnessed.pop()
+    unambiguous = readings.keys() & {*reading.spellings.values(), *_unambiguous(file, kind)}
+    if len(unambiguous) == 1:
+        return unambiguous.pop()
     separator = reading.found.get("separator")
     is_same_source = kind == "date" or separator == reading.in_training.get("separator")
-    habitual = readings.keys() & reading.in_training.get("spellings", ())
-    if len(habitual) == 1 and is_same_source and not witnessed:
-        return habitual.pop()
+    trained = readings.keys() & reading.in_training.get("spellings", ())
+    if len(trained) == 1 and is_same_source and not unambiguous:
+        return trained.pop()
     # A file with another separator than the training file's may well come from a program that writes 1.234.
     is_other_source = "separator" in reading.in_training and not is_same_source
-    if trained_mark and not witnessed and not (is_other_source and parse(values, kind) is not None):
+    if trained_mark and not unambiguous and not (is_other_source and parse(values, kind) is not None):
         return trained_mark
-    # Semicolons suggest a land where 1.234 is over a thousand. Elsewhere it is what programs write.
+    # Semicolons suggest a locale where 1.234 is over a thousand. Elsewhere it is what programs write.
     if kind == "number" and separator != ";" and parse(values, kind) is not None:
         return "."
     # Where the comma is the decimal mark, it is not the separator, nor do all fractions have three digits.
     if kind == "number" and separator == "," and pc.match_substring_regex(values, _SMALL_INTEGER).true_count:
-        reading.doubt(
+        reading.warn(
             ("thousands", name), f"Read the commas in {name!r} as thousands; --decimal-comma overrides."
         )
         return "."
-    first, *others = (each.to_pylist() for each in readings.values())
-    row = next(row for row, value in enumerate(first) if any(value != each[row] for each in others))
-    meanings = " or ".join(dict.fromkeys(_shown(each[row]) for each in readings.values()))
-    place = f"{quoted(values[row].as_py())} in data row {file.rows_before + row + 1}"
+    first, *others = (parsed.to_pylist() for parsed in readings.values())
+    row = next(row for row, value in enumerate(first) if any(value != parsed[row] for parsed in others))
+    meanings = " or ".join(dict.fromkeys(_shown(parsed[row]) for parsed in readings.values()))
+    cell = f"{quoted(values[row].as_py())} in data row {file.rows_before + row + 1}"
     raise ValueError(
-        f"Column {name!r} is ambiguous: {place} may be {meanings}. "
+        f"Column {name!r} is ambiguous: {cell} may be {meanings}. "
         f"Pass {_flags(kind, [*readings])}, or --categorical {name!r} if these are codes."
     )
 
 
-def _witnessed(file: DataFile, kind: str) -> set[str]:
+def _unambiguous(file: DataFile, kind: str) -> set[str]:
     """The spellings of the columns that can be read in one way only."""
-    known, key = file.reading.witnessed, (kind, file.rows_before)
+    known = file.reading.unambiguous
+    key = (kind, file.rows_before)
     if key not in known:
-        columns = (each for each in file.columns.values() if is_spelt(file, each))
-        readings = (readings_of(as_values(each), kind, file.reading.options) for each in columns)
-        known[key] = {spelling for each in readings if len(each) == 1 for spelling in each}
+        columns = (column for column in file.columns.values() if is_raw_text(file, column))
+        readings = (readings_of(as_values(column), kind, file.reading.options) for column in columns)
+        known[key] = {spelling for found in readings if len(found) == 1 for spelling in found}
     return known[key]
 
 
 def _flags(kind: str, spellings: list[str]) -> str:
     if kind == "number":
         return "--decimal-point or --decimal-comma"
-    return " or ".join(f"--date-format {each}" for each in spellings)
-
-
-def _telling_row(values: Any) -> int:
-    """The first cell that is more than digits."""
-    return max(0, pc.index(pc.match_substring_regex(values, r"^-?\d+$"), False).as_py())
+    return " or ".join(f"--date-format {spelling}" for spelling in spellings)
 
 
 def _shown(value: Any) -> str:

@@ -1,8 +1,9 @@
-"""Splitting CSV text into cells with Arrow's parser, a block of rows at a time."""
+"""Splitting CSV text into cells with Arrow's parser, several blocks of rows at a time."""
 
 import collections
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TextIO
 
 import numpy as np
@@ -10,14 +11,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from stagewise.files.blocks import Block
+from stagewise.files.grid import Block
 from stagewise.files.reading import Reading
 from stagewise.files.text_blocks import TextBlock, read_text_blocks
-from stagewise.files.threads import map_in_threads
 
 MAX_COLUMNS = 2**20
 _MAX_PADDED_CELLS = 2**26
 _STAND_IN = "\x1f"  # for a separator beyond ASCII, which Arrow does not take
+_MAX_THREADS = 8  # each holds a block, and more would only wait for the one thread that reads the file
 
 
 def read_blocks(text: TextIO, separator: str, reading: Reading) -> Iterator[Block]:
@@ -153,3 +154,32 @@ def _empty_rows(columns: list[Any]) -> Any:
     is_empty = np.zeros(len(columns[0]), bool)
     is_empty[candidates] = True
     return is_empty
+
+
+def map_in_threads(function: Callable[..., Any], calls: Iterable[tuple[Any, ...]]) -> Iterator[Any]:
+    """As `itertools.starmap`, a few calls ahead: Arrow releases the GIL. Results and errors come in order."""
+    threads = min(pa.cpu_count(), _MAX_THREADS)
+    pool = ThreadPoolExecutor(threads, "stagewise")
+    pending: collections.deque[Future[Any]] = collections.deque()
+    try:
+        for future in _submitted(pool, function, calls):
+            pending.append(future)
+            if len(pending) > threads:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        # After an error the garbage collector may run this on any thread, where to wait could deadlock.
+        pool.shutdown(wait=False, cancel_futures=True)
+
+
+def _submitted(
+    pool: ThreadPoolExecutor, function: Callable[..., Any], calls: Iterable[tuple[Any, ...]]
+) -> Iterator[Future[Any]]:
+    try:
+        for arguments in calls:
+            yield pool.submit(function, *arguments)
+    except Exception as error:
+        failure: Future[Any] = Future()
+        failure.set_exception(error)
+        yield failure

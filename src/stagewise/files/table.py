@@ -52,9 +52,9 @@ def read_table(
         }
     except ValueError as error:
         raise ValueError(_in_python(str(error))) from error.__cause__
-    for subject, remark in file.reading.remarks.items():
-        if subject in file.reading.doubts:
-            warn_caller(f"{file.path}: {_in_python(remark)}")
+    for subject, message in file.reading.messages.items():
+        if subject in file.reading.warning_subjects:
+            warn_caller(f"{file.path}: {_in_python(message)}")
     return pa.table(columns)
 
 
@@ -62,11 +62,12 @@ def _in_python(message: str) -> str:
     """With the command's flags spelt as arguments."""
 
     def argument(flag: re.Match[str]) -> str:
-        name, value = flag[1].replace("-", "_"), flag[2]
+        name = flag[1].replace("-", "_")
+        value = flag[2]
         if value is None:
             return f"{name}=True" if name in _SWITCHES else f"{name}=..."
-        return (
-            f"{name}={f'[{value}]' if name == 'categorical' else value if value.isdigit() else repr(value)}"
-        )
+        if name == "categorical":
+            return f"{name}=[{value}]"
+        return f"{name}={value if value.isdigit() else repr(value)}"
 
     return _FLAG.sub(argument, f" {message}")[1:]

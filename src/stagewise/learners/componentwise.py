@@ -1,4 +1,5 @@
-"""Learners that fit every column on its own by penalised least squares, and keep the best."""
+"""Componentwise boosting (Bühlmann and Hothorn, 2007): fit every column by itself, by penalised least
+squares, and keep the best. The splines are P-splines (Eilers and Marx, 1996)."""
 
 import dataclasses
 import functools
@@ -9,11 +10,11 @@ import numpy as np
 import scipy.sparse
 from sklearn.base import BaseEstimator
 
+from stagewise.backends.base import Gradients, TrainingState
+from stagewise.backends.cpu import CpuState, in_memory, pseudo_residuals
 from stagewise.data.design import column_of
-from stagewise.learners.base import RowSampler
 from stagewise.model.curves import DEGREE, Basis, Curves, CurveTerm
 from stagewise.runtime.jit import Array
-from stagewise.tree.rows import LocalRows
 
 
 class Componentwise(BaseEstimator):
@@ -31,8 +32,8 @@ class Componentwise(BaseEstimator):
 class Linear(Componentwise):
     """A straight line in one column each round, as in GLMBoost.
 
-    A categorical column gets a mean for each level, shrunk to at most `df` degrees of freedom so
-    that a column is not chosen merely for having many levels.
+    A categorical column gets a mean for each category, shrunk to at most `df` degrees of freedom so
+    that a column is not chosen merely for having many categories.
     """
 
     def __init__(self, df: float = 4.0) -> None:
@@ -64,46 +65,49 @@ class FittedCurve:
     term: CurveTerm
     learner: "ComponentwiseLearner"
 
-    @property
-    def output(self) -> int:
-        return self.term.output
+    def training_predictions(self) -> Array:
+        return self._predictions(self.learner.state)
 
-    def values(self, rows: LocalRows | None = None) -> Array:
-        functions = self.learner.functions(rows or self.learner.rows, self.term.basis)
+    def _predictions(self, state: TrainingState) -> Array:
+        functions = self.learner.functions(state, self.term.basis)
         return self.term.coefficients[0] + functions @ self.term.coefficients[1:]
 
     def scale(self, factor: float) -> None:
         self.term = self.term._replace(coefficients=self.term.coefficients * factor)
 
-    def add_to(self, rows: LocalRows) -> None:
-        rows.fit.scores[self.output] += self.values(rows)
+    def add_to(self, state: TrainingState) -> None:
+        in_memory(state).buffers.raw_scores[self.term.output] += self._predictions(state)
 
     def terms(self) -> list[CurveTerm]:
         return [self.term]
 
 
 class ComponentwiseLearner:
-    def __init__(self, kind: Componentwise, sampler: RowSampler, level_counts: Array) -> None:
-        self.rows, self._sampler, self._df = sampler.rows, sampler, kind.df
-        varying = self.rows.binning.columns["source"].tolist() or [0]
-        bases = [_basis_for(kind, self.rows.encoded, column, level_counts[column]) for column in varying]
-        self._bases, self.assemble = bases, functools.partial(Curves, bases)
+    def __init__(self, kind: Componentwise, state: CpuState, category_counts: Array) -> None:
+        self.state = state
+        self._df = kind.df
+        varying = state.dataset.binning.features["column"].tolist() or [0]
+        bases = [_basis_for(kind, state.dataset.X, column, category_counts[column]) for column in varying]
+        self._bases = bases
+        self.assemble = functools.partial(Curves, bases)
         self.functions = functools.cache(
-            lambda rows, index: bases[index].evaluate(column_of(rows.encoded, bases[index].column)).tocsc()
+            lambda state, index: (
+                bases[index].evaluate(column_of(state.dataset.X, bases[index].column)).tocsc()
+            )
         )
         self._all = scipy.sparse.hstack(
-            [self.functions(self.rows, index) for index in range(len(bases))]
+            [self.functions(self.state, index) for index in range(len(bases))]
         ).T.tocsr()
         self._starts = np.cumsum([0, *(basis.size for basis in bases)])
         self._penalties: dict[int, Any] = {}
-        weights = self.rows.fit.every_weight()
+        weights = state.dataset.weights_or_ones()
         self._prepare(weights / weights.sum())  # all the rows set the penalties, whatever a round samples
 
-    def fit(self, round_number: int, output: int) -> FittedCurve:
-        weights = self._sampler.weights(round_number)
+    def fit(self, gradients: Gradients) -> FittedCurve:
+        weights = gradients.sample_weights()
         if not np.array_equal(weights := weights / weights.sum(), self._weights):
             self._prepare(weights)
-        residuals = -self.rows.fit.gradients[output].astype(np.float64)
+        residuals = pseudo_residuals(gradients)
         mean = (weights * residuals).sum()
         products = self._all @ (weights * (residuals - mean))
         coefficients = self._solver @ products
@@ -114,16 +118,22 @@ class ComponentwiseLearner:
         part = slice(self._starts[best], self._starts[best + 1])
         intercept = mean - self._means[part] @ coefficients[part]
         return FittedCurve(
-            CurveTerm(best, output, np.append(intercept, coefficients[part]), max(falls[best], 0.0)), self
+            CurveTerm(
+                best, gradients.output, np.append(intercept, coefficients[part]), max(falls[best], 0.0)
+            ),
+            self,
         )
 
     def _prepare(self, weights: Array) -> None:
         """Each column's normal equations, with its functions centred so that the intercept drops out."""
-        self._weights, self._means, grams, solvers = weights, self._all @ weights, [], []
+        self._weights = weights
+        self._means = self._all @ weights
+        grams = []
+        solvers = []
         for index, basis in enumerate(self._bases):
-            functions = self.functions(self.rows, index)
+            functions = self.functions(self.state, index)
             means = self._means[self._starts[index] :][: basis.size]
-            if basis.kind == "levels":  # the equations are diagonal, however many levels there are
+            if basis.kind == "levels":  # the equations are diagonal, however many categories there are
                 if index not in self._penalties:
                     self._penalties[index] = _ridge_for(means, self._df + 1)
                 ridge = self._penalties[index]
@@ -160,7 +170,8 @@ def _inverse(matrix: Array) -> Array:
 
 def _strength_for(freedom: Any, df: float) -> float:
     """The penalty at which `freedom(penalty)`, a falling function, is `df`; or the nearest within bounds."""
-    low, high = -25.0, 10.0
+    low = -25.0
+    high = 10.0
     if freedom(np.exp(low)) <= df or freedom(np.exp(high)) >= df:
         return np.exp(low if freedom(np.exp(low)) <= df else high)
     return np.exp(scipy.optimize.brentq(lambda power: freedom(np.exp(power)) - df, low, high, xtol=1e-6))
@@ -177,7 +188,8 @@ def _roughness_for(gram: Array, df: float) -> Array:
         np.convolve(np.pad(np.ones(len(gram) - 1 - DEGREE), DEGREE - 1), np.ones(DEGREE), "valid") / DEGREE
     )
     differences = np.diff(np.diff(np.eye(len(gram))[:-1], axis=0) / spacing[:, None], axis=0)
-    roughness, splines = differences.T @ differences, np.s_[:-1, :-1]
+    roughness = differences.T @ differences
+    splines = np.s_[:-1, :-1]
 
     def freedom(strength: float) -> float:
         return 1 + np.trace(_inverse((gram + strength * roughness)[splines]) @ gram[splines])

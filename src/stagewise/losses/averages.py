@@ -3,8 +3,7 @@
 import math
 
 from stagewise.runtime.jit import Array
-from stagewise.runtime.ranks import values_reaching, values_up_to
-from stagewise.runtime.sums import order_free_sum, whole_units
+from stagewise.runtime.sums import order_free_sum, values_reaching, values_up_to, whole_units
 
 
 def weighted_mean(values: Array, weights: Array) -> float:
@@ -25,3 +24,10 @@ def weighted_quantile(values: Array, weights: Array, level: float) -> float:
     total = int(units.sum())
     amounts = [min(total, math.ceil(level * total * slack)) for slack in (1 - 1e-12, 1 + 1e-12)]
     return sum(values_reaching(values, units, amounts)) / 2
+
+
+def nonzero_quantile(sizes: Array, weights: Array, level: float) -> float:
+    """Of the sizes that are not 0; or 0, if all are."""
+    if not (is_nonzero := sizes > 0).any():
+        return 0.0
+    return weighted_quantile(sizes[is_nonzero], weights[is_nonzero] if len(weights) else weights, level)

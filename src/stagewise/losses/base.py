@@ -1,4 +1,8 @@
-"""What a loss must provide. `CONTRIBUTING.md` shows a new one."""
+"""What a loss must provide. `CONTRIBUTING.md` shows how to add one.
+
+A loss L(y, F) compares a row's target y with its raw score F. Boosting needs its gradient and Hessian by F,
+the constant F at which it is least, and the inverse link that turns F into a prediction (Friedman, 2001).
+"""
 
 import dataclasses
 import math
@@ -7,11 +11,13 @@ from typing import Any, ClassVar, Literal, Self
 import numpy as np
 
 from stagewise.data.targets import TargetScale
-from stagewise.losses.evaluation import Evaluation, Fit, Setting, Workspace, is_ours
-from stagewise.runtime.jit import Array
+from stagewise.links import IDENTITY, Link, link_named
+from stagewise.losses.evaluation import Evaluation, FormulaArguments, GradientBuffers, Workspace
+from stagewise.runtime.jit import Array, is_ours
 from stagewise.runtime.sums import tally_total
 
-Kind = Literal["regression", "classification", "ranking", "survival"]
+TaskKind = Literal["regression", "classification", "ranking", "survival"]
+LossTerms = tuple[float, float, float]  # what a formula gives for a row: its loss, gradient and Hessian
 
 
 @dataclasses.dataclass(frozen=True)
@@ -19,7 +25,7 @@ class Loss:
     """The base of every loss. A subclass needs `evaluation`, and `best_constant` or `guesses`."""
 
     name: ClassVar[str] = "custom"
-    task: ClassVar[Kind] = "regression"  # which estimators take it
+    task: ClassVar[TaskKind] = "regression"  # which estimators take it
     metric: ClassVar[str] = "custom loss"  # what `report` gives
     greater_is_better: ClassVar[bool] = False  # of that
     power: ClassVar[int] = 0  # if not 0, the loss is of the residual, and in the target's units to this power
@@ -32,25 +38,35 @@ class Loss:
     diverges_at: ClassVar[float] = 1e20
     divergence: ClassVar[str] = "The fit diverged. Lower learning_rate."
 
-    def evaluation(self, outputs: int) -> Evaluation:
-        """The compiled pass over the rows. Make it once, outside the class, with `pointwise(formula)`."""
+    def evaluation(self, n_outputs: int) -> Evaluation:
+        """The compiled pass over the rows, usually `pointwise(formula)`."""
         raise NotImplementedError
 
     def parameters(self, output: int) -> tuple[float, float]:
         """The last two arguments of its formula: one that shapes it, and one that scales it."""
         return 0.0, 0.0
 
-    def best_constant(self, target: Array, weights: Array, outputs: int = 1) -> Array:
-        """The score, for each output, at which the loss is least. Empty weights are equal ones."""
+    def best_constant(self, target: Array, weights: Array, n_outputs: int = 1) -> Array:
+        """The raw score, for each output, at which the loss is least. Empty weights are equal ones."""
         raise NotImplementedError
 
     def guesses(self, target: Array, weights: Array) -> list[float]:
         """In place of `best_constant`, where to search for it from."""
         return []
 
-    def inverse_link(self, outputs: int) -> str:
-        """The name of the function that turns scores into predictions."""
-        return "identity"
+    def n_outputs(self, target: Array, classes: Array | None) -> int:
+        """Raw scores a row: one for each column of the target, or for each of three or more classes."""
+        if target.ndim == 2:
+            return target.shape[1]
+        return len(classes) if classes is not None and len(classes) > 2 else 1
+
+    def inverse_link(self, n_outputs: int) -> Link | str:
+        """What turns raw scores into predictions: a `Link`, or the name of one."""
+        return IDENTITY
+
+    def get_link(self, n_outputs: int) -> Link:
+        link = self.inverse_link(n_outputs)
+        return link_named(link) if isinstance(link, str) else link
 
     def check_target(self, target: Array, argument: str) -> None:
         """Raise if a value is outside the loss's domain."""
@@ -60,22 +76,22 @@ class Loss:
         return self
 
     def for_newton_trees(self) -> "Loss":
-        """A loss with the same minimum, whose second derivative is fit to divide by."""
+        """A loss with the same minimum, whose Hessian is safe to divide by."""
         return self
 
-    def adapted(self, fit: Fit) -> Self:
+    def adapted(self, buffers: GradientBuffers) -> Self:
         """This loss with its scale, if it has one, taken from the current residuals."""
         return self
 
     @property
     def longest_step(self) -> float:
-        """How far Newton's step may move a leaf, before the learning rate."""
+        """The limit on a leaf's Newton step, before the learning rate: XGBoost's `max_delta_step`."""
         return math.inf
 
     @property
     def is_in_target_units(self) -> bool:
-        """Of the score, which is otherwise a logarithm of some kind."""
-        return self.power > 0 or (self.task == "regression" and self.inverse_link(1) == "identity")
+        """Of the raw score, which is otherwise a logarithm of some kind."""
+        return self.power > 0 or (self.task == "regression" and self.get_link(1) is IDENTITY)
 
     @property
     def unlike_on_gpu(self) -> str:
@@ -84,25 +100,25 @@ class Loss:
             return "a GPU may round its formula differently"
         return "it compares rows with each other" if self.compares_rows else ""
 
-    def passes(self, outputs: int) -> list[Setting]:
+    def passes(self, n_outputs: int) -> list[FormulaArguments]:
         """What to run its evaluation with: once for each output, or once for all."""
-        count = 1 if self.evaluation(outputs).is_joint else outputs
-        return [Setting(output, *self.parameters(output)) for output in range(count)]
+        count = 1 if self.evaluation(n_outputs).is_joint else n_outputs
+        return [FormulaArguments(output, *self.parameters(output)) for output in range(count)]
 
-    def differentiate(self, fit: Fit, space: Workspace) -> float:
-        """Store the derivatives in `fit`, and return the weighted loss, summed over the rows."""
-        return self.total(self.tally(fit, space), len(fit.scores))
+    def differentiate(self, buffers: GradientBuffers, workspace: Workspace) -> float:
+        """Store the derivatives in `buffers`, and return the weighted loss, summed over the rows."""
+        return self.total(self.tally(buffers, workspace), len(buffers.raw_scores))
 
-    def tally(self, fit: Fit, space: Workspace) -> Array:
+    def tally(self, buffers: GradientBuffers, workspace: Workspace) -> Array:
         """As `differentiate`, but the loss is left as integers, to which other rows' can be added."""
-        space.tallies.fill(0)
-        evaluation = self.evaluation(len(fit.scores))
-        for setting in self.passes(len(fit.scores)):
-            evaluation.run(fit, setting, space)
-        return space.tallies.sum(axis=0, keepdims=True)
+        workspace.tallies.fill(0)
+        evaluation = self.evaluation(len(buffers.raw_scores))
+        for arguments in self.passes(len(buffers.raw_scores)):
+            evaluation.run(buffers, arguments, workspace)
+        return workspace.tallies.sum(axis=0, keepdims=True)
 
-    def total(self, tally: Array, outputs: int) -> float:
-        return tally_total(tally) / (1 if self.evaluation(outputs).is_joint else outputs)
+    def total(self, tally: Array, n_outputs: int) -> float:
+        return tally_total(tally) / (1 if self.evaluation(n_outputs).is_joint else n_outputs)
 
     def gradient_exponent(self, scale: TargetScale) -> int:
         """The power of two that turns training's gradients into the caller's units."""

@@ -1,4 +1,9 @@
-"""Counts and amounts: half the deviance of Tweedie's family, on the logarithm of the mean."""
+"""Counts and amounts: half the deviance of Tweedie's family (Jorgensen, 1987), with the mean mu = exp(F).
+
+Poisson     y log(y / mu) - y + mu
+gamma       y / mu - log(y / mu) - 1
+Tweedie     y^(2-p) / ((1-p) (2-p)) - y mu^(1-p) / (1-p) + mu^(2-p) / (2-p)
+"""
 
 import dataclasses
 from typing import Any
@@ -6,50 +11,48 @@ from typing import Any
 import numpy as np
 
 from stagewise.data.targets import TargetScale
+from stagewise.links import LOG, Link
 from stagewise.losses.averages import weighted_mean
-from stagewise.losses.base import Loss
+from stagewise.losses.base import Loss, LossTerms
 from stagewise.losses.evaluation import Evaluation, pointwise
 from stagewise.runtime.elementary import exp, log
 from stagewise.runtime.jit import Array, inline
 
-_TINY, _WIDEST = 1e-300, 1e15  # derivatives are float32, and carry the target's units
+_TINY = 1e-300
+_WIDEST = 1e15  # derivatives are float32, and carry the target's units
 
 
 @inline
-def poisson(y: float, score: float, shape: float, reach: float) -> tuple[float, float, float]:
+def poisson(y: float, score: float, shape: float, delta: float) -> LossTerms:
     mean = exp(score)
     return y * (log(y + _TINY) - score) + (mean - y), mean - y, mean
 
 
 @inline
-def gamma(y: float, score: float, shape: float, reach: float) -> tuple[float, float, float]:
+def gamma(y: float, score: float, shape: float, delta: float) -> LossTerms:
     ratio = y * exp(-score)
     return ratio - 1 - log(ratio + _TINY), 1 - ratio, ratio
 
 
 @inline
-def tweedie(y: float, score: float, power: float, reach: float) -> tuple[float, float, float]:
-    seen, expected = y * exp((1 - power) * score), exp((2 - power) * score)
+def tweedie(y: float, score: float, power: float, delta: float) -> LossTerms:
+    observed = y * exp((1 - power) * score)
+    expected = exp((2 - power) * score)
     saturated = exp((2 - power) * log(y + _TINY)) if y > 0 else 0.0
-    below, above = 1 / (1 - power), 1 / (2 - power)
-    value = saturated * below * above - seen * below + expected * above
-    return value, expected - seen, (2 - power) * expected - (1 - power) * seen
-
-
-_POISSON, _GAMMA, _TWEEDIE = pointwise(poisson), pointwise(gamma), pointwise(tweedie)
+    below = 1 / (1 - power)
+    above = 1 / (2 - power)
+    value = saturated * below * above - observed * below + expected * above
+    return value, expected - observed, (2 - power) * expected - (1 - power) * observed
 
 
 @dataclasses.dataclass(frozen=True)
 class _Deviance(Loss):
     has_curvature_units = True
     diverges_at = 1e35
+    longest_step = 2.0
 
-    @property
-    def longest_step(self) -> float:
-        return 2.0
-
-    def inverse_link(self, outputs: int) -> str:
-        return "exp"
+    def inverse_link(self, n_outputs: int) -> Link:
+        return LOG
 
     def check_target(self, target: Array, argument: str) -> None:
         if (lowest := target.min()) < 0:
@@ -68,7 +71,7 @@ class _Deviance(Loss):
             raise ValueError(f"loss={self.name!r} needs some positive values in y, and all are 0.")
         return self
 
-    def best_constant(self, target: Array, weights: Array, outputs: int = 1) -> Array:
+    def best_constant(self, target: Array, weights: Array, n_outputs: int = 1) -> Array:
         return np.log([weighted_mean(target, weights) or 1 / _WIDEST])
 
     def report(self, mean_loss: float, scale: TargetScale) -> Any:
@@ -82,8 +85,8 @@ class Poisson(_Deviance):
     name = "poisson"
     metric = "Poisson deviance"
 
-    def evaluation(self, outputs: int) -> Evaluation:
-        return _POISSON
+    def evaluation(self, n_outputs: int) -> Evaluation:
+        return pointwise(poisson)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -101,8 +104,8 @@ class Gamma(_Deviance):
                 "Drop those rows, or use 'tweedie'."
             )
 
-    def evaluation(self, outputs: int) -> Evaluation:
-        return _GAMMA
+    def evaluation(self, n_outputs: int) -> Evaluation:
+        return pointwise(gamma)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -124,5 +127,5 @@ class Tweedie(_Deviance):
     def parameters(self, output: int) -> tuple[float, float]:
         return float(self.variance_power), 0.0
 
-    def evaluation(self, outputs: int) -> Evaluation:
-        return _TWEEDIE
+    def evaluation(self, n_outputs: int) -> Evaluation:
+        return pointwise(tweedie)

@@ -9,17 +9,16 @@ from typing import Any, Literal
 
 import numpy as np
 
+from stagewise.links import IDENTITY, LOG, LOGIT, SEPARATE_LOGITS, Link
+from stagewise.losses.autodiff import FUNCTIONS, Symbol, Tape, expit, on_symbols, trace
 from stagewise.losses.averages import weighted_mean, weighted_quantile
-from stagewise.losses.base import Loss
-from stagewise.losses.evaluation import Evaluation, named_after, pointwise
-from stagewise.losses.smoothed import SmallReach
-from stagewise.losses.symbols import FUNCTIONS, Part, Symbol, Tape, expit
-from stagewise.losses.tracing import on_symbols, trace
+from stagewise.losses.base import Loss, LossTerms
+from stagewise.losses.evaluation import Evaluation, pointwise
+from stagewise.losses.quantile import SmallDelta
 from stagewise.runtime.elementary import exp, log
-from stagewise.runtime.jit import Array, inline
+from stagewise.runtime.jit import Array, inline, named_after
 
-Link = Literal["identity", "log", "logit"]
-_MODEL_LINKS = {"identity": "identity", "log": "exp", "logit": "probabilities"}
+_MODEL_LINKS = {"identity": IDENTITY, "log": LOG, "logit": SEPARATE_LOGITS}
 _PREDICTIONS: dict[str, Callable[[Symbol], Symbol]] = {
     "identity": lambda score: score,
     "log": FUNCTIONS["exp"],
@@ -38,7 +37,7 @@ class Custom(Loss):
     """
 
     function: Callable[[float, float], float]
-    link: Link = "identity"
+    link: Literal["identity", "log", "logit"] = "identity"
     gradient: Callable[[float, float], float] | None = None
     hessian: Callable[[float, float], float] | None = None
 
@@ -59,7 +58,7 @@ class Custom(Loss):
         if has_classes and self.link == "log":
             raise ValueError("A classifier's Custom loss takes link='logit', or 'identity' for the log-odds.")
         try:
-            lines = tuple(trace(self._derivatives))
+            lines = tuple(trace(self._differentiate))
         except Exception as error:
             raise TypeError(
                 f"The Custom loss cannot be compiled: {error}. Write it as a function of two numbers, "
@@ -68,19 +67,17 @@ class Custom(Loss):
         kind = _OnResiduals if self.link == "identity" and not has_classes else _Traced
         return kind(lines, self.link, has_classes)
 
-    def _derivatives(self, tape: Tape) -> tuple[Part, Part, Part]:
-        y, moving = Symbol(tape, "y"), _PREDICTIONS[self.link](Symbol(tape, "score", 1.0))
+    def _differentiate(self, tape: Tape) -> Symbol:
+        y = Symbol(tape, "y")
+        moving = _PREDICTIONS[self.link](Symbol(tape, "score", 1.0))
         if self.gradient is None:
-            value = y.like(on_symbols(self.function)(y, moving))
-            return value.value, value.slope, value.curvature
+            return y.like(on_symbols(self.function)(y, moving))
         fixed = Symbol(tape, moving.value)
         value = y.like(on_symbols(self.function)(y, fixed))
-        first = y.like(
-            on_symbols(self.gradient)(y, fixed if self.hessian else Symbol(tape, moving.value, 1.0))
-        )
+        prediction = fixed if self.hessian else Symbol(tape, moving.value, 1.0)
+        first = y.like(on_symbols(self.gradient)(y, prediction))
         second = y.like(on_symbols(self.hessian)(y, fixed)).value if self.hessian else first.slope
-        bends = tape.product(second, moving.slope, moving.slope), tape.product(first.value, moving.curvature)
-        return value.value, tape.product(first.value, moving.slope), tape.sum(*bends)
+        return moving.chained(value.value, first.value, second)
 
 
 @inline
@@ -97,12 +94,12 @@ def _evaluation(lines: tuple[str, ...]) -> Evaluation:
     traced = inline(names["traced"])
     traced.__qualname__ = f"custom_{hashlib.sha256(source.encode()).hexdigest()[:16]}"
 
-    def formula(y: float, score: float, shape: float, reach: float) -> tuple[float, float, float]:
+    def formula(y: float, score: float, shape: float, delta: float) -> LossTerms:
         value, gradient, hessian = traced(float(y), score)
         gradient = max(-_LARGEST, min(gradient, _LARGEST)) if gradient == gradient else 0.0
         hessian = hessian if 0 < hessian < _LARGEST else 0.0
-        if reach:  # no row asks for a step that would carry it past its target
-            return value, gradient, max(hessian, abs(gradient) / max(abs(y - score), reach))
+        if delta:  # no row asks for a step that would carry it past its target
+            return value, gradient, max(hessian, abs(gradient) / max(abs(y - score), delta))
         return value, gradient, hessian if hessian else abs(gradient)
 
     return pointwise(inline(named_after(traced, formula)))
@@ -133,9 +130,9 @@ class _Traced(Loss):
             return "it calls erf, lgamma or a trigonometric function, which a GPU rounds differently"
         return ""
 
-    def inverse_link(self, outputs: int) -> str:
+    def inverse_link(self, n_outputs: int) -> Link:
         if self.has_classes:
-            return "logistic" if outputs == 1 else "probabilities"
+            return LOGIT if n_outputs == 1 else SEPARATE_LOGITS
         return _MODEL_LINKS[self.given_link]
 
     def guesses(self, target: Array, weights: Array) -> list[float]:
@@ -144,11 +141,11 @@ class _Traced(Loss):
             return [weighted_quantile(target, weights, 0.5), mean, 0.0]
         return [math.log(mean), 0.0] if self.given_link == "log" and mean > 0 else [0.0]
 
-    def evaluation(self, outputs: int) -> Evaluation:
+    def evaluation(self, n_outputs: int) -> Evaluation:
         return _evaluation(self.lines)
 
 
 @dataclasses.dataclass(frozen=True)
-class _OnResiduals(_Traced, SmallReach):
+class _OnResiduals(_Traced, SmallDelta):
     def parameters(self, output: int) -> tuple[float, float]:
-        return 0.0, self.reaches[output] if self.reaches else 0.0
+        return 0.0, self.deltas[output] if self.deltas else 0.0

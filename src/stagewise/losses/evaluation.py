@@ -1,26 +1,28 @@
 """The compiled pass that evaluates a loss over the rows, made from the loss's formula."""
 
+import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from stagewise.runtime.block import across
-from stagewise.runtime.jit import Array, Function, inline, kernel, span, uncached_kernel
+from stagewise.dataset import Dataset
+from stagewise.runtime.block import block_range
+from stagewise.runtime.jit import Array, inline, kernel_for, named_after, span
 from stagewise.runtime.sums import EXPONENTS, tally_entry
-from stagewise.runtime.team import Team, spread
+from stagewise.runtime.thread_pool import ThreadPool, parallel_for
 
 BLOCK_ROWS = 512
 _UNGROUPED = np.empty(0, np.int64)
-_OUTSIDE = "outside."  # begins the name of whatever is made from a formula that is not in this package
+RESIDUAL_SAMPLE_ROWS = 2**13
 
 
-class Fit(NamedTuple):
-    """The current fit to a set of rows. Scores and derivatives are [output, row], and unweighted."""
+class GradientBuffers(NamedTuple):
+    """What a loss reads and writes. Raw scores and derivatives are [output, row], and unweighted."""
 
     target: Array  # if each output has its own, they follow one another
     weights: Array  # float32; empty if the rows have equal weights
-    scores: Array
+    raw_scores: Array
     gradients: Array
     hessians: Array
     order: Array = _UNGROUPED  # for a loss that compares rows: the rows by query, or by time
@@ -31,40 +33,53 @@ class Fit(NamedTuple):
         """With room for the derivatives."""
         return cls(target, weights, scores, *np.empty((2, *scores.shape), np.float32))
 
-    def moved_to(self, scores: Array) -> "Fit":
+    @classmethod
+    def at_constant(cls, dataset: Dataset, base_score: Array) -> Self:
+        """At a constant for each output, plus the offset."""
+        scores = np.repeat(base_score[:, None], dataset.n_rows, axis=1)
+        if dataset.offset is not None and len(base_score):
+            scores += dataset.offset.T
+        buffers = cls.at(np.require(dataset.target.T.ravel(), None, ["C", "A", "W"]), dataset.weights, scores)
+        if dataset.keys is None:
+            return buffers
+        sizes = np.bincount(dataset.keys)
+        order = np.lexsort((dataset.target, dataset.keys))
+        return buffers._replace(order=order, stops=np.cumsum(sizes[sizes > 0]))
+
+    def moved_to(self, scores: Array) -> "GradientBuffers":
         """The same rows at other scores, with derivatives of their own."""
         return self.at(self.target, self.weights, scores)._replace(order=self.order, stops=self.stops)
 
-    def every_weight(self) -> Array:
-        return self.weights.astype(np.float64) if len(self.weights) else np.ones(self.scores.shape[1])
+    def weights_or_ones(self) -> Array:
+        return self.weights.astype(np.float64) if len(self.weights) else np.ones(self.raw_scores.shape[1])
 
     def residuals(self) -> Array:
         """[output, row]."""
-        return self.target.reshape(-1, self.scores.shape[1]) - self.scores
+        return self.target.reshape(-1, self.raw_scores.shape[1]) - self.raw_scores
 
 
 class Workspace(NamedTuple):
-    board: Array
+    job_queue: Array
     scratch: Array  # [thread, 3, row of a block]
-    tallies: Array  # [thread]
+    tallies: Array  # [thread, exponent]: the loss, as `runtime/sums.py` adds it up
 
     @classmethod
-    def of(cls, team: Team) -> Self:
-        tallies = np.empty((team.threads, EXPONENTS), np.int64)
-        return cls(team.board, np.empty((team.threads, 3, BLOCK_ROWS)), tallies)
+    def of(cls, pool: ThreadPool) -> Self:
+        tallies = np.empty((pool.threads, EXPONENTS), np.int64)
+        return cls(pool.job_queue, np.empty((pool.threads, 3, BLOCK_ROWS)), tallies)
 
 
-class Setting(NamedTuple):
+class FormulaArguments(NamedTuple):
     """One pass over the rows: the output that it is for, and the formula's last two arguments."""
 
     output: int
     shape: float
-    reach: float
+    delta: float
 
 
 class Evaluation(NamedTuple):
-    on_block: Callable[[Fit, Setting, int, int, Array], None]
-    run: Callable[[Fit, Setting, Workspace], None]  # stores the derivatives and tallies the weighted loss
+    on_block: Callable[[GradientBuffers, FormulaArguments, int, int, Array], None]
+    run: Callable[[GradientBuffers, FormulaArguments, Workspace], None]  # on all the rows; tallies the loss
     is_joint: bool  # one pass serves all the outputs
 
 
@@ -72,56 +87,59 @@ Formula = Callable[[float, float, float, float], tuple[float, float, float]]
 
 
 @inline
-def weight_of(weights: Array, row: int) -> float:
+def row_weight(weights: Array, row: int) -> float:
     return np.float64(weights[row]) if len(weights) else np.float64(1.0)
 
 
+@functools.cache
 def blockwise(evaluate_block: Callable[..., None], is_joint: bool) -> Evaluation:
-    """The evaluation of a loss, from `evaluate_block(fit, setting, start, stop, scratch)`.
+    """The evaluation of a loss, from `evaluate_block(buffers, arguments, start, stop, scratch)`.
 
     That stores the derivatives of the rows from `start` to `stop`, and leaves their losses in `scratch[0]`.
     """
 
-    def task(block: int, thread: int, fit: Fit, setting: Setting, space: Workspace) -> None:
-        start, stop = block * BLOCK_ROWS, min((block + 1) * BLOCK_ROWS, fit.scores.shape[1])
-        evaluate_block(fit, setting, start, stop, space.scratch[thread])
-        losses, tally = space.scratch[thread, 0], space.tallies[thread]
+    def task(
+        block: int, thread: int, buffers: GradientBuffers, arguments: FormulaArguments, workspace: Workspace
+    ) -> None:
+        start = block * BLOCK_ROWS
+        stop = min((block + 1) * BLOCK_ROWS, buffers.raw_scores.shape[1])
+        evaluate_block(buffers, arguments, start, stop, workspace.scratch[thread])
+        losses = workspace.scratch[thread, 0]
+        tally = workspace.tallies[thread]
         for row in span(start, stop):
-            exponent, amount = tally_entry(losses[np.uint64(row - start)] * weight_of(fit.weights, row))
+            exponent, amount = tally_entry(losses[np.uint64(row - start)] * row_weight(buffers.weights, row))
             tally[exponent] += amount
 
-    def evaluate(fit: Fit, setting: Setting, space: Workspace) -> None:
-        spread(space.board, -(-fit.scores.shape[1] // BLOCK_ROWS), compiled_task, (fit, setting, space))
+    def evaluate(buffers: GradientBuffers, arguments: FormulaArguments, workspace: Workspace) -> None:
+        blocks = -(-buffers.raw_scores.shape[1] // BLOCK_ROWS)
+        parallel_for(workspace.job_queue, blocks, compiled_task, (buffers, arguments, workspace))
 
     compiled_task = inline(named_after(evaluate_block, task))
-    named_after(evaluate_block, evaluate)
-    # The disk cache would not notice a change in a formula from outside the package.
-    run = uncached_kernel(evaluate) if evaluate.__qualname__.startswith(_OUTSIDE) else kernel(evaluate)
-    return Evaluation(evaluate_block, run, is_joint)
+    return Evaluation(evaluate_block, kernel_for(evaluate_block, evaluate), is_joint)
 
 
+@functools.cache
 def pointwise(formula: Formula) -> Evaluation:
-    """For outputs that stand alone, from `formula(y, score, shape, reach) -> (value, gradient, hessian)`."""
+    """For independent outputs, from `formula(y, raw_score, shape, delta) -> (loss, gradient, hessian)`."""
 
-    def evaluate_block(fit: Fit, setting: Setting, start: int, stop: int, scratch: Array) -> None:
-        output, shape, reach = setting
-        rows = fit.scores.shape[1]
-        first = output * rows if len(fit.target) > rows else 0
-        target, scores = fit.target[first + start : first + stop], fit.scores[output, start:stop]
-        gradients, hessians = fit.gradients[output, start:stop], fit.hessians[output, start:stop]
+    def evaluate_block(
+        buffers: GradientBuffers, arguments: FormulaArguments, start: int, stop: int, scratch: Array
+    ) -> None:
+        output, shape, delta = arguments
+        rows = buffers.raw_scores.shape[1]
+        first = output * rows if len(buffers.target) > rows else 0
+        target = buffers.target[first + start : first + stop]
+        scores = buffers.raw_scores[output, start:stop]
+        gradients = buffers.gradients[output, start:stop]
+        hessians = buffers.hessians[output, start:stop]
         losses = scratch[0]
-        for row in across(0, len(target)):
-            losses[row], gradients[row], hessians[row] = formula(target[row], scores[row], shape, reach)
+        for row in block_range(0, len(target)):
+            losses[row], gradients[row], hessians[row] = formula(target[row], scores[row], shape, delta)
 
     return blockwise(inline(named_after(formula, evaluate_block)), is_joint=False)
 
 
-def named_after(parent: Callable[..., object], function: Function) -> Function:
-    """Compiled code is cached and linked by name, so each loss's copy of a function needs its own."""
-    origin = "" if is_ours(parent) else _OUTSIDE
-    function.__qualname__ = f"{origin}{parent.__qualname__}.{function.__name__}"
-    return function
-
-
-def is_ours(definition: Any) -> bool:
-    return str(definition.__module__).startswith("stagewise.")
+def residual_sample_of(dataset: Dataset) -> tuple[Array, GradientBuffers]:
+    """The row numbers and buffers of a fixed sample, large enough to tell the size of the residuals."""
+    rows, sample = Dataset(dataset.target, dataset.weights).subsample(RESIDUAL_SAMPLE_ROWS)
+    return rows, GradientBuffers.at_constant(sample, np.empty(0))

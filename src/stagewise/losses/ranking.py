@@ -1,23 +1,43 @@
-"""Losses on the order of the rows within each query. `fit.order` lists a query's rows by rising relevance."""
+"""Losses on the order within each query: sums over the pairs in which row i is more relevant than row j.
+
+    LambdaMART      log(1 + exp(F_j - F_i)), times the change in NDCG if i and j swap    Burges, 2010
+    RankBoost       exp(F_j - F_i)                                                       Freund et al., 2003
+
+`buffers.order` lists a query's rows by rising relevance.
+"""
 
 import dataclasses
+import functools
 import math
 import numbers
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
 from stagewise.data.targets import TargetScale
 from stagewise.losses.base import Loss
-from stagewise.losses.evaluation import Fit, Workspace, named_after
+from stagewise.losses.evaluation import GradientBuffers, Workspace
 from stagewise.runtime.elementary import exp, log
-from stagewise.runtime.jit import Array, inline, kernel, span
+from stagewise.runtime.jit import Array, inline, kernel, named_after, span
 from stagewise.runtime.sums import EXPONENTS, add_to_tally, tally_total
-from stagewise.runtime.team import spread
+from stagewise.runtime.thread_pool import parallel_for
 
-_QUERIES_PER_TASK, _MOST_RELEVANCE = 16, 31
+_QUERIES_PER_TASK = 16
+_MAX_RELEVANCE = 31
 _LN2 = math.log(2)
-_DEPTH_FACTOR = 3  # pairs are weighed by NDCG this many times deeper than it is reported, to find risers
+_DEPTH_FACTOR = 3  # pairs are weighed by NDCG this many times deeper than reported, so low rows can rise
+
+
+class _Query(NamedTuple):
+    """One query's rows, copied together."""
+
+    relevances: Array
+    scores: Array
+    gradients: Array
+    hessians: Array
+    odds: Array  # exp(score), relative to one row's
+    discounts: Array  # of each row's present rank
 
 
 @inline
@@ -25,18 +45,18 @@ def _list_best(scores: Array, best: Array) -> None:
     """The positions of the highest scores, falling. Of equal ones, the less relevant comes first."""
     listed = 0
     for position in range(len(scores)):
-        place = listed
-        while place and scores[best[place - 1]] < scores[position]:
-            if place < len(best):
-                best[place] = best[place - 1]
-            place -= 1
-        if place < len(best):
-            best[place] = position
+        rank = listed
+        while rank and scores[best[rank - 1]] < scores[position]:
+            if rank < len(best):
+                best[rank] = best[rank - 1]
+            rank -= 1
+        if rank < len(best):
+            best[rank] = position
         listed = min(listed + 1, len(best))
 
 
 @inline
-def _ideal_gain(gains: Array, discounts: Array, depth: int) -> float:
+def _ideal_dcg(gains: Array, discounts: Array, depth: int) -> float:
     total = 0.0
     for rank in range(min(depth, len(gains))):
         total += gains[len(gains) - 1 - rank] * discounts[rank]
@@ -44,119 +64,150 @@ def _ideal_gain(gains: Array, discounts: Array, depth: int) -> float:
 
 
 @inline
-def lambdas(work: Array, best: Array, discounts: Array) -> float:
+def lambdas(query: _Query, best: Array, discounts: Array) -> float:
     """Each pair's logistic derivatives, weighted by what swapping it would do to NDCG. Returns 1 - NDCG.
 
     Only pairs with a row near the top can change NDCG, so the cost is in proportion to the rows.
     """
-    gains, scores, gradients, hessians, odds, places = work[0], work[1], work[2], work[3], work[4], work[5]
-    rows, best, cutoff = len(gains), best[: min(len(gains), len(discounts))], len(discounts) // _DEPTH_FACTOR
+    gains, scores, gradients, hessians, odds, row_discounts = query
+    rows = len(gains)
+    best = best[: min(rows, len(discounts))]
+    cutoff = len(discounts) // _DEPTH_FACTOR
     if gains[0] == gains[rows - 1]:
         return 0.0
     _list_best(scores, best)
-    highest, spread_out = scores[best[0]], False
+    highest = scores[best[0]]
+    scores_vary = False
     for row in span(0, rows):
-        gains[row], odds[row], places[row] = exp(gains[row] * _LN2) - 1, exp(scores[row] - highest), 0.0
-        spread_out |= scores[row] != highest
-    found = 0.0
+        gains[row] = exp(gains[row] * _LN2) - 1
+        odds[row] = exp(scores[row] - highest)
+        row_discounts[row] = 0.0
+        scores_vary |= scores[row] != highest
+    dcg = 0.0
     for rank in range(len(best)):
-        places[best[rank]] = discounts[rank]
-        found += gains[best[rank]] * discounts[rank] * (rank < cutoff)
+        row_discounts[best[rank]] = discounts[rank]
+        dcg += gains[best[rank]] * discounts[rank] * (rank < cutoff)
 
-    unit, pulled = 1 / max(_ideal_gain(gains, discounts, len(discounts)), 1e-300), 0.0
+    normaliser = 1 / max(_ideal_dcg(gains, discounts, len(discounts)), 1e-300)
+    total_gradient = 0.0
     for rank in range(len(best)):
-        top, own_gradient, own_hessian = best[rank], 0.0, 0.0
-        gain, score, own_odds, place = gains[top], scores[top], odds[top], places[top]
+        top = best[rank]
+        top_gradient = 0.0
+        top_hessian = 0.0
+        top_gain = gains[top]
+        top_score = scores[top]
+        top_odds = odds[top]
+        top_discount = row_discounts[top]
         for row in span(0, rows):
-            change = (gain - gains[row]) * max(place - places[row], 0.0) * unit
+            delta_ndcg = (top_gain - gains[row]) * max(top_discount - row_discounts[row], 0.0) * normaliser
             # Close pairs are the ones that a small step can swap.
-            change /= 0.01 + abs(score - scores[row]) if spread_out else 1.0
-            wrong = (odds[row] if change > 0 else own_odds) / (own_odds + odds[row])
-            pull, curvature = change * wrong, abs(change) * wrong * (1 - wrong)
-            gradients[row], hessians[row] = gradients[row] + pull, hessians[row] + curvature
-            own_gradient = own_gradient - pull
-            own_hessian = own_hessian + curvature
-            pulled = pulled + abs(pull)
-        gradients[top], hessians[top] = gradients[top] + own_gradient, hessians[top] + own_hessian
-    damping = log(1 + 2 * pulled) / (2 * pulled * _LN2) if pulled > 1e-9 else 1 / _LN2  # of loud queries
+            delta_ndcg /= 0.01 + abs(top_score - scores[row]) if scores_vary else 1.0
+            p_wrong = (odds[row] if delta_ndcg > 0 else top_odds) / (top_odds + odds[row])
+            pair_gradient = delta_ndcg * p_wrong
+            pair_hessian = abs(delta_ndcg) * p_wrong * (1 - p_wrong)
+            gradients[row] += pair_gradient
+            hessians[row] += pair_hessian
+            top_gradient -= pair_gradient
+            top_hessian += pair_hessian
+            total_gradient += abs(pair_gradient)
+        gradients[top] += top_gradient
+        hessians[top] += top_hessian
+    # As in LightGBM, a query with large gradients is scaled down, so that it cannot dominate.
+    damping = log(1 + 2 * total_gradient) / (2 * total_gradient * _LN2) if total_gradient > 1e-9 else 1 / _LN2
     for row in span(0, rows):
-        gradients[row], hessians[row] = gradients[row] * damping, hessians[row] * damping
-    return 1 - found / max(_ideal_gain(gains, discounts, cutoff), 1e-300)
+        gradients[row] *= damping
+        hessians[row] *= damping
+    return 1 - dcg / max(_ideal_dcg(gains, discounts, cutoff), 1e-300)
 
 
 @inline
-def exponential_pairs(work: Array, best: Array, discounts: Array) -> float:
+def exponential_pairs(query: _Query, best: Array, discounts: Array) -> float:
     """The mean of exp(worse score - better score) over pairs, which factorises into two running sums."""
-    grades, scores, gradients, hessians, odds = work[0], work[1], work[2], work[3], work[4]
-    rows, pairs, worse, waiting, grade_start, loss = len(grades), 0, 0.0, 0.0, 0, 0.0
+    grades, scores, gradients, hessians, odds, _ = query
+    rows = len(grades)
+    pairs = 0
+    worse_sum = 0.0
+    grade_sum = 0.0
+    grade_start = 0
+    loss = 0.0
     for row in range(rows):
         odds[row] = exp(max(-30.0, min(scores[row] - scores[0], 30.0)))
         if grades[row] != grades[grade_start]:
-            worse, waiting, grade_start = worse + waiting, 0.0, row
-        hessians[row], waiting, pairs = worse / odds[row], waiting + odds[row], pairs + grade_start
-    better, waiting, share = 0.0, 0.0, rows / max(pairs, 1)
+            worse_sum += grade_sum
+            grade_sum = 0.0
+            grade_start = row
+        hessians[row] = worse_sum / odds[row]
+        grade_sum += odds[row]
+        pairs += grade_start
+    better_sum = 0.0
+    grade_sum = 0.0
+    share = rows / max(pairs, 1)
     for row in range(rows - 1, -1, -1):
         if row < rows - 1 and grades[row] != grades[row + 1]:
-            better, waiting = better + waiting, 0.0
-        as_better, as_worse, waiting = hessians[row], better * odds[row], waiting + 1 / odds[row]
-        gradients[row], hessians[row] = share * (as_worse - as_better), share * (as_worse + as_better)
+            better_sum += grade_sum
+            grade_sum = 0.0
+        as_better = hessians[row]
+        as_worse = better_sum * odds[row]
+        grade_sum += 1 / odds[row]
+        gradients[row] = share * (as_worse - as_better)
+        hessians[row] = share * (as_worse + as_better)
         loss += as_better
     return loss / max(pairs, 1)
 
 
+@functools.cache
 def _by_query(on_query: Callable[..., float]) -> Callable[..., None]:
-    def task(
-        index: int, thread: int, fit: Fit, work: Array, best: Array, discounts: Array, losses: Array
-    ) -> None:
-        for query in range(index * _QUERIES_PER_TASK, min((index + 1) * _QUERIES_PER_TASK, len(losses))):
-            rows = fit.order[fit.stops[query - 1] if query else 0 : fit.stops[query]]
-            own = work[thread]
-            for place in span(0, len(rows)):
-                own[0, place], own[1, place] = fit.target[rows[place]], fit.scores[0, rows[place]]
-                own[2, place] = own[3, place] = 0.0
-            size = len(rows)
-            parts = own[0, :size], own[1, :size], own[2, :size], own[3, :size], own[4, :size], own[5, :size]
-            losses[query] = on_query(parts, best[thread], discounts)
-            for place in span(0, len(rows)):
-                fit.gradients[0, rows[place]], fit.hessians[0, rows[place]] = own[2, place], own[3, place]
+    """A kernel that stores every row's derivatives and every query's loss."""
 
-    def run(board: Array, fit: Fit, work: Array, best: Array, discounts: Array, losses: Array) -> None:
-        spread(
-            board, -(-len(losses) // _QUERIES_PER_TASK), compiled_task, (fit, work, best, discounts, losses)
-        )
+    def task(index: int, thread: int, buffers: GradientBuffers, arrays: tuple[Array, ...]) -> None:
+        scratch, best, discounts, losses = arrays
+        work = scratch[thread]
+        for number in range(index * _QUERIES_PER_TASK, min((index + 1) * _QUERIES_PER_TASK, len(losses))):
+            rows = buffers.order[buffers.stops[number - 1] if number else 0 : buffers.stops[number]]
+            n = len(rows)
+            query = _Query(work[0, :n], work[1, :n], work[2, :n], work[3, :n], work[4, :n], work[5, :n])
+            for position in span(0, n):
+                query.relevances[position] = buffers.target[rows[position]]
+                query.scores[position] = buffers.raw_scores[0, rows[position]]
+                query.gradients[position] = query.hessians[position] = 0.0
+            losses[number] = on_query(query, best[thread], discounts)
+            for position in span(0, n):
+                buffers.gradients[0, rows[position]] = query.gradients[position]
+                buffers.hessians[0, rows[position]] = query.hessians[position]
+
+    def run(job_queue: Array, queries: int, buffers: GradientBuffers, arrays: tuple[Array, ...]) -> None:
+        parallel_for(job_queue, -(-queries // _QUERIES_PER_TASK), compiled_task, (buffers, arrays))
 
     compiled_task = inline(named_after(on_query, task))
     return kernel(named_after(on_query, run))
-
-
-_LAMBDAS, _EXPONENTIAL_PAIRS = _by_query(lambdas), _by_query(exponential_pairs)
 
 
 @dataclasses.dataclass(frozen=True)
 class _Ranking(Loss):
     task = "ranking"
     compares_rows = has_curvature_units = True
+    longest_step = 4.0
 
-    @property
-    def longest_step(self) -> float:
-        return 4.0
-
-    def total(self, tally: Array, outputs: int) -> float:
+    def total(self, tally: Array, n_outputs: int) -> float:
         """The mean over the queries, times the rows' total weight, which the caller divides by."""
         losses, queries, rows = map(tally_total, tally[:, None])
         return losses / (queries or 1) * rows
 
-    def _tally_queries(self, run: Callable[..., None], depth: int, fit: Fit, space: Workspace) -> Array:
-        sizes, threads = np.diff(fit.stops, prepend=0), len(space.tallies)
-        losses, discounts = np.empty(len(sizes)), 1 / np.log2(np.arange(depth) + 2)
-        work, best = np.empty((threads, 6, sizes.max() + 16)), np.empty((threads, depth + 16), np.int64)
-        run(space.board, fit, work, best, discounts, losses)
-        weights = (
-            fit.weights[fit.order[fit.stops - 1]].astype(float) if len(fit.weights) else np.ones(len(sizes))
-        )
+    def _tally_queries(
+        self, on_query: Callable[..., float], depth: int, buffers: GradientBuffers, workspace: Workspace
+    ) -> Array:
+        sizes = np.diff(buffers.stops, prepend=0)
+        threads = len(workspace.tallies)
+        losses = np.empty(len(sizes))
+        discounts = 1 / np.log2(np.arange(depth) + 2)
+        scratch = np.empty((threads, len(_Query._fields), sizes.max() + 16))
+        best = np.empty((threads, depth + 16), np.int64)
+        _by_query(on_query)(workspace.job_queue, len(sizes), buffers, (scratch, best, discounts, losses))
+        last_rows = buffers.order[buffers.stops - 1]
+        weights = buffers.weights[last_rows].astype(float) if len(buffers.weights) else np.ones(len(sizes))
         tally = np.zeros((3, EXPONENTS), np.int64)
-        for own, values in zip(tally, (losses * weights, weights, sizes * weights), strict=True):
-            add_to_tally(values, own)
+        for counters, values in zip(tally, (losses * weights, weights, sizes * weights), strict=True):
+            add_to_tally(values, counters)
         return tally
 
 
@@ -178,14 +229,14 @@ class LambdaMART(_Ranking):
         return f"NDCG@{self.k}"
 
     def check_target(self, target: Array, argument: str) -> None:
-        if not 0 <= target.min() <= target.max() <= _MOST_RELEVANCE:
+        if not 0 <= target.min() <= target.max() <= _MAX_RELEVANCE:
             raise ValueError(
-                f"loss='lambdamart' needs relevance from 0 to {_MOST_RELEVANCE}, but {argument} runs "
+                f"loss='lambdamart' needs relevance from 0 to {_MAX_RELEVANCE}, but {argument} runs "
                 f"from {target.min():g} to {target.max():g}. Grade it, or use loss='rankboost'."
             )
 
-    def tally(self, fit: Fit, space: Workspace) -> Array:
-        return self._tally_queries(_LAMBDAS, _DEPTH_FACTOR * int(self.k), fit, space)
+    def tally(self, buffers: GradientBuffers, workspace: Workspace) -> Array:
+        return self._tally_queries(lambdas, _DEPTH_FACTOR * int(self.k), buffers, workspace)
 
     def report(self, mean_loss: float, scale: TargetScale) -> float:
         return 1 - mean_loss
@@ -198,5 +249,5 @@ class RankBoost(_Ranking):
     name = "rankboost"
     metric = "pairwise exponential loss"
 
-    def tally(self, fit: Fit, space: Workspace) -> Array:
-        return self._tally_queries(_EXPONENTIAL_PAIRS, 1, fit, space)
+    def tally(self, buffers: GradientBuffers, workspace: Workspace) -> Array:
+        return self._tally_queries(exponential_pairs, 1, buffers, workspace)

@@ -1,4 +1,8 @@
-"""Time to an event. The target is the time, negated if the row was censored; the score is a risk."""
+"""Time to an event. The target is the time t, negated if the row was censored. The raw score F is a risk.
+
+Cox     the sum over events of log(sum of exp(F) over the rows still at risk) - F       Cox, 1972
+AFT     the negative log-likelihood of z = (log t + F) / scale                          Wei, 1992
+"""
 
 import dataclasses
 import math
@@ -6,75 +10,78 @@ from typing import Literal
 
 import numpy as np
 
-from stagewise.losses.base import Loss
-from stagewise.losses.evaluation import Evaluation, Fit, Workspace, pointwise, weight_of
-from stagewise.losses.log_loss import logistic
+from stagewise.links import HAZARD, Link, link_named
+from stagewise.losses.base import Loss, LossTerms
+from stagewise.losses.classification import logistic
+from stagewise.losses.evaluation import Evaluation, GradientBuffers, Workspace, pointwise, row_weight
 from stagewise.runtime.elementary import exp, log
 from stagewise.runtime.jit import Array, inline, kernel, span
 
 
 @kernel
-def _partial_likelihood(fit: Fit, risks: Array, hazards: Array) -> float:
-    """One pass back in time finds who is at risk, and one forward sums the hazard that each row ran."""
-    scores, highest = fit.scores[0], -np.inf
+def _partial_likelihood(buffers: GradientBuffers, risks: Array, hazards: Array) -> float:
+    """One pass back in time finds who is at risk, and one forward sums each row's cumulative hazard."""
+    scores = buffers.raw_scores[0]
+    highest = -np.inf
     for row in span(0, len(scores)):
         highest = max(highest, scores[row])
     for row in span(0, len(scores)):
         risks[row] = exp(scores[row] - highest)
     at_risk = loss = 0.0
-    for tie in range(len(fit.stops) - 1, -1, -1):
+    for tie in range(len(buffers.stops) - 1, -1, -1):
         events = 0.0
-        for position in span(fit.stops[tie - 1] if tie else 0, fit.stops[tie]):
-            row = np.uint64(fit.order[position])  # type: ignore[assignment]
-            weight, is_event = weight_of(fit.weights, row), fit.target[row] > 0
-            at_risk, events = at_risk + weight * risks[row], events + weight * is_event
+        for position in span(buffers.stops[tie - 1] if tie else 0, buffers.stops[tie]):
+            row = np.uint64(buffers.order[position])  # type: ignore[assignment]
+            weight = row_weight(buffers.weights, row)
+            is_event = buffers.target[row] > 0
+            at_risk += weight * risks[row]
+            events += weight * is_event
             loss -= weight * is_event * (scores[row] - highest)
         hazards[tie] = events / at_risk if events else 0.0
         loss += events * log(at_risk) if events else 0.0
-    so_far = 0.0
-    for tie in range(len(fit.stops)):
-        so_far += hazards[tie]
-        for position in span(fit.stops[tie - 1] if tie else 0, fit.stops[tie]):
-            row = np.uint64(fit.order[position])  # type: ignore[assignment]
-            expected = risks[row] * so_far  # also a bound on the row's curvature
-            fit.gradients[0, row], fit.hessians[0, row] = expected - (fit.target[row] > 0), expected
+    cumulative_hazard = 0.0
+    for tie in range(len(buffers.stops)):
+        cumulative_hazard += hazards[tie]
+        for position in span(buffers.stops[tie - 1] if tie else 0, buffers.stops[tie]):
+            row = np.uint64(buffers.order[position])  # type: ignore[assignment]
+            expected = risks[row] * cumulative_hazard  # also a bound on the row's curvature
+            buffers.gradients[0, row] = expected - (buffers.target[row] > 0)
+            buffers.hessians[0, row] = expected
     return loss
 
 
 @dataclasses.dataclass(frozen=True)
 class Cox(Loss):
-    """The negative partial log-likelihood, with Breslow's rule for ties. The score is a log hazard ratio."""
+    """The negative partial log-likelihood, with ties as in Breslow (1974). F is a log hazard ratio."""
 
     name = "cox"
     task = "survival"
     metric = "Cox loss"
     compares_rows = True
+    longest_step = 2.0
 
-    @property
-    def longest_step(self) -> float:
-        return 2.0
+    def inverse_link(self, n_outputs: int) -> Link:
+        return HAZARD
 
-    def inverse_link(self, outputs: int) -> str:
-        return "hazard"
-
-    def differentiate(self, fit: Fit, space: Workspace) -> float:
-        return _partial_likelihood(fit, np.empty(len(fit.order)), np.empty(len(fit.stops)))
+    def differentiate(self, buffers: GradientBuffers, workspace: Workspace) -> float:
+        return _partial_likelihood(buffers, np.empty(len(buffers.order)), np.empty(len(buffers.stops)))
 
 
 @inline
-def log_logistic(y: float, score: float, shape: float, scale: float) -> tuple[float, float, float]:
-    lateness = (log(abs(y)) + score) / scale
-    surviving, failed, curvature = logistic(0.0, lateness, 0.0, 0.0)
+def log_logistic(y: float, score: float, shape: float, scale: float) -> LossTerms:
+    z = (log(abs(y)) + score) / scale
+    neg_log_survival, p_failed, hessian = logistic(0.0, z, 0.0, 0.0)
     if y > 0:
-        return 2 * surviving - lateness, (2 * failed - 1) / scale, 2 * curvature / (scale * scale)
-    return surviving, failed / scale, curvature / (scale * scale)
+        return 2 * neg_log_survival - z, (2 * p_failed - 1) / scale, 2 * hessian / (scale * scale)
+    return neg_log_survival, p_failed / scale, hessian / (scale * scale)
 
 
 @inline
-def weibull(y: float, score: float, shape: float, scale: float) -> tuple[float, float, float]:
-    lateness, event = (log(abs(y)) + score) / scale, 1.0 if y > 0 else 0.0
-    hazard = exp(min(lateness, 30.0))
-    return hazard - event * lateness, (hazard - event) / scale, hazard / (scale * scale)
+def weibull(y: float, score: float, shape: float, scale: float) -> LossTerms:
+    z = (log(abs(y)) + score) / scale
+    event = 1.0 if y > 0 else 0.0
+    hazard = exp(min(z, 30.0))
+    return hazard - event * z, (hazard - event) / scale, hazard / (scale * scale)
 
 
 # Each family's evaluation, and the standard deviation of its log time at scale 1.
@@ -116,11 +123,11 @@ class AFT(Loss):
     def guesses(self, target: Array, weights: Array) -> list[float]:
         return [-math.log(np.median(np.abs(target)))]
 
-    def inverse_link(self, outputs: int) -> str:
-        return self.distribution
+    def inverse_link(self, n_outputs: int) -> Link:
+        return link_named(self.distribution)
 
     def parameters(self, output: int) -> tuple[float, float]:
         return 0.0, float(self.scale or 1.0)
 
-    def evaluation(self, outputs: int) -> Evaluation:
+    def evaluation(self, n_outputs: int) -> Evaluation:
         return _FAMILIES[self.distribution][0]

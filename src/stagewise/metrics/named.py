@@ -1,4 +1,4 @@
-"""The metrics that `eval_metric` can name, and the user's own."""
+"""Every metric, in one table for `eval_metric`, the command's scores and the report; and custom metrics."""
 
 import functools
 import re
@@ -9,7 +9,7 @@ import numpy as np
 import sklearn
 
 from stagewise.data.schema import suggestion
-from stagewise.losses.base import Kind
+from stagewise.losses.base import TaskKind
 from stagewise.metrics import orders
 from stagewise.runtime.jit import Array
 
@@ -19,46 +19,52 @@ class Truth(NamedTuple):
 
     y: Array  # in the caller's units, or class codes; a censored time is negated
     weights: Array | None = None
-    queries: Array | None = None
+    queries: Any = None
 
 
 class Metric(NamedTuple):
     name: str
-    measure: Callable[[Truth, Array], float]
-    greater_is_better: bool
+    measure: Callable[..., float]  # of a `Truth` and the predictions
+    meaning: str = ""  # for the report
+    spellings: str = ""  # what `eval_metric` may call it, with spaces between
+    greater_is_better: bool = False
+
+    def with_settings(self, **settings: Any) -> "Metric":
+        return self._replace(measure=functools.partial(self.measure, **settings))
 
 
-def _theirs(name: str) -> Callable[..., Any]:
+class Score(NamedTuple):
+    """A metric's value for a model, and for the best constant."""
+
+    metric: Metric
+    model: float
+    constant: float
+
+
+def _sklearn(name: str) -> Callable[..., float]:
     """One of scikit-learn's, imported on first use: that takes longer than the rest of loading a model."""
-    return lambda *arguments, **named: getattr(sklearn.metrics, name)(*arguments, **named)
-
-
-def _plain(function: Callable[..., Any], **settings: Any) -> Callable[[Truth, Array], float]:
-    return lambda truth, predicted: float(
-        function(truth.y, predicted, sample_weight=truth.weights, **settings)
+    return lambda truth, predictions, **settings: float(
+        getattr(sklearn.metrics, name)(truth.y, predictions, sample_weight=truth.weights, **settings)
     )
 
 
-def _on_labels(function: Callable[..., Any]) -> Callable[[Truth, Array], float]:
-    def measure(truth: Truth, probabilities: Array) -> float:
-        is_one_of_many = probabilities.ndim > truth.y.ndim
-        return _plain(function)(
-            truth, probabilities.argmax(axis=1) if is_one_of_many else probabilities > 0.5
-        )
+def _on_labels(name: str) -> Callable[..., float]:
+    def measure(truth: Truth, probabilities: Array, **settings: Any) -> float:
+        is_multiclass = probabilities.ndim > truth.y.ndim
+        labels = probabilities.argmax(axis=1) if is_multiclass else probabilities > 0.5
+        return _sklearn(name)(truth, labels, **settings)
 
     return measure
 
 
-def _on_indicators(function: Callable[..., Any]) -> Callable[[Truth, Array], float]:
+def _one_vs_rest(name: str) -> Callable[..., float]:
     """The mean over the classes, or labels, that some rows have and some lack."""
 
     def measure(truth: Truth, probabilities: Array) -> float:
-        pairs = zip(
-            _indicators(truth.y, probabilities).T, probabilities.reshape(len(truth.y), -1).T, strict=True
-        )
-        return float(
-            np.mean([function(y, p, sample_weight=truth.weights) for y, p in pairs if np.ptp(y)] or 0.5)
-        )
+        columns = probabilities.reshape(len(truth.y), -1).T
+        pairs = zip(_indicators(truth.y, probabilities).T, columns, strict=True)
+        values = [_sklearn(name)(truth._replace(y=y), column) for y, column in pairs if np.ptp(y)]
+        return float(np.mean(values or 0.5))
 
     return measure
 
@@ -70,10 +76,10 @@ def _indicators(y: Array, probabilities: Array) -> Array:
 
 def _log_loss(truth: Truth, probabilities: Array) -> float:
     if probabilities.ndim > truth.y.ndim:
-        given = probabilities[np.arange(len(truth.y)), truth.y]
+        likelihoods = probabilities[np.arange(len(truth.y)), truth.y]
     else:
-        given = np.where(truth.y, probabilities, 1 - probabilities)
-    return float(np.average(-np.log(np.maximum(given, 1e-300)), axis=0, weights=truth.weights).mean())
+        likelihoods = np.where(truth.y, probabilities, 1 - probabilities)
+    return float(np.average(-np.log(np.maximum(likelihoods, 1e-300)), axis=0, weights=truth.weights).mean())
 
 
 def _brier(truth: Truth, probabilities: Array) -> float:
@@ -81,18 +87,16 @@ def _brier(truth: Truth, probabilities: Array) -> float:
     return float(np.average(np.square(errors).sum(axis=1), weights=truth.weights))
 
 
-def _f1(y: Array, labels: Array, sample_weight: Any) -> Any:
-    average = "binary" if y.ndim == 1 and labels.dtype == bool else "macro"
-    return sklearn.metrics.f1_score(y, labels, average=average, sample_weight=sample_weight, zero_division=0)
+def _f1(truth: Truth, probabilities: Array) -> float:
+    average = "binary" if probabilities.ndim == 1 else "macro"
+    return _on_labels("f1_score")(truth, probabilities, average=average, zero_division=0)
 
 
 def _ndcg(truth: Truth, scores: Array, k: float = np.inf) -> float:
-    assert truth.queries is not None
     return orders.ndcg(truth.y, scores, truth.queries, truth.weights, k)
 
 
 def _map(truth: Truth, scores: Array) -> float:
-    assert truth.queries is not None
     return orders.mean_average_precision(truth.y, scores, truth.queries, truth.weights)
 
 
@@ -100,69 +104,144 @@ def _concordance(truth: Truth, risks: Array) -> float:
     return orders.concordance(np.abs(truth.y), truth.y > 0, risks, truth.weights)
 
 
-def _rmsle(y: Array, predictions: Array, sample_weight: Array | None = None) -> float:
+def _rmsle(truth: Truth, predictions: Array) -> float:
     """A negative prediction counts as 0, where the logarithm would fail."""
-    return sklearn.metrics.root_mean_squared_log_error(
-        y, np.maximum(predictions, 0), sample_weight=sample_weight
-    )
+    return _sklearn("root_mean_squared_log_error")(truth, np.maximum(predictions, 0))
 
 
-# Each entry's spellings, its measure, and whether greater is better.
-_KNOWN: dict[Kind, list[tuple[str, Callable[[Truth, Array], float], bool]]] = {
+def _deviance(truth: Truth, predictions: Array, power: float) -> float:
+    pairs = zip(np.atleast_2d(truth.y.T), np.atleast_2d(predictions.T), strict=True)
+    deviance = _sklearn("mean_tweedie_deviance")
+    return float(np.mean([deviance(truth._replace(y=y), column, power=power) for y, column in pairs]))
+
+
+def _total_ratio(truth: Truth, predictions: Array) -> float:
+    actual = np.average(truth.y, 0, truth.weights).sum()
+    return np.average(predictions, 0, truth.weights).sum() / (actual or np.nan)
+
+
+def _coverage(truth: Truth, quantile: Array) -> float:
+    return np.average(truth.y <= quantile, 0, truth.weights).mean()
+
+
+def _in_band(truth: Truth, quantiles: Array) -> float:
+    return float(np.average((quantiles[:, 0] <= truth.y) & (truth.y <= quantiles[:, -1]), 0, truth.weights))
+
+
+_HIGHER = True  # greater is better
+_METRICS: dict[TaskKind, list[Metric]] = {
     "regression": [
-        ("rmse", _plain(_theirs("root_mean_squared_error")), False),
-        ("mse l2", _plain(_theirs("mean_squared_error")), False),
-        ("mae l1", _plain(_theirs("mean_absolute_error")), False),
-        ("mape", _plain(_theirs("mean_absolute_percentage_error")), False),
-        ("rmsle", _plain(_rmsle), False),
-        ("r2", _plain(_theirs("r2_score")), True),
-        ("poisson_deviance", _plain(_theirs("mean_poisson_deviance")), False),
-        ("gamma_deviance", _plain(_theirs("mean_gamma_deviance")), False),
+        Metric(
+            "RMSE",
+            _sklearn("root_mean_squared_error"),
+            "The typical error, counting large ones most. Lower is better.",
+            "rmse",
+        ),
+        Metric("MSE", _sklearn("mean_squared_error"), spellings="mse l2"),
+        Metric(
+            "MAE", _sklearn("mean_absolute_error"), "The mean size of an error. Lower is better.", "mae l1"
+        ),
+        Metric("MAPE", _sklearn("mean_absolute_percentage_error"), spellings="mape"),
+        Metric("RMSLE", _rmsle, spellings="rmsle"),
+        Metric(
+            "R2",
+            _sklearn("r2_score"),
+            "The share of the variance that is explained. 1 is perfect.",
+            "r2",
+            _HIGHER,
+        ),
+        Metric("Poisson deviance", _sklearn("mean_poisson_deviance"), spellings="poisson_deviance"),
+        Metric("gamma deviance", _sklearn("mean_gamma_deviance"), spellings="gamma_deviance"),
+        Metric("deviance", _deviance, "The misfit, for counts and amounts. Lower is better."),
+        Metric("total/actual", _total_ratio, "The predictions' total over the true one. 1 is right."),
+        Metric("pinball", _sklearn("mean_pinball_loss"), "The quantile's loss. Lower is better."),
+        Metric(
+            "coverage",
+            _coverage,
+            "The share of rows at or below the prediction. It should equal the quantile.",
+        ),
+        Metric("in the band", _in_band, "The share of rows between the outer quantiles."),
     ],
     "classification": [
-        ("log_loss logloss mlogloss", _log_loss, False),
-        ("auc roc_auc", _on_indicators(_theirs("roc_auc_score")), True),
-        ("average_precision aucpr", _on_indicators(_theirs("average_precision_score")), True),
-        ("accuracy", _on_labels(_theirs("accuracy_score")), True),
-        ("error merror", _on_labels(_theirs("zero_one_loss")), False),
-        ("balanced_accuracy", _on_labels(_theirs("balanced_accuracy_score")), True),
-        ("f1", _on_labels(_f1), True),
-        ("brier", _brier, False),
+        Metric(
+            "log loss",
+            _log_loss,
+            "How surprising the truth was to the model. Lower is better.",
+            "log_loss logloss mlogloss",
+        ),
+        Metric(
+            "AUC",
+            _one_vs_rest("roc_auc_score"),
+            "How often a positive row outranks a negative one. 0.5 is chance.",
+            "auc roc_auc",
+            _HIGHER,
+        ),
+        Metric("AP", _one_vs_rest("average_precision_score"), "", "average_precision aucpr", _HIGHER),
+        Metric(
+            "accuracy",
+            _on_labels("accuracy_score"),
+            "The share of rows predicted rightly. 1 is perfect.",
+            "accuracy",
+            _HIGHER,
+        ),
+        Metric("error", _on_labels("zero_one_loss"), spellings="error merror"),
+        Metric("balanced accuracy", _on_labels("balanced_accuracy_score"), "", "balanced_accuracy", _HIGHER),
+        Metric("F1", _f1, "", "f1", _HIGHER),
+        Metric("Brier", _brier, spellings="brier"),
     ],
-    "ranking": [("ndcg", _ndcg, True), ("map", _map, True)],
-    "survival": [("concordance c_index", _concordance, True)],
+    "ranking": [
+        Metric(
+            "NDCG",
+            _ndcg,
+            "How near a query's first rows come to the best order. 1 is perfect.",
+            "ndcg",
+            _HIGHER,
+        ),
+        Metric("MAP", _map, "How early the relevant rows come. 1 is perfect.", "map", _HIGHER),
+    ],
+    "survival": [
+        Metric(
+            "concordance",
+            _concordance,
+            "How often the row that failed first had the higher risk. 0.5 is chance.",
+            "concordance c_index",
+            _HIGHER,
+        )
+    ],
 }
+METRICS = {metric.name: metric for metrics in _METRICS.values() for metric in metrics}
 
 
-def named_metric(name: str, kind: Kind) -> Metric:
-    if kind == "ranking" and (cut := re.fullmatch(r"ndcg@([1-9]\d*)", name.lower())):
-        return Metric(name, functools.partial(_ndcg, k=int(cut[1])), True)
-    for spellings, measure, greater_is_better in _KNOWN[kind]:
-        if name.lower().replace("-", "_") in spellings.split():
-            return Metric(name, measure, greater_is_better)
-    names = [spellings.split()[0] for spellings, _, _ in _KNOWN[kind]] + ["ndcg@10"] * (kind == "ranking")
+def named_metric(name: str, kind: TaskKind) -> Metric:
+    """The one that `eval_metric` asks for, under the caller's spelling."""
+    if kind == "ranking" and (cutoff := re.fullmatch(r"ndcg@([1-9]\d*)", name.lower())):
+        return METRICS["NDCG"].with_settings(k=int(cutoff[1]))._replace(name=name)
+    for metric in _METRICS[kind]:
+        if name.lower().replace("-", "_") in metric.spellings.split():
+            return metric._replace(name=name)
+    names = [metric.spellings.split()[0] for metric in _METRICS[kind] if metric.spellings]
+    names += ["ndcg@10"] * (kind == "ranking")
     raise ValueError(
         f"eval_metric for {kind} must be a function or one of {', '.join(names)}, not {name!r}."
         + suggestion(name, names)
     )
 
 
-def own_metric(function: Callable[..., Any], kind: Kind, truth: Truth, prediction: Array) -> Metric:
+def custom_metric(function: Callable[..., Any], kind: TaskKind, truth: Truth, prediction: Array) -> Metric:
     """A trial shows whether greater is better: a constant `prediction` against one nearer the truth."""
 
     def measure(truth: Truth, predicted: Array) -> float:
         named = {"sample_weight": truth.weights, "qid": truth.queries if kind == "ranking" else None}
         named |= {"event": truth.y > 0} if kind == "survival" else {}
         y = np.abs(truth.y) if kind == "survival" else truth.y
-        return float(
-            function(y, predicted, **{name: each for name, each in named.items() if each is not None})
-        )
+        given = {name: value for name, value in named.items() if value is not None}
+        return float(function(y, predicted, **given))
 
     name = getattr(function, "__name__", "metric").replace("<lambda>", "metric")
-    perfect = (
-        _indicators(truth.y, prediction) if kind == "classification" else truth.y.reshape(len(truth.y), -1)
-    )
-    if kind == "survival":
+    perfect = truth.y.reshape(len(truth.y), -1)
+    if kind == "classification":
+        perfect = _indicators(truth.y, prediction)
+    elif kind == "survival":
         perfect = -np.log(np.abs(perfect))
     poor = prediction.reshape(len(truth.y), -1)
     try:
@@ -174,4 +253,4 @@ def own_metric(function: Callable[..., Any], kind: Kind, truth: Truth, predictio
             f"eval_metric {name!r} failed on a trial: {error}. It gets y and the predictions (for a "
             "classifier, probabilities), and with sample_weight, qid or event by name if the fit has them."
         ) from error
-    return Metric(name, measure, near > far)
+    return Metric(name, measure, greater_is_better=near > far)

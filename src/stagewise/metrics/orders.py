@@ -1,4 +1,7 @@
-"""Measures of how well scores order rows: within queries, and by time to an event."""
+"""Measures of how well scores order rows: within queries, and by time to an event.
+
+NDCG is from Järvelin and Kekäläinen (2002), and the concordance index from Harrell et al. (1982).
+"""
 
 import numpy as np
 
@@ -14,14 +17,15 @@ def _ranked(relevance: Array, scores: Array, queries: Array) -> tuple[Array, Arr
 
 def _mean_by_query(found: Array, possible: Array, queries: Array, weights: Array | None) -> float:
     """A query with nothing relevant to find counts as perfect."""
-    own = None if weights is None else weights[np.unique(queries, return_index=True)[1]]
-    return float(np.average(np.divide(found, possible, np.ones(len(found)), where=possible > 0), weights=own))
+    query_weights = None if weights is None else weights[np.unique(queries, return_index=True)[1]]
+    ratios = np.divide(found, possible, np.ones(len(found)), where=possible > 0)
+    return float(np.average(ratios, weights=query_weights))
 
 
 def ndcg(relevance: Array, scores: Array, queries: Array, weights: Array | None, k: float) -> float:
-    def discounted_gains(by: Array) -> Array:
-        order, query, rank = _ranked(relevance, by, queries)
-        tie = np.cumsum((rank == 0) | (by[order] != np.roll(by[order], 1))) - 1  # these share their gains
+    def discounted_gains(key: Array) -> Array:
+        order, query, rank = _ranked(relevance, key, queries)
+        tie = np.cumsum((rank == 0) | (key[order] != np.roll(key[order], 1))) - 1  # these share their gains
         gains = (np.bincount(tie, np.exp2(relevance[order]) - 1) / np.bincount(tie))[tie]
         return np.bincount(query, gains / np.log2(rank + 2) * (rank < k))
 
@@ -45,32 +49,32 @@ def _count_pairs(
     is_event: Array, times: Array, ranks: Array, weights: Array, tree: Array
 ) -> tuple[float, float]:
     """Rows come by falling time, censored ones first. `tree` is a Fenwick tree of weights by rank."""
-    right = comparable = later = 0.0
+    concordant = comparable = later_weight = 0.0
     counted = 0
     for row in range(len(times)):
         while is_event[row] and counted < row and not (is_event[counted] and times[counted] == times[row]):
-            place = ranks[counted] + 1
-            while place < len(tree):
-                tree[place] += weights[counted]
-                place += place & -place
-            later, counted = later + weights[counted], counted + 1
+            node = ranks[counted] + 1
+            while node < len(tree):
+                tree[node] += weights[counted]
+                node += node & -node
+            later_weight += weights[counted]
+            counted += 1
         for last in range(ranks[row], ranks[row] + 2 * is_event[row]):  # so that equal risks count half
-            place = last
-            while place:
-                right, place = right + weights[row] * tree[place] / 2, place & (place - 1)
-        comparable += weights[row] * later * is_event[row]
-    return right, comparable
+            node = last
+            while node:
+                concordant += weights[row] * tree[node] / 2
+                node &= node - 1
+        comparable += weights[row] * later_weight * is_event[row]
+    return concordant, comparable
 
 
 def concordance(times: Array, events: Array, risks: Array, weights: Array | None = None) -> float:
     """Harrell's C: of the pairs where one is known to fail first, the share where its risk is higher."""
-    order, ranks = np.lexsort((events, -times)), np.unique(risks, return_inverse=True)[1]
+    order = np.lexsort((events, -times))
+    ranks = np.unique(risks, return_inverse=True)[1]
     weights = np.ones(len(times)) if weights is None else weights.astype(float)
-    right, comparable = _count_pairs(
-        events[order].astype(bool),
-        times[order].astype(float),
-        ranks[order],
-        weights[order],
-        np.zeros(len(times) + 1),
+    tree = np.zeros(len(times) + 1)
+    concordant, comparable = _count_pairs(
+        events[order].astype(bool), times[order].astype(float), ranks[order], weights[order], tree
     )
-    return right / comparable if comparable else 0.5
+    return concordant / comparable if comparable else 0.5

@@ -1,13 +1,14 @@
-"""Componentwise terms: each is an intercept and a function of one column."""
+"""Componentwise terms (Bühlmann and Yu, 2003): each is an intercept and a function of one column."""
 
 import dataclasses
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
-import scipy.sparse
+import scipy
 
 from stagewise.data.design import column_of
+from stagewise.data.matrix import by_column
 from stagewise.runtime.jit import Array
 
 DEGREE = 3
@@ -15,7 +16,7 @@ DEGREE = 3
 
 @dataclasses.dataclass(frozen=True)
 class Basis:
-    """Functions of one column. All are zero at `origin`, and the last one marks a gap."""
+    """Functions of one column. All are zero at `origin`, and the last one marks a missing value."""
 
     kind: Literal["line", "spline", "levels"]
     column: int
@@ -24,12 +25,8 @@ class Basis:
 
     @property
     def size(self) -> int:
-        return (
-            1
-            + {"line": 1, "spline": len(self.knots) + DEGREE - 1, "levels": int(self.knots[-1]) + 1}[
-                self.kind
-            ]
-        )
+        sizes = {"line": 1, "spline": len(self.knots) + DEGREE - 1, "levels": int(self.knots[-1]) + 1}
+        return sizes[self.kind] + 1
 
     @property
     def unit(self) -> float:
@@ -38,23 +35,23 @@ class Basis:
 
     def evaluate(self, values: Array) -> Any:
         """A sparse [row, function] matrix."""
-        gaps, low, high = np.isnan(values), self.knots[0], self.knots[-1]
+        missing = np.isnan(values)
+        low = self.knots[0]
+        high = self.knots[-1]
         if self.kind == "levels":
-            places = np.where(gaps, self.size - 1, values).astype(np.int32)
-            return scipy.sparse.csr_array(
-                (np.ones(len(values)), places, np.arange(len(values) + 1)), (len(values), self.size)
-            )
+            indices = np.where(missing, self.size - 1, values).astype(np.int32)
+            indicators = (np.ones(len(values)), indices, np.arange(len(values) + 1))
+            return scipy.sparse.csr_array(indicators, (len(values), self.size))
         values = np.nan_to_num(values, nan=self.origin, neginf=low, posinf=high)
         if self.kind == "line":
-            return scipy.sparse.csr_array(
-                np.column_stack([values / self.unit - self.origin / self.unit, gaps])
-            )
+            line = values / self.unit - self.origin / self.unit
+            return scipy.sparse.csr_array(np.column_stack([line, missing]))
         knots = np.pad(self.knots, DEGREE, mode="edge") / self.unit
-        splines = scipy.interpolate.BSpline.design_matrix(
-            np.clip(np.append(values, self.origin), low, high) / self.unit, knots, DEGREE
-        )
-        moved = splines[:-1] - splines[np.full(len(values), len(values))]
-        return scipy.sparse.hstack([moved, scipy.sparse.csr_array(gaps[:, None].astype(float))], format="csr")
+        points = np.clip(np.append(values, self.origin), low, high) / self.unit
+        splines = scipy.interpolate.BSpline.design_matrix(points, knots, DEGREE)
+        centred = splines[:-1] - splines[np.full(len(values), len(values))]
+        indicator = scipy.sparse.csr_array(missing[:, None].astype(float))
+        return scipy.sparse.hstack([centred, indicator], format="csr")
 
 
 class CurveTerm(NamedTuple):
@@ -77,10 +74,9 @@ class Curves:
 
     def followed_by(self, later: Self) -> Self:
         bases = [*self.bases, *(basis for basis in later.bases if basis not in self.bases)]
-        places = [bases.index(basis) for basis in later.bases]
-        return type(self)(
-            bases, [*self.terms, *(term._replace(basis=places[term.basis]) for term in later.terms)]
-        )
+        indices = [bases.index(basis) for basis in later.bases]
+        terms = [term._replace(basis=indices[term.basis]) for term in later.terms]
+        return type(self)(bases, [*self.terms, *terms])
 
     def scaled(self, exponent: int) -> Self:
         terms = [term._replace(coefficients=np.ldexp(term.coefficients, exponent)) for term in self.terms]
@@ -98,31 +94,29 @@ class Curves:
         return totals
 
     def prepare(self, encoded: Any) -> Any:
-        return encoded.tocsc() if scipy.sparse.issparse(encoded) else encoded
+        return by_column(encoded)
 
     def add(self, encoded: Any, terms: range, sums: Array, n_jobs: int | None) -> None:
         for (index, output), coefficients in self.totals(terms).items() if len(sums) else ():
             basis = self.bases[index]
-            sums[:, output] += (
-                coefficients[0] + basis.evaluate(column_of(encoded, basis.column)) @ coefficients[1:]
-            )
+            design = basis.evaluate(column_of(encoded, basis.column))
+            sums[:, output] += coefficients[0] + design @ coefficients[1:]
 
     def to_json(self) -> dict[str, Any]:
         terms = [term._replace(coefficients=term.coefficients.tolist())._asdict() for term in self.terms]
         return {"bases": [dataclasses.asdict(basis) for basis in self.bases], "terms": terms}
 
     @classmethod
-    def from_json(cls, fields: dict[str, Any], level_counts: Array, outputs: int) -> Self:
+    def from_json(cls, fields: dict[str, Any], category_counts: Array, outputs: int) -> Self:
         bases = [Basis(**basis) for basis in fields["bases"]]
         terms = [
             CurveTerm(**term | {"coefficients": np.array(term["coefficients"], float)})
             for term in fields["terms"]
         ]
         for term in terms:
-            basis, levels = bases[term.basis], level_counts[bases[term.basis].column]
-            is_sound = (
-                basis.size > levels if basis.kind == "levels" and levels >= 0 else basis.kind != "levels"
-            )
+            basis = bases[term.basis]
+            count = category_counts[basis.column]
+            is_sound = basis.kind != "levels" or 0 <= count < basis.size
             if not (is_sound and 0 <= term.output < outputs and term.coefficients.shape == (basis.size + 1,)):
                 raise ValueError("its curves do not match its header")
         return cls(bases, terms)

@@ -10,58 +10,62 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from stagewise.data.schema import Schema
+from stagewise.features.pipeline import count_outputs, transform_to_json, transforms_from_json
+from stagewise.links import SEPARATE_LOGITS, Link, link_named
 from stagewise.model.baseline import baseline_from_json
 from stagewise.model.curves import Curves
-from stagewise.model.derived import derived_from_json, derived_to_json
-from stagewise.model.foreign import Foreign
-from stagewise.model.forest import NODE, Forest
+from stagewise.model.estimators import EstimatorTerms
+from stagewise.model.forest import MODEL_NODE, Forest
 from stagewise.model.gates import check_gating
-from stagewise.model.links import INVERSE_LINKS
-from stagewise.model.model import Gating, Model
+from stagewise.model.model import FitInfo, Gating, Model
 from stagewise.runtime.files import replacing
 from stagewise.runtime.jit import Array
 
 FORMAT_VERSION = 3
 _MAGIC = b"\x89STGWS\r\n"
 # Magic, version, length of the body, its SHA-256; then a CRC-32 of those. Every version begins so.
-_ENVELOPE, _CRC = struct.Struct("<8sIQ32s"), struct.Struct("<I")
+_ENVELOPE = struct.Struct("<8sIQ32s")
+_CRC = struct.Struct("<I")
 _ALWAYS_INFLATED = 2**24
 _MAX_HEADER_INFLATION = 40  # times the body's length
 _MAX_ARRAY_INFLATION = 300  # the writer's compression cannot shrink even zeros so far
+_NODE_FIELDS = MODEL_NODE.names or ()
 _ARRAY_TYPES = {
     "start": "<f8",
     "median_weights": "<f8",
     "tree_starts": "<i8",
     "tree_outputs": "<i8",
     "right_sets": "<u4",
-} | {name: NODE[name].str for name in NODE.names or ()}
-_ARRAY_TYPES["vectors"] = "<f8"
+    **{name: MODEL_NODE[name].str for name in _NODE_FIELDS},
+    "vectors": "<f8",
+}
 
 
 def write_model(path: str | os.PathLike[str], model: Model, notes: dict[str, Any]) -> None:
     """Save a model, with whatever JSON its estimator wants back."""
-    terms, arrays = model.terms, {"start": model.start}
-    if isinstance(terms, Foreign):
+    terms = model.terms
+    arrays = {"start": model.base_score}
+    if isinstance(terms, EstimatorTerms):
         raise TypeError(
             f"This model holds {type(terms[0]).__name__} estimators, which the model file cannot, because it "
             "has no pickle inside. Save it with joblib.dump, and open it with joblib.load."
         )
     if isinstance(terms, Forest):
-        arrays |= vars(terms) | {name: terms.nodes[name] for name in NODE.names or ()}
+        arrays |= vars(terms) | {name: terms.nodes[name] for name in _NODE_FIELDS}
     if model.median_weights is not None:
         arrays["median_weights"] = model.median_weights
     header = {
         "schema": model.schema.to_json(),
-        "link": model.link,
+        "link": model.link.name,
         "baseline": model.baseline and vars(model.baseline),
         "needs_offset": model.needs_offset,
         "classes": None if model.classes is None else _classes_to_json(model.classes),
-        "derived": [derived_to_json(each) for each in model.derived],
+        "derived": [transform_to_json(transform) for transform in model.transforms],
         "gating": model.gating and _gating_to_json(model.gating),
         "floor": model.floor,
         "curves": terms.to_json() if isinstance(terms, Curves) else None,
         "lengths": {name: len(arrays.get(name, ())) for name in _ARRAY_TYPES},
-        "estimator": notes,
+        "estimator": notes | {"facts": model.info._asdict()},
     }
     parts = [arrays[name].astype(dtype).tobytes() for name, dtype in _ARRAY_TYPES.items() if name in arrays]
     body = zlib.compress(b"".join([json.dumps(header).encode(), b"\n", *parts]), level=1)
@@ -83,7 +87,8 @@ def read_model(path: str | os.PathLike[str], file: BinaryIO) -> tuple[Model, dic
 
 
 def _unseal(path: str | os.PathLike[str], file: BinaryIO) -> tuple[bytes, int]:
-    envelope, crc = file.read(_ENVELOPE.size), file.read(_CRC.size)
+    envelope = file.read(_ENVELOPE.size)
+    crc = file.read(_CRC.size)
     if not _MAGIC.startswith(envelope[: len(_MAGIC)]):
         raise ValueError(
             f"{path} is not a stagewise model file, nor XGBoost's or LightGBM's: its format is foreign."
@@ -135,29 +140,32 @@ def _parse(body: bytes, version: int) -> tuple[Model, dict[str, Any]]:
     header, arrays = _inflate(body)
     if version < 3:
         header["schema"]["habits"] = [*header["schema"].get("habits", ()), "raw_pandas_types"]
-    schema, start, weights = Schema.from_json(header["schema"]), arrays["start"], arrays["median_weights"]
+    schema = Schema.from_json(header["schema"])
+    base_score = arrays["start"]
+    weights = arrays["median_weights"]
     classes = None if header["classes"] is None else _classes_from_json(header["classes"])
-    link, outputs = header["link"], len(start)
+    link = link_named(header["link"])
+    outputs = len(base_score)
     if classes is not None:
-        outputs = len(classes) if len(classes) > 2 or link == "probabilities" else 1
+        outputs = len(classes) if len(classes) > 2 or link is SEPARATE_LOGITS else 1
     terms: Forest | Curves
-    derived = derived_from_json(header.get("derived", []), schema.width)
+    transforms = transforms_from_json(header.get("derived", []), schema.width)
     if header["curves"]:
-        terms = Curves.from_json(header["curves"], schema.level_counts(), outputs)
+        terms = Curves.from_json(header["curves"], schema.category_counts(), outputs)
         rounds, leftover = divmod(len(terms), outputs)
     else:
-        nodes = np.zeros(len(arrays["left"]), NODE)
-        for name in NODE.names or ():
+        nodes = np.zeros(len(arrays["left"]), MODEL_NODE)
+        for name in _NODE_FIELDS:
             nodes[name] = arrays[name]
         terms = Forest(
             nodes, arrays["right_sets"], arrays["tree_starts"], arrays["tree_outputs"], arrays["vectors"]
         )
-        terms.check(
-            np.append(schema.level_counts(), [-1] * sum(each.width for each in derived)).astype(int), outputs
-        )
+        category_counts = np.append(schema.category_counts(), [-1] * count_outputs(transforms)).astype(int)
+        terms.check(category_counts, outputs)
         *firsts, covered = terms.round_starts(outputs)
-        rounds, leftover = len(firsts), len(terms) - covered
-    if link not in INVERSE_LINKS or len(start) != outputs or leftover or not rounds:
+        rounds = len(firsts)
+        leftover = len(terms) - covered
+    if len(base_score) != outputs or leftover or not rounds:
         raise ValueError("its link or classes do not match its terms")
     if len(weights) not in (0, len(terms) * (outputs == 1)):
         raise ValueError("its weights do not match its terms")
@@ -165,26 +173,31 @@ def _parse(body: bytes, version: int) -> tuple[Model, dict[str, Any]]:
     gating = _gating_from_json(header["gating"], link) if header.get("gating") else None
     if gating:
         check_gating(terms, gating)
-    optional = (
-        weights if len(weights) else None,
-        bool(header.get("needs_offset")),
-        baseline_from_json(link, header.get("baseline")),
-        derived,
-        gating,
-        None if floor is None else float(floor),
+    model = Model(
+        schema=schema,
+        base_score=base_score,
+        terms=terms,
+        rounds=rounds,
+        link=link,
+        classes=classes,
+        median_weights=weights if len(weights) else None,
+        needs_offset=bool(header.get("needs_offset")),
+        baseline=baseline_from_json(link, header.get("baseline")),
+        transforms=transforms,
+        gating=gating,
+        floor=None if floor is None else float(floor),
+        info=FitInfo(**header["estimator"].pop("facts")),
     )
-    return Model(schema, start, terms, rounds, link, classes, *optional), header["estimator"]
+    return model, header["estimator"]
 
 
 def _gating_to_json(gating: Gating) -> dict[str, Any]:
     return gating._asdict() | {"baselines": [vars(baseline) for baseline in gating.baselines]}
 
 
-def _gating_from_json(fields: dict[str, Any], link: str) -> Gating:
+def _gating_from_json(fields: dict[str, Any], link: Link) -> Gating:
     baselines = [baseline_from_json(link, baseline) for baseline in fields.get("baselines", [])]
-    return Gating(
-        int(fields["gates"]), int(fields["trees"]), [baseline for baseline in baselines if baseline]
-    )
+    return Gating(int(fields["gates"]), int(fields["trees"]), list(filter(None, baselines)))
 
 
 def _classes_to_json(classes: Array) -> dict[str, Any]:
@@ -202,5 +215,6 @@ def _classes_to_json(classes: Array) -> dict[str, Any]:
 
 
 def _classes_from_json(fields: dict[str, Any]) -> Array:
-    dtype, labels = np.dtype(fields["dtype"]), fields["labels"]
+    dtype = np.dtype(fields["dtype"])
+    labels = fields["labels"]
     return np.array(np.strings.encode(labels, "latin-1") if dtype.kind == "S" else labels, dtype)

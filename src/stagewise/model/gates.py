@@ -11,9 +11,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from stagewise.data.singles import last_rounding_to
-from stagewise.model.derived import Derived, Lookup
-from stagewise.model.forest import EVERY_OUTPUT, NODE, Forest, Term
+from stagewise.data.thresholds import last_rounding_to
+from stagewise.features.base import FeatureTransform
+from stagewise.features.pipeline import count_outputs, renumbered
+from stagewise.features.target_encoding import TargetEncoding
+from stagewise.model.forest import EVERY_OUTPUT, MODEL_NODE, Forest, TreeTerm
 from stagewise.model.model import Gating, Model
 from stagewise.runtime.bitsets import packed, words_for
 from stagewise.runtime.jit import Array
@@ -21,16 +23,16 @@ from stagewise.runtime.jit import Array
 _MAX_GATES = 2  # one for entities and one for dates
 
 
-class KnownLevel(NamedTuple):
-    """Passed by a row with a level of this categorical feature. An unseen level is encoded as missing."""
+class KnownCategory(NamedTuple):
+    """Passed by a row with a category of this feature. An unseen category is encoded as missing."""
 
     position: int
 
 
 class KnownValues(NamedTuple):
-    """Passed by a row whose values the lookup has. Its one statistic is the number of such rows."""
+    """Passed by a row whose values the target encoding has. Its one statistic is the number of such rows."""
 
-    lookup: Lookup
+    encoding: TargetEncoding
 
 
 class WithinSpan(NamedTuple):
@@ -40,7 +42,7 @@ class WithinSpan(NamedTuple):
     last: float
 
 
-Gate = KnownLevel | KnownValues | WithinSpan
+Gate = KnownCategory | KnownValues | WithinSpan
 
 
 def within_span(position: int, last: float) -> WithinSpan:
@@ -51,32 +53,30 @@ def within_span(position: int, last: float) -> WithinSpan:
 
 
 def features_of(gate: Gate) -> list[int]:
-    return list(gate.lookup.columns) if isinstance(gate, KnownValues) else [gate.position]
+    return list(gate.encoding.columns) if isinstance(gate, KnownValues) else [gate.position]
 
 
 def gated(gates: Sequence[Gate], models: Sequence[Model]) -> Model:
     """A row gets the model of the first gate that it fails, or the last model if it passes them all."""
-    start = models[0].start
-    derived: list[Derived] = [gate.lookup for gate in gates if isinstance(gate, KnownValues)]
+    base_score = models[0].base_score
+    transforms: list[FeatureTransform] = [gate.encoding for gate in gates if isinstance(gate, KnownValues)]
     if isinstance(gates[-1], WithinSpan):  # the rows that pass it go left
         *others, later, within = models
         models = [*others, within, later]
     boosters = []
     for model in models:
-        renumbered = _after_derived(model, derived)
-        derived = list(renumbered.derived)
-        boosters.append(_trees_from(renumbered, start))
-    joined = dataclasses.replace(models[0], start=start, derived=derived)
+        shifted = _after_derived(model, transforms)
+        transforms = list(shifted.transforms)
+        boosters.append(_trees_from(shifted, base_score))
+    joined = dataclasses.replace(models[0], transforms=transforms)
 
-    level_counts = joined.level_counts()
-    splits = [_split_for(gate, joined.schema.width, level_counts) for gate in gates]
-    longest = max(boosters, key=len)
+    category_counts = joined.category_counts()
+    splits = [_split_for(gate, joined.schema.width, category_counts) for gate in gates]
     trees = []
-    for index, tree in enumerate(longest):
-        subtrees = [
-            booster[index] if index < len(booster) else _empty_like(tree, start) for booster in boosters
-        ]
-        trees.append(_under_gates(splits, subtrees, level_counts, len(start)))
+    for same_round in itertools.zip_longest(*boosters):
+        empty = _empty_like(next(filter(None, same_round)), base_score)
+        subtrees = [tree or empty for tree in same_round]
+        trees.append(_under_gates(splits, subtrees, category_counts, len(base_score)))
     rounds = max(model.rounds for model in models)
     gating = Gating(len(gates), len(trees), [model.baseline for model in models if model.baseline])
     return dataclasses.replace(joined, terms=Forest.of(trees), rounds=rounds, gating=gating)
@@ -98,79 +98,80 @@ def check_gating(forest: Any, gating: Gating) -> None:
             raise ValueError("its gates do not match its trees")
 
 
-def _after_derived(model: Model, earlier: list[Derived]) -> Model:
-    """The same function, with other derived columns put before its own."""
+def _after_derived(model: Model, earlier: list[FeatureTransform]) -> Model:
+    """The same function, with other derived features put before its own."""
     assert isinstance(model.terms, Forest)
-    moved = np.arange(len(model.level_counts()))
-    moved[model.schema.width :] += sum(derived.width for derived in earlier)
+    moved = np.arange(len(model.category_counts()))
+    moved[model.schema.width :] += count_outputs(earlier)
     nodes = model.terms.nodes.copy()
     nodes["column"] = moved[nodes["column"]]
-    later = [
-        dataclasses.replace(derived, columns=moved[list(derived.columns)].tolist())
-        for derived in model.derived
-    ]
+    later = renumbered(model.transforms, moved)
     forest = dataclasses.replace(model.terms, nodes=nodes)
-    return dataclasses.replace(model, terms=forest, derived=earlier + later)
+    return dataclasses.replace(model, terms=forest, transforms=earlier + later)
 
 
-def _trees_from(model: Model, start: Array) -> list[Term]:
-    """Trees that give the same function from another start value. The first round takes the difference."""
+def _trees_from(model: Model, base_score: Array) -> list[TreeTerm]:
+    """Trees that give the same function from another base score. The first round takes the difference."""
     assert isinstance(model.terms, Forest)
-    trees = model.terms.trees(model.level_counts(), len(start))
-    shifts = model.start - start
-    for index in range(model.terms.round_starts(len(start))[1]):
+    trees = model.terms.trees(model.category_counts(), len(base_score))
+    shifts = model.base_score - base_score
+    for index in range(model.terms.round_starts(len(base_score))[1]):
         tree = trees[index]
         if tree.output == EVERY_OUTPUT:
-            trees[index] = tree._replace(vectors=(tree.vectors.reshape(-1, len(start)) + shifts).ravel())
+            trees[index] = tree._replace(vectors=(tree.vectors.reshape(-1, len(base_score)) + shifts).ravel())
         else:
             trees[index] = tree._replace(nodes=tree.nodes.copy())
             trees[index].nodes["value"] += shifts[tree.output]
     return trees
 
 
-def _split_for(gate: Gate, first_derived: int, level_counts: Array) -> Term:
+def _split_for(gate: Gate, first_derived: int, category_counts: Array) -> TreeTerm:
     """As a tree of one node."""
-    node = np.zeros(1, NODE)
+    node = np.zeros(1, MODEL_NODE)
     node["missing_left"] = True
     right_set = np.empty(0, np.uint32)
     match gate:
-        case KnownLevel():
+        case KnownCategory():
             node["column"] = gate.position
-            is_level = np.arange(level_counts[gate.position] + 1) > 0  # the first bit is for missing values
-            right_set = packed(is_level)
+            # The first bit is for missing values.
+            right_set = packed(np.arange(category_counts[gate.position] + 1) > 0)
         case KnownValues():
             node["column"] = first_derived
             node["threshold"] = 0.5
         case WithinSpan():
             node["column"] = gate.position
             node["threshold"] = gate.last
-    return Term(node, right_set, 0)
+    return TreeTerm(node, right_set, 0)
 
 
-def _empty_like(tree: Term, start: Array) -> Term:
+def _empty_like(tree: TreeTerm, base_score: Array) -> TreeTerm:
     """A leaf that adds nothing, for a booster that has run out of rounds."""
-    node = np.zeros(1, NODE)
+    node = np.zeros(1, MODEL_NODE)
     node["weight"] = 1.0
-    vectors = np.zeros(len(start) if tree.output == EVERY_OUTPUT else 0)
-    return Term(node, np.empty(0, np.uint32), tree.output, vectors)
+    vectors = np.zeros(len(base_score) if tree.output == EVERY_OUTPUT else 0)
+    return TreeTerm(node, np.empty(0, np.uint32), tree.output, vectors)
 
 
-def _under_gates(splits: list[Term], subtrees: list[Term], level_counts: Array, outputs: int) -> Term:
+def _under_gates(
+    splits: list[TreeTerm], subtrees: list[TreeTerm], category_counts: Array, outputs: int
+) -> TreeTerm:
     """The gates and the subtrees' roots come first, in turn, and then the rest of each subtree."""
     roots = []
     rests = []
     first_free = len(splits) + len(subtrees)
     for subtree in subtrees:
         nodes = subtree.nodes.copy()
+        sets = subtree.right_sets
+        vectors = subtree.vectors
         is_leaf = nodes["left"][0] == 0
-        words = 0 if is_leaf else words_for(level_counts[nodes["column"][0]] + 1)
+        words = 0 if is_leaf else words_for(category_counts[nodes["column"][0]] + 1)
         values = outputs if is_leaf else 0
         nodes["left"][nodes["left"] > 0] += first_free - 1
         first_free += len(nodes) - 1
-        roots.append(Term(nodes[:1], subtree.right_sets[:words], subtree.output, subtree.vectors[:values]))
-        rests.append(Term(nodes[1:], subtree.right_sets[words:], subtree.output, subtree.vectors[values:]))
+        roots.append(subtree._replace(nodes=nodes[:1], right_sets=sets[:words], vectors=vectors[:values]))
+        rests.append(subtree._replace(nodes=nodes[1:], right_sets=sets[words:], vectors=vectors[values:]))
     parts = Forest.of([*itertools.chain(*zip(splits, roots, strict=False)), roots[-1], *rests])
     for gate in reversed(range(0, 2 * len(splits), 2)):
         parts.nodes["left"][gate] = gate + 1
         parts.nodes["weight"][gate] = parts.nodes["weight"][gate + 1 : gate + 3].sum()
-    return Term(parts.nodes, parts.right_sets, subtrees[0].output, parts.vectors)
+    return TreeTerm(parts.nodes, parts.right_sets, subtrees[0].output, parts.vectors)

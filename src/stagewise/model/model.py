@@ -1,28 +1,38 @@
-"""A fitted model: a start value plus a sum of terms, over a schema."""
+"""A fitted model: a base score plus a sum of terms, over a schema. It knows nothing of training."""
 
 import dataclasses
 import functools
-from collections.abc import Iterator, Sequence
+import itertools
+import math
+import reprlib
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from stagewise.data.row import RowEncoder
+from stagewise.data.matrix import EncodedTable, to_host
+from stagewise.data.row import RowEncoder, as_table
 from stagewise.data.schema import Schema
+from stagewise.data.table import in_column_order, open_table
+from stagewise.data.targets import finite_numbers, read_columns
+from stagewise.features.base import FeatureTransform
+from stagewise.features.pipeline import Pipeline, column_shares, count_outputs
+from stagewise.links import SEPARATE_LOGITS, Link
 from stagewise.model.baseline import Baseline
-from stagewise.model.curves import Curves
-from stagewise.model.derived import Derived, sources
-from stagewise.model.deriving import Plan, plan_deriving, with_derived
-from stagewise.model.foreign import Foreign
-from stagewise.model.forest import Forest
-from stagewise.model.links import INVERSE_LINKS
-from stagewise.model.one_row import RowScorer
-from stagewise.model.predictor import Predictor
+from stagewise.model.curves import Curves, CurveTerm
+from stagewise.model.estimators import EstimatorTerm, EstimatorTerms
+from stagewise.model.fast.batch import BatchPredictor
+from stagewise.model.fast.one_row import RowPredictor
+from stagewise.model.forest import Forest, TreeTerm
 from stagewise.model.votes import weighted_median
 from stagewise.runtime.jit import Array
+from stagewise.runtime.shards import rowwise
+from stagewise.runtime.warning import warn_caller
 
-Terms = Forest | Curves | Foreign
-_VALUES_AT_ONCE, _FEWEST_ROWS_AT_ONCE = 2**22, 2048  # so that the copy with derived columns stays small
+Term = TreeTerm | CurveTerm | EstimatorTerm
+Terms = Forest | Curves | EstimatorTerms
+_VALUES_AT_ONCE = 2**22  # so that the copy with derived features stays small
+_MIN_ROWS_AT_ONCE = 2048
 
 
 class Gating(NamedTuple):
@@ -33,108 +43,232 @@ class Gating(NamedTuple):
     baselines: Sequence[Baseline] = ()  # of a survival model: one for each booster, in the order of the nodes
 
 
-@dataclasses.dataclass(frozen=True)
+class FitInfo(NamedTuple):
+    """What is known of the fit that made a model. The model file keeps it, under these names."""
+
+    history: Mapping[str, list[float]] = {}
+    metric: str = ""
+    chosen_params: Mapping[str, Any] = {}
+    has_text_names: bool = False  # scikit-learn shows names only if all are text
+    target_name: str | None = None
+    constant: Sequence[float] = ()  # the raw scores of the best constant model
+    by_round: Mapping[str, list[float]] = {}  # whatever else the method reports
+    scale: Sequence[Any] = ()  # the target's exponent and origin in training
+    roles: dict[str, Any] | None = None  # the columns that the command read offsets, queries and so on from
+    search: dict[str, Any] | None = None  # what an automatic fit tried and kept
+    sparse: str | None = None  # if it was fitted on a sparse matrix: "full", or "with gaps" if that held NaN
+    maker: str | None = None  # the library whose model this is, if it was imported
+    fingerprint: dict[str, Any] | None = None  # of the latest fit's rows, so that a report can know them
+    target_columns: list[str] | None = None  # if y was a table of several
+    diagnostics: Sequence[dict[str, Any]] = ()
+    category_dtypes: dict[str, str] | None = None  # by position, of integer categories, for `to_xgboost`
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
 class Model:
+    """What `stagewise.serving.load` gives, and a fitted estimator's `model_`. Threads may share it."""
+
     schema: Schema
-    start: Array  # for each output
+    base_score: Array  # for each output
     terms: Terms
     rounds: int
-    link: str
+    link: Link
     classes: Array | None = None
     median_weights: Array | None = None  # AdaBoost.R2 takes a weighted median of its terms, not their sum
     needs_offset: bool = False
     baseline: Baseline | None = None
-    derived: Sequence[Derived] = ()  # columns that follow the schema's
+    transforms: Sequence[FeatureTransform] = ()  # their features follow the schema's columns
     gating: Gating | None = None
     floor: float | None = None  # no prediction is below it
+    info: FitInfo = dataclasses.field(default_factory=FitInfo)
 
-    def level_counts(self) -> Array:
-        """As the schema's, with the derived columns."""
-        return np.append(self.schema.level_counts(), [-1] * sum(each.width for each in self.derived)).astype(
-            int
-        )
+    def predict(self, X: Any, offset: Any = None, n_jobs: int | None = None) -> Array:
+        """A value or a class for each row of a table; a column for each output, if there are several."""
+        return self.decide(self.raw_scores(X, offset, n_jobs))
 
-    def scores(self, encoded: Any, n_jobs: int | None) -> Array:
-        """[row, output], for a table encoded by the schema."""
-        if self.derived:
-            rows, width = encoded.shape[0], self.schema.width + sum(each.width for each in self.derived)
-            if rows > (at_once := max(_FEWEST_ROWS_AT_ONCE, _VALUES_AT_ONCE // width)):
-                parts = (encoded[first : first + at_once] for first in range(0, rows, at_once))
-                return np.concatenate([self.scores(part, n_jobs) for part in parts])
-        return next(self._scores_after([self.rounds], encoded, n_jobs))
+    def predict_proba(self, X: Any, offset: Any = None, n_jobs: int | None = None) -> Array:
+        """A column for each of `classes`."""
+        return self._probabilities(self.raw_scores(X, offset, n_jobs))
 
-    def row_scores(self, row: Any) -> Array | None:
-        """[1, output], for one row as the caller has it; or None if it must go the way of a table."""
-        if self._row_way is None:
-            return None
-        encoder, scorer = self._row_way
-        values = encoder.encode(row, scorer.width)
-        return None if values is None else scorer.scores(values)
+    def predict_one(self, row: Any, offset: Any = None) -> Any:
+        """`predict` for one row, in microseconds. It takes a dict, a list or a 1-D array."""
+        return self.decide(self.row_scores(row, offset))[0]
 
-    def staged_scores(self, encoded: Any, n_jobs: int | None) -> Iterator[Array]:
-        return self._scores_after(list(range(1, self.rounds + 1)), encoded, n_jobs)
+    def predict_proba_one(self, row: Any, offset: Any = None) -> Array:
+        """`predict_proba` for one row."""
+        return self._probabilities(self.row_scores(row, offset))[0]
 
-    def add_terms(self, encoded: Any, sums: Array, n_jobs: int | None) -> None:
-        """Add every term, in order, to [row, output] sums."""
-        self._adder.add(self._adder.prepare(encoded), range(len(self.terms)), sums, n_jobs)
+    def raw_scores(self, X: Any, offset: Any = None, n_jobs: int | None = None) -> Array:
+        """[row, output], before the link."""
+        return self.plus_offset(self.score_encoded(to_host(self.encode(X)), n_jobs), offset)
 
-    def scaled(self, exponent: int) -> "Model":
-        """With the terms in other units."""
-        return dataclasses.replace(self, terms=self.terms.scaled(exponent))
+    def row_scores(self, row: Any, offset: Any, owner: str = "the model") -> Array:
+        """[1, output]. A row with an unusual cell, or a wrong one, is read as a table."""
+        values = None
+        if self._row_predictor is not None:
+            values = self._row_encoder.encode(row, self._pipeline.n_features)
+        if values is None or self._row_predictor is None:
+            scores = self.score_encoded(self.encode(as_table(row), owner, checks_names=False), 1)
+        else:
+            if self.transforms:
+                self._pipeline.fill(values.reshape(-1, 1))
+            scores = self._row_predictor.raw_scores(values)
+        if isinstance(offset, float | int) and math.isfinite(offset) and self.link.offsets != "per output":
+            return scores + float(offset)
+        return self.plus_offset(scores, None if offset is None else [offset])
 
-    def predictions(self, scores: Array) -> Array:
-        """The target's value, or each class's probability."""
-        predictions = INVERSE_LINKS[self.link](scores)
+    def inverse_link(self, scores: Array) -> Array:
+        """From raw scores to the target's value, or each class's probability."""
+        predictions = self.link.inverse(scores)
         if self.classes is not None and len(self.classes) == 1:
             return np.ones((len(scores), 1))
         return predictions if self.floor is None else np.maximum(predictions, self.floor)
 
+    def decide(self, scores: Array) -> Array:
+        """From raw scores to the target's value, or the likeliest class."""
+        if self.classes is None:
+            return self.inverse_link(scores)
+        if self.is_multilabel:
+            return (scores > 0).astype(int)
+        return self.classes[self.inverse_link(scores).argmax(axis=1)]
+
+    @property
+    def start(self) -> Array:
+        """The base score, under its name in the model file."""
+        return self.base_score
+
+    @property
+    def n_outputs(self) -> int:
+        return len(self.base_score)
+
+    @property
+    def is_multilabel(self) -> bool:
+        return self.classes is not None and self.link is SEPARATE_LOGITS
+
+    def encode(self, X: Any, owner: str = "the model", checks_names: bool = True) -> EncodedTable:
+        """A table as the floats that the terms read. `owner` is for messages."""
+        table = open_table(X)
+        encoded = self.schema.encode(table, owner=owner, on_unknown=self._warn_of_unknown)
+        # Other libraries make up names for a model that was fitted to an array.
+        if checks_names and table.labels is None and self.info.has_text_names and not self.info.maker:
+            warn_caller(
+                f"X does not have valid feature names, but {owner} was fitted with feature "
+                "names. Its columns were matched by position."
+            )
+        return encoded
+
+    def score_encoded(self, encoded: EncodedTable, n_jobs: int | None) -> Array:
+        """[row, output], with no offset."""
+        step = max(_MIN_ROWS_AT_ONCE, _VALUES_AT_ONCE // self._pipeline.n_features)
+        if self.transforms and encoded.shape[0] > step:
+            parts = (encoded[first : first + step] for first in range(0, encoded.shape[0], step))
+            return np.concatenate([self.score_encoded(part, n_jobs) for part in parts])
+        return next(self.scores_after([self.rounds], encoded, n_jobs))
+
+    def scores_after(
+        self, stops: Sequence[int], encoded: EncodedTable, n_jobs: int | None
+    ) -> Iterator[Array]:
+        """After each of these rounds. The base score comes last, so that it cannot swallow small terms."""
+        predictor = self._predictor
+        features = predictor.prepare(self.with_derived(encoded, n_jobs))
+        if self.median_weights is None:
+            sums = np.zeros((encoded.shape[0], self.n_outputs))
+            for first, stop in itertools.pairwise([0, *stops]):
+                predictor.add(
+                    features, range(self._round_starts[first], self._round_starts[stop]), sums, n_jobs
+                )
+                yield sums + self.base_score
+            return
+        by_term = np.zeros((self.rounds, encoded.shape[0], 1))
+        for term in range(self.rounds):
+            predictor.add(features, range(term, term + 1), by_term[term], n_jobs)
+        for stop in stops:
+            yield weighted_median(by_term[:stop, :, 0].T, self.median_weights[:stop]) + self.base_score
+
+    def with_derived(self, encoded: EncodedTable, n_jobs: int | None = 1) -> EncodedTable:
+        return self._pipeline.extend(encoded, n_jobs)
+
+    def add_terms(self, encoded: EncodedTable, sums: Array, n_jobs: int | None = 1) -> None:
+        """Add every term, in order, to [row, output] sums."""
+        self._predictor.add(self._predictor.prepare(encoded), range(len(self.terms)), sums, n_jobs)
+
+    def plus_offset(self, scores: Array, offset: Any) -> Array:
+        if offset is None:
+            if self.needs_offset:
+                raise ValueError(
+                    "This model was fitted with an offset, so it needs one to predict: pass offset=, on the "
+                    "same scale (for a rate per unit of exposure, 0)."
+                )
+            return scores
+        offset = in_column_order(offset, self.info.target_columns, "offset")
+        values = read_columns(
+            np.full(len(scores), offset) if np.isscalar(offset) else offset, "offset", len(scores)
+        )
+        return scores + read_offset(values, self.n_outputs, self.link, "offset")
+
+    def category_counts(self) -> Array:
+        """As the schema's, with the derived features."""
+        return np.append(self.schema.category_counts(), [-1] * count_outputs(self.transforms)).astype(int)
+
     def importances(self) -> Array:
         """Each column's share of the gain of all terms."""
-        width, gains = self.schema.width, self.terms.gains(len(self.level_counts()))
-        if self.derived:
-            gains = gains[:width] + (gains[width:, None] * sources(self.derived, width)).sum(axis=0)
+        width = self.schema.width
+        gains = self.terms.gains(width + count_outputs(self.transforms))
+        if self.transforms:
+            gains = gains[:width] + (gains[width:, None] * column_shares(self.transforms, width)).sum(axis=0)
         return gains / (gains.sum() or 1)
 
+    def _probabilities(self, scores: Array) -> Array:
+        if self.classes is None:
+            raise TypeError(
+                "This model is not a classifier, so it has no probabilities. Use predict or predict_one."
+            )
+        return self.inverse_link(scores)
+
+    def _warn_of_unknown(self, position: int, example: str) -> None:
+        # Another library's estimator may not say which columns it uses.
+        if isinstance(self.terms, EstimatorTerms) or self.importances()[position] > 0:
+            warn_caller(
+                f"The model knows none of the values in column {self.schema.name_of(position)!r}, "
+                f"such as {reprlib.repr(example)}, so all count as missing."
+            )
+
     @functools.cached_property
-    def _adder(self) -> Predictor | Curves | Foreign:
+    def _pipeline(self) -> Pipeline:
+        return Pipeline(self.transforms, self.schema.width)
+
+    @functools.cached_property
+    def _predictor(self) -> BatchPredictor | Curves | EstimatorTerms:
         if isinstance(self.terms, Forest):
-            return Predictor(self.terms, self.level_counts(), self.schema.absent)
+            return BatchPredictor(self.terms, self.category_counts(), self.schema.absent)
         return self.terms
 
     @functools.cached_property
-    def _deriving(self) -> Plan:
-        return plan_deriving(self.derived, self.schema.width)
+    def _row_encoder(self) -> RowEncoder:
+        return RowEncoder(self.schema)
 
     @functools.cached_property
-    def _row_way(self) -> tuple[RowEncoder, RowScorer] | None:
+    def _row_predictor(self) -> RowPredictor | None:
         if not isinstance(self.terms, Forest):
             return None
-        scorer = RowScorer(self.terms, self.level_counts(), self.derived, self.start, self.median_weights)
-        return RowEncoder(self.schema), scorer
+        return RowPredictor(self.terms, self.category_counts(), self.base_score, self.median_weights)
 
     @functools.cached_property
     def _round_starts(self) -> Sequence[int]:
         """Each round's first term, and then the number of terms."""
         if isinstance(self.terms, Forest):
-            return self.terms.round_starts(len(self.start))
+            return self.terms.round_starts(self.n_outputs)
         return range(0, len(self.terms) + 1, len(self.terms) // self.rounds)
 
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
-    def _scores_after(self, stops: list[int], encoded: Any, n_jobs: int | None) -> Iterator[Array]:
-        """The start value is added last, so that a large one does not swallow small terms."""
-        adder, rows = self._adder, encoded.shape[0]
-        prepared = adder.prepare(with_derived(encoded, self._deriving, n_jobs) if self.derived else encoded)
-        if self.median_weights is None:
-            sums = np.zeros((rows, len(self.start)))
-            for first, stop in zip([0, *stops], stops, strict=False):
-                adder.add(prepared, range(self._round_starts[first], self._round_starts[stop]), sums, n_jobs)
-                yield sums + self.start
-            return
-        each = np.zeros((self.rounds, rows, 1))
-        for term in range(self.rounds):
-            adder.add(prepared, range(term, term + 1), each[term], n_jobs)
-        for stop in stops:
-            yield weighted_median(each[:stop, :, 0].T, self.median_weights[:stop]) + self.start
+
+@rowwise
+def read_offset(values: Array, n_outputs: int, link: Link, argument: str) -> Array:
+    """[row, output], or [row, 1] for all of them."""
+    offset = finite_numbers(values, argument).reshape(len(values), values.shape[1] if values.ndim == 2 else 1)
+    widths = {"per output": [n_outputs], "shared": [1], "either": [1, n_outputs]}[link.offsets]
+    if offset.shape[1] not in widths:
+        raise ValueError(f"{argument} has {offset.shape[1]} values a row, but the model needs {widths[-1]}.")
+    return offset

@@ -1,4 +1,7 @@
-"""AdaBoost's votes: what a learner's class probabilities add to the scores."""
+"""AdaBoost's votes: what a learner's class probabilities add to the raw scores.
+
+Discrete, real and gentle AdaBoost follow Friedman, Hastie and Tibshirani (2000); AdaBoost.R2, Drucker (1997).
+"""
 
 import numpy as np
 

@@ -9,16 +9,8 @@ import numpy as np
 from stagewise.runtime.jit import Array
 
 # XGBoost's number for each type of integer category.
-INTEGER_TYPES = {
-    "int8": 9,
-    "uint8": 10,
-    "int16": 11,
-    "uint16": 12,
-    "int32": 13,
-    "uint32": 14,
-    "int64": 15,
-    "uint64": 16,
-}
+_INTEGER_NAMES = ("int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64")
+INTEGER_TYPES = {name: number for number, name in enumerate(_INTEGER_NAMES, 9)}
 
 
 def labels_to_attributes(classes: Array) -> dict[str, str]:

@@ -1,15 +1,12 @@
 """Pictures of boosting, drawn from a fitted model with matplotlib. Each function returns its axes."""
 
-import importlib.util
+from stagewise.runtime.extras import require_extra
 
-if importlib.util.find_spec("matplotlib") is None:
-    raise ModuleNotFoundError("stagewise.plot needs matplotlib: install stagewise with its extra `plot`.")
+require_extra("stagewise.plot", "plot", "matplotlib")
 
-from stagewise.plot.components import curves, paths
-from stagewise.plot.diagram import tree
-from stagewise.plot.effects import partial_dependence
-from stagewise.plot.explanations import beeswarm, dependence, waterfall
+from stagewise.plot.explanations import beeswarm, dependence, partial_dependence, waterfall
 from stagewise.plot.overview import importances, learning_curves, losses
+from stagewise.plot.terms import curves, paths, tree
 from stagewise.plot.traces import point_weights, rounds
 
 __all__ = [

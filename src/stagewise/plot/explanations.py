@@ -1,4 +1,7 @@
-"""Pictures of SHAP values. With several classes, quantiles or outputs, `label` says which to show."""
+"""Pictures of SHAP values (Lundberg and Lee, 2017) and of partial dependence (Friedman, 2001).
+
+With several classes, quantiles or outputs, `label` says which to show.
+"""
 
 from typing import Any
 
@@ -8,25 +11,29 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import LinearSegmentedColormap
 
 from stagewise.explain.columns import cell_text, codes_at, number_for_people, position_in
-from stagewise.explain.explanation import Explanation
-from stagewise.plot.canvas import BLUE, GREY, RED, horizontal, one_axes, plain
+from stagewise.explain.effects import PartialDependence
+from stagewise.explain.explanation import Explanation, output_position
+from stagewise.plot.canvas import BLUE, GREY, RED, lay_out_x, one_axes, plain
 from stagewise.runtime.jit import Array
 
-_LOW_TO_HIGH = LinearSegmentedColormap.from_list("low to high", [BLUE, "#9467bd", RED]).with_extremes(
-    bad=GREY
-)
-_MOST_DOTS, _SWARM_BINS, _MOST_COLOURED_LEVELS = 3000, 80, 9
+_LOW_TO_HIGH = LinearSegmentedColormap.from_list("rising", [BLUE, "#9467bd", RED]).with_extremes(bad=GREY)
+_MAX_DOTS = 3000
+_SWARM_BINS = 80
+_MAX_COLOURED_CATEGORIES = 9
+_MAX_OUTPUTS = 7
 
 
 def beeswarm(explanation: Explanation, *, most: int = 12, label: Any = None, ax: Any = None) -> Any:
-    """A dot for each row and column, coloured by the row's value there. Categories and gaps are grey."""
+    """A dot for each row and column, coloured by its value. Categories and missing values are grey."""
     explanation = _one_output(explanation, label)
     top = np.argsort(-explanation.importances(), kind="stable")[: _at_least_one(most)][::-1]
-    shown, ax = _thinned(explanation), one_axes(ax, (7, 1.2 + 0.36 * max(3, len(top))))
+    shown = _thinned(explanation)
+    ax = one_axes(ax, (7, 1.2 + 0.36 * max(3, len(top))))
     span = float(np.ptp(shown.values[:, top])) or 1.0
     ax.axvline(0, color="0.8", linewidth=1, zorder=0)
     for height, position in enumerate(top):
-        values, shades = shown.values[:, position], _LOW_TO_HIGH(_ranks(shown, position))
+        values = shown.values[:, position]
+        shades = _LOW_TO_HIGH(_ranks(shown, position))
         ax.scatter(values, height + _swarm(values / span), c=shades, **_dots(len(shown)))
     names = explanation.feature_names
     ax.set_yticks(range(len(top)), [plain(names[position], 28) for position in top])
@@ -39,18 +46,23 @@ def beeswarm(explanation: Explanation, *, most: int = 12, label: Any = None, ax:
 def waterfall(
     explanation: Explanation, row: int = 0, *, most: int = 10, label: Any = None, ax: Any = None
 ) -> Any:
-    """How one row's score is reached from the base value, from the bottom up."""
+    """How one row's raw score is reached from the base value, from the bottom up."""
     explanation = _one_output(explanation, label)
     if row not in range(-len(explanation), len(explanation)):
         raise ValueError(f"row must be from 0 to {len(explanation) - 1}, not {row!r}.")
-    one, names = explanation[row], explanation.feature_names
-    values, base = one.values[0], float(one.base_values[0])
+    one = explanation[row]
+    names = explanation.feature_names
+    values = one.values[0]
+    base = float(one.base_values[0])
     order = np.argsort(-np.abs(values), kind="stable")
     top, rest = np.split(order, [len(order) if len(order) <= _at_least_one(most) else most - 1])
-    labels = [f"{plain(names[each], 24)} = {plain(cell_text(one.column_at(each)[0]), 20)}" for each in top]
+    labels = [
+        f"{plain(names[column], 24)} = {plain(cell_text(one.column_at(column)[0]), 20)}" for column in top
+    ]
     labels += [f"{len(rest):,} other columns"] * bool(len(rest))
     steps = np.append(values[top], values[rest].sum())[: len(labels)][::-1]
-    ends, heights = base + np.cumsum(steps), np.arange(len(steps))
+    ends = base + np.cumsum(steps)
+    heights = np.arange(len(steps))
 
     ax = one_axes(ax, (7, 1.3 + 0.32 * len(steps)))
     ax.barh(heights, steps, 0.66, ends - steps, color=np.where(steps < 0, BLUE, RED), tick_label=labels[::-1])
@@ -58,7 +70,8 @@ def waterfall(
     beside = {"xytext": (4, 0), "textcoords": "offset points", "va": "center", "fontsize": "small"}
     for height, step, end in zip(heights, steps, ends, strict=True):
         ax.annotate("+" * bool(step > 0) + number_for_people(step), (max(end, end - step), height), **beside)
-    low, high = min(base, ends.min()), max(base, ends.max())
+    low = min(base, ends.min())
+    high = max(base, ends.max())
     for name, x, y in (("base", base, -0.9), ("this row", ends[-1], len(steps) - 0.1)):
         inwards = beside | {"xytext": (-4, 0), "ha": "right"} if x - low > high - x else beside
         ax.axvline(x, color="0.6", linewidth=0.8, linestyle=":", zorder=0)
@@ -82,41 +95,91 @@ def dependence(
     shown = _thinned(_one_output(explanation, label))
     position = position_in(shown.schema, column)
     other = None if color is None else position_in(shown.schema, color)
-    ax, cells, values = one_axes(ax), shown.column_at(position), shown.values[:, position]
-    x, has_place = horizontal(ax, cells)
+    ax = one_axes(ax)
+    cells = shown.column_at(position)
+    values = shown.values[:, position]
+    x, is_shown = lay_out_x(ax, cells)
     if cells.dtype == object:
         x = x + np.random.default_rng(0).uniform(-0.25, 0.25, len(x))
-    elif (is_gap := np.isnan(cells)).any():
+    elif (is_missing := np.isnan(cells)).any():
         marks = {"marker": 1, "color": GREY, "transform": ax.get_yaxis_transform(), "label": "missing"}
-        ax.plot(np.zeros(is_gap.sum()), values[is_gap], linestyle="", **marks)
+        ax.plot(np.zeros(is_missing.sum()), values[is_missing], linestyle="", **marks)
         ax.update_datalim(np.column_stack([values, values]), updatex=False)
     ax.axhline(0, color="0.8", linewidth=1, zorder=0)
-    dots, title = _dots(len(shown)), None
+    dots = _dots(len(shown))
+    title = None
     if other is None:
-        ax.scatter(x[has_place], values[has_place], color=BLUE, **dots)
+        ax.scatter(x[is_shown], values[is_shown], color=BLUE, **dots)
     elif (groups := shown.column_at(other)).dtype != object:
-        ax.scatter(x[has_place], values[has_place], c=_LOW_TO_HIGH(_ranks(shown, other)[has_place]), **dots)
+        ax.scatter(x[is_shown], values[is_shown], c=_LOW_TO_HIGH(_ranks(shown, other)[is_shown]), **dots)
         _colour_bar(ax, plain(shown.feature_names[other]))
     else:
-        texts, title = np.array(list(map(cell_text, groups)), object), plain(shown.feature_names[other], 20)
-        levels, counts = np.unique(texts, return_counts=True)
-        for level in np.sort(levels[np.argsort(-counts, kind="stable")[:_MOST_COLOURED_LEVELS]]):
-            own = has_place & (texts == level)
-            ax.scatter(x[own], values[own], label=plain(level, 20), **dots)
-            has_place = has_place & ~own
-        if has_place.any():
-            ax.scatter(x[has_place], values[has_place], color="0.8", label="the others", zorder=0.5, **dots)
+        texts = np.array(list(map(cell_text, groups)), object)
+        title = plain(shown.feature_names[other], 20)
+        categories, counts = np.unique(texts, return_counts=True)
+        for category in np.sort(categories[np.argsort(-counts, kind="stable")[:_MAX_COLOURED_CATEGORIES]]):
+            in_category = is_shown & (texts == category)
+            ax.scatter(x[in_category], values[in_category], label=plain(category, 20), **dots)
+            is_shown = is_shown & ~in_category
+        if is_shown.any():
+            ax.scatter(x[is_shown], values[is_shown], color="0.8", label="the others", zorder=0.5, **dots)
     if ax.get_legend_handles_labels()[0]:
         ax.legend(title=title, fontsize="small", markerscale=1.5)
     ax.set(xlabel=plain(shown.feature_names[position]), ylabel=_effect(shown))
     return ax
 
 
+def partial_dependence(
+    effect: PartialDependence, *, curves: int = 50, label: Any = None, ax: Any = None
+) -> Any:
+    """The average prediction against a column, over the `curves` of some single rows.
+
+    With several classes, quantiles or outputs, it shows their averages, unless `label` picks one.
+    """
+    _check_type(effect, PartialDependence, "partial_dependence(...)")
+    individual = effect.individual
+    average = effect.average
+    names = effect.output_names
+    scale = effect.scale
+    if names and label is not None:
+        output = output_position(names, label)
+        individual = individual[..., output]
+        average = average[:, output]
+        names = None
+        scale = f"{scale} ({label})"
+    ax = one_axes(ax)
+    is_category = effect.values.dtype == object
+    x, is_shown = lay_out_x(ax, effect.values, len(effect.values))
+    shown = np.flatnonzero(is_shown)[np.argsort(x[is_shown], kind="stable")]
+    style: Any = {"marker": "o", "linestyle": ""} if is_category or len(shown) == 1 else {"linewidth": 2.2}
+    if names is None:
+        rows = np.random.default_rng(0).permutation(len(individual))[:curves]
+        ax.plot(x[shown], individual[rows][:, shown].T, color=GREY, linewidth=0.6, alpha=0.45)
+        lines = [(average, BLUE, "average")]
+    else:
+        moved = np.sort(np.argsort(-np.ptp(average, axis=0), kind="stable")[:_MAX_OUTPUTS])
+        lines = [
+            (average[:, output], f"C{turn}", plain(names[output], 16)) for turn, output in enumerate(moved)
+        ]
+    for heights, colour, name in lines:
+        ax.plot(x[shown], heights[shown], color=colour, label=name, **style)
+    if not is_category and (is_missing := np.isnan(effect.values)).any():
+        for heights, colour, _ in lines:
+            ax.axhline(heights[is_missing.argmax()], color=colour, linestyle=":", linewidth=1.2)
+        ax.plot([], [], color=BLUE if names is None else "0.3", linestyle=":", label="if missing")
+    ax.set(xlabel=plain(effect.column), ylabel=plain(scale))
+    above = {"loc": "lower center", "bbox_to_anchor": (0.5, 1), "borderaxespad": 0, "frameon": False}
+    ax.legend(fontsize="small", ncols=2, handlelength=1.2, columnspacing=1, **above)
+    return ax
+
+
+def _check_type(result: Any, expected: type, call: str) -> None:
+    if not isinstance(result, expected):
+        raise TypeError(f"This plot takes the result of model.{call}, not a {type(result).__name__}.")
+
+
 def _one_output(explanation: Explanation, label: Any) -> Explanation:
-    if not isinstance(explanation, Explanation):
-        raise TypeError(
-            f"This plot takes the result of model.explain(X), not a {type(explanation).__name__}."
-        )
+    _check_type(explanation, Explanation, "explain(X)")
     if not len(explanation):
         raise ValueError("The explanation has no rows to draw.")
     return explanation.of(label)
@@ -130,9 +193,9 @@ def _at_least_one(most: int) -> int:
 
 def _thinned(explanation: Explanation) -> Explanation:
     """More dots would only hide each other."""
-    if len(explanation) <= _MOST_DOTS:
+    if len(explanation) <= _MAX_DOTS:
         return explanation
-    return explanation[np.random.default_rng(0).choice(len(explanation), _MOST_DOTS, replace=False)]
+    return explanation[np.random.default_rng(0).choice(len(explanation), _MAX_DOTS, replace=False)]
 
 
 def _dots(count: int) -> dict[str, Any]:
@@ -145,10 +208,11 @@ def _effect(explanation: Explanation) -> str:
 
 def _ranks(explanation: Explanation, position: int) -> Array:
     """From 0 to 1, so that a few extreme values do not take all the colour; NaN where there is no order."""
-    if explanation.schema.level_counts()[position] >= 0:
+    if explanation.schema.category_counts()[position] >= 0:
         return np.full(len(explanation), np.nan)
     ranks = scipy.stats.rankdata(codes_at(explanation.schema, explanation.data, position), nan_policy="omit")
-    low, high = np.fmin.reduce(ranks), np.fmax.reduce(ranks)
+    low = np.fmin.reduce(ranks)
+    high = np.fmax.reduce(ranks)
     return (ranks - low) / (high - low) if high > low else ranks * 0 + 0.5
 
 

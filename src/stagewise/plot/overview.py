@@ -3,17 +3,18 @@
 from typing import Any
 
 import numpy as np
+from sklearn.utils.validation import check_is_fitted
 
 from stagewise.losses import AbsoluteError, Exponential, Huber, LogLoss, Loss, Quantile, SquaredError, Tukey
-from stagewise.losses.evaluation import Fit, Workspace
+from stagewise.losses.evaluation import GradientBuffers, Workspace
 from stagewise.plot.canvas import column_names, grid, one_axes, plain
 from stagewise.runtime.jit import Array
-from stagewise.runtime.team import Team
+from stagewise.runtime.thread_pool import ThreadPool
 
 
 def learning_curves(model: Any, *, ax: Any = None) -> Any:
     """The training and validation loss after each round, with a dot at the best validation loss."""
-    column_names(model)
+    check_is_fitted(model)
     if not any(model.history_.values()):
         raise ValueError("This model has no history: it was not fitted by stagewise.")
     ax = one_axes(ax)
@@ -30,7 +31,8 @@ def learning_curves(model: Any, *, ax: Any = None) -> Any:
 
 def importances(model: Any, *, most: int = 15, ax: Any = None) -> Any:
     """The columns with the largest shares of the gain."""
-    names, shares = column_names(model), model.feature_importances_
+    names = column_names(model)
+    shares = model.feature_importances_
     top = np.argsort(-shares, kind="stable")[:most][::-1]
     ax = one_axes(ax, (6, 1 + 0.28 * len(top)))
     ax.barh(range(len(top)), shares[top], tick_label=[names[position] for position in top])
@@ -46,8 +48,8 @@ def losses(*, axes: Any = None) -> Array:
         "squared": SquaredError(),
         "absolute": AbsoluteError(),
         "quantile 0.75": Quantile(0.75),
-        "Huber, delta 1": Huber(reaches=(1.0,)),
-        "Tukey, c 2": Tukey(reaches=(2.0,)),
+        "Huber, delta 1": Huber(deltas=(1.0,)),
+        "Tukey, c 2": Tukey(deltas=(2.0,)),
     }.items():
         residual.plot(x, _values(loss, np.zeros(1), -x), label=name)
     residual.set(xlabel="residual, y - F", ylabel="loss", ylim=(0, 3))
@@ -62,7 +64,7 @@ def losses(*, axes: Any = None) -> Array:
 
 
 def _values(loss: Loss, target: Array, scores: Array) -> Array:
-    space, unweighted = Workspace.of(Team(1)), np.empty(0, np.float32)
-    return np.array(
-        [loss.differentiate(Fit.at(target, unweighted, np.array([[each]])), space) for each in scores]
-    )
+    space = Workspace.of(ThreadPool(1))
+    unweighted = np.empty(0, np.float32)
+    buffers = (GradientBuffers.at(target, unweighted, np.array([[score]])) for score in scores)
+    return np.array([loss.differentiate(one_row, space) for one_row in buffers])

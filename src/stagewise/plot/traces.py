@@ -1,6 +1,5 @@
 """Round by round, from a model fitted with `trace=True`."""
 
-import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,7 +13,8 @@ from stagewise.plot.canvas import column_names, grid, output_of, plain
 from stagewise.runtime.jit import Array
 
 _DOTS = {"s": 7, "color": "0.6", "linewidths": 0}
-_MESH, _MOST_TICKS = 200, 15
+_MESH = 200
+_MAX_TICKS = 15
 
 
 def rounds(
@@ -33,16 +33,18 @@ def rounds(
     or more classes, `label` says whose score to show.
     """
     encoded, target, chosen = _training_data(model, X, y, rounds, default=[1, 2, 3])
-    position, output = model.model_.schema.position_of(column), output_of(model, label)
+    position = model.model_.schema.position_of(column)
+    output = output_of(model, label)
     x = column_of(encoded, position)
-    order, encoding = np.argsort(x), model.model_.schema.encodings.get(position, NUMBER)
+    order = np.argsort(x)
+    encoding = model.model_.schema.encodings.get(position, NUMBER)
     if encoding.kind == "date":
         x = np.where(np.isnan(x), np.datetime64("NaT", "s"), np.nan_to_num(x).astype("M8[s]"))
     # With other columns at work, the fit is not a function of this one.
     style = {"linestyle": "-"} if encoded.shape[1] == 1 else {"linestyle": "", "marker": ".", "markersize": 3}
     is_classifier = model.model_.classes is not None
     if is_classifier:
-        target = np.where(target == (output if len(model.model_.start) > 1 else 1), 1, -1)
+        target = np.where(target == (output if model.model_.n_outputs > 1 else 1), 1, -1)
 
     def shown(values: Array) -> Array:
         return values if values.ndim == 1 else values[:, output]
@@ -62,7 +64,7 @@ def rounds(
         fit.set_title(f"{number}: {'the score' if is_classifier else 'the fit'}")
     for ax in axes[-1]:
         ax.set_xlabel(column_names(model)[position])
-        if isinstance(encoding, Categories) and len(encoding.levels) <= _MOST_TICKS:
+        if isinstance(encoding, Categories) and len(encoding.levels) <= _MAX_TICKS:
             ax.set_xticks(range(len(encoding.levels)), [plain(level, 12) for level in encoding.levels])
         ax.tick_params(axis="x", labelrotation=0 if encoding.kind == "number" else 45)
     return axes
@@ -72,53 +74,42 @@ def point_weights(
     model: Any, X: Any, y: Any, *, rounds: Sequence[int] | None = None, axes: Any = None
 ) -> Array:
     """For a classifier on two columns: a round's weights as dot sizes, over the boundary after it."""
-    if (
-        len(column_names(model)) != 2
-        or model.model_.classes is None
-        or (model.model_.schema.level_counts() >= 0).any()
-    ):
+    names = column_names(model)
+    if len(names) != 2 or model.model_.classes is None or (model.model_.schema.category_counts() >= 0).any():
         raise ValueError("point_weights needs a classifier that was fitted to two numeric columns.")
     encoded, codes, chosen = _training_data(model, X, y, rounds, default=[1, 2, 3, model.n_estimators_])
-    points = [column_of(encoded, position) for position in (0, 1)]
-    spans = [(each[np.isfinite(each)].min(), each[np.isfinite(each)].max()) for each in points]
-    mesh = np.meshgrid(
-        *(np.linspace(low - 0.1 * (high - low), high + 0.1 * (high - low), _MESH) for low, high in spans)
-    )
-    stages = model.model_.staged_scores(np.column_stack([each.ravel() for each in mesh]), model.n_jobs)
-    regions = {
-        number: model.model_.predictions(scores).argmax(axis=1).reshape(_MESH, _MESH)
-        for number, scores in enumerate(itertools.islice(stages, max(chosen)), start=1)
-        if number in chosen
-    }
+    points = np.array([column_of(encoded, position) for position in (0, 1)])
+    mesh = np.meshgrid(*map(_mesh_axis, points))
+    mesh_rows = np.column_stack([coordinates.ravel() for coordinates in mesh])
+    stops = sorted(set(chosen))
+    stages = dict(zip(stops, model.model_.scores_after(stops, mesh_rows, model.n_jobs), strict=True))
     colours = [f"C{code % 10}" for code in range(len(model.classes_))]
     axes = grid(axes, 1, len(chosen), (3, 3.1), sharex=True, sharey=True)[0]
     for number, ax in zip(chosen, axes, strict=True):
-        ax.contourf(
-            *mesh, regions[number], levels=np.arange(len(colours) + 1) - 0.5, colors=colours, alpha=0.15
-        )
+        regions = model.model_.inverse_link(stages[number]).argmax(axis=1).reshape(_MESH, _MESH)
+        ax.contourf(*mesh, regions, levels=np.arange(len(colours) + 1) - 0.5, colors=colours, alpha=0.15)
         areas = model.trace_[number - 1].weights * min(1200, 60 * len(codes)) * max(1, len(codes) / 150)
         for code, name in enumerate(model.classes_):
-            own = codes == code
-            ax.scatter(
-                points[0][own],
-                points[1][own],
-                2 + areas[own],
-                colours[code],
-                label=plain(name),
-                linewidths=0,
-                alpha=0.8,
-            )
-        ax.set(title=f"round {number}", xlabel=column_names(model)[0])
-    axes[0].set_ylabel(column_names(model)[1])
+            rows = codes == code
+            style = {"label": plain(name), "linewidths": 0, "alpha": 0.8}
+            ax.scatter(*points[:, rows], 2 + areas[rows], colours[code], **style)
+        ax.set(title=f"round {number}", xlabel=names[0])
+    axes[0].set_ylabel(names[1])
     for handle in axes[-1].legend(loc="upper left", bbox_to_anchor=(1, 1)).legend_handles:
         handle.set_sizes([30])
     return axes
 
 
+def _mesh_axis(values: Array) -> Array:
+    finite = values[np.isfinite(values)]
+    margin = 0.1 * np.ptp(finite)
+    return np.linspace(finite.min() - margin, finite.max() + margin, _MESH)
+
+
 def _training_data(
     model: Any, X: Any, y: Any, chosen: Sequence[int] | None, default: list[int]
 ) -> tuple[Any, Array, list[int]]:
-    encoded = model._encode(X)
+    encoded = model.model_.encode(X)
     if not getattr(model, "trace_", None):
         raise ValueError(
             "This plot needs a model fitted with trace=True. A saved model does not keep its trace."
@@ -129,11 +120,10 @@ def _training_data(
             "Pass the rows trained on, in order and without those of weight zero; to stop early, use X_val."
         )
     last = len(model.trace_)
-    chosen = (
-        sorted({min(number, last) for number in default}) if chosen is None else np.ravel(chosen).tolist()
-    )
+    chosen = np.unique(np.minimum(default, last)).tolist() if chosen is None else np.ravel(chosen).tolist()
     if not chosen or not all(1 <= number <= last for number in chosen):
         raise ValueError(f"rounds must be from 1 to {last}, not {chosen}.")
-    vector, classes = read_vector(y, "y", encoded.shape[0]), model.model_.classes
+    vector = read_vector(y, "y", encoded.shape[0])
+    classes = model.model_.classes
     target = finite_numbers(vector, "y") if classes is None else class_codes(vector, classes, "y")
     return encoded.tocsc() if scipy.sparse.issparse(encoded) else encoded, target, chosen

@@ -1,37 +1,35 @@
-"""Putting the page together."""
+"""Putting the page together, with the sections on the scores and on how the model was made."""
 
-from collections.abc import Mapping
-from typing import NamedTuple
+import collections
+from typing import Any, NamedTuple
 
-from stagewise.data.fingerprint import Overlap, overlap
+from stagewise import plot
+from stagewise.data.encodings import NUMBER
+from stagewise.data.fingerprint import overlap
+from stagewise.data.schema import names_of
+from stagewise.estimators.summary import describe_estimates
 from stagewise.explain.columns import number_for_people
 from stagewise.explain.markup import templates
-from stagewise.report import classes, numbers, queries, times
-from stagewise.report.blocks import WHOLE, Section, Table
-from stagewise.report.case import Case
-from stagewise.report.making import making_section
-from stagewise.report.reasons import column_sections, errors_section
+from stagewise.files.reading import abridged
+from stagewise.metrics.named import Score
+from stagewise.model.forest import Forest
+from stagewise.report import classification, ranking, regression, survival
+from stagewise.report.blocks import WHOLE, Block, Section, Table, chart
+from stagewise.report.explanations import column_sections, errors_section
+from stagewise.report.scored_data import ScoredData
 from stagewise.runtime.jit import Array
 from stagewise.version import __version__
 
-_MOST_MISSES = 6
-_TASKS = {"regression": numbers, "classification": classes, "ranking": queries, "survival": times}
-_MEANINGS = {  # by the first word of a metric's name
-    "RMSE": "The typical error, counting large ones most. Lower is better.",
-    "MAE": "The mean size of an error. Lower is better.",
-    "R2": "The share of the variance that is explained. 1 is perfect.",
-    "deviance": "The misfit, for counts and amounts. Lower is better.",
-    "total/actual": "The predictions' total over the true one. 1 is right.",
-    "pinball": "The quantile's loss. Lower is better.",
-    "coverage": "The share of rows at or below the prediction. It should equal the quantile.",
-    "in": "The share of rows between the outer quantiles.",
-    "log": "How surprising the truth was to the model. Lower is better.",
-    "accuracy": "The share of rows predicted rightly. 1 is perfect.",
-    "AUC": "How often a positive row outranks a negative one. 0.5 is chance.",
-    "NDCG": "How near a query's first rows come to the best order. 1 is perfect.",
-    "MAP": "How early the relevant rows come. 1 is perfect.",
-    "concordance": "How often the row that failed first had the higher risk. 0.5 is chance.",
+_MAX_ERRORS = 6
+_TASKS = {
+    "regression": regression,
+    "classification": classification,
+    "ranking": ranking,
+    "survival": survival,
 }
+_TRAINING_TITLE = "How the model was made"
+_MAX_LISTED = 40
+_RUN_PARAMETERS = {"callbacks", "n_jobs", "trace", "verbose", "warm_start"}  # these do not shape the model
 
 
 class Source(NamedTuple):
@@ -43,42 +41,98 @@ class Source(NamedTuple):
     numbers: Array  # of the rows that were scored, from 1
 
 
-def render(case: Case, metrics: Mapping[str, tuple[float, float]], source: Source) -> str:
-    """`metrics` has the model's figure and then the constant's."""
-    estimator, task = case.estimator, _TASKS[case.estimator._KIND]
-    known = estimator._facts.fingerprint
-    seen: Overlap | None = known and overlap(known, estimator._encode(case.rows.features))
-    scores = Table(
-        "Scores",
-        "The baseline ignores every column, and always predicts what was best in training.",
-        ["metric", "meaning", "model", "baseline"],
-        [
-            [name, _MEANINGS.get(name.replace("@", " ").split()[0], ""), *map(number_for_people, pair)]
-            for name, pair in metrics.items()
-        ],
-        2,
-        width=WHOLE,
-    )
-    weighted = " They are weighted." * ("sample_weight" in case.rows.others)
-    lead, misses = task.misses(case, _MOST_MISSES)
-    sections = [
-        Section("How good it is", f"On {len(case):,} rows.{weighted}", [scores, *task.checks(case)]),
-        *column_sections(case),
-        errors_section(case, lead, misses, source.numbers),
-        making_section(estimator),
+def render(data: ScoredData, scores: list[Score], source: Source) -> str:
+    estimator = data.estimator
+    task = _TASKS[estimator.task]
+    fingerprint = estimator.model_.info.fingerprint
+    rows = [
+        [metric.name, metric.meaning, number_for_people(model), number_for_people(constant)]
+        for metric, model, constant in scores
     ]
-    return (
-        templates("stagewise.report")
-        .get_template("page.html")
-        .render(
-            targets=case.targets,
-            task=estimator._KIND,
-            source=source,
-            seen=seen,
-            headlines=list(metrics.items())[:4],
-            search=estimator.search_,
-            metric=estimator.metric_,
-            sections=sections,
-            version=__version__,
-        )
+    note = "The baseline ignores every column, and always predicts what was best in training."
+    table = Table("Scores", note, ["metric", "meaning", "model", "baseline"], rows, 2, width=WHOLE)
+    weighted = " They are weighted." * ("sample_weight" in data.rows.metadata)
+    lead, errors = task.worst_errors(data, _MAX_ERRORS)
+    sections = [
+        Section("How good it is", f"On {len(data):,} rows.{weighted}", [table, *task.diagnostics(data)]),
+        *column_sections(data),
+        errors_section(data, lead, errors, source.numbers),
+        _training_section(estimator),
+    ]
+    template = templates("stagewise.report").get_template("page.html")
+    return template.render(
+        targets=data.targets,
+        task=estimator.task,
+        source=source,
+        seen=fingerprint and overlap(fingerprint, estimator.model_.encode(data.rows.features)),
+        headlines=scores[:4],
+        search=estimator.search_,
+        metric=estimator.metric_,
+        sections=sections,
+        version=__version__,
     )
+
+
+def _training_section(estimator: Any) -> Section:
+    model = estimator.model_
+    info = model.info
+    search = estimator.search_
+    has_more_trees = isinstance(model.terms, Forest) and len(model.terms) != model.rounds
+    trees = f" ({len(model.terms):,} trees)" if has_more_trees else ""
+    lead = f"{type(estimator).__name__}, with {model.rounds:,} rounds{trees}"
+    lead += f", fitted to {info.fingerprint['rows']:,} rows." if info.fingerprint else "."
+    blocks: list[Block] = []
+    if info.maker:
+        lead += f" It was trained by {info.maker}, whose file has no learning curves or record of its rows."
+        return Section(_TRAINING_TITLE, lead, [_columns(estimator)])
+    if estimator.diagnostics_:
+        rows = [[diagnostic["kind"], diagnostic["message"]] for diagnostic in estimator.diagnostics_]
+        blocks.append(Table("What the fit noticed", "", ["finding", "what it means"], rows, 2, width=WHOLE))
+    if any(estimator.history_.values()):
+        note = "The leading candidate, during the search. " if search else ""
+        if "validation" in estimator.history_:
+            note += "A dot marks the best round on the validation rows."
+        else:
+            note += "No rows were held out, so this cannot show overfitting."
+        blocks.append(chart("Learning curves", note, lambda ax: plot.learning_curves(estimator, ax=ax)))
+    if search:
+        lead += f" The fit was automatic, and held out {search['held_out_rows']:,} rows. "
+        lead += " ".join(describe_estimates(estimator.metric_, search))
+        blocks.append(_candidates(search, estimator.metric_))
+    return Section(_TRAINING_TITLE, lead, [*blocks, *_settings(estimator), _columns(estimator)])
+
+
+def _candidates(search: dict[str, Any], metric: str) -> Table:
+    rows = [
+        [tried["name"], number_for_people(tried["loss"]), f"{tried['rounds']:,}", f"{tried['weight']:.2f}"]
+        for tried in search["candidates"]
+    ]
+    note = "The boosters that were tried. The model is their sum, by these weights."
+    return Table("Candidates", note, ["booster", f"held-out {metric}", "rounds", "weight"], rows)
+
+
+def _settings(estimator: Any) -> list[Table]:
+    defaults = type(estimator)().get_params(deep=False)
+    given = {
+        name: value
+        for name, value in estimator.get_params(deep=False).items()
+        if repr(value) != repr(defaults[name]) and name not in _RUN_PARAMETERS
+    }
+    rows = []
+    for name, value in (given | estimator.chosen_params_ | given).items():
+        text = number_for_people(value) if isinstance(value, float) else str(value)
+        rows.append([name, text, "given" * (name in given)])
+    note = "Those of the leading candidate." if estimator.search_ else ""
+    return [Table("Settings", note, ["parameter", "value", ""], rows, 3)] if rows else []
+
+
+def _columns(estimator: Any) -> Table:
+    schema = estimator.model_.schema
+    by_kind = collections.defaultdict(list)
+    for position, name in enumerate(names_of(schema)):
+        by_kind[schema.encodings.get(position, NUMBER).kind].append(name)
+    by_kind["derived"] = (estimator.search_ or {}).get("derived", [])
+    roles = estimator.model_.info.roles or {}
+    by_kind |= {role.replace("_", " "): [name] for role, name in roles.items() if isinstance(name, str)}
+    rows = [[kind, abridged(names, _MAX_LISTED, "; ")] for kind, names in by_kind.items() if names]
+    return Table("Columns", "", ["kind", "names"], rows, 2)

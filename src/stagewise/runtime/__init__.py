@@ -1,1 +1,1 @@
-"""Compilation, threads and low-level tricks, behind plain names."""
+"""Compilation, the thread pool and machine intrinsics."""

@@ -1,36 +1,36 @@
 """What lets one function be run by one CPU thread, or by a block of GPU threads together.
 
 On a GPU every thread of the block runs every line, but each takes only its share of a loop over
-`across`. These are the meanings for a block of one; `cuda/block.py` has those for many.
+`block_range`. These are the meanings for a block of one; `cuda/block.py` has those for many.
 """
 
 import numpy as np
 
 from stagewise.runtime.jit import Array, inline, span
-from stagewise.runtime.words import SUMMED_AT_ONCE, sum_along
+from stagewise.runtime.vectors import SUMMED_AT_ONCE, sum_along
 
 
 @inline
-def across(start: int, stop: int) -> range:
+def block_range(start: int, stop: int) -> range:
     """This thread's share of a loop whose turns are independent."""
     return range(np.uint64(start), np.uint64(stop))
 
 
 @inline
-def meet() -> None:
+def sync_threads() -> None:
     """Wait for the block's other threads, and see what they wrote."""
 
 
 @inline
-def greatest(own: int) -> int:
+def block_max(value: int) -> int:
     """Of the threads' integers."""
-    return own
+    return value
 
 
 @inline
-def total(own: int) -> int:
+def block_sum(value: int) -> int:
     """Of the threads' integers."""
-    return own
+    return value
 
 
 @inline
@@ -47,7 +47,8 @@ def toggle_at(words: Array, index: int, bits: int) -> None:
 @inline
 def running_sums(cells: Array, out: Array) -> None:
     """The cumulative sums of whole numbers. `out` may be `cells`."""
-    so_far, whole = out.dtype.type(0), len(out) & -SUMMED_AT_ONCE
+    so_far = out.dtype.type(0)
+    whole = len(out) & -SUMMED_AT_ONCE
     for first in range(0, whole, SUMMED_AT_ONCE):
         so_far += sum_along(cells, first, out, so_far)
     for index in span(whole, len(out)):

@@ -47,7 +47,8 @@ def cached_code(function: Any, key: str, compile_code: Callable[[], bytes]) -> b
     """Code that Numba's dispatcher does not manage, kept beside the kernels' and stamped like them."""
     cache = _Cache(function)
     if (code := cache.read(key)) is None:
-        cache.write(key, code := compile_code())
+        code = compile_code()
+        cache.write(key, code)
     return code
 
 
@@ -90,7 +91,8 @@ class _Cache(caching.NullCache):
         self._function = function
 
     def _name(self, key: str) -> str:
-        code, name = self._function.__code__, re.sub("[<>]", "", self._function.__qualname__)
+        code = self._function.__code__
+        name = re.sub("[<>]", "", self._function.__qualname__)
         digest = hashlib.sha256(f"{code.co_firstlineno} {sys.implementation.cache_tag} {key}".encode())
         return f"{Path(code.co_filename).stem}.{name}.{digest.hexdigest()[:16]}.nbc"
 
@@ -110,12 +112,11 @@ class _Cache(caching.NullCache):
         _compile_seconds += time.perf_counter() - self._started
         for folder, is_writable in folders_for(self._function):
             if is_writable and code is not None:
+                # A full disk should cost the next process its compilation, not this one its fit.
                 try:
                     with replacing(folder / self._name(key)) as file:
                         file.write(_seal(code) + code)
-                except (
-                    OSError
-                ) as error:  # a full disk should cost the next start its compilation, not this one its fit
+                except OSError as error:
                     failed_writes.append(error)
 
     def load_overload(self, signature: Any, context: Any) -> Any:

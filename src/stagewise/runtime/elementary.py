@@ -8,7 +8,8 @@ import math
 from stagewise.runtime.intrinsics import bits_of, float_of
 from stagewise.runtime.jit import inline
 
-_LN2, _LOG2_E = math.log(2), 1 / math.log(2)
+_LN2 = math.log(2)
+_LOG2_E = 1 / math.log(2)
 _ROUNDER = 1.5 * 2.0**52  # adding it rounds to an integer, and leaves that integer in the low bits
 _SQRT_HALF_BITS = 0x3FE6A09E667F3BCD
 

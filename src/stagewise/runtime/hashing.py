@@ -1,19 +1,21 @@
 """Random numbers as hashes of what they are for, so that no order of work can change them."""
 
+import hashlib
+
 import numpy as np
 
 from stagewise.runtime.jit import Array, inline, kernel
 
-_GOLDEN, _FIRST, _SECOND = (
-    np.uint64(c) for c in (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB)
-)
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+_FIRST = np.uint64(0xBF58476D1CE4E5B9)
+_SECOND = np.uint64(0x94D049BB133111EB)
 _UNIT = 2.0**-31
 
 
 @inline
-def mix(key: int, counter: int) -> int:
-    """Output number `counter` of the SplitMix64 generator seeded with `key`."""
-    z = np.uint64(key) + np.uint64(counter + 1) * _GOLDEN
+def splitmix(seed: int, counter: int) -> int:
+    """Output number `counter` of the SplitMix64 generator (Steele, Lea and Flood, 2014)."""
+    z = np.uint64(seed) + np.uint64(counter + 1) * _GOLDEN
     z = (z ^ (z >> np.uint64(30))) * _FIRST
     z = (z ^ (z >> np.uint64(27))) * _SECOND
     return np.int64(z ^ (z >> np.uint64(31)))  # type: ignore[return-value]
@@ -25,19 +27,23 @@ def uniform(bits: int) -> float:
     return np.int32(bits & 0x7FFFFFFF) * _UNIT
 
 
-def key_from_row(key: int, first: int) -> int:
-    """The key that gives row 0 what `key` gives row `first`."""
-    return (key + first * int(_GOLDEN) + 2**63) % 2**64 - 2**63
+def seed_from_row(seed: int, first: int) -> int:
+    """The seed that gives row 0 what `seed` gives row `first`."""
+    return (seed + first * int(_GOLDEN) + 2**63) % 2**64 - 2**63
 
 
 @kernel
-def _fill_uniform(key: int, out: Array) -> None:
+def _fill_uniform(seed: int, out: Array) -> None:
     for row in range(len(out)):
-        out[row] = uniform(mix(key, row))
+        out[row] = uniform(splitmix(seed, row))
 
 
-def row_lots(key: int, rows: int) -> Array:
-    """A random number in [0, 1) for each row, which depends on the key and the row's number alone."""
-    lots = np.empty(rows)
-    _fill_uniform(key, lots)
-    return lots
+def row_uniforms(seed: int, rows: int) -> Array:
+    """A random number in [0, 1) for each row, which depends on the seed and the row's number alone."""
+    uniforms = np.empty(rows)
+    _fill_uniform(seed, uniforms)
+    return uniforms
+
+
+def derive_seed(*purpose: object) -> int:
+    return int.from_bytes(hashlib.blake2b(repr(purpose).encode(), digest_size=7).digest())

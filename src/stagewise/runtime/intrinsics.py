@@ -1,4 +1,7 @@
-"""Single machine operations that Numba has no name for."""
+"""Single machine operations that Numba has no name for.
+
+An intrinsic takes the types of its arguments, and returns a signature and a function that emits LLVM code.
+"""
 
 import ctypes
 import sys
@@ -10,18 +13,17 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-I8, I32, I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
+I8 = ir.IntType(8)
+I32 = ir.IntType(32)
+I64 = ir.IntType(64)
 
 if sys.platform == "win32":
     _system_yield = ctypes.windll.kernel32.SwitchToThread
 else:
     _system_yield = ctypes.CDLL(None).sched_yield
 binding.add_symbol("stagewise_yield", ctypes.cast(_system_yield, ctypes.c_void_p).value)
-
-
-def operation(define: Callable[..., Any]) -> Callable[..., Any]:
-    """Register an operation. `define` takes the types of its arguments and returns a signature and code."""
-    return intrinsic(define)
+# Lets another thread run, if one is waiting for this processor.
+yield_processor = types.ExternalFunction("stagewise_yield", types.int32())
 
 
 def element_pointer(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -35,42 +37,33 @@ def call_symbol(builder: Any, name: str, result: Any, args: list[Any]) -> Any:
     return builder.call(cgutils.get_or_insert_function(builder.module, function_type, name), args)
 
 
-@operation
+@intrinsic
 def prefetch(_: Any, array: Any, index: Any) -> Any:
     """Start loading `array.flat[index]` into the processor's cache."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         address = builder.bitcast(element_pointer(context, builder, signature, args), I8.as_pointer())
-        read, keep, data = I32(0), I32(3), I32(1)
-        call_symbol(builder, "llvm.prefetch.p0", ir.VoidType(), [address, read, keep, data])
+        flags = [I32(0), I32(3), I32(1)]  # for reading; into every level of cache; data, not code
+        call_symbol(builder, "llvm.prefetch.p0", ir.VoidType(), [address, *flags])
 
     return types.void(array, index), emit
 
 
-@operation
+@intrinsic
 def skip(_: Any, array: Any, count: Any) -> Any:
     """`array[count:]` with no test of the bounds, which in an inner loop costs more than the work."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         rest = context.make_array(array)(context, builder, args[0])
-        rest.data, rest.nitems = builder.gep(rest.data, [args[1]]), builder.sub(rest.nitems, args[1])
+        rest.data = builder.gep(rest.data, [args[1]])
+        rest.nitems = builder.sub(rest.nitems, args[1])
         rest.shape = cgutils.pack_array(builder, [rest.nitems])
         return rest._getvalue()
 
     return array(array, types.int64), emit
 
 
-@operation
-def yield_processor(_: Any) -> Any:
-    """Let another thread run, if one is waiting for this processor."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        call_symbol(builder, "stagewise_yield", I32, [])
-
-    return types.void(), emit
-
-
-@operation
+@intrinsic
 def atomic_load(_: Any, array: Any, index: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.load_atomic(element_pointer(context, builder, signature, args), "seq_cst", 8)
@@ -79,7 +72,7 @@ def atomic_load(_: Any, array: Any, index: Any) -> Any:
 
 
 def _atomic_update(instruction: str) -> Callable[..., Any]:
-    @operation
+    @intrinsic
     def update(_: Any, array: Any, index: Any, value: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
             address = element_pointer(context, builder, signature, args)
@@ -91,7 +84,7 @@ def _atomic_update(instruction: str) -> Callable[..., Any]:
 
 
 def _reinterpret(source: Any, result: Any) -> Callable[..., Any]:
-    @operation
+    @intrinsic
     def cast(_: Any, value: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
             return builder.bitcast(args[0], context.get_value_type(result))
@@ -107,4 +100,4 @@ atomic_swap = _atomic_update("xchg")
 
 bits_of = _reinterpret(types.float64, types.int64)
 float_of = _reinterpret(types.int64, types.float64)
-bits_of_single = _reinterpret(types.float32, types.int32)
+bits_of_float32 = _reinterpret(types.float32, types.int32)

@@ -1,23 +1,43 @@
 """Writing a pass over the rows once, whether they are in one array or in shards that are kept elsewhere."""
 
 import functools
-from collections.abc import Callable, Iterable
-from typing import Any, cast
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, Protocol, TypeVar, cast
 
 import numpy as np
 
-from stagewise.runtime.hashing import row_lots
+from stagewise.runtime.hashing import row_uniforms
 from stagewise.runtime.jit import Array, Function
+
+Result = TypeVar("Result")
+
+
+class RowNumbering(Protocol):
+    """Knows how many rows each shard has, and runs functions on those that have any."""
+
+    def ask(self, function: Callable[..., Result], *arguments: object) -> Iterator[Result]:
+        """Each shard's result, with its own part of each sharded argument."""
+
+    def map(self, function: Callable[..., Array], *arguments: object) -> "Sharded":
+        """The same, with the results left in the shards."""
+
+    def uniforms(self, seed: int) -> "Sharded": ...
+
+    def numbers(self) -> "Sharded": ...
+
+    def id_codes(self, ids: "Sharded", argument: str) -> "Sharded": ...
+
+    def gather(self, array: "Sharded") -> Array: ...
 
 
 class Sharded:
-    """Stands for an array or a table whose rows are in shards. The kinds are in the `cluster` package.
+    """Stands for an array or a table whose rows are in shards. The kinds are in `backends/distributed`.
 
     An array takes NumPy's elementwise operations, indexing, and reductions such as `max`. Whatever else
     would need its rows is an error.
     """
 
-    numbering: Any  # knows how many rows each shard has, and runs functions on those that have any
+    numbering: RowNumbering
 
 
 def on_each(function: Callable[..., Any], *arguments: Any) -> list[Any]:
@@ -47,12 +67,12 @@ def rowwise(function: Function) -> Function:
     return cast(Function, anywhere)
 
 
-def lots_for(rows: Any, key: int) -> Array:
-    """`row_lots`, by each row's number in the whole."""
-    return rows.numbering.lots(key) if isinstance(rows, Sharded) else row_lots(key, len(rows))
+def uniforms_for(rows: Any, seed: int) -> Any:
+    """`row_uniforms`, by each row's number in the whole."""
+    return rows.numbering.uniforms(seed) if isinstance(rows, Sharded) else row_uniforms(seed, len(rows))
 
 
-def row_numbers(rows: Any) -> Array:
+def row_numbers(rows: Any) -> Any:
     """Each row's number in the whole."""
     return rows.numbering.numbers() if isinstance(rows, Sharded) else np.arange(len(rows))
 
@@ -62,7 +82,7 @@ def gathered(array: Any) -> Any:
     return array.numbering.gather(array) if isinstance(array, Sharded) else array
 
 
-def _numbering(arguments: Iterable[Any]) -> Any:
+def _numbering(arguments: Iterable[Any]) -> RowNumbering | None:
     for argument in arguments:
         if isinstance(argument, Sharded):
             return argument.numbering

@@ -1,15 +1,19 @@
-"""Sums that do not depend on the order of their terms, and so not on how rows are shared out."""
+"""Sums and order statistics that depend neither on the order of the rows nor on how they are shared out."""
 
 import math
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-from stagewise.runtime.intrinsics import bits_of_single
+from stagewise.runtime.intrinsics import bits_of_float32
 from stagewise.runtime.jit import Array, inline, kernel
-from stagewise.runtime.shards import mapped, summed
+from stagewise.runtime.shards import Sharded, mapped, summed
 
 EXPONENTS = 256
 _BLOCK = 2**14
+_DIGIT_BITS = 16
+_SIGN = 1 << 63
 # What one unit of a float32's mantissa is worth at each exponent.
 _UNITS = 2.0 ** (np.maximum(np.arange(EXPONENTS), 1) - 150)
 
@@ -17,7 +21,7 @@ _UNITS = 2.0 ** (np.maximum(np.arange(EXPONENTS), 1) - 150)
 @inline
 def tally_entry(value: float) -> tuple[int, int]:
     """Round to a float32. Returns its exponent, and what to add to the integer counter for that exponent."""
-    bits = bits_of_single(np.float32(value))
+    bits = bits_of_float32(np.float32(value))
     exponent = (bits >> 23) & 0xFF
     mantissa = (bits & 0x7FFFFF) | (0x800000 if exponent else 0)
     return exponent, -mantissa if bits < 0 else mantissa
@@ -59,3 +63,41 @@ def _whole_sum(values: Array, exponent: int) -> int:
         high = scaled.astype(np.int64)
         total += (int(high.sum()) << 30) + int(((scaled - high) * 2.0**30).astype(np.int64).sum())
     return total
+
+
+def values_up_to(values: Any, rank: int) -> tuple[float, float]:
+    """The value of a rank, counted from 0, after the one before it (or itself, if there is none)."""
+    if isinstance(values, Sharded):
+        return _select(values, 1, max(rank, 1)), _select(values, 1, rank + 1)
+    parted = np.partition(values, rank)
+    return float(parted[: max(rank, 1)].max()) + 0.0, float(parted[rank]) + 0.0
+
+
+def values_reaching(values: Any, units: Array, amounts: Sequence[int]) -> list[float]:
+    """For each amount, the least value at which the rows' whole-number weights add up to it."""
+    if isinstance(values, Sharded):
+        return [_select(values, units, amount) for amount in amounts]
+    order = np.argsort(values)
+    return (values[order[np.cumsum(units[order]).searchsorted(amounts)]] + 0.0).tolist()
+
+
+def _select(values: Any, units: Any, amount: int) -> float:
+    """Radix selection: the shards count their values, a few bits at a time, so the result is exact."""
+    known = 0
+    for shift in range(64 - _DIGIT_BITS, -1, -_DIGIT_BITS):
+        totals = np.cumsum(summed(_count_digits, values, units, known, shift))
+        digit = int(totals.searchsorted(amount))
+        amount -= int(totals[digit - 1]) if digit else 0
+        known = known << _DIGIT_BITS | digit
+    return float(np.uint64(known ^ (_SIGN if known & _SIGN else 2**64 - 1)).view(np.float64))
+
+
+def _count_digits(values: Array, units: Any, known: int, shift: int) -> Array:
+    """The weight of each next digit, among the values that begin with the known ones."""
+    bits = (values.astype(np.float64) + 0.0).view(np.uint64)
+    heads = np.where(bits < _SIGN, bits | _SIGN, ~bits) >> shift  # integers in the floats' order
+    is_candidate = heads >> _DIGIT_BITS == known
+    counts = np.zeros(1 << _DIGIT_BITS, np.int64)
+    digits = heads[is_candidate].astype(np.uint16)
+    np.add.at(counts, digits, np.broadcast_to(units, len(values))[is_candidate])
+    return counts

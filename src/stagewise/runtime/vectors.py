@@ -7,20 +7,23 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import models, register_model
+from numba.extending import intrinsic, models, register_model
 
-from stagewise.runtime.intrinsics import I8, I32, I64, call_symbol, element_pointer, operation
+from stagewise.runtime.intrinsics import I8, I32, I64, call_symbol, element_pointer
 from stagewise.runtime.jit import Array
 
 LANES = 512  # several registers' worth, so that consecutive operations do not wait for each other
 WORD = 64
 WORDS = LANES // WORD
 GROUP = 16
-_LINE = 64
+SUMMED_AT_ONCE = 8
+_CACHE_LINE = 64
 _CHAINS = 4  # of additions that do not wait for each other
 
-_BYTES, _WORDS = ir.VectorType(I8, LANES), ir.VectorType(I64, WORDS)
-_WORD_OF_BYTES, _GROUP_OF_BYTES = ir.VectorType(I8, WORD), ir.VectorType(I8, GROUP)
+_BYTES = ir.VectorType(I8, LANES)
+_WORDS = ir.VectorType(I64, WORDS)
+_WORD_OF_BYTES = ir.VectorType(I8, WORD)
+_GROUP_OF_BYTES = ir.VectorType(I8, GROUP)
 
 
 class _VectorType(types.Type):
@@ -37,7 +40,8 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, numba_type, numba_type.vector)
 
 
-_lanes, _bits = _VectorType("Lanes", _BYTES), _VectorType("Bits", _WORDS)  # a byte a lane, and a bit a lane
+_lanes = _VectorType("Lanes", _BYTES)  # a byte a lane
+_bits = _VectorType("Bits", _WORDS)  # a bit a lane
 _group = _VectorType("Group", _GROUP_OF_BYTES)
 
 
@@ -46,15 +50,20 @@ def _repeat(builder: Any, value: Any, count: int) -> Any:
     return builder.shuffle_vector(first, first, ir.VectorType(I32, count)(None))
 
 
-def _rearrange(builder: Any, vector: Any, places: list[int]) -> Any:
-    return builder.shuffle_vector(vector, vector, ir.VectorType(I32, len(places))(places))
+def _rearrange(builder: Any, vector: Any, sources: list[int]) -> Any:
+    """A lane beyond the end gives zero."""
+    return builder.shuffle_vector(vector, vector.type(None), ir.VectorType(I32, len(sources))(sources))
 
 
 def _load(builder: Any, address: Any, vector: Any) -> Any:
     return builder.load(builder.bitcast(address, vector.as_pointer()), align=1, typ=vector)
 
 
-@operation
+def _store(builder: Any, address: Any, vector: Any) -> None:
+    builder.store(vector, builder.bitcast(address, vector.type.as_pointer()), align=1)
+
+
+@intrinsic
 def count_below(_: Any, array: Any, start: Any, value: Any) -> Any:
     """How many of the `GROUP` floats from `array[start]` on are less than `value`."""
 
@@ -68,11 +77,11 @@ def count_below(_: Any, array: Any, start: Any, value: Any) -> Any:
     return types.int64(array, start, array.dtype), emit
 
 
-@operation
-def count_under_each(_: Any, values: Any, start: Any, step: Any, marks: Any, count: Any) -> Any:
-    """For `GROUP` values, `step` apart: 0 for NaN, or else 1 plus how many of `marks[:count]` are less.
+@intrinsic
+def count_under_each(_: Any, values: Any, start: Any, step: Any, edges: Any, count: Any) -> Any:
+    """For `GROUP` values, `step` apart: 0 for NaN, or else 1 plus how many of `edges[:count]` are less.
 
-    The marks must be padded with infinity to a whole number of groups.
+    The edges must be padded with infinity to a whole number of groups.
     """
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -83,31 +92,30 @@ def count_under_each(_: Any, values: Any, start: Any, step: Any, marks: Any, cou
             group = builder.insert_element(group, value, I32(lane))
         wide = ir.VectorType(I32, GROUP)  # as a comparison's result is, on most processors
         present = builder.zext(builder.fcmp_ordered("==", group, group), wide)
-        counts = [
-            cgutils.alloca_once_value(builder, each) for each in (present, *[wide(None)] * (_CHAINS - 1))
-        ]
-        every_mark = context.make_array(marks)(context, builder, args[3]).data
+        initial = [present] + [wide(None)] * (_CHAINS - 1)
+        counts = [cgutils.alloca_once_value(builder, vector) for vector in initial]
+        edge_data = context.make_array(edges)(context, builder, args[3]).data
         with cgutils.for_range_slice(builder, I64(0), args[4], I64(_CHAINS)) as (index, _):
-            for chain, own in enumerate(counts):
-                mark = builder.load(builder.gep(every_mark, [builder.add(index, I64(chain))]))
-                is_under = builder.fcmp_ordered("<", _repeat(builder, mark, GROUP), group)
-                builder.store(builder.add(builder.load(own), builder.zext(is_under, wide)), own)
+            for chain, total in enumerate(counts):
+                edge = builder.load(builder.gep(edge_data, [builder.add(index, I64(chain))]))
+                is_under = builder.fcmp_ordered("<", _repeat(builder, edge, GROUP), group)
+                builder.store(builder.add(builder.load(total), builder.zext(is_under, wide)), total)
         return builder.trunc(functools.reduce(builder.add, map(builder.load, counts)), _GROUP_OF_BYTES)
 
-    return _group(values, types.int64, types.int64, marks, types.int64), emit
+    return _group(values, types.int64, types.int64, edges, types.int64), emit
 
 
-@operation
+@intrinsic
 def lanes_of(_: Any, value: Any) -> Any:
     return _lanes(types.uint8), lambda _, builder, __, args: _repeat(builder, args[0], LANES)
 
 
-@operation
+@intrinsic
 def bits_from(_: Any, word: Any) -> Any:
     return _bits(types.int64), lambda _, builder, __, args: _repeat(builder, args[0], WORDS)
 
 
-@operation
+@intrinsic
 def load_bits(_: Any, words: Any, start: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return _load(builder, element_pointer(context, builder, signature, args), _WORDS)
@@ -115,29 +123,30 @@ def load_bits(_: Any, words: Any, start: Any) -> Any:
     return _bits(words, start), emit
 
 
-@operation
+@intrinsic
 def store(_: Any, array: Any, start: Any, vector: Any) -> Any:
     """Write a vector, from `array.flat[start]` on."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        address = element_pointer(context, builder, signature, args)
-        builder.store(args[2], builder.bitcast(address, args[2].type.as_pointer()), align=1)
+        _store(builder, element_pointer(context, builder, signature, args), args[2])
 
     return types.void(array, start, vector), emit
 
 
 def _bitwise(instruction: str) -> Any:
-    @operation
+    @intrinsic
     def combine(_: Any, first: Any, second: Any) -> Any:
         return _bits(_bits, _bits), lambda _, builder, __, args: getattr(builder, instruction)(*args)
 
     return combine
 
 
-in_both, in_either, in_one = _bitwise("and_"), _bitwise("or_"), _bitwise("xor")
+in_both = _bitwise("and_")
+in_either = _bitwise("or_")
+in_one = _bitwise("xor")
 
 
-@operation
+@intrinsic
 def bits_at_least(_: Any, array: Any, start: Any, minus: Any, least: Any) -> Any:
     """A bit for each of `WORD` bytes: whether it is at least `least` after losing `minus`, wrapping round."""
 
@@ -149,7 +158,7 @@ def bits_at_least(_: Any, array: Any, start: Any, minus: Any, least: Any) -> Any
     return types.uint64(array, start, types.uint8, types.uint8), emit
 
 
-@operation
+@intrinsic
 def add_where(_: Any, words: Any, start: Any, lanes: Any, step: Any) -> Any:
     """Add `step`, wrapping round, to the lanes whose bits are set from `words[start]` on."""
 
@@ -157,9 +166,9 @@ def add_where(_: Any, words: Any, start: Any, lanes: Any, step: Any) -> Any:
         # Spelt out, since LLVM unpacks a vector of bits one by one where there are no mask registers.
         bits = _load(builder, element_pointer(context, builder, signature, args), _WORDS)
         bits = builder.bitcast(_rearrange(builder, bits, [word // 8 for word in range(LANES // 8)]), _BYTES)
-        own = _rearrange(builder, bits, [lane // 16 * 16 + lane % WORD // 8 for lane in range(LANES)])
-        own = builder.and_(own, _BYTES([1 << lane % 8 for lane in range(LANES)]))
-        chosen = builder.icmp_unsigned("!=", own, _BYTES(None))
+        lane_bits = _rearrange(builder, bits, [lane // 16 * 16 + lane % WORD // 8 for lane in range(LANES)])
+        lane_bits = builder.and_(lane_bits, _BYTES([1 << lane % 8 for lane in range(LANES)]))
+        chosen = builder.icmp_unsigned("!=", lane_bits, _BYTES(None))
         return builder.select(chosen, builder.add(args[2], _repeat(builder, args[3], LANES)), args[2])
 
     return _lanes(words, start, _lanes, types.uint8), emit
@@ -167,6 +176,36 @@ def add_where(_: Any, words: Any, start: Any, lanes: Any, step: Any) -> Any:
 
 def aligned_bytes(rows: int, width: int) -> Array:
     """An empty array that starts on a cache line: a vector that straddles two loads half as fast."""
-    room = np.empty(rows * width + _LINE, np.uint8)
-    start = -room.ctypes.data % _LINE
-    return room[start : start + rows * width].reshape(rows, width)
+    buffer = np.empty(rows * width + _CACHE_LINE, np.uint8)
+    start = -buffer.ctypes.data % _CACHE_LINE
+    return buffer[start : start + rows * width].reshape(rows, width)
+
+
+@intrinsic
+def four_bytes(_: Any, array: Any, start: Any) -> Any:
+    """`array.flat[start : start + 4]` as one little-endian number."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.zext(_load(builder, element_pointer(context, builder, signature, args), I32), I64)
+
+    return types.uint64(array, start), emit
+
+
+@intrinsic
+def sum_along(_: Any, cells: Any, start: Any, out: Any, before: Any) -> Any:
+    """Store `before` plus the cumulative sums of `SUMMED_AT_ONCE` cells. Returns their own sum."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        vector = ir.VectorType(args[3].type, SUMMED_AT_ONCE)
+        lanes = range(SUMMED_AT_ONCE)
+        add = builder.add if isinstance(out.dtype, types.Integer) else builder.fadd
+
+        sums = _load(builder, element_pointer(context, builder, signature, args), vector)
+        for shift in (1, 2, 4):
+            sources = [lane - shift if lane >= shift else len(lanes) for lane in lanes]
+            sums = add(sums, _rearrange(builder, sums, sources))
+        destination = element_pointer(context, builder, signature, [args[2], args[1]])
+        _store(builder, destination, add(sums, _repeat(builder, args[3], len(lanes))))
+        return builder.extract_element(sums, I32(len(lanes) - 1))
+
+    return out.dtype(cells, start, out, out.dtype), emit

@@ -11,7 +11,7 @@ def warn_caller(message: str, category: type[Warning] = UserWarning) -> None:
     """
     frame = inspect.currentframe()
     stacklevel = 1
-    while frame is not None and frame.f_globals.get("__name__", "").startswith("stagewise."):
+    while frame is not None and frame.f_globals.get("__name__", "").startswith(("stagewise.", "contextlib")):
         frame = frame.f_back
         stacklevel += 1
     warnings.warn(message, category, stacklevel=stacklevel)

@@ -5,15 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from stagewise.runtime.jit import Array
-from stagewise.runtime.team import Team
+from stagewise.runtime.thread_pool import ThreadPool
 from stagewise.structure.neighbours import nearest_neighbours, standardized
-from stagewise.structure.sample import (
-    RowSample,
-    are_equal,
-    chance_of_a_tie,
-    every_nth,
-    target_distances,
-)
+from stagewise.structure.sample import RowSample, are_equal, every_nth, target_distances, tie_probability
 
 _MIN_COPIED_ROWS = 5
 _MIN_SHARE = 0.01  # of the rows; fewer copies cannot sway a fit
@@ -21,7 +15,7 @@ _MAX_QUERIES = 256
 _MIN_EXCESS = 2  # over what chance would give
 _NEAR_MISSES = 5  # a row has about so many neighbours as near as its nearest
 _NEGLIGIBLE = 1e-6
-_MAX_CHANCE = 0.005
+_MAX_PROBABILITY = 0.005
 
 
 class Evidence(NamedTuple):
@@ -34,7 +28,7 @@ class Evidence(NamedTuple):
 STRONG_EVIDENCE = Evidence(max_ratio=0.07, min_standard_errors=4.5)
 
 
-def has_exact_copies(sample: RowSample, team: Team) -> bool:
+def has_exact_copies(sample: RowSample, pool: ThreadPool) -> bool:
     """Whether equal rows are more than chance explains.
 
     In a table of a few discrete features, equal rows are common, and so are rows that are all but equal.
@@ -56,20 +50,20 @@ def has_exact_copies(sample: RowSample, team: Team) -> bool:
     queries = every_nth(repeated, _MAX_QUERIES)
     table = standardized(sample.values[firsts], np.arange(len(sample.features)), sample)
     originals = firsts[queries]
-    neighbours = firsts[nearest_neighbours(table, queries, 1, team)[:, 0]]
+    neighbours = firsts[nearest_neighbours(table, queries, 1, pool)[:, 0]]
 
-    # The chance that the neighbour would have been equal in the features in which it differs.
+    # The probability that the neighbour would have been equal in the features in which it differs.
     differs = ~are_equal(sample.values[originals], sample.values[neighbours])
-    chances = np.ones(len(queries))
+    probabilities = np.ones(len(queries))
     for feature, column in enumerate(sample.values.T):
         _, value_codes, value_counts = np.unique(column, return_inverse=True, return_counts=True)
         shares = value_counts[value_codes[originals]] / len(column)
-        chances *= np.where(differs[:, feature], shares, 1.0)
-    chance = np.median(chances)
-    # One rare level is not enough: the rows of a small category are often equal.
-    if chance < _MAX_CHANCE * sample.share and np.median(differs.sum(axis=1)) > 1:
+        probabilities *= np.where(differs[:, feature], shares, 1.0)
+    probability = np.median(probabilities)
+    # One rare category is not enough: the rows of a small one are often equal.
+    if probability < _MAX_PROBABILITY * sample.share and np.median(differs.sum(axis=1)) > 1:
         return True
-    if sample.has_every_feature and len(repeated) < _NEAR_MISSES * chance * len(firsts):
+    if sample.has_every_feature and len(repeated) < _NEAR_MISSES * probability * len(firsts):
         return False
 
     lasts = len(codes) - 1 - np.unique(codes[::-1], return_index=True)[1]
@@ -84,7 +78,7 @@ def expected_equal_rows(sample: RowSample) -> float:
         return 0.0
     expected = float(len(sample.rows))
     for column in sample.values.T:
-        expected *= chance_of_a_tie(column)
+        expected *= tie_probability(column)
         if expected < _NEGLIGIBLE:
             break
     return expected

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from stagewise.boosting.problem import Task
+from stagewise.boosting.task import Task
 from stagewise.data.encodings import Ordered
 from stagewise.data.schema import Schema
 from stagewise.model.forest import Forest
@@ -30,7 +30,7 @@ def structure_diagnostics(
         for repeats in (structure.copies, structure.entities)
         if repeats
     ]
-    if structure.times and regimes[0].boundaries.times is not None:
+    if structure.times and regimes[0].times is not None:
         diagnostics.append(_time_order(task.schema, structure.times, gates))
     for position, explained in structure.leaks.items():
         diagnostics.append(_possible_leak(task.schema, position, explained))
@@ -62,10 +62,10 @@ def unused_features(model: Model) -> list[Diagnostic]:
     """One entry, or none if every feature is used."""
     if not isinstance(model.terms, Forest):
         return []
-    is_used = np.zeros(len(model.level_counts()), bool)
-    is_used[model.terms.nodes["column"][model.terms.nodes["left"] > 0]] = True
-    for derived in model.derived:
-        is_used[list(derived.columns)] = True
+    is_used = np.zeros(len(model.category_counts()), bool)
+    is_used[model.terms.nodes["column"][model.terms.is_split]] = True
+    for transform in model.transforms:
+        is_used[list(transform.columns)] = True
     positions = np.flatnonzero(~is_used[: model.schema.width]).tolist()
     if not positions:
         return []
@@ -99,7 +99,7 @@ def _repeats(
         sentences.append(
             "The inner folds kept each group together. X_val was used as given, so it should have no copies."
         )
-    elif any(regime.boundaries.groups is repeats.groups for regime in regimes):
+    elif any(regime.groups is repeats.groups for regime in regimes):
         sentences.append("Validation kept each group together.")
     else:
         sentences.append(

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from stagewise.model.derived import Lookup, combination_keys, key_count
-from stagewise.model.gates import Gate, KnownLevel, KnownValues
+from stagewise.features.target_encoding import TargetEncoding, combination_keys, digit_count
+from stagewise.model.gates import Gate, KnownCategory, KnownValues
 from stagewise.runtime.jit import Array
 from stagewise.structure.copies import Evidence, share_their_targets
 from stagewise.structure.sample import (
@@ -26,7 +26,7 @@ _MAX_PAIRS = 2000
 _MIN_AGREEMENT = 0.9  # of pairs of rows; real attributes have a few corrections and blanks
 _MIN_STANDARD_ERRORS = 3.0
 _MAX_TARGET_DISTANCE = 0.96  # within an entity, as a share of that between entities
-_MAX_PANEL_DISPERSION = 0.3  # rows that drew their levels independently would have 1, or more
+_MAX_EVEN_DISPERSION = 0.3  # of the entities' sizes; independent draws would give 1, or more
 _MIN_CATEGORY_DISPERSION = 3
 _MANY_REPEATS = 15
 _MAX_CATEGORY_TARGET_DISTANCE = 0.1
@@ -48,7 +48,7 @@ def with_serial_numbers_as_categories(sample: RowSample, candidates: Array) -> R
 
 
 def _is_serial_number(values: Array, targets: Array, share: float) -> bool:
-    """Whole numbers with few gaps, whose neighbours in value have no more alike targets than any others."""
+    """Nearly consecutive whole numbers, whose neighbours have no more alike targets than any others."""
     is_present = np.isfinite(values)
     values = values[is_present]
     if (values != np.floor(values)).any():
@@ -61,7 +61,7 @@ def _is_serial_number(values: Array, targets: Array, share: float) -> bool:
 
 
 def find_id(sample: RowSample) -> int | None:
-    """Its place among the features of a sample with no equal rows. Categories come before numbers."""
+    """Its index among the features of a sample with no equal rows. Categories come before numbers."""
     for feature in np.argsort(~sample.is_categorical, kind="stable").tolist():
         if not sample.is_date[feature] and _is_id(sample, feature):
             return feature
@@ -77,16 +77,16 @@ def _is_id(sample: RowSample, feature: int) -> bool:
     if counts.max() > _MAX_ENTITY_SHARE * len(ids):
         return False
     pairs = every_nth(equal_pairs(ids), _MAX_PAIRS)
-    # A level that was seen once is encoded as missing.
+    # A category that was seen once is encoded as missing.
     all_counts = np.append(counts, np.ones(len(ids) - counts.sum()))
-    is_even = all_counts.var() < _MAX_PANEL_DISPERSION * (all_counts.mean() - 1)
-    is_panel = sample.is_categorical[feature] and is_even
-    if not (is_panel or _has_telling_attributes(sample, feature, pairs)):
+    is_even = all_counts.var() < _MAX_EVEN_DISPERSION * (all_counts.mean() - 1)
+    is_balanced = sample.is_categorical[feature] and is_even
+    if not (is_balanced or _has_telling_attributes(sample, feature, pairs)):
         return False
     rows, partners = pairs.T
     strangers = np.roll(partners, len(pairs) // 2)
     within, between = target_distances(sample.target, sample.has_classes, rows, [partners, strangers])
-    # The levels of a category such as a town are large and uneven, and their rows are independent.
+    # Categories such as towns are large and uneven, and their rows are independent.
     is_like_a_category = repeats > _MANY_REPEATS and counts.var() > _MIN_CATEGORY_DISPERSION * counts.mean()
     limit = _MAX_CATEGORY_TARGET_DISTANCE if is_like_a_category else _MAX_TARGET_DISTANCE
     return share_their_targets(within, between, Evidence(limit, _MIN_STANDARD_ERRORS))
@@ -123,7 +123,7 @@ def _constant_features(sample: RowSample, pairs: Array) -> Array:
 
 
 def categories_within_groups(sample: RowSample, groups: Array) -> list[int]:
-    """The positions of the categorical features, such as ids and names, whose levels no new group has."""
+    """The positions of the categorical features, such as ids and names, whose values no new group has."""
     positions = []
     for feature in np.flatnonzero(sample.is_categorical):
         pairs = equal_pairs(sample.values[:, feature])
@@ -133,7 +133,7 @@ def categories_within_groups(sample: RowSample, groups: Array) -> list[int]:
 
 
 def entity_gate(
-    sample: RowSample, groups: Array, id_features: list[int], encoded: Any, level_counts: Array
+    sample: RowSample, groups: Array, id_features: list[int], encoded: Any, category_counts: Array
 ) -> Gate | None:
     """How to recognise an entity of the training table: by its id, or by features that never change for it.
 
@@ -145,10 +145,8 @@ def entity_gate(
     is_constant = _constant_features(sample, pairs)
     ids = np.intersect1d(id_features, sample.features[is_constant])
     if len(ids):
-        level_counts_of_ids = [
-            len(np.unique(sample.values[:, sample.features == position])) for position in ids
-        ]
-        return KnownLevel(int(ids[np.argmax(level_counts_of_ids)]))
+        id_counts = [len(np.unique(sample.values[:, sample.features == position])) for position in ids]
+        return KnownCategory(int(ids[np.argmax(id_counts)]))
     if encoded is None:
         return None
     entities = sample.values[np.unique(groups, return_index=True)[1]]
@@ -161,22 +159,22 @@ def entity_gate(
     colliding_share = 1 - len(np.unique(np.nan_to_num(entities[:, key]), axis=0)) / len(entities)
     if colliding_share / sample.share > _MAX_COLLIDING_SHARE:
         return None
-    return _known_values(encoded, sample.features[key].tolist(), level_counts)
+    return _known_values(encoded, sample.features[key].tolist(), category_counts)
 
 
-def _known_values(encoded: Any, positions: list[int], level_counts: Array) -> KnownValues | None:
+def _known_values(encoded: Any, positions: list[int], category_counts: Array) -> KnownValues | None:
     values = feature_values(encoded, positions)
-    cuts = [
-        int(level_counts[position]) if level_counts[position] >= 0 else _cuts_around(column)
+    edges = [
+        int(category_counts[position]) if category_counts[position] >= 0 else _edges_around(column)
         for position, column in zip(positions, values.T, strict=True)
     ]
-    if math.prod(map(key_count, cuts)) >= 2**62:
+    if math.prod(map(digit_count, edges)) >= 2**62:
         return None
-    keys, counts = np.unique(combination_keys(values, range(len(positions)), cuts), return_counts=True)
-    return KnownValues(Lookup(positions, cuts, keys.tolist(), [counts.astype(float).tolist()]))
+    keys, counts = np.unique(combination_keys(values, dict(enumerate(edges))), return_counts=True)
+    return KnownValues(TargetEncoding(positions, edges, keys.tolist(), [counts.astype(float).tolist()]))
 
 
-def _cuts_around(column: Array) -> list[float]:
+def _edges_around(column: Array) -> list[float]:
     values = np.unique(column[np.isfinite(column)])
     margins = np.clip(_RELATIVE_ROUNDING * np.abs(values), np.finfo(float).tiny, _MAX_ROUNDING)
     return np.unique([np.nextafter(values - margins, -np.inf), values + margins]).tolist()

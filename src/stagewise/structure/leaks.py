@@ -3,7 +3,7 @@
 import numpy as np
 
 from stagewise.runtime.jit import Array
-from stagewise.structure.sample import RowSample, target_columns
+from stagewise.structure.sample import RowSample, every_nth, target_columns
 
 _MIN_ROWS = 100
 _MIN_EXPLAINED = 0.95
@@ -17,8 +17,7 @@ def revealing_features(sample: RowSample, groups: Array) -> dict[int, float]:
 
     One row stands for each of the `groups`, or an id would seem to explain the rows that repeat it.
     """
-    rows = np.sort(np.unique(groups, return_index=True)[1])
-    rows = rows[:: -(-len(rows) // _MAX_ROWS)]
+    rows = every_nth(np.sort(np.unique(groups, return_index=True)[1]), _MAX_ROWS)
     targets = target_columns(sample.target[rows], sample.has_classes)
     targets = np.ascontiguousarray((targets - targets.mean(axis=0)).T)
     targets = targets[np.ptp(targets, axis=1) > 0]

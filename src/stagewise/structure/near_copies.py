@@ -1,22 +1,24 @@
-"""Learning what a near copy looks like in this table, if it has any.
+"""Learning what a near copy looks like in this table, if it has any, and grouping every row with its own.
 
 A row's near copies are its nearest neighbours, with a wide margin between them and the next. Which features
-they keep, which wobble and which change freely is not known in advance. So the distance is learnt, as in
-record linkage: the clearest pairs set each feature's tolerance, which makes more pairs clear. The targets
+they keep, which vary a little and which change freely is not known in advance. So the distance is learnt, as
+in record linkage: the clearest pairs set each feature's tolerance, which makes more pairs clear. The targets
 have no say in that, so they are a fair test of the result: copies share theirs, and mere neighbours do not.
+
+Grouping uses blocking, so as not to compare all pairs. Each pass rounds a few features to a coarse grid with
+a random origin, and compares only rows in one cell. Copies that one pass parts are met by another.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from stagewise.learners.base import random_key
-from stagewise.runtime.hashing import row_lots
+from stagewise.runtime.hashing import derive_seed, row_uniforms
 from stagewise.runtime.jit import Array, inline, kernel, span
-from stagewise.runtime.team import Team
+from stagewise.runtime.thread_pool import ThreadPool
 from stagewise.structure.copies import STRONG_EVIDENCE, Evidence, share_their_targets
 from stagewise.structure.neighbours import MAX_DIFFERENCE, MISSING, nearest_neighbours
-from stagewise.structure.sample import target_distances
+from stagewise.structure.sample import every_nth, target_distances, tie_probability
 
 _MIN_ROWS = 100
 # Most tables fail a quick test. The others get a thorough one.
@@ -38,6 +40,14 @@ _MIN_CLASS_OVERLAP = 0.2  # the share of the first neighbours beyond the margin 
 _GROUP_HEADROOM = 3  # over the largest group seen, so that a false link does not shut out a true one
 _SHARES_WITH_COPIES = (1, 1 / 2, 1 / 4, 1 / 8)  # perhaps only some rows were copied
 _MIN_WIDE_SHARE = 2 / 3
+_MIN_PASSES = 6
+_MAX_PASSES = 40
+_MIN_NEW_LINKS = 0.001  # a pass that adds less than this share to the links is the last
+_CELL_WIDTH = 8  # in tolerances, so that few copies fall on two sides of a cell's edge
+_MAX_TOLERANCE = 0.5  # a feature in which copies differ by more is no use for blocking
+_ROWS_TO_COUNT_TIES = 2000
+_WINDOW = 6  # a row is compared with so many that follow it in its cell
+_MULTIPLIER = 0x2545F4914F6CDD1D  # any large odd number mixes the cells of several features
 
 
 class CopyRule(NamedTuple):
@@ -60,13 +70,13 @@ class _Ranking(NamedTuple):
     by_margin: Array  # the queries, widest margin first
 
 
-def learn_copy_rule(table: Array, target: Array, has_classes: bool, team: Team) -> CopyRule | None:
+def learn_copy_rule(table: Array, target: Array, has_classes: bool, pool: ThreadPool) -> CopyRule | None:
     """From a standardized table with no equal rows. None if it has no near copies either."""
     if len(target) < _MIN_ROWS:
         return None
     for query_count, evidence in _TESTS:
         queries = _draw_queries(target, has_classes, query_count)
-        ranking = _rank_by_learnt_distance(table, queries, team)
+        ranking = _rank_by_learnt_distance(table, queries, pool)
         nearest = ranking.neighbours[:, 0]
         beyond_margin = ranking.neighbours[np.arange(len(queries)), ranking.copy_counts]
         to_copies, to_neighbours = target_distances(target, has_classes, queries, [nearest, beyond_margin])
@@ -96,7 +106,7 @@ def learn_copy_rule(table: Array, target: Array, has_classes: bool, team: Team) 
 
 
 @inline
-def distance(first: Array, second: Array, tolerances: Array) -> float:
+def _distance(first: Array, second: Array, tolerances: Array) -> float:
     """The inverse of a product of Cauchy densities, whose long tails forgive one large difference."""
     product = 1.0
     for feature in span(0, len(first)):
@@ -108,15 +118,15 @@ def distance(first: Array, second: Array, tolerances: Array) -> float:
 
 def _draw_queries(target: Array, has_classes: bool, count: int) -> Array:
     """About as many from each class, since it is the rare ones that people copy."""
-    lots = row_lots(random_key("near copies"), len(target))
+    uniforms = row_uniforms(derive_seed("near copies"), len(target))
     if has_classes:
-        lots *= np.bincount(target)[target]
-    last = min(count, len(lots)) - 1
-    return np.flatnonzero(lots <= np.partition(lots, last)[last])
+        uniforms *= np.bincount(target)[target]
+    last = min(count, len(uniforms)) - 1
+    return np.flatnonzero(uniforms <= np.partition(uniforms, last)[last])
 
 
-def _rank_by_learnt_distance(table: Array, queries: Array, team: Team) -> _Ranking:
-    candidates = nearest_neighbours(table, queries, _NEIGHBOURS, team)
+def _rank_by_learnt_distance(table: Array, queries: Array, pool: ThreadPool) -> _Ranking:
+    candidates = nearest_neighbours(table, queries, _NEIGHBOURS, pool)
     ranking = _rank(table, queries, candidates, np.full(table.shape[1], _FIRST_TOLERANCE))
     for _ in range(_REFINEMENTS):
         clearest = ranking.by_margin[: round(_CLEAREST_SHARE * len(queries))]
@@ -142,8 +152,8 @@ def _rank(table: Array, queries: Array, candidates: Array, tolerances: Array) ->
 @kernel
 def _fill_distances(table: Array, queries: Array, candidates: Array, tolerances: Array, out: Array) -> None:
     for query in range(len(queries)):
-        for place in range(candidates.shape[1]):
-            out[query, place] = distance(table[queries[query]], table[candidates[query, place]], tolerances)
+        for index in range(candidates.shape[1]):
+            out[query, index] = _distance(table[queries[query]], table[candidates[query, index]], tolerances)
 
 
 def _queries_with_copies(
@@ -159,3 +169,68 @@ def _queries_with_copies(
     wide = np.flatnonzero(ranking.margins > _WIDE_MARGIN)
     has_alike_targets = to_copies[wide].sum() <= _MOVING_TARGET_RATIO * to_neighbours[wide].sum()
     return wide if len(wide) > _MIN_WIDE_SHARE * len(to_copies) and has_alike_targets else wide[:0]
+
+
+def link_near_copies(table: Array, target: Array, rule: CopyRule) -> Array:
+    """For each row of a standardized table, one row that stands for its group."""
+    rows = len(target)
+    labels = np.zeros(rows, np.int64)
+    if rule.has_equal_targets:
+        labels[:] = np.unique(target.reshape(rows, -1)[:, 0], return_inverse=True)[1]
+    parents = np.arange(rows)
+    sizes = np.ones(rows, np.int64)
+    links = 0
+    for number in range(_MAX_PASSES):
+        cells, order = _blocks(table, labels, rule.tolerances, derive_seed("blocking", number))
+        new_links = _link(table, cells, order, rule, parents, sizes)
+        links += new_links
+        if number >= _MIN_PASSES and new_links <= _MIN_NEW_LINKS * links:
+            break
+    while (parents != parents[parents]).any():
+        parents = parents[parents]
+    return parents
+
+
+def _blocks(table: Array, labels: Array, tolerances: Array, seed: int) -> tuple[Array, Array]:
+    """Each row's cell, and an order in which the rows of a cell are together."""
+    priorities, origins = row_uniforms(seed, 2 * len(tolerances)).reshape(2, -1)
+    features = np.lexsort((priorities, tolerances > _MAX_TOLERANCE))
+    usable = max(1, int(np.count_nonzero(tolerances <= _MAX_TOLERANCE)))
+    cells = labels.copy()
+    rows_per_cell = len(labels) * tie_probability(every_nth(labels, _ROWS_TO_COUNT_TIES))
+    for feature in features[:usable]:
+        if rows_per_cell < 1:
+            break
+        width = _CELL_WIDTH * tolerances[feature]
+        rounded = np.floor(table[:, feature] / width + origins[feature]).astype(np.int64)
+        cells = (cells + rounded) * _MULTIPLIER + rounded
+        rows_per_cell *= tie_probability(every_nth(rounded, _ROWS_TO_COUNT_TIES))
+    # Correlated features leave some cells crowded. Sorting by another feature keeps copies near each other.
+    return cells, np.lexsort((table[:, features[usable - 1]], cells))
+
+
+@kernel
+def _link(table: Array, cells: Array, order: Array, rule: CopyRule, parents: Array, sizes: Array) -> int:
+    """Union-find. The limit on a group's size stops false links from chaining the whole table together."""
+    links = 0
+    for index in range(len(order)):
+        row = order[index]
+        for other in order[index + 1 : index + 1 + _WINDOW]:
+            if cells[other] != cells[row]:
+                break
+            root = _find(parents, row)
+            other_root = _find(parents, other)
+            if root == other_root or sizes[root] + sizes[other_root] > rule.max_rows:
+                continue
+            if _distance(table[row], table[other], rule.tolerances) <= rule.max_distance:
+                parents[other_root] = root
+                sizes[root] += sizes[other_root]
+                links += 1
+    return links
+
+
+@inline
+def _find(parents: Array, row: int) -> int:
+    while parents[row] != row:
+        row = parents[row]
+    return row

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from stagewise.runtime.jit import Array, inline, kernel, span
-from stagewise.runtime.team import Team, spread
+from stagewise.runtime.thread_pool import ThreadPool, parallel_for
 from stagewise.structure.sample import RowSample, every_nth, feature_values
 
 MAX_DIFFERENCE = 2.0  # in standard deviations; two categories differ by at least this
@@ -28,9 +28,8 @@ def standardized(table: Any, features: Array, sample: RowSample) -> Array:
     scores = np.empty((table.shape[0], len(features)), np.float32)
     for start in range(0, len(scores), _ROWS_AT_ONCE):
         rows = slice(start, start + _ROWS_AT_ONCE)
-        _standardize(
-            np.ascontiguousarray(feature_values(table[rows], features)), centres, deviations, scores[rows]
-        )
+        values = np.ascontiguousarray(feature_values(table[rows], features))
+        _standardize(values, centres, deviations, scores[rows])
     return scores
 
 
@@ -64,7 +63,7 @@ class _Search(NamedTuple):
     scratch: Array  # [thread, row in the block]
 
 
-def nearest_neighbours(table: Array, queries: Array, count: int, team: Team) -> Array:
+def nearest_neighbours(table: Array, queries: Array, count: int, pool: ThreadPool) -> Array:
     """[query, count]: other rows of a standardized table, nearest first.
 
     Values are compared as bytes, many at a time. They wrap round, so now and then far values seem near.
@@ -73,8 +72,9 @@ def nearest_neighbours(table: Array, queries: Array, count: int, team: Team) -> 
     _fill_blocks(table, blocks)
     neighbours = np.zeros((len(queries), count), np.int64)
     distances = np.full((len(queries), count), np.iinfo(np.int16).max, np.int16)
-    scratch = np.empty((team.threads, _BLOCK_ROWS), np.int16)
-    _run(team.board, _Search(blocks, len(table), queries.astype(np.int64), neighbours, distances, scratch))
+    scratch = np.empty((pool.threads, _BLOCK_ROWS), np.int16)
+    search = _Search(blocks, len(table), queries.astype(np.int64), neighbours, distances, scratch)
+    _run(pool.job_queue, search)
     return neighbours
 
 
@@ -87,8 +87,8 @@ def _fill_blocks(table: Array, blocks: Array) -> None:
 
 
 @kernel
-def _run(board: Array, search: _Search) -> None:
-    spread(board, -(-len(search.queries) // _BLOCK_QUERIES), _search_for_some, (search,))
+def _run(job_queue: Array, search: _Search) -> None:
+    parallel_for(job_queue, -(-len(search.queries) // _BLOCK_QUERIES), _search_for_some, (search,))
 
 
 @inline
@@ -101,12 +101,11 @@ def _search_for_some(task: int, thread: int, search: _Search) -> None:
             query = search.queries[index]
             nearest = search.distances[index]
             query_bytes = blocks[query // _BLOCK_ROWS, :, query % _BLOCK_ROWS]
-            least = _sum_differences(blocks[block], query_bytes, sums)
-            if least >= nearest[-1]:
+            if _sum_differences(blocks[block], query_bytes, sums) >= nearest[-1]:
                 continue
-            for place in range(min(_BLOCK_ROWS, search.rows - start)):
-                if sums[place] < nearest[-1] and start + place != query:
-                    _insert(search.neighbours[index], nearest, start + place, sums[place])
+            for position in range(min(_BLOCK_ROWS, search.rows - start)):
+                if sums[position] < nearest[-1] and start + position != query:
+                    _insert(search.neighbours[index], nearest, start + position, sums[position])
 
 
 @inline
@@ -129,10 +128,10 @@ def _sum_differences(block: Array, query: Array, sums: Array) -> Any:
 @inline
 def _insert(neighbours: Array, distances: Array, row: int, distance: int) -> None:
     """Into a sorted list, whose last entry drops out."""
-    place = len(neighbours) - 1
-    while place > 0 and distances[place - 1] > distance:
-        neighbours[place] = neighbours[place - 1]
-        distances[place] = distances[place - 1]
-        place -= 1
-    neighbours[place] = row
-    distances[place] = distance
+    position = len(neighbours) - 1
+    while position > 0 and distances[position - 1] > distance:
+        neighbours[position] = neighbours[position - 1]
+        distances[position] = distances[position - 1]
+        position -= 1
+    neighbours[position] = row
+    distances[position] = distance

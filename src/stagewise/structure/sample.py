@@ -1,22 +1,22 @@
 """A random sample of the training rows, in this process, in which to look for structure.
 
-A sample is enough to see repeats, for the reason that a small party has two guests with one birthday.
+A sample is enough to see repeats, by the birthday paradox.
 Its rows are drawn by their numbers, so it is the same however the table is partitioned.
 """
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple, Self, cast
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import scipy
 
-from stagewise.boosting.problem import Task
+from stagewise.boosting.task import Task
 from stagewise.data.fingerprint import row_hashes
-from stagewise.data.matrix import dense
-from stagewise.learners.base import random_key
+from stagewise.data.matrix import ShardedMatrix, dense
+from stagewise.runtime.hashing import derive_seed
 from stagewise.runtime.jit import Array
-from stagewise.runtime.shards import Sharded, gathered, lots_for, row_numbers
+from stagewise.runtime.shards import gathered, row_numbers, uniforms_for
 
 MAX_FEATURES = 64
 _MIN_ROWS = 20_000
@@ -42,10 +42,10 @@ class RowSample(NamedTuple):
     @classmethod
     def draw(cls, task: Task, encoded: Any, target: Array) -> Self:
         share = min(1.0, max(_MIN_ROWS, _ROWS_PER_ROOT * math.sqrt(len(target))) / len(target))
-        key = random_key("structure")
-        rows = np.flatnonzero(lots_for(target, key) < share)
-        if isinstance(encoded, Sharded):
-            table = cast(Any, encoded).sampled(key, share)
+        seed = derive_seed("structure")
+        rows = np.flatnonzero(uniforms_for(target, seed) < share)
+        if isinstance(encoded, ShardedMatrix):
+            table = encoded.sampled(seed, share)
         else:
             table = encoded if share == 1 else encoded[rows]
         dates = [position for position, encoding in task.schema.encodings.items() if encoding.kind == "date"]
@@ -57,27 +57,27 @@ class RowSample(NamedTuple):
             target=gathered(target[rows]),
             hashes=row_hashes(table),
             features=features,
-            is_categorical=task.schema.level_counts()[features] >= 0,
+            is_categorical=task.schema.category_counts()[features] >= 0,
             is_date=np.isin(features, dates),
             share=share,
             has_classes=task.classes is not None and target.ndim == 1,
             has_every_feature=len(features) == task.schema.width,
         )
 
-    def take(self, places: Array) -> Self:
+    def take(self, indices: Array) -> Self:
         return self._replace(
             selection=None,
-            rows=self.rows[places],
-            values=self.values[places],
-            target=self.target[places],
-            hashes=self.hashes[places],
+            rows=self.rows[indices],
+            values=self.values[indices],
+            target=self.target[indices],
+            hashes=self.hashes[indices],
         )
 
 
 def for_all_rows(function: Callable[..., Array], encoded: Any, *arguments: Any) -> Array:
     """The result of a function that treats each row of a table by itself, left where the rows are."""
-    if isinstance(encoded, Sharded):
-        return cast(Any, encoded).mapped(function, *arguments)
+    if isinstance(encoded, ShardedMatrix):
+        return encoded.mapped(function, *arguments)
     return function(encoded, *arguments)
 
 
@@ -119,20 +119,20 @@ def target_distances(target: Array, has_classes: bool, rows: Array, partners: li
 def equal_pairs(keys: Array) -> Array:
     """[pair, 2]: each row that shares its key with a later one, and the next such row."""
     order = np.argsort(keys, kind="stable")
-    places = np.flatnonzero(keys[order[1:]] == keys[order[:-1]])
-    return np.column_stack([order[places], order[places + 1]])
+    indices = np.flatnonzero(keys[order[1:]] == keys[order[:-1]])
+    return np.column_stack([order[indices], order[indices + 1]])
 
 
 def are_equal(first: Array, second: Array) -> Array:
     return (first == second) | (np.isnan(first) & np.isnan(second))
 
 
-def chance_of_a_tie(values: Array) -> float:
+def tie_probability(values: Array) -> float:
     """That two rows drawn at random have the same value."""
     counts = np.unique(values, return_counts=True)[1]
     return float(np.square(counts).sum() / len(values) ** 2)
 
 
-def every_nth(items: Array, most: int) -> Array:
+def every_nth(items: Array, limit: int) -> Array:
     """At most so many, at even steps."""
-    return items[:: max(1, -(-len(items) // most))]
+    return items[:: max(1, -(-len(items) // limit))]

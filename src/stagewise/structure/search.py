@@ -5,14 +5,14 @@ from typing import Any
 import numpy as np
 import scipy
 
-from stagewise.boosting.problem import Boundaries, Sample, Task, by_first_row
+from stagewise.boosting.task import Task
 from stagewise.data.fingerprint import row_hashes
-from stagewise.data.resident import to_host
-from stagewise.model.baseline import SURVIVAL_LINKS
+from stagewise.data.matrix import to_host
+from stagewise.dataset import Dataset, by_first_row
 from stagewise.model.gates import within_span
 from stagewise.runtime.jit import Array
 from stagewise.runtime.shards import gathered, mapped, row_numbers
-from stagewise.runtime.team import Team
+from stagewise.runtime.thread_pool import ThreadPool
 from stagewise.structure.copies import expected_equal_rows, has_exact_copies
 from stagewise.structure.entities import (
     MIN_ENTITIES,
@@ -24,8 +24,7 @@ from stagewise.structure.entities import (
 )
 from stagewise.structure.found import Repeats, Structure, Times
 from stagewise.structure.leaks import revealing_features
-from stagewise.structure.linkage import link_near_copies
-from stagewise.structure.near_copies import learn_copy_rule
+from stagewise.structure.near_copies import learn_copy_rule, link_near_copies
 from stagewise.structure.neighbours import standardized
 from stagewise.structure.sample import RowSample, feature_values, for_all_rows
 from stagewise.structure.time_order import LATEST_SHARE, find_time_order, max_edges_of_rising_features
@@ -36,18 +35,22 @@ _MAX_EQUAL_BY_CHANCE = 0.1  # for each row; where chance makes rows equal, it ma
 _BUCKETS = 2**16
 
 
-def find_structure(
-    task: Task, train: Sample, validation: Sample | None, given: Boundaries, is_vast: bool, team: Team
-) -> Structure:
-    """`train` must have its encoded table. Undeclared groups in `given` are a ranker's queries.
+def find_structure(task: Task, dataset: Dataset, is_large: bool, pool: ThreadPool) -> Structure:
+    """The dataset must have its encoded table. Its groups, if they are not declared, are a ranker's queries.
 
-    A vast table may be in shards, so nothing is done to it that needs all its rows in one process.
+    A large table may be in shards, so nothing is done to it that needs all its rows in one process.
     """
-    search = _Search(task, train, is_vast, team)
-    if given.is_declared:
+    search = _Search(task, dataset, is_large, pool)
+    given = Dataset(
+        dataset.target,
+        groups=dataset.groups,
+        times=dataset.times,
+        has_declared_structure=dataset.has_declared_structure,
+    )
+    if given.has_declared_structure:
         return Structure(given, leaks=search.leaks(given.groups), max_edges=search.max_edges(given.times))
     copies = search.exact_copies()
-    if validation is not None:
+    if dataset.validation is not None:
         # Nothing is held out, but the folds of a target encoding must not part copies either.
         return Structure(given, copies if given.groups is None else None, leaks=search.leaks(None))
     if given.groups is None:
@@ -63,29 +66,28 @@ def find_structure(
 
 
 class _Search:
-    def __init__(self, task: Task, train: Sample, is_vast: bool, team: Team) -> None:
-        self._encoded = to_host(train.encoded)
-        self._target = train.target
-        if task.link in SURVIVAL_LINKS:  # the sign of a time says whether it was censored
-            self._target = np.abs(train.target)
-        self._team = team
+    def __init__(self, task: Task, dataset: Dataset, is_large: bool, pool: ThreadPool) -> None:
+        self._encoded = to_host(dataset.X)
+        self._target = dataset.target
+        if task.kind == "survival":  # the sign of a time says whether it was censored
+            self._target = np.abs(dataset.target)
+        self._pool = pool
         self._monotone_features = list(task.constraints.signs)
-        self._level_counts = task.schema.level_counts()
+        self._category_counts = task.schema.category_counts()
         self._sample = RowSample.draw(task, self._encoded, self._target)
         self._distinct = self._sample.take(np.sort(np.unique(self._sample.hashes, return_index=True)[1]))
-        self._is_vast = is_vast
+        self._is_large = is_large
 
     def exact_copies(self) -> Repeats | None:
-        if not has_exact_copies(self._sample, self._team):
+        if not has_exact_copies(self._sample, self._pool):
             return None
         return self._repeats("copies", self._codes(for_all_rows(row_hashes, self._encoded)))
 
     def entities(self) -> Repeats | None:
         sample = self._distinct
-        if not self._is_vast:  # its schema cannot be learnt again
-            sample = with_serial_numbers_as_categories(
-                sample, ~np.isin(sample.features, self._monotone_features)
-            )
+        if not self._is_large:  # its schema cannot be learnt again
+            candidates = ~np.isin(sample.features, self._monotone_features)
+            sample = with_serial_numbers_as_categories(sample, candidates)
         feature = find_id(sample)
         if feature is None:
             near_copies = self.near_copies()
@@ -99,7 +101,7 @@ class _Search:
         if sample.is_categorical[feature] and not np.isnan(ids).any():
             return entities
         # Rows may lack the id. And a number may be no id at all, but a measurement that most copies keep.
-        attributes = attributes_of(sample, feature) if np.isnan(ids).any() and not self._is_vast else []
+        attributes = attributes_of(sample, feature) if np.isnan(ids).any() and not self._is_large else []
         if attributes:
             groups = _joined(groups, self._codes(row_hashes(self._encoded[:, attributes])))
         if near_copies := self.near_copies():
@@ -110,27 +112,25 @@ class _Search:
 
     def near_copies(self) -> Repeats | None:
         """The search needs every row in memory. One row stands for those that are equal to it."""
-        if self._is_vast or expected_equal_rows(self._sample) > _MAX_EQUAL_BY_CHANCE * self._sample.share:
+        if self._is_large or expected_equal_rows(self._sample) > _MAX_EQUAL_BY_CHANCE * self._sample.share:
             return None
         table = standardized(self._encoded, self._sample.features, self._sample)
         target = self._target
         distinct_rows = np.arange(len(target))
         if len(self._distinct.rows) < len(self._sample.rows):
-            hashes = row_hashes(self._encoded, self._team)
+            hashes = row_hashes(self._encoded, self._pool)
             _, firsts, distinct_rows = np.unique(hashes, return_index=True, return_inverse=True)
             table = table[firsts]
             target = target[firsts]
-        rule = learn_copy_rule(table, target, self._sample.has_classes, self._team)
+        rule = learn_copy_rule(table, target, self._sample.has_classes, self._pool)
         if rule is None:
             return None
         groups = self._codes(link_near_copies(table, target, rule)[distinct_rows])
-        if groups.max() < MIN_ENTITIES:
-            return None
-        return self._repeats("near copies", groups)
+        return self._repeats("near copies", groups) if groups.max() >= MIN_ENTITIES else None
 
     def whole_queries(self, repeats: Repeats | None, queries: Array) -> Repeats | None:
         """Queries that share a row go together, unless that ties most of them into one group."""
-        if repeats is None or self._is_vast:
+        if repeats is None or self._is_large:
             return None
         groups = _joined(queries, repeats.groups)
         if _has_huge_group(groups) or groups.max() == queries.max():
@@ -139,7 +139,7 @@ class _Search:
 
     def times(self, groups: Array | None, queries: Array | None) -> Times | None:
         sample = self._sample
-        order = find_time_order(sample, self._sampled(groups), self._level_counts, self._team)
+        order = find_time_order(sample, self._sampled(groups), self._category_counts, self._pool)
         if order is None:
             return None
         if order.feature is None:
@@ -165,8 +165,8 @@ class _Search:
         return revealing_features(self._sample, self._sampled(groups))
 
     def _codes(self, keys: Array) -> Array:
-        """Groups numbered from 0. In a vast table many share a number, which spares a sort."""
-        if self._is_vast:
+        """Groups numbered from 0. In a large table many share a number, which spares a sort."""
+        if self._is_large:
             return (keys % _BUCKETS).astype(np.intp)
         _, codes, counts = np.unique(keys, return_inverse=True, return_counts=True)
         is_too_large = counts[codes] > _MAX_GROUP_SHARE * len(keys)
@@ -176,19 +176,17 @@ class _Search:
 
     def _sampled(self, groups: Array | None) -> Array:
         """The groups or times of the sample's rows. With none, each row has its own."""
-        return (
-            np.arange(len(self._sample.rows)) if groups is None else gathered(groups[self._sample.selection])
-        )
+        sample = self._sample
+        return np.arange(len(sample.rows)) if groups is None else gathered(groups[sample.selection])
 
     def _repeats(self, kind: str, groups: Array) -> Repeats:
-        count = None if self._is_vast else int(groups.max()) + 1
+        count = None if self._is_large else int(groups.max()) + 1
         return Repeats(kind, groups, count, categories_within_groups(self._sample, self._sampled(groups)))
 
     def _with_gate(self, repeats: Repeats) -> Repeats:
-        table = None if self._is_vast else self._encoded
-        gate = entity_gate(
-            self._sample, self._sampled(repeats.groups), repeats.id_features, table, self._level_counts
-        )
+        table = None if self._is_large else self._encoded
+        groups = self._sampled(repeats.groups)
+        gate = entity_gate(self._sample, groups, repeats.id_features, table, self._category_counts)
         return repeats._replace(gate=gate)
 
 

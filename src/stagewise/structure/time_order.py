@@ -1,23 +1,28 @@
 """Finding whether the target drifts along a date, a counter, or the order of the rows."""
 
-import itertools
+import dataclasses
 from typing import NamedTuple
 
 import numpy as np
 import scipy
 
-from stagewise.boosting.booster import new_booster
-from stagewise.boosting.problem import Boundaries, Problem, Sample, Task
-from stagewise.boosting.recipe import Recipe
+from stagewise.backends.base import bin_dataset
+from stagewise.backends.cpu import CpuBackend
+from stagewise.boosting.monitor import Monitor
+from stagewise.boosting.params import NEWTON_DEFAULTS
+from stagewise.boosting.task import Task
+from stagewise.boosting.train import train
+from stagewise.data.binning import BinParams
+from stagewise.data.encodings import Categories, Encoding
 from stagewise.data.schema import Schema
 from stagewise.data.targets import TargetScale
-from stagewise.learners.base import random_key
+from stagewise.dataset import Dataset
 from stagewise.losses import SquaredError
-from stagewise.runtime.hashing import row_lots
+from stagewise.runtime.cache import working_clock
+from stagewise.runtime.hashing import derive_seed, row_uniforms
 from stagewise.runtime.jit import Array
-from stagewise.runtime.team import Team
+from stagewise.runtime.thread_pool import ThreadPool
 from stagewise.structure.sample import RowSample, target_columns
-from stagewise.tree.home import LocalHome
 
 _MIN_ROWS = 100
 _MIN_DATES = 4
@@ -26,7 +31,7 @@ _MIN_TIES = 0.75
 LATEST_SHARE = 0.2
 _LAST_BIN_SHARE = 0.01
 _MIN_SORTED_STEPS = 0.9
-_MIN_SORTED_DATES = 0.75  # in a panel, the date falls back with each new entity
+_MIN_SORTED_DATES = 0.75  # in longitudinal data, the date falls back with each new entity
 _MIN_TIMESTAMP = 1e7  # such as seconds since 1970, or 20240131
 _MIN_KNOWN_CLASSES = 0.9  # the share of the latest rows whose class the earlier rows have
 _BLOCK_SIZES = (4, 16, 64, 256, 1024)
@@ -34,17 +39,20 @@ _MIN_BLOCKS = 8
 _MAX_P_VALUE = 1e-5
 _MIN_RESIDUAL_CORRELATION = 0.1
 _MIN_UNEXPLAINED = 0.005  # of the target's variance; below this, residuals are only the steps of the trees
-_RESIDUAL_ROUNDS = 40
-_RESIDUAL_RECIPE = Recipe(learning_rate=0.3, growth="leafwise", max_depth=None, max_leaves=16)
-_RESIDUAL_BINS = 255
+_RESIDUAL_PARAMS = dataclasses.replace(
+    NEWTON_DEFAULTS, n_estimators=40, learning_rate=0.3, growth="leafwise", max_depth=None, max_leaves=16
+)
+_RESIDUAL_BINS = BinParams(max_bin=255)
 
 
 class TimeOrder(NamedTuple):
-    feature: int | None  # its place in the sample, or None if only the rows' order tells the time
+    feature: int | None  # its index in the sample, or None if only the rows' order tells the time
     is_sorted: bool  # the rows come in that order
 
 
-def find_time_order(sample: RowSample, groups: Array, level_counts: Array, team: Team) -> TimeOrder | None:
+def find_time_order(
+    sample: RowSample, groups: Array, category_counts: Array, pool: ThreadPool
+) -> TimeOrder | None:
     """`groups` has a code for each row of the sample. A group's rows may be alike whatever the time."""
     if len(sample.rows) < _MIN_ROWS:
         return None
@@ -60,7 +68,7 @@ def find_time_order(sample: RowSample, groups: Array, level_counts: Array, team:
         return TimeOrder(counter, is_sorted=True)
     # A table that is only sorted by its features has neighbours with alike targets, but unlike residuals.
     target = targets[rows, correlations.argmax()]
-    residuals = _residuals(sample.values[rows], target, level_counts[sample.features], team)
+    residuals = _residuals(sample.values[rows], target, category_counts[sample.features], pool)
     if residuals.var() < _MIN_UNEXPLAINED * target.var():
         return None
     is_serial = _serial_correlation(residuals) >= _MIN_RESIDUAL_CORRELATION
@@ -88,7 +96,7 @@ def max_edges_of_rising_features(sample: RowSample, times: Array) -> dict[int, f
 
 def _order_by_date(sample: RowSample, targets: Array, groups: Array) -> TimeOrder | None:
     """Of the dates that the target depends on, the one that the rows follow best, or else the strongest."""
-    tie_breakers = row_lots(random_key("ties"), groups.max() + 1)[groups]
+    tie_breakers = row_uniforms(derive_seed("ties"), groups.max() + 1)[groups]
     found = []
     for feature in np.flatnonzero(sample.is_date).tolist():
         dates = sample.values[:, feature]
@@ -155,7 +163,8 @@ def _can_hold_out_the_latest(sample: RowSample) -> bool:
 
 def _sorted_number(sample: RowSample) -> int | None:
     """The feature with the most values, of those that never fall, and the timestamps that never rise."""
-    earlier, later = sample.values[:-1], sample.values[1:]
+    earlier = sample.values[:-1]
+    later = sample.values[1:]
     is_newest_first = (later <= earlier).all(axis=0) & (later[-1] >= _MIN_TIMESTAMP)
     is_sorted = ((later >= earlier).all(axis=0) | is_newest_first) & ~sample.is_categorical
     steps = (later != earlier).sum(axis=0) * is_sorted
@@ -167,22 +176,17 @@ def _counts_periods(values: Array) -> bool:
     return bool((values == np.floor(values)).all() or np.mean(values[1:] == values[:-1]) >= _MIN_TIES)
 
 
-def _residuals(values: Array, target: Array, level_counts: Array, team: Team) -> Array:
+def _residuals(values: Array, target: Array, category_counts: Array, pool: ThreadPool) -> Array:
     """Of a small booster, which learns the features' plain effects and little noise."""
-    task = Task(Schema(values.shape[1], None, {}), SquaredError(), 1, None, TargetScale(), 1.0)
-    train = Sample(None, np.ascontiguousarray(target), np.empty(0, np.float32), values)
-    problem = Problem.prepare(
-        task,
-        train,
-        validation=None,
-        boundaries=Boundaries(),
-        max_bin=_RESIDUAL_BINS,
-        home=LocalHome(team),
-        threads=team.threads,
-        keep_table=False,
-        level_counts=level_counts,
-    )
-    booster = new_booster(problem, _RESIDUAL_RECIPE, 0, team, False)
-    for _ in itertools.islice(booster.stages, _RESIDUAL_ROUNDS):
-        pass
-    return target - booster.rows.scores()[0]
+    encodings: dict[int, Encoding] = {
+        position: Categories(("",) * count, "text")
+        for position, count in enumerate(category_counts)
+        if count >= 0
+    }
+    schema = Schema(values.shape[1], None, encodings)
+    task = Task("regression", schema, SquaredError(), 1, None, TargetScale(), 1.0)
+    backend = CpuBackend(pool)
+    dataset = Dataset(np.ascontiguousarray(target), X=values)
+    dataset = bin_dataset(dataset, category_counts, _RESIDUAL_BINS, backend)
+    model = train(_RESIDUAL_PARAMS, task, [dataset], backend, Monitor(working_clock())).model()
+    return target - model.score_encoded(values, pool.threads)[:, 0]

@@ -1,15 +1,20 @@
-"""The regularised second-order objective, on sums in a tree's integer units."""
+"""XGBoost's regularised second-order objective (Chen and Guestrin, 2016, equations 5 to 7).
+
+With G and H the sums of a leaf's gradients and Hessians, its best value is -G / (H + lambda), and its *score*
+is G² / (H + lambda). A split's *gain* is its children's scores less its own. An L1 penalty first shrinks G
+towards zero. Sums and penalties here are in the integer units of `quantization.py`.
+"""
 
 import math
 from typing import NamedTuple
 
 from stagewise.runtime.jit import Record, inline
-from stagewise.tree.quantize import Units
-from stagewise.tree.settings import TreeSettings
+from stagewise.tree.params import TreeParams
+from stagewise.tree.quantization import Quantization
 
-_LARGEST = 1e100  # penalties are capped where their products cannot overflow
-# The share of what noise would gain that a categorical split must pay; see `choice_costs`.
-LEVEL_COST = 1.15
+_MAX_PENALTY = 1e100  # so that products cannot overflow
+# The share of what noise would gain that a categorical split must pay; see `categorical.choice_costs`.
+CATEGORY_COST = 1.15
 
 
 class Penalties(NamedTuple):
@@ -17,40 +22,38 @@ class Penalties(NamedTuple):
     reg_alpha: float
     gamma: float
     min_hessian: float
-    per_choice: float
-    planes: int
-    min_split_rows: int
+    category_cost: float
+    words_per_bin: int
+    min_samples_split: int
     by_error: bool  # gain is in weighted error, for labels of -1 and +1
     is_bounded: bool  # monotone constraints bound the leaves' values
-    random_cuts: bool
+    extra_trees: bool
 
 
-def penalties_in(units: Units, settings: TreeSettings, by_error: bool = False) -> Penalties:
-    g_scale, h_scale, weight = (
-        units.gradient_scale,
-        units.hessian_scale,
-        min(settings.min_child_weight, _LARGEST),
-    )
+def penalties_in(quantization: Quantization, params: TreeParams, by_error: bool = False) -> Penalties:
+    gradient_scale = quantization.gradient_scale
+    hessian_scale = quantization.hessian_scale
+    min_weight = min(params.min_child_weight, _MAX_PENALTY)
     # A child whose true sum is exactly `min_child_weight` must not be lost to rounding.
-    min_hessian = weight * h_scale * (1 - 2**-22) - 2 - 2 * math.sqrt(weight)
+    min_hessian = min_weight * hessian_scale * (1 - 2**-22) - 2 - 2 * math.sqrt(min_weight)
     return Penalties(
-        min(settings.reg_lambda * h_scale, _LARGEST),
-        settings.reg_alpha * g_scale,
-        settings.gamma * (g_scale / h_scale) * g_scale,
-        max(1.0, min_hessian),
-        LEVEL_COST * units.dispersion,
-        units.planes,
-        settings.min_split_rows,
-        by_error,
-        bool(settings.constraints.signs),
-        settings.random_cuts and settings.growth != "symmetric",
+        reg_lambda=min(params.reg_lambda * hessian_scale, _MAX_PENALTY),
+        reg_alpha=params.reg_alpha * gradient_scale,
+        gamma=params.gamma * (gradient_scale / hessian_scale) * gradient_scale,
+        min_hessian=max(1.0, min_hessian),
+        category_cost=CATEGORY_COST * quantization.dispersion,
+        words_per_bin=quantization.words_per_bin,
+        min_samples_split=params.min_samples_split,
+        by_error=by_error,
+        is_bounded=bool(params.constraints.signs),
+        extra_trees=params.extra_trees and params.growth != "symmetric",
     )
 
 
 @inline
-def shrunk(gradient: int, penalties: Penalties) -> float:
-    """The size of a gradient sum after the L1 penalty."""
-    size = abs(float(gradient)) - penalties.reg_alpha
+def _soft_threshold(gradient: float, reg_alpha: float) -> float:
+    """The size of a sum of gradients after the L1 penalty."""
+    size = abs(float(gradient)) - reg_alpha
     return size if size > 0 else 0.0
 
 
@@ -60,62 +63,91 @@ def _square(value: float) -> float:
 
 
 @inline
-def leaf_value(gradient: int, hessian: int, bounds: Record, penalties: Penalties) -> float:
-    """Newton's step, -G / (H + lambda), within a node's bounds."""
-    size = shrunk(gradient, penalties) / max(hessian + penalties.reg_lambda, 1.0)
-    value = -size if gradient >= 0 else size
-    value = value if value > bounds.lower else bounds.lower
-    return value if value < bounds.upper else bounds.upper
+def newton_value(gradient: float, hessian: float, reg_alpha: float, reg_lambda: float, floor: float) -> float:
+    """Newton's step, -G / (H + lambda). The divisor is at least `floor`."""
+    size = _soft_threshold(gradient, reg_alpha) / max(hessian + reg_lambda, floor)
+    return -size if gradient >= 0 else size
+
+
+@inline
+def within_bounds(value: float, node: Record) -> float:
+    value = value if value > node.lower_bound else node.lower_bound
+    return value if value < node.upper_bound else node.upper_bound
+
+
+@inline
+def leaf_value(gradient: int, hessian: int, node: Record, penalties: Penalties) -> float:
+    """Newton's step, within the node's monotone bounds."""
+    return within_bounds(
+        newton_value(gradient, hessian, penalties.reg_alpha, penalties.reg_lambda, 1.0), node
+    )
 
 
 @inline
 def _score_at(value: float, gradient: int, hessian: int, penalties: Penalties) -> float:
-    curvature = hessian + penalties.reg_lambda
-    return -value * (2.0 * gradient + curvature * value) - 2 * min(penalties.reg_alpha, _LARGEST) * abs(value)
+    l1_penalty = 2 * min(penalties.reg_alpha, _MAX_PENALTY) * abs(value)
+    return -value * (2.0 * gradient + (hessian + penalties.reg_lambda) * value) - l1_penalty
 
 
 @inline
 def leaf_score(gradient: int, node: Record, penalties: Penalties) -> float:
     """Twice the fall in the objective when the node takes its best value."""
+    hessian = node.sum_hessian
     if penalties.is_bounded:
-        return _score_at(
-            leaf_value(gradient, node.hessian, node, penalties), gradient, node.hessian, penalties
-        )
-    return _square(shrunk(gradient, penalties)) / max(node.hessian + penalties.reg_lambda, 1.0)
+        return _score_at(leaf_value(gradient, hessian, node, penalties), gradient, hessian, penalties)
+    return _square(_soft_threshold(gradient, penalties.reg_alpha)) / max(hessian + penalties.reg_lambda, 1.0)
 
 
 @inline
-def least_gain(gradient: int, node: Record, penalties: Penalties) -> float:
+def min_gain(gradient: int, node: Record, penalties: Penalties) -> float:
     """What a split must gain: `gamma`, as XGBoost reads it, and more than rounding alone could."""
-    hessian = max(float(node.hessian), 1.0)
-    rounding = 16 * (1 + _square(gradient / hessian)) * node.rows / hessian
+    hessian = max(float(node.sum_hessian), 1.0)
+    rounding = 16 * (1 + _square(gradient / hessian)) * node.n_rows / hessian
     return max(penalties.gamma, rounding + 1e-14 * abs(leaf_score(gradient, node, penalties)))
 
 
 @inline
 def split_gain(
-    left_g: int, left_h: int, right_g: int, right_h: int, before: float, penalties: Penalties
+    gradient_left: int,
+    hessian_left: int,
+    gradient: int,
+    hessian: int,
+    parent_score: float,
+    penalties: Penalties,
 ) -> float:
-    """The children's leaf scores, added with one division, less their parent's; 0 if a child is too light."""
-    left, right = left_h + penalties.reg_lambda, right_h + penalties.reg_lambda
-    left_size, right_size = shrunk(left_g, penalties), shrunk(right_g, penalties)
+    """The children's scores, added with one division, less their parent's; 0 if a child is too light."""
+    hessian_right = hessian - hessian_left
+    left = hessian_left + penalties.reg_lambda
+    right = hessian_right + penalties.reg_lambda
+    size_left = _soft_threshold(gradient_left, penalties.reg_alpha)
+    size_right = _soft_threshold(gradient - gradient_left, penalties.reg_alpha)
     # The weight that the children's majorities get right, less what they get wrong, is the sum of the sizes.
-    above = (
-        _square(left_size + right_size)
-        if penalties.by_error
-        else _square(left_size) * right + _square(right_size) * left
-    )
-    after = above / (left + right if penalties.by_error else left * right)
-    return after - before if (left_h >= penalties.min_hessian) & (right_h >= penalties.min_hessian) else 0.0
+    by_error = _square(size_left + size_right)
+    numerator = by_error if penalties.by_error else _square(size_left) * right + _square(size_right) * left
+    score = numerator / (left + right if penalties.by_error else left * right)
+    is_allowed = (hessian_left >= penalties.min_hessian) & (hessian_right >= penalties.min_hessian)
+    return score - parent_score if is_allowed else 0.0
 
 
 @inline
 def bounded_gain(
-    left_g: int, left_h: int, node: Record, sign: int, before: float, penalties: Penalties
+    gradient_left: int, hessian_left: int, node: Record, sign: int, parent_score: float, penalties: Penalties
 ) -> float:
-    """The gain when the children stay in their parent's bounds; 0 if they are against the column's sign."""
-    right_g, right_h = node.gradient - left_g, node.hessian - left_h
-    left, right = leaf_value(left_g, left_h, node, penalties), leaf_value(right_g, right_h, node, penalties)
-    after = _score_at(left, left_g, left_h, penalties) + _score_at(right, right_g, right_h, penalties)
-    is_allowed = (min(left_h, right_h) >= penalties.min_hessian) & (sign * (right - left) >= 0)
-    return after - before if is_allowed & (left != right) else 0.0
+    """The gain when the children stay in their parent's bounds; 0 if they go against the feature's sign."""
+    gradient_right = node.sum_gradient - gradient_left
+    hessian_right = node.sum_hessian - hessian_left
+    left = leaf_value(gradient_left, hessian_left, node, penalties)
+    right = leaf_value(gradient_right, hessian_right, node, penalties)
+    score = _score_at(left, gradient_left, hessian_left, penalties)
+    score += _score_at(right, gradient_right, hessian_right, penalties)
+    is_allowed = (min(hessian_left, hessian_right) >= penalties.min_hessian) & (sign * (right - left) >= 0)
+    return score - parent_score if is_allowed & (left != right) else 0.0
+
+
+@inline
+def node_gain(gradient_left: int, hessian_left: int, node: Record, sign: int, penalties: Penalties) -> float:
+    """Whichever of the two applies, for one split."""
+    score = leaf_score(node.sum_gradient, node, penalties)
+    if penalties.is_bounded:
+        return bounded_gain(gradient_left, hessian_left, node, sign, score, penalties)
+    return split_gain(gradient_left, hessian_left, node.sum_gradient, node.sum_hessian, score, penalties)

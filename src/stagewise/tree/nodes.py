@@ -9,26 +9,26 @@ from stagewise.runtime.jit import Array, kernel
 
 NODE = np.dtype(
     [
-        ("gradient", np.int64),  # sums over the node's rows, in the tree's integer units
-        ("hessian", np.int64),
-        ("rows", np.int64),
+        ("sum_gradient", np.int64),  # over the node's rows, in the integer units of `quantization.py`
+        ("sum_hessian", np.int64),
+        ("n_rows", np.int64),
         ("value", np.float64),
-        ("key", np.int64),  # a hash of the path from the root, for column sampling
+        ("seed", np.int64),  # a hash of the path from the root, for feature sampling
         ("gain", np.float64),  # of its best split; 0 if none is worth making
-        ("left_gradient", np.int64),
-        ("left_hessian", np.int64),
-        ("lower", np.float64),  # monotone constraints bound its value, a ratio of the integer units
-        ("upper", np.float64),
-        ("pivot", np.float64),  # the bound between its children, if its split is on a monotone column
-        ("column", np.int32),
+        ("sum_gradient_left", np.int64),
+        ("sum_hessian_left", np.int64),
+        ("lower_bound", np.float64),  # monotone constraints bound its value, a ratio of the integer units
+        ("upper_bound", np.float64),
+        ("middle_bound", np.float64),  # between its children, if its split is on a monotone feature
+        ("feature", np.int32),
         ("bin", np.int32),  # bins from 1 to this one go left
         ("parent", np.int32),
         ("left", np.int32),  # 0 in a leaf
         ("depth", np.int32),
-        ("slot", np.int32),  # where its histogram is, or NO_SLOT
-        ("subtract", np.int32),  # a slot to take from its own, which still holds its parent's; or NO_SLOT
+        ("slot", np.int32),  # where its histogram is in the pool, or NO_SLOT
+        ("sibling_slot", np.int32),  # to subtract from its own, which still holds its parent's; or NO_SLOT
         ("missing_left", np.bool_),
-        ("sign", np.int8),  # of its split column's constraint
+        ("sign", np.int8),  # of its split feature's monotone constraint
     ],
     align=True,
 )
@@ -40,8 +40,13 @@ class Tree(NamedTuple):
     right_sets: Array  # [node, word]: at a categorical split, the bins that go right
 
 
-def new_tree(columns: Array, room: int) -> Tree:
-    set_words = words_for(columns["bins"][columns["categorical"]].max(initial=0))
+class NodeRange(NamedTuple):
+    start: int
+    stop: int
+
+
+def new_tree(features: Array, room: int) -> Tree:
+    set_words = words_for(features["bins"][features["categorical"]].max(initial=0))
     return Tree(np.zeros(room, NODE), np.zeros((room, set_words), np.uint32))
 
 
@@ -58,7 +63,9 @@ def _list_by_level(nodes: Array, order: Array) -> None:
     for position in range(len(order)):
         left = nodes[order[position]].left
         if left:
-            order[listed], order[listed + 1], listed = left, left + 1, listed + 2
+            order[listed] = left
+            order[listed + 1] = left + 1
+            listed += 2
 
 
 def enlarged(array: Array, size: int, axis: int = 0) -> Array:

@@ -1,179 +1,239 @@
 """Which rows are in which node.
 
-The rows are cut into shards, each small enough for the cache and handled by one thread at a time.
-Within a shard, `order` lists the rows so that every node's are one rising run.
+The rows are divided into shards, each small enough for the cache and handled by one thread at a time.
+Within a shard, `row_order` lists every node's rows together, rising. A split rearranges its own range.
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from stagewise.data.binned import Binned
-from stagewise.losses.evaluation import weight_of
+from stagewise.data.binned import BinnedTable
+from stagewise.losses.evaluation import row_weight
 from stagewise.runtime.bitsets import contains
-from stagewise.runtime.hashing import mix, uniform
+from stagewise.runtime.hashing import splitmix, uniform
 from stagewise.runtime.intrinsics import prefetch
 from stagewise.runtime.jit import Array, Record, inline, kernel, span
-from stagewise.runtime.team import spread
-from stagewise.tree.nodes import Tree
-from stagewise.tree.quantize import Derivatives
+from stagewise.runtime.thread_pool import parallel_for
+from stagewise.tree.nodes import NodeRange, Tree, enlarged
+from stagewise.tree.quantization import Derivatives
 
-LOOK_AHEAD = 40  # rows from a prefetch to its use; `order` has this many spare entries at its end
+LOOK_AHEAD = 40  # rows from a prefetch to its use; `row_order` has this many spare entries at its end
+START, STOP = range(2)
 
 
-class Layout(NamedTuple):
+class RowPartition(NamedTuple):
     shard_starts: Array
-    order: Array
-    runs: Array  # [shard, node]: where the node's rows start and stop in `order`
-    spare: Array  # [thread]: room for one shard's rows
+    row_order: Array
+    node_ranges: Array  # [shard, node, START or STOP], in `row_order`
+    scratch: Array  # [thread]: room for one shard's rows
+
+    @classmethod
+    def empty(cls, shard_starts: Array, threads: int) -> "RowPartition":
+        return cls(
+            shard_starts=shard_starts,
+            row_order=np.zeros(shard_starts[-1] + LOOK_AHEAD, np.uint32),
+            node_ranges=np.zeros((len(shard_starts) - 1, 1, 2), np.int64),
+            scratch=np.empty((threads, np.diff(shard_starts).max() + 32), np.uint32),
+        )
+
+    def with_room(self, n_nodes: int) -> "RowPartition":
+        if self.node_ranges.shape[1] >= n_nodes:
+            return self
+        return self._replace(node_ranges=enlarged(self.node_ranges, 2 * n_nodes, axis=1))
 
 
 @inline
-def _sample_shard(
-    shard: int, thread: int, layout: Layout, share: float, key: int, words: Array, totals: Array
+def partition_rows(
+    job_queue: Array,
+    new: NodeRange,
+    tree: Tree,
+    features: Array,
+    binned: BinnedTable,
+    partition: RowPartition,
 ) -> None:
-    order, spare = layout.order, layout.spare[thread]
-    start, stop = layout.shard_starts[shard], layout.shard_starts[shard + 1]
-    middle = start
-    if share < 1:
-        for row in span(start, stop):
-            order[np.uint64(middle)] = spare[np.uint64(row - middle)] = row
-            middle += uniform(mix(key, row)) < share
-        _append(order, middle, stop, spare)
-    else:
-        middle = stop
-        for row in span(start, stop):
-            order[row] = row
-    layout.runs[shard, 0, 0], layout.runs[shard, 0, 1] = start, middle
-    for plane in range(len(words)):
-        total = 0
-        for row in span(start, stop):
-            total += words[plane, row]
-        for position in span(middle, stop):
-            total -= words[plane, order[position]]
-        totals[shard, plane] = total
+    """Hand the new children their parents' rows."""
+    parallel_for(
+        job_queue, len(partition.node_ranges), _partition_shard, (new, tree, features, binned, partition)
+    )
 
 
-@kernel
-def sample_rows(
-    board: Array, layout: Layout, share: float, key: int, words: Array, totals: Array
-) -> tuple[int, int]:
-    """Put a random share of the rows in the root. Returns their sums on the first and last planes."""
-    spread(board, len(layout.runs), _sample_shard, (layout, share, key, words, totals))
-    first = last = 0
-    for shard in range(len(layout.runs)):
-        first, last = first + totals[shard, 0], last + totals[shard, len(words) - 1]
-    return first, last
+partition_rows_kernel = kernel(partition_rows)
 
 
 @inline
-def _append(order: Array, start: int, stop: int, rows: Array) -> None:
-    destination = order[start:stop]
-    for position in span(0, len(destination)):
-        destination[position] = rows[position]
-
-
-@inline
-def _bin_in_panel(binned: Binned, column: Record, row: int) -> int:
-    starts = binned.entry_starts
-    low, high = starts[column.panel, row], starts[column.panel, row + 1]
-    while low < high:
-        middle = (low + high) >> 1
-        bin = binned.entries[np.uint64(middle)] - column.first_cell
-        if 0 <= bin < column.bins:
-            return bin
-        low, high = (middle + 1, high) if bin < 0 else (low, middle)
-    return column.zero_bin
-
-
-@inline
-def goes_right(row: int, node: Record, right_set: Array, column: Record, binned: Binned) -> bool:
-    bin = binned.by_column[column.byte, row] if column.byte >= 0 else _bin_in_panel(binned, column, row)
-    if column.categorical:
+def goes_right(row: int, node: Record, right_set: Array, feature: Record, binned: BinnedTable) -> bool:
+    """Where a training row meets a split. Bin 0 is for missing values."""
+    bin = binned.by_feature[feature.byte, row] if feature.byte >= 0 else _sparse_bin(binned, feature, row)
+    if feature.categorical:
         return contains(right_set, 0, bin) != 0
     return (bin > node.bin) | ((bin == 0) & (not node.missing_left))
 
 
 @inline
-def _split_run(
-    shard: int, thread: int, parent: int, tree: Tree, columns: Array, binned: Binned, layout: Layout
-) -> None:
-    """Share a node's rows between its children, keeping their order and without a branch."""
-    node, order, runs, spare = tree.nodes[parent], layout.order, layout.runs[shard], layout.spare[thread]
-    column, right_set = columns[node.column], tree.right_sets[parent]
-    start, stop = runs[parent, 0], runs[parent, 1]
-    # Subtracting one wraps the bin for gaps round from the lowest to the highest.
-    shift = 0 if node.missing_left else 1
-    byte, limit = column.byte, np.uint32(node.bin - shift)
-    rights: Any = 0
-    if byte >= 0 and not column.categorical:  # the usual case gets a loop with nothing else in it
-        bins = binned.by_column[byte]
-        for position in span(start, stop):
-            prefetch(bins, order[position + np.uint64(LOOK_AHEAD)])
-            row = order[position]
-            order[np.uint64(position - rights)] = spare[np.uint64(rights)] = row
-            rights += np.uint32(bins[row] - shift) > limit
-    else:
-        for position in span(start, stop):
-            row = order[position]
-            order[np.uint64(position - rights)] = spare[np.uint64(rights)] = row
-            rights += goes_right(row, node, right_set, column, binned)
-    middle = stop - rights
-    _append(order, middle, stop, spare)
-    runs[node.left, 0], runs[node.left, 1] = start, middle
-    runs[node.left + 1, 0], runs[node.left + 1, 1] = middle, stop
+def _sparse_bin(binned: BinnedTable, feature: Record, row: int) -> int:
+    low = binned.entry_starts[feature.sparse_group, row]
+    high = binned.entry_starts[feature.sparse_group, row + 1]
+    while low < high:
+        middle = (low + high) >> 1
+        bin = binned.entries[np.uint64(middle)] - feature.first_cell
+        if 0 <= bin < feature.bins:
+            return bin
+        low, high = (middle + 1, high) if bin < 0 else (low, middle)
+    return feature.zero_bin
 
 
 @inline
-def _split_shard(
-    shard: int, thread: int, first: int, stop: int, tree: Tree, columns: Array, binned: Binned, layout: Layout
+def _partition_shard(
+    shard: int,
+    thread: int,
+    new: NodeRange,
+    tree: Tree,
+    features: Array,
+    binned: BinnedTable,
+    partition: RowPartition,
 ) -> None:
-    for child in range(first, stop, 2):
-        _split_run(shard, thread, tree.nodes[child].parent, tree, columns, binned, layout)
+    """Each row is written to both sides, and only one side's count moves on. So there is no branch."""
+    row_order = partition.row_order
+    node_ranges = partition.node_ranges[shard]
+    right_rows = partition.scratch[thread]
+    for left in range(new.start, new.stop, 2):
+        parent = tree.nodes[left].parent
+        node = tree.nodes[parent]
+        feature = features[node.feature]
+        start = node_ranges[parent, START]
+        stop = node_ranges[parent, STOP]
+        n_right: Any = 0
+        if (
+            feature.byte >= 0 and not feature.categorical
+        ):  # the usual case gets a loop with nothing else in it
+            # Subtracting one wraps the bin for missing values round from the lowest to the highest.
+            shift = 0 if node.missing_left else 1
+            limit = np.uint32(node.bin - shift)
+            bins = binned.by_feature[feature.byte]
+            for position in span(start, stop):
+                prefetch(bins, row_order[position + np.uint64(LOOK_AHEAD)])
+                row = row_order[position]
+                row_order[np.uint64(position - n_right)] = right_rows[np.uint64(n_right)] = row
+                n_right += np.uint32(bins[row] - shift) > limit
+        else:
+            right_set = tree.right_sets[parent]
+            for position in span(start, stop):
+                row = row_order[position]
+                row_order[np.uint64(position - n_right)] = right_rows[np.uint64(n_right)] = row
+                n_right += goes_right(row, node, right_set, feature, binned)
+        middle = stop - n_right
+        _copy_rows(right_rows, row_order[middle:stop])
+        node_ranges[left, START] = start
+        node_ranges[left, STOP] = node_ranges[left + 1, START] = middle
+        node_ranges[left + 1, STOP] = stop
+
+
+@inline
+def _copy_rows(source: Array, destination: Array) -> None:
+    for position in span(0, len(destination)):
+        destination[position] = source[position]
 
 
 @kernel
-def split_rows(
-    board: Array, first: int, stop: int, tree: Tree, columns: Array, binned: Binned, layout: Layout
+def sample_rows(
+    job_queue: Array, partition: RowPartition, subsample: float, seed: int, gradients: Array, totals: Array
+) -> tuple[int, int]:
+    """Put a random share of the rows in the root. Returns the sums of their first and last packed words."""
+    parallel_for(
+        job_queue, len(partition.node_ranges), _sample_shard, (partition, subsample, seed, gradients, totals)
+    )
+    first = last = 0
+    for shard in range(len(partition.node_ranges)):
+        first += totals[shard, 0]
+        last += totals[shard, len(gradients) - 1]
+    return first, last
+
+
+@inline
+def _sample_shard(
+    shard: int,
+    thread: int,
+    partition: RowPartition,
+    subsample: float,
+    seed: int,
+    gradients: Array,
+    totals: Array,
 ) -> None:
-    """Hand the new children, nodes `first` to `stop`, their parents' rows."""
-    spread(board, len(layout.runs), _split_shard, (first, stop, tree, columns, binned, layout))
+    """Row sampling hashes the row's index. The rows that are left out follow the root's."""
+    row_order = partition.row_order
+    start = partition.shard_starts[shard]
+    stop = partition.shard_starts[shard + 1]
+    middle = start
+    if subsample < 1:
+        left_out = partition.scratch[thread]
+        for row in span(start, stop):
+            row_order[np.uint64(middle)] = left_out[np.uint64(row - middle)] = row
+            middle += uniform(splitmix(seed, row)) < subsample
+        _copy_rows(left_out, row_order[middle:stop])
+    else:
+        middle = stop
+        for row in span(start, stop):
+            row_order[row] = row
+    partition.node_ranges[shard, 0, START] = start
+    partition.node_ranges[shard, 0, STOP] = middle
+    for word in range(len(gradients)):
+        total = 0
+        for row in span(start, stop):
+            total += gradients[word, row]
+        for position in span(middle, stop):
+            total -= gradients[word, row_order[position]]
+        totals[shard, word] = total
+
+
+@kernel
+def sum_leaf_hessians(
+    job_queue: Array,
+    nodes: Array,
+    partition: RowPartition,
+    derivatives: Derivatives,
+    scale: float,
+    sums: Array,
+) -> None:
+    """Sum each leaf's weighted Hessians, as integers, into [shard, node]."""
+    parallel_for(
+        job_queue, len(partition.node_ranges), _sum_shard, (nodes, partition, derivatives, scale, sums)
+    )
 
 
 @inline
 def _sum_shard(
-    shard: int, _: int, nodes: Array, layout: Layout, of: Derivatives, scale: float, sums: Array
+    shard: int,
+    _: int,
+    nodes: Array,
+    partition: RowPartition,
+    derivatives: Derivatives,
+    scale: float,
+    sums: Array,
 ) -> None:
+    node_ranges = partition.node_ranges[shard]
     for node in range(len(nodes)):
         total = 0
-        for position in span(
-            layout.runs[shard, node, 0], layout.runs[shard, node, 1] * (nodes[node].left == 0)
-        ):
-            row = layout.order[position]
-            total += int(of.hessians[row] * weight_of(of.weights, row) * scale)
+        if nodes[node].left == 0:
+            for position in span(node_ranges[node, START], node_ranges[node, STOP]):
+                row = partition.row_order[position]
+                total += int(derivatives.hessians[row] * row_weight(derivatives.weights, row) * scale)
         sums[shard, node] = total
 
 
 @kernel
-def sum_curvatures(
-    board: Array, nodes: Array, layout: Layout, of: Derivatives, scale: float, sums: Array
-) -> None:
-    """Sum each leaf's weighted Hessians, as integers, into [shard, node]."""
-    spread(board, len(layout.runs), _sum_shard, (nodes, layout, of, scale, sums))
+def add_leaf_values(job_queue: Array, nodes: Array, partition: RowPartition, scores: Array) -> None:
+    """Add each leaf's value to its rows' scores, then refill the root with the rows that were not in it."""
+    parallel_for(job_queue, len(partition.node_ranges), _add_to_shard, (nodes, partition, scores))
 
 
 @inline
-def _add_to_shard(shard: int, _: int, nodes: Array, layout: Layout, scores: Array) -> None:
-    runs = layout.runs[shard]
+def _add_to_shard(shard: int, _: int, nodes: Array, partition: RowPartition, scores: Array) -> None:
+    node_ranges = partition.node_ranges[shard]
     for node in range(len(nodes)):
         if nodes[node].left == 0:
             value = nodes[node].value
-            for position in span(runs[node, 0], runs[node, 1]):
-                scores[layout.order[position]] += value
-    runs[0, 0], runs[0, 1] = runs[0, 1], layout.shard_starts[shard + 1]
-
-
-@kernel
-def add_leaf_values(board: Array, nodes: Array, layout: Layout, scores: Array) -> None:
-    """Add each leaf's value to its rows' scores, then refill the root with the rows that were not in it."""
-    spread(board, len(layout.runs), _add_to_shard, (nodes, layout, scores))
+            for position in span(node_ranges[node, START], node_ranges[node, STOP]):
+                scores[partition.row_order[position]] += value
+    node_ranges[0, START] = node_ranges[0, STOP]
+    node_ranges[0, STOP] = partition.shard_starts[shard + 1]

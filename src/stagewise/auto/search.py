@@ -1,0 +1,257 @@
+"""The automatic fit: race unlike boosters on held-out rows, blend the survivors, and refit on all rows."""
+
+import contextlib
+import dataclasses
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import scipy
+
+from stagewise.auto.blend import Blender, Entry, combine
+from stagewise.auto.candidates import Candidate, is_large
+from stagewise.auto.feature_generator import FeatureGenerator, FoldDatasets
+from stagewise.auto.folds import Split, holdouts, split_rows, strata
+from stagewise.backends.base import Backend
+from stagewise.boosting.monitor import Cutoff, Monitor, Phase, Progress
+from stagewise.boosting.params import BoosterParams
+from stagewise.boosting.result import ScoredRows, TrainResult
+from stagewise.boosting.task import Task
+from stagewise.boosting.train import train
+from stagewise.dataset import Dataset
+from stagewise.features.base import Tier
+from stagewise.losses.quantile import Quantile
+from stagewise.runtime.cache import working_clock
+from stagewise.runtime.hashing import derive_seed
+from stagewise.runtime.shards import gathered
+
+_MAX_ROUNDS = 5_000
+_TOLERANCE = 5e-4
+_MIN_ROUNDS_TO_JUDGE = 100
+_FAR_BEHIND = 0.15
+_ROWS_FOR_ALL_BINS = 10_000
+_FEWER_BINS = 64
+_MAX_SPARSE_CELLS = 2**22  # deriving features makes a sparse table dense
+_SHORT_DISTANCE = 5.0  # by then, under 1% of a plain effect is left to learn
+_SHORT_REWEIGHTED_DISTANCE = 15.0  # quantile and absolute losses approach a far level more slowly
+_MAX_SCORED_ROWS = 2**18
+_ROWS_TO_SPARE = 300_000  # from here, the held-out rows would add too little to repay a refit
+
+
+def fit_automatic(
+    candidates: list[Candidate],
+    task: Task,
+    dataset: Dataset,
+    backend: Backend,
+    monitor: Monitor,
+    is_max_bin_set: bool,
+) -> TrainResult:
+    pilot_params = candidates[0].params
+    splits = [] if dataset.validation else holdouts(dataset, task, pilot_params.seed)
+    if not splits and not dataset.validation:  # one row, or one to a class: there is nothing to validate on
+        params = dataclasses.replace(pilot_params, n_estimators=100, early_stopping_rounds=None)
+        return train(params, task, [dataset], backend, monitor)
+
+    # Derived features are many and alike, so each can do with fewer bins.
+    keeps_bins = is_max_bin_set or dataset.n_rows >= _ROWS_FOR_ALL_BINS
+    folds = FoldDatasets(
+        dataset, splits, dataset.binning.params.max_bin if keeps_bins else _FEWER_BINS, backend
+    )
+    with contextlib.closing(Progress(monitor, 2 * len(candidates), "boosters")) as progress:
+        race = _Race(task, dataset, splits, folds, backend, monitor, progress)
+        entries = race.search(candidates)
+        if is_large(dataset.n_rows) and len(candidates) == 1 and task.kind != "survival":
+            splits = _thin_out(entries[0].search, splits)
+        is_random = dataset.validation is None and dataset.times is None
+        blender = Blender(task, entries[0].search.validation_scores, backend.pool, is_typical=is_random)
+        weights = np.ones((1, task.n_outputs))
+        if len(candidates) > 1:
+            weights = blender.weigh([entry.search.validation_scores for entry in entries])
+        entries = race.refit([entry._replace(weights=weights[index]) for index, entry in enumerate(entries)])
+    return combine(entries, blender, dataset, splits, backend.pool, monitor.trace)
+
+
+def fit_stopping_early(
+    params_for: Callable[[Dataset], BoosterParams],
+    task: Task,
+    dataset: Dataset,
+    backend: Backend,
+    monitor: Monitor,
+    share: float,
+) -> TrainResult:
+    """One booster that holds out a share of its own rows to know when to stop."""
+    params = params_for(dataset)
+    masks = split_rows(dataset, strata(task, dataset.target), share, derive_seed("holdout", params.seed))
+    if not all(mask.any() for mask in masks):
+        raise ValueError("validation_fraction cannot split so few rows. Change it, or pass X_val.")
+    split = dataset.split(*map(np.flatnonzero, masks))
+    # The latest rows matter most to a forecast, and the caller did not ask to leave them out.
+    refits = dataset.times is not None and not dataset.has_declared_structure
+    search = train(
+        params_for(split), task, [split], backend, monitor.with_time_share(0.5) if refits else monitor
+    )
+    if search.was_stopped or not refits:
+        return search
+    refit = train(
+        _for_rounds(params, task.first_round + len(search.rounds)), task, [dataset], backend, monitor
+    )
+    was_cut_short = len(refit.rounds) < len(search.rounds)
+    return search if was_cut_short else dataclasses.replace(refit, history=search.history)
+
+
+def _for_rounds(params: BoosterParams, rounds: int) -> BoosterParams:
+    return dataclasses.replace(params, n_estimators=rounds, early_stopping_rounds=None)
+
+
+def _distance(result: TrainResult) -> float:
+    """How far a booster went, in a unit that does not depend on its learning rate."""
+    return len(result.rounds) * result.params.learning_rate
+
+
+def _thin_out(search: TrainResult, splits: list[Split]) -> list[Split]:
+    """Keep enough of the held-out rows to report on and calibrate by, in this process's memory."""
+    thinned = []
+    for index, fold in enumerate(search.validation_scores):
+        rows, dataset = fold.dataset.subsample(_MAX_SCORED_ROWS // len(search.validation_scores))
+        scores = np.ascontiguousarray(gathered(fold.raw_scores.T[rows]).T)
+        search.validation_scores[index] = ScoredRows(dataset, fold.base_score, scores)
+        thinned += [(training_rows, held_out[rows]) for training_rows, held_out in splits[index : index + 1]]
+    return thinned
+
+
+@dataclasses.dataclass
+class _Race:
+    task: Task
+    dataset: Dataset
+    splits: list[Split]  # none, if there is an `X_val`
+    folds: FoldDatasets
+    backend: Backend
+    monitor: Monitor
+    progress: Progress
+
+    def __post_init__(self) -> None:
+        n_rows = self.dataset.n_rows
+        self._refits = bool(self.splits) and (n_rows < _ROWS_TO_SPARE or self.dataset.times is not None)
+        self._row_ratio = n_rows / len(self.splits[0][0]) if self.splits else 1.0
+        # What a refit costs, beside the search that it follows.
+        self._refit_cost = self._row_ratio**2 / len(self.splits) if self._refits else 0.0
+        self._min_distance = 0.0  # of a refit
+
+    def search(self, candidates: list[Candidate]) -> list[Entry]:
+        entries = [self._search_one(candidates[0], [])]
+        pilot = entries[0].search
+        self.progress.finish_booster(2 * len(candidates) - 1)
+        for position, candidate in enumerate(candidates[1:], 2):
+            if entries[-1].search.was_stopped or self._spare_seconds(entries) < entries[0].seconds / 2:
+                break
+            candidate = self._with_available_features(candidate, pilot).after_pilot(pilot)
+            tried = [(entry.candidate.params, entry.candidate.tier) for entry in entries]
+            if (candidate.params, candidate.tier) not in tried:
+                entries.append(self._search_one(candidate, entries))
+            self.progress.finish_booster(2 * len(candidates) - position)
+        self._min_distance = self._distance_to_learn_the_latest(entries)
+        return list(map(self._lengthened, entries)) if isinstance(self.task.loss, Quantile) else entries
+
+    def refit(self, entries: list[Entry]) -> list[Entry]:
+        """Give a final booster to each entry that has any weight."""
+        kept = [index for index, entry in enumerate(entries) if entry.weights.any()] or [0]
+        self.folds.forget_splits()
+        for done, index in enumerate(kept, 1):
+            candidate = entries[index].candidate
+            final = search = entries[index].search
+            if self._refits:
+                rounds = round(len(search.rounds) * math.sqrt(self._row_ratio))  # more rows bear more rounds
+                rounds = max(rounds, round(self._min_distance / search.params.learning_rate))
+                refit = self._train(candidate, _for_rounds(candidate.params, rounds), phase="refit")
+                # A refit that was cut short has learnt less than the search did.
+                final = refit if len(refit.rounds) >= 0.9 * len(search.rounds) else search
+            entries[index] = entries[index]._replace(final=final)
+            self.progress.finish_booster(len(kept) - done)
+        return entries
+
+    def _train(self, candidate: Candidate, params: BoosterParams, phase: Phase, **limits: Any) -> TrainResult:
+        """A search is on every split, and a refit on all the rows."""
+        is_on_all_rows = phase == "refit" or not self.splits
+        splits = [None] if is_on_all_rows else range(len(self.splits))
+        datasets = [self.folds.get(candidate, split) for split in splits]
+        if candidate.has_own_seed:
+            params = dataclasses.replace(params, seed=derive_seed(params.seed, candidate.name))
+        trace = self.monitor.trace and is_on_all_rows
+        monitor = dataclasses.replace(
+            self.monitor, phase=phase, trace=trace, progress=self.progress, **limits
+        )
+        return train(params, self.task, datasets, self.backend, monitor)
+
+    def _search_one(self, candidate: Candidate, earlier: list[Entry]) -> Entry:
+        params = candidate.params
+        patience = params.early_stopping_rounds or max(20, min(math.ceil(3 / params.learning_rate), 500))
+        params = dataclasses.replace(
+            params, n_estimators=_MAX_ROUNDS, early_stopping_rounds=patience, tol=_TOLERANCE
+        )
+        began = working_clock()
+        deadline = began + self._spare_seconds(earlier) / (1 + self._refit_cost)
+        search = self._train(
+            candidate, params, "search", deadline=deadline, cutoff=self._cutoff(params, earlier)
+        )
+        return Entry(candidate, search, working_clock() - began)
+
+    def _cutoff(self, params: BoosterParams, earlier: list[Entry]) -> Cutoff:
+        """A candidate is dropped if, having come as far as the leader did, it is still well behind."""
+        if not earlier or self.task.loss.greater_is_better:
+            return Cutoff()
+        leader = min(
+            (entry.search for entry in earlier), key=lambda search: min(search.history["validation"])
+        )
+        loss = min(leader.history["validation"])
+        return Cutoff(
+            max(_MIN_ROUNDS_TO_JUDGE, _distance(leader) / params.learning_rate),
+            loss + _FAR_BEHIND * abs(loss),
+        )
+
+    def _spare_seconds(self, entries: list[Entry]) -> float:
+        """Until the time limit, once these are refitted."""
+        return (
+            self.monitor.deadline
+            - working_clock()
+            - self._refit_cost * sum(entry.seconds for entry in entries)
+        )
+
+    def _with_available_features(self, candidate: Candidate, pilot: TrainResult) -> Candidate:
+        X: Any = self.dataset.X
+        is_too_sparse = scipy.sparse.issparse(X) and math.prod(X.shape) > _MAX_SPARSE_CELLS
+        if not candidate.tier or is_too_sparse or self.task.constraints.interactions is not None:
+            return candidate._replace(tier=Tier.NONE)
+        if self.folds.generator is None:
+            rows = self.splits[0][0] if self.splits else np.arange(self.dataset.n_rows)
+            self.folds.generator = FeatureGenerator(
+                pilot, self.dataset, rows, candidate.params.seed, self.backend.pool
+            )
+        return candidate._replace(tier=self.folds.generator.tier_reached(candidate.tier))
+
+    def _lengthened(self, entry: Entry) -> Entry:
+        """A band is calibrated by the search's held-out scores, so the search must go as far as the refit."""
+        if _distance(entry.search) >= self._min_distance:
+            return entry
+        params = entry.candidate.params
+        params = _for_rounds(params, math.ceil(self._min_distance / params.learning_rate))
+        return entry._replace(search=self._train(entry.candidate, params, "search"))
+
+    def _distance_to_learn_the_latest(self, entries: list[Entry]) -> float:
+        """If the latest rows are unlike the rest, the search stops at once.
+
+        The refit must still learn them, so a random holdout says whether a short run is worth having.
+        """
+        shortest = min(_distance(entry.search) for entry in entries)
+        short_distance = _SHORT_DISTANCE if self.task.loss.has_newton_step else _SHORT_REWEIGHTED_DISTANCE
+        if not self._refits or self.dataset.times is None or shortest >= short_distance:
+            return 0.0
+        params = entries[0].candidate.params
+        splits = holdouts(self.dataset._replace(times=None), self.task, params.seed)
+        if not splits:
+            return 0.0
+        rounds = min(math.ceil(short_distance / params.learning_rate), _MAX_ROUNDS)
+        params = dataclasses.replace(params, n_estimators=rounds, early_stopping_rounds=rounds)
+        dataset = self.dataset.without_table() if params.estimator is None else self.dataset
+        monitor = dataclasses.replace(self.monitor, phase="search", trace=False, progress=self.progress)
+        return _distance(train(params, self.task, [dataset.split(*splits[0])], self.backend, monitor))

@@ -1,0 +1,41 @@
+"""The boosting loop: forward stagewise additive modelling (Friedman, Hastie and Tibshirani, 2000).
+
+Each round adds one term to the model: F_m = F_{m-1} + learning_rate * step_m * h_m. A method is its choice of
+loss, base learner h and step rule; `booster.py` makes that choice.
+"""
+
+from collections.abc import Sequence
+
+from stagewise.backends.base import Backend, Gradients
+from stagewise.boosting.booster import Booster
+from stagewise.boosting.monitor import Monitor, Recorder
+from stagewise.boosting.params import BoosterParams
+from stagewise.boosting.result import TrainResult
+from stagewise.boosting.task import Task
+from stagewise.dataset import Dataset
+
+
+def train(
+    params: BoosterParams, task: Task, datasets: Sequence[Dataset], backend: Backend, monitor: Monitor
+) -> TrainResult:
+    """Boost on one dataset. Given several folds, it boosts on each in step, and stops by their mean loss."""
+    boosters = [Booster(params, task, dataset, backend) for dataset in datasets]
+    with Recorder(monitor, boosters) as recorder:
+        for round_number in range(task.first_round, params.n_estimators):
+            for booster in boosters:
+                # The loss's gradients and Hessians at the current scores, for every output.
+                loss = booster.compute_gradients()
+                recorder.before_round(booster, loss, round_number)
+
+                for output in range(booster.learners_per_round):
+                    gradients = Gradients(booster.state, round_number, output, params.subsample, params.seed)
+                    learner = booster.base_learner.fit(gradients)
+                    step = booster.step_rule(learner, gradients, loss)
+                    if step.is_useless and round_number > 0:
+                        return recorder.result()
+                    learner.scale(params.learning_rate * step.size * step.class_factor)
+                    booster.add(learner, step)
+
+            if recorder.after_round(round_number) or step.is_last:
+                break
+        return recorder.result()

@@ -1,0 +1,116 @@
+"""The rows that a booster is trained on."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from stagewise.data.binning import NO_BINS, Binning
+from stagewise.data.matrix import EncodedTable
+from stagewise.data.targets import UNWEIGHTED
+from stagewise.features.base import FeatureTransform
+from stagewise.runtime.hashing import row_uniforms
+from stagewise.runtime.jit import Array
+from stagewise.runtime.shards import gathered, mapped, on_each, rowwise, uniforms_for
+from stagewise.runtime.sums import order_free_sum
+
+_SAMPLE_SEED = 0x617
+_MAX_WEIGHT_SHARE = 0.05
+_MIN_DECIDING_ROWS = 5
+
+
+class Bins(Protocol):
+    """A binned table, in a back end's own layout."""
+
+    def take(self, rows: Array) -> "Bins": ...
+
+
+class Dataset(NamedTuple):
+    """Encoded features, their bins, and what goes with each row. Any of the arrays may be `Sharded`."""
+
+    target: Array  # scaled values or class codes: [row], or [row, output]
+    weights: Array = UNWEIGHTED  # relative to their median; empty if equal
+    offset: Array | None = None  # [row, output], or [row, 1] for all the outputs; scaled like the target
+    keys: Array | None = None  # for a loss that compares rows: each row's query, or the rank of its time
+    groups: Array | None = None  # codes; a holdout never divides a group
+    times: Array | None = None  # ranks; a holdout takes the latest
+    X: EncodedTable | None = None  # dense or CSC; dropped after binning unless a learner needs it
+    binned: Bins | None = None
+    binning: Binning = NO_BINS
+    transforms: Sequence[FeatureTransform] = ()  # they gave the features of X that follow the caller's
+    validation: "Dataset | None" = None  # rows that are scored after each round, and never trained on
+    has_declared_structure: bool = False  # the caller gave `groups` or `times`, or ruled them out
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.target)
+
+    def weights_or_ones(self) -> Array:
+        return self.weights.astype(np.float64) if len(self.weights) else np.ones(self.n_rows)
+
+    def total_weight(self) -> float:
+        return order_free_sum(self.weights) if len(self.weights) else self.n_rows
+
+    def without_features(self) -> "Dataset":
+        """Only what a loss reads."""
+        return Dataset(self.target, self.weights, self.offset, self.keys)
+
+    def without_table(self) -> "Dataset":
+        """With the bins alone, so that the encoded table can be freed."""
+        return self._replace(X=None, validation=self.validation and self.validation.without_table())
+
+    def take(self, rows: Array) -> "Dataset":
+        """Some of the rows, to train or validate on. They are not divided again, so they have no groups."""
+        return Dataset(
+            target=self.target[rows],
+            weights=self.weights[rows] if len(self.weights) else self.weights,
+            offset=None if self.offset is None else self.offset[rows],
+            keys=None if self.keys is None else self.keys[rows],
+            X=None if self.X is None else self.X[rows],
+            binned=None if self.binned is None else self.binned.take(rows),
+            binning=self.binning,
+            transforms=self.transforms,
+        )
+
+    def split(self, training_rows: Array, validation_rows: Array) -> "Dataset":
+        return self.take(training_rows)._replace(validation=self.take(validation_rows))
+
+    def subsample(self, max_rows: int) -> tuple[Array, "Dataset"]:
+        """All the rows, or about so many in whole queries: which they are, and a copy in this process."""
+        share = max_rows / self.n_rows
+        if self.keys is None:
+            rows = np.flatnonzero(uniforms_for(self.target, _SAMPLE_SEED) < share)
+        else:
+            uniforms = row_uniforms(_SAMPLE_SEED, int(self.keys.max()) + 1)
+            rows = np.flatnonzero(
+                mapped(np.take, (uniforms < share) | (uniforms == uniforms.min()), self.keys)
+            )
+        return rows, Dataset(*map(gathered, self.without_features().take(rows)))
+
+    def with_capped_weights(self) -> "Dataset":
+        return self._replace(weights=capped_weights(self.weights))
+
+
+def capped_weights(weights: Array) -> Array:
+    """Validation weights, cut down just enough that no one row decides when to stop."""
+    share = max(_MAX_WEIGHT_SHARE, _MIN_DECIDING_ROWS / max(1, len(weights)))
+    if len(weights) == 0 or share >= 1:
+        return weights
+    rising = _heaviest(np.concatenate(on_each(_heaviest, weights))).astype(np.float64)
+    others = order_free_sum(np.minimum(weights, np.float32(rising[0]))) - rising[0] * len(rising)
+    totals_if_capped = others + np.cumsum(rising) + rising * np.arange(len(rising))[::-1]
+    return np.minimum(weights, np.float32(rising[rising <= share * totals_if_capped][-1]))
+
+
+def _heaviest(weights: Array) -> Array:
+    """Rising; more of them than could each have the largest share."""
+    return np.sort(weights)[-round(2 / _MAX_WEIGHT_SHARE) :]
+
+
+@rowwise
+def by_first_row(values: Array, queries: Array | None) -> Array:
+    """For each row, the value of its query's first."""
+    if queries is None:
+        return values
+    _, firsts, codes = np.unique(queries, return_index=True, return_inverse=True)
+    return values[firsts[codes]]

@@ -1,0 +1,339 @@
+"""From an estimator's parameters and the arguments of `fit` to a `Task` and its `Dataset`."""
+
+import dataclasses
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import numpy as np
+import scipy
+
+from stagewise.auto.candidates import is_large
+from stagewise.auto.folds import split_rows, strata
+from stagewise.backends.cuda.access import check_gpu_loss
+from stagewise.boosting.base_score import best_base_score, mean_hessian
+from stagewise.boosting.task import Task
+from stagewise.data.cells import PLAIN
+from stagewise.data.column import read_column
+from stagewise.data.encodings import Categories
+from stagewise.data.fingerprint import fingerprint
+from stagewise.data.matrix import EncodedTable
+from stagewise.data.schema import Schema
+from stagewise.data.table import Table
+from stagewise.data.targets import (
+    TargetScale,
+    class_codes,
+    finite_numbers,
+    id_codes,
+    label_indicators,
+    learn_classes,
+    read_events,
+    read_times,
+    relative_weights,
+)
+from stagewise.dataset import Dataset, by_first_row
+from stagewise.estimators.arguments import FitArguments
+from stagewise.estimators.fitted import FittedMethods
+from stagewise.estimators.resuming import check_same_kind
+from stagewise.export.xgboost import category_dtypes
+from stagewise.links import HALF_LOGIT, LOGIT, SEPARATE_LOGITS, SOFTMAX, SORTED, Link
+from stagewise.losses.base import TaskKind
+from stagewise.losses.evaluation import GradientBuffers
+from stagewise.metrics.named import Metric, custom_metric, named_metric
+from stagewise.model.gates import WithinSpan
+from stagewise.model.model import FitInfo, Model, read_offset
+from stagewise.runtime.hashing import derive_seed
+from stagewise.runtime.jit import Array
+from stagewise.runtime.shards import mapped, summed
+from stagewise.runtime.sums import whole_units
+from stagewise.runtime.thread_pool import ThreadPool
+from stagewise.structure.diagnostics import Diagnostic, structure_diagnostics
+from stagewise.structure.search import find_structure
+from stagewise.tree.params import Constraints
+
+
+def prepare_dataset(
+    estimator: FittedMethods,
+    arguments: FitArguments,
+    validation: FitArguments | None,
+    init_model: Model | None,
+    pool: ThreadPool,
+    id_columns: Collection[int] = (),
+) -> tuple[Task, Dataset]:
+    """The arguments have been `read`. The dataset is not binned yet. For `id_columns`, see `Schema.learn`."""
+    settings = vars(estimator)
+    kind = estimator.task
+    loss = estimator.get_loss()
+    classes, scale = _learn_target(estimator, arguments.y, init_model)
+    target = _encode_target(kind, arguments, classes, scale)
+    loss.check_target(target, "y")
+    loss = loss.suited_to(target, classes)
+    n_outputs = loss.n_outputs(target, classes)
+    link = loss.get_link(n_outputs)
+    if classes is not None:
+        _check_link(link, target, n_outputs)
+    if settings.get("device") == "cuda":
+        check_gpu_loss(loss)  # what a Custom loss calls is known only now
+    class_weights = _class_weights(settings.get("class_weight"), classes, target, arguments.sample_weight)
+
+    if init_model is not None:
+        schema = init_model.schema
+        X = schema.encode(arguments.X, owner=type(estimator).__name__)
+    else:
+        monotone = monotone_positions(settings.get("monotone_constraints"), arguments.X)
+        schema, X = Schema.learn(arguments.X, settings["categorical_features"], id_columns, monotone)
+
+    def to_dataset(rows: FitArguments, target: Array, X: EncodedTable) -> tuple[Dataset, float]:
+        weights = rows.sample_weight
+        if class_weights is not None:
+            weights = mapped(np.take, class_weights, target) * (1 if weights is None else weights)
+        offset = rows.others.get("offset")
+        if offset is not None:
+            offset = np.ldexp(read_offset(offset, n_outputs, link, f"offset{rows.suffix}"), -scale.exponent)
+        relative, median = relative_weights(weights, f"sample_weight{rows.suffix}")
+        return Dataset(target, relative, offset, _keys(kind, rows), X=X), median
+
+    dataset, median_weight = to_dataset(arguments, target, X)
+    if validation is not None and validation.X is not None:
+        validation_target = _encode_target(kind, validation, classes, scale)
+        loss.check_target(validation_target, "y_val")
+        X_val = schema.encode(validation.X, "X_val")
+        dataset = dataset._replace(validation=to_dataset(validation, validation_target, X_val)[0])
+
+    task = Task(
+        kind=kind,
+        schema=schema,
+        loss=loss,
+        n_outputs=n_outputs,
+        classes=classes,
+        scale=scale,
+        median_weight=median_weight,
+        mean_hessian=mean_hessian(loss, dataset, n_outputs, pool) if loss.has_curvature_units else 1.0,
+        score_factor=estimator.binary_score_factor if n_outputs == 1 else 1.0,
+        has_offset=dataset.offset is not None,
+        constraints=read_constraints(
+            settings.get("monotone_constraints"), settings.get("interaction_constraints"), schema
+        ),
+        init_model=init_model,
+    )
+    task = dataclasses.replace(task, metrics=_metrics(settings.get("eval_metric"), task, dataset, pool))
+    if task.constraints.signs and task.is_multiclass:
+        raise ValueError(
+            f"monotone_constraints needs two classes; y has {n_outputs}, whose probabilities cannot "
+            "all move one way. Fit one model for each class that must be monotone."
+        )
+    if init_model is not None:
+        check_same_kind(init_model, task, settings.get("estimator"))
+    return task, _with_declared_structure(dataset, arguments.others, bool(settings.get("assume_independent")))
+
+
+def with_table_info(info: FitInfo, table: Table, task: Task, dataset: Dataset, pool: ThreadPool) -> FitInfo:
+    """What a model keeps of its training table."""
+    sparse = None
+    if scipy.sparse.issparse(table.numbers):
+        sparse = "with gaps" if np.isnan(table.numbers.data).any() else "full"
+    return info._replace(
+        has_text_names=table.labels is not None and all(isinstance(label, str) for label in table.labels),
+        sparse=sparse,
+        category_dtypes=category_dtypes(table, task.schema),
+        fingerprint=fingerprint(dataset.X, dataset.target, pool),
+    )
+
+
+def scoring_split(
+    estimator: Any, X: Any, y: Any, share: float, **others: Any
+) -> tuple[Array, Array, list[Diagnostic]]:
+    """Masks of training rows and of held-out rows, as an automatic fit would draw them, and the reasons.
+
+    It is for scoring an estimator that holds out none by itself. `others` are as for its `fit`.
+    """
+    arguments = FitArguments(X, y, others.pop("sample_weight", None), others).read(estimator)
+    with ThreadPool(1) as pool:
+        task, dataset = prepare_dataset(estimator, arguments, None, None, pool)
+        structure = find_structure(task, dataset, is_large(dataset.n_rows), pool)
+    # The estimator has no gates, so it is scored on the hardest kind of row.
+    regime = structure.regimes(allows=lambda gate: not isinstance(gate, WithinSpan))[0]._replace(gate=None)
+    diagnostics = structure_diagnostics(task, dataset.target, structure, [regime], has_validation=False)
+    if regime.groups is not None and not regime.groups.any():  # the only group cannot be held out
+        return np.ones(dataset.n_rows, bool), np.zeros(dataset.n_rows, bool), diagnostics
+    dataset = dataset._replace(groups=regime.groups, times=regime.times)
+    seed = derive_seed("score", estimator.random_state)
+    return *split_rows(dataset, strata(task, dataset.target), share, seed), diagnostics
+
+
+def _learn_target(estimator: Any, y: Array, init_model: Model | None) -> tuple[Array | None, TargetScale]:
+    """The classes, if there are any, and the target's scale."""
+    if init_model is not None:
+        return init_model.classes, TargetScale(*init_model.info.scale)
+    if estimator.task == "classification":
+        return np.arange(y.shape[1]) if y.ndim == 2 else learn_classes(y), TargetScale()
+    if estimator.task != "regression" or not estimator.get_loss().power:
+        return None, TargetScale()
+    scale = TargetScale.of(finite_numbers(y, "y"))
+    return None, scale if estimator._may_shift_target() else TargetScale(scale.exponent)
+
+
+def _encode_target(kind: TaskKind, rows: FitArguments, classes: Array | None, scale: TargetScale) -> Array:
+    argument = f"y{rows.suffix}"
+    if classes is not None:
+        return (
+            label_indicators(rows.y, argument) if rows.y.ndim == 2 else class_codes(rows.y, classes, argument)
+        )
+    if kind != "survival":
+        return scale.apply(finite_numbers(rows.y, argument))
+    times = read_times(rows.y, f"time{rows.suffix}")
+    events = read_events(rows.others["event"], f"event{rows.suffix}")
+    if not events.any():
+        raise ValueError(
+            f"event{rows.suffix} has no events: every row is censored, so there is nothing to learn "
+            "from. It should be 1 where the event happened."
+        )
+    # A time of 0 has no sign and no logarithm, so it counts as half of the shortest other one.
+    times = np.where(times > 0, times, times.min(where=times > 0, initial=times.max() or 2) / 2)
+    return np.where(events, times, -times)
+
+
+def _keys(kind: TaskKind, rows: FitArguments) -> Array | None:
+    """What the loss compares rows by."""
+    if kind == "survival":
+        return np.unique(read_times(rows.y, "time"), return_inverse=True)[1]
+    if kind != "ranking":
+        return None
+    queries = id_codes(rows.others["qid"], f"qid{rows.suffix}")
+    if (
+        rows.sample_weight is not None
+        and (rows.sample_weight != by_first_row(rows.sample_weight, queries)).any()
+    ):
+        raise ValueError(
+            f"sample_weight{rows.suffix} differs within a query. A ranker weighs whole queries, so "
+            "give all of a query's rows the same weight."
+        )
+    if not rows.suffix and (rows.y == by_first_row(rows.y, queries)).all():
+        raise ValueError(
+            "No query has two rows of different relevance, so there is no order. Check qid and y."
+        )
+    return queries
+
+
+def _with_declared_structure(
+    dataset: Dataset, others: Mapping[str, Array], assume_independent: bool
+) -> Dataset:
+    # A query is never divided, so it goes where its first row does.
+    queries = dataset.keys if "qid" in others else None
+    groups = times = None
+    if "groups" in others:
+        groups = by_first_row(id_codes(others["groups"], "groups"), queries)
+    if "time_order" in others:
+        times = by_first_row(_time_ranks(others["time_order"]), queries)
+    if groups is None and times is None:
+        return dataset._replace(groups=queries, has_declared_structure=assume_independent)
+    return dataset._replace(groups=groups, times=times, has_declared_structure=True)
+
+
+def _time_ranks(times: Array) -> Array:
+    column = read_column(times, "time_order")
+    if column.kind == "text":
+        column, _ = column.parsed("date", PLAIN)
+    if np.isnan(column.values).any():
+        raise ValueError("time_order must be dates or numbers, with no missing values.")
+    return np.unique(column.values, return_inverse=True)[1]
+
+
+def _metrics(eval_metric: Any, task: Task, dataset: Dataset, pool: ThreadPool) -> tuple[Metric, ...]:
+    metrics = []
+    for metric in (
+        [eval_metric] if isinstance(eval_metric, str) or callable(eval_metric) else eval_metric or ()
+    ):
+        if not isinstance(metric, str):
+            base_score = best_base_score(task.loss, dataset, task.n_outputs, pool)
+            constant = task.predictions(GradientBuffers.at_constant(dataset, base_score).raw_scores)
+            metrics.append(custom_metric(metric, task.kind, task.truth(dataset), constant))
+        elif task.link is SORTED or (task.kind == "regression" and task.n_outputs > 1 == dataset.target.ndim):
+            raise ValueError(
+                f"eval_metric {metric!r} is for one prediction a row, not several. Pass a function."
+            )
+        else:
+            metrics.append(named_metric(metric, task.kind))
+    return tuple(metrics)
+
+
+def _check_link(link: Link, target: Array, n_outputs: int) -> None:
+    """A classifier's loss must give the kind of probabilities that y calls for."""
+    if target.ndim == 2:
+        wanted = "several labels a row"
+        links = [SEPARATE_LOGITS]
+    elif n_outputs > 1:
+        wanted = f"{n_outputs} classes"
+        links = [SOFTMAX]
+    else:
+        wanted = "two classes"
+        links = [LOGIT, HALF_LOGIT]
+    if link not in links:
+        raise ValueError(
+            f"y has {wanted}, so the loss's inverse_link must be {links[0].name!r}, not {link.name!r}. "
+            "Use loss='log_loss', or a loss that is written for such a y."
+        )
+
+
+def _class_weights(class_weight: Any, classes: Any, target: Array, weights: Array | None) -> Array | None:
+    if class_weight is None:
+        return None
+    if target.ndim == 2:
+        raise ValueError("class_weight needs a 1-D y. With several labels a row, use sample_weight.")
+    if not isinstance(class_weight, Mapping):  # "balanced"
+        totals = summed(_class_totals, target, 1 if weights is None else whole_units(weights), len(classes))
+        return totals.sum() / np.count_nonzero(totals) / np.where(totals > 0, totals, totals.max())
+    factors = np.ones(len(classes))
+    if class_weight:
+        codes = class_codes(np.array(list(class_weight), object), classes, "class_weight")
+        factors[codes] = list(class_weight.values())
+    return factors
+
+
+def _class_totals(target: Array, units: Any, n_classes: int) -> Array:
+    totals = np.zeros(n_classes, np.int64)
+    np.add.at(totals, target, units)
+    return totals
+
+
+def read_constraints(monotone: Any, interactions: Any, schema: Schema) -> Constraints:
+    signs = {} if monotone is None else _read_signs(monotone, schema)
+    if interactions is None:
+        return Constraints(signs)
+    sets = [
+        [_position(column, "interaction_constraints", schema) for column in columns]
+        for columns in interactions
+    ]
+    return Constraints(signs, sets)
+
+
+def monotone_positions(monotone: Any, table: Table) -> list[int]:
+    """The constrained columns, which must be known before the table's encodings are learnt."""
+    return [] if monotone is None else list(_read_signs(monotone, Schema(table.width, table.names, {})))
+
+
+def _read_signs(monotone: Any, schema: Schema) -> dict[int, int]:
+    if isinstance(monotone, Mapping):
+        signs = {_position(column, "monotone_constraints", schema): sign for column, sign in monotone.items()}
+    elif len(signs := dict(enumerate(monotone))) != schema.width:
+        raise ValueError(
+            f"monotone_constraints lists {len(signs)} signs, but X has {schema.width} columns. Give one for "
+            "each, or a dict such as {'age': 1}."
+        )
+    for position, sign in signs.items():
+        name = repr(schema.names[position] if schema.names else position)
+        if sign not in (-1, 0, 1):
+            raise ValueError(f"monotone_constraints gives {name} the sign {sign!r}; it must be 1, -1 or 0.")
+        encoding = schema.encodings.get(position)
+        if sign and isinstance(encoding, Categories) and not encoding.is_ordered:
+            raise ValueError(
+                f"monotone_constraints names {name}, which is categorical, so its values have no order. "
+                "Give that column as numbers or as an ordered categorical, or drop the constraint."
+            )
+    return {position: int(sign) for position, sign in signs.items() if sign}
+
+
+def _position(column: Any, parameter: str, schema: Schema) -> int:
+    try:
+        return schema.position_of(column)
+    except ValueError as error:
+        raise ValueError(f"In {parameter}, {error}".replace("of the model", "of X")) from None

@@ -1,0 +1,89 @@
+"""Sums, differences, products and ratios of two numbers. Trees would need many splits to follow one."""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from stagewise.features.base import Evidence, FeatureTransform, GradientPairs, Proposal, Response, compiled
+from stagewise.runtime.jit import Array, inline, span
+
+OPERATIONS = ("+", "-", "*", "/")
+_ADD, _SUBTRACT, _MULTIPLY, _DIVIDE = range(4)
+_PAIRED_COLUMNS = 6
+_MAX_PROPOSALS = 10
+
+
+@inline
+def combine(parameters: Array, columns: Array, table: Array, out: Array, start: int, stop: int) -> None:
+    operation = int(parameters[0])
+    for row in span(start, stop):
+        # Adding zero turns -0.0 into 0.0, or dividing by the two would differ.
+        first = table[columns[0], row] + 0.0
+        second = table[columns[1], row] + 0.0
+        if operation == _ADD:
+            out[0, row] = first + second
+        elif operation == _SUBTRACT:
+            out[0, row] = first - second
+        elif operation == _MULTIPLY:
+            out[0, row] = first * second
+        else:
+            out[0, row] = first / second
+
+
+@dataclasses.dataclass(frozen=True)
+class Arithmetic(FeatureTransform):
+    operation: str
+    centres: Sequence[float] = ()  # the columns' medians, which explanations measure from
+
+    kind = "arithmetic"
+    order = 1
+    evaluator = compiled(combine)
+
+    @classmethod
+    def propose(cls, evidence: Evidence, earlier: Sequence[Proposal]) -> list[Proposal]:
+        """Those with the highest gain on the pilot model's residuals."""
+        columns = evidence.numeric_columns[:_PAIRED_COLUMNS] if evidence.may_interact else []
+        values = {column: evidence.X[evidence.sample_rows, column] for column in columns}
+        medians = {column: _median(values[column]) for column in columns}
+        gains = {}
+        for pair in itertools.combinations(columns, 2):
+            for operation in OPERATIONS:
+                transform = cls(pair, operation, tuple(medians[column] for column in pair))
+                combined = transform.transform_columns([values[column] for column in pair])[0]
+                gains[transform] = _gain(combined, evidence.residuals)
+        best = sorted(gains, key=lambda transform: -gains[transform])[:_MAX_PROPOSALS]
+        return [transform.as_proposal() for transform in best]
+
+    def describe(self, names: Sequence[str]) -> str:
+        return f" {self.operation} ".join(names)
+
+    def parameters(self) -> Array:
+        return np.array([OPERATIONS.index(self.operation)], float)
+
+    def is_well_formed(self) -> bool:
+        return len(self.columns) == 2
+
+    def column_effects(self, output: int, X: Array, response: Response) -> Iterable[Array]:
+        """Each column's mean move when it comes first and when it comes last. The rest is common to both."""
+        if not self.centres:
+            return ()
+        first_alone = self.transform_columns([X[:, self.columns[0]], self.centres[1]])[0]
+        second_alone = self.transform_columns([self.centres[0], X[:, self.columns[1]]])[0]
+        lead = (response(first_alone) - response(second_alone)) / 2
+        return lead, -lead
+
+
+def _median(values: Array) -> float:
+    finite = np.sort(values[np.isfinite(values)])
+    return float(finite[len(finite) // 2]) if len(finite) else 0.0
+
+
+def _gain(values: Array, residuals: GradientPairs) -> float:
+    """Of a split into about 24 bins at once."""
+    edges = np.sort(values[:: math.ceil(len(values) / 2048)])[:: max(1, min(len(values), 2048) // 24)]
+    bins = np.searchsorted(edges, values)
+    gradients, hessians = (np.array([np.bincount(bins, output) for output in part]) for part in residuals)
+    return float((np.square(gradients) / (hessians + 1)).sum())

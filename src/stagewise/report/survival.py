@@ -1,0 +1,86 @@
+"""How a survival model's curves stand to what happened."""
+
+from typing import Any
+
+import numpy as np
+
+from stagewise.data.targets import finite_numbers, read_events
+from stagewise.explain.columns import number_for_people
+from stagewise.model.baseline import StepHazard
+from stagewise.plot.canvas import plain
+from stagewise.report.blocks import Block, chart, draw_diagonal
+from stagewise.report.scored_data import RowError, ScoredData, equal_groups, group_means, largest
+from stagewise.runtime.jit import Array
+
+_GROUPS = 8
+_ROWS_PER_GROUP = 30
+_POINTS = 120
+_ROWS_AT_ONCE = 64
+_RISKS = {1: ["all rows"], 2: ["lower risk", "higher risk"], 3: ["low risk", "middle risk", "high risk"]}
+
+
+def diagnostics(data: ScoredData) -> list[Block]:
+    times, events = _outcomes(data)
+    risks = data.predictions
+    baseline = data.estimator.model_.baseline
+    median_time = np.median(times[events] if events.any() else times, keepdims=True)
+
+    def observed(rows: Array, grid: Array) -> Array:
+        """The estimate of Kaplan and Meier (1958)."""
+        hazard = StepHazard.learn(times[rows], events[rows], data.weights[rows], np.zeros(rows.sum()))
+        return hazard.survival(np.zeros(1), grid)[0]
+
+    def draw_curves(ax: Any) -> None:
+        groups = equal_groups(risks, 3)
+        for group, name in enumerate(_RISKS[int(groups.max()) + 1]):
+            rows = groups == group
+            grid = np.linspace(0, times[rows].max(), _POINTS)
+            (line,) = ax.step(grid, observed(rows, grid), where="post", label=name)
+            sample = np.flatnonzero(rows)[:: 1 + rows.sum() // 5000]
+            expected = np.average(
+                baseline.survival(risks[sample], grid), axis=0, weights=data.weights[sample]
+            )
+            ax.plot(grid, expected, color=line.get_color(), linestyle="--", linewidth=1)
+        ax.set(xlabel=plain(data.targets[0]), ylabel="share with no event yet", ylim=(0, 1.02))
+        ax.legend()
+
+    def draw_calibration(ax: Any) -> None:
+        groups = equal_groups(risks, min(_GROUPS, 1 + len(data) // _ROWS_PER_GROUP))
+        expected = group_means(groups, baseline.survival(risks, median_time)[:, 0], data.weights)
+        ax.plot(
+            expected,
+            [observed(groups == group, median_time)[0] for group in range(len(expected))],
+            marker="o",
+        )
+        ax.set(xlabel="predicted", ylabel="seen", xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
+        draw_diagonal(ax)
+
+    note = "Solid lines are what happened; dashed ones are the predictions."
+    curves = chart("Survival by risk", note, draw_curves)
+    note = f"The share with no event by {number_for_people(median_time[0])}, in groups of like risk."
+    return [curves, chart("Calibration", note, draw_calibration)]
+
+
+def worst_errors(data: ScoredData, most: int) -> tuple[str, list[RowError]]:
+    times, events = _outcomes(data)
+    baseline = data.estimator.model_.baseline
+    # Before the first event that the model saw, it gives every row a probability of 0 for one.
+    first = baseline.times[0] if isinstance(baseline, StepHazard) else times.min(where=times > 0, initial=1)
+    survival = np.empty(len(data))
+    for start in range(0, len(data), _ROWS_AT_ONCE):
+        rows = slice(start, start + _ROWS_AT_ONCE)
+        survival[rows] = baseline.survival(data.predictions[rows], np.maximum(times[rows], first)).diagonal()
+    hazards = -np.log(np.clip(survival, 1e-300, 1 - 1e-9))
+    deviances = hazards - events * (1 + np.log(hazards))
+    return "The rows whose event came much sooner or later than the model expected.", [
+        RowError(
+            row,
+            f"{'event at' if events[row] else 'no event by'} {number_for_people(times[row])}",
+            f"a {1 - survival[row]:.1%} probability of one by then",
+        )
+        for row in largest(deviances, most)
+    ]
+
+
+def _outcomes(data: ScoredData) -> tuple[Array, Array]:
+    return finite_numbers(data.rows.target, "The target"), read_events(data.rows.metadata["event"], "event")

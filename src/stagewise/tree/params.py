@@ -1,0 +1,36 @@
+"""What shapes one tree. Penalties here are in training's units: the median weight and the scaled target."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Literal
+
+Growth = Literal["depthwise", "leafwise", "symmetric"]  # CatBoost calls symmetric trees oblivious
+
+
+@dataclasses.dataclass(frozen=True)
+class Constraints:
+    """Features are given by their columns in the caller's table."""
+
+    signs: Mapping[int, int] = dataclasses.field(default_factory=dict)  # +1 to rise with it, -1 to fall
+    interactions: Sequence[Sequence[int]] | None = None  # the features of a path must all be in one of these
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TreeParams:
+    growth: Growth = "depthwise"
+    max_depth: int | None = 6
+    max_leaves: int | None = None
+    reg_lambda: float = 0.0
+    reg_alpha: float = 0.0
+    gamma: float = 0.0
+    min_child_weight: float = 0.0
+    colsample_bytree: float = 1.0
+    colsample_bylevel: float = 1.0
+    colsample_bynode: float = 1.0
+    min_samples_split: int = 2
+    extra_trees: bool = False  # each numeric feature offers one random threshold (Geurts et al., 2006)
+    constraints: Constraints = dataclasses.field(default_factory=Constraints)
+
+    @property
+    def grows_stumps(self) -> bool:
+        return self.max_depth == 1 or self.max_leaves == 2
