@@ -9,6 +9,10 @@ exclude_docs: |
   /*/
   !/docs/
   !/assets/
+  !/src/
+  !/examples/
+  __pycache__/
+  *.egg-info/
 use_directory_urls: false
 
 validation:
