@@ -13,7 +13,6 @@ from hypothesis import strategies as st
 
 import stagewise as sw
 from partitioned import FEATURES, assert_same_bits, uneven_cuts, whole_table
-from stagewise.auto import candidates
 from stagewise.auto.folds import holdouts
 from stagewise.backends.distributed import batches, summaries
 from stagewise.backends.distributed.arrays import Numbering, RowRanges
@@ -113,7 +112,7 @@ def briefly(kind, **parameters):
 
 @pytest.mark.parametrize("case", AUTOMATIC)
 def test_the_automatic_fit_of_many_rows(files, monkeypatch, case):
-    monkeypatch.setattr(candidates, "LARGE_ROWS", 1000)
+    monkeypatch.setattr("stagewise.dataset.LARGE_ROWS", 1000)
     monkeypatch.setattr("stagewise.auto.search._MAX_SCORED_ROWS", 1000)
     monkeypatch.setattr("stagewise.auto.search._ROWS_TO_SPARE", 0 if case == "counts" else 10**6)
     monkeypatch.delattr("stagewise.backends.distributed.table.PartitionedTable.collected")
@@ -124,7 +123,7 @@ def test_the_automatic_fit_of_many_rows(files, monkeypatch, case):
 
 
 def test_the_automatic_fit_of_few_rows_gathers_them(files, monkeypatch):
-    monkeypatch.setattr(candidates, "LARGE_ROWS", 2900)  # more than have any weight
+    monkeypatch.setattr("stagewise.dataset.LARGE_ROWS", 2900)  # more than have any weight
     ours, local = (fit(briefly(REGRESSOR, effort="high"), table, **WEIGHTED) for table in (files, TABLE))
     assert_same_bits(ours, local)
     with pytest.raises(ValueError, match="effort='high' needs"):
@@ -132,7 +131,7 @@ def test_the_automatic_fit_of_few_rows_gathers_them(files, monkeypatch):
 
 
 def test_a_large_holdout_keeps_rare_classes_in_training(monkeypatch):
-    monkeypatch.setattr(candidates, "LARGE_ROWS", 1000)
+    monkeypatch.setattr("stagewise.dataset.LARGE_ROWS", 1000)
     classes = np.append(np.arange(100_000) % 2, 2 + np.arange(450) // 9)
     [(train, held_out)] = holdouts(
         Dataset(classes), mock.Mock(Task, kind="classification", classes=np.arange(52)), 0

@@ -67,7 +67,7 @@ def fit(estimator, table, y="y", **roles):
 
 
 def test_workers_find_the_same_entities_and_dates(client, monkeypatch):
-    monkeypatch.setattr("stagewise.auto.candidates.LARGE_ROWS", 1000)
+    monkeypatch.setattr("stagewise.dataset.LARGE_ROWS", 1000)
     X, y = daily(100, per_day=40)
     table = X.assign(shop=[f"s{row % 40}" for row in range(4000)], y=y + 3 * np.sin(np.arange(4000) % 40))
     ours, local = (
@@ -271,7 +271,7 @@ def test_a_shard_can_be_rebuilt_at_every_step(client, monkeypatch):
 
 @pytest.mark.parametrize("large_rows", [1000, 10_000], ids=["distributed", "gathered"])
 def test_the_automatic_fit(client, monkeypatch, large_rows):
-    monkeypatch.setattr("stagewise.auto.candidates.LARGE_ROWS", large_rows)
+    monkeypatch.setattr("stagewise.dataset.LARGE_ROWS", large_rows)
     monkeypatch.setattr("stagewise.auto.folds._ENOUGH_HELD_OUT", 100)
     send, seen = workers.WorkerExecutor._send, []
 

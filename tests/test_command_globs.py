@@ -8,7 +8,6 @@ import pytest
 
 import stagewise as sw
 from partitioned import FEATURES, assert_same_bits, whole_table
-from stagewise.auto import candidates
 
 TABLE = whole_table(600)[[*FEATURES, "y", "count"]]
 QUICK = ["--n-estimators", 3, "--target", "y"]
@@ -32,7 +31,7 @@ def write_parts(suffix):
 )
 def test_several_files_are_one_table(run, monkeypatch, suffix, data, is_large):
     write_parts(suffix)
-    monkeypatch.setattr(candidates, "LARGE_ROWS", 100 if is_large else 1000)
+    monkeypatch.setattr("stagewise.dataset.LARGE_ROWS", 100 if is_large else 1000)
     assert run("train", f"whole.{suffix}", *QUICK, "-o", "whole.sw")[0] == 0
     status, printed, errors = run("train", *data, *QUICK, "-o", "parts.sw")
     assert (status, errors) == (0, "")
@@ -44,7 +43,7 @@ def test_several_files_are_one_table(run, monkeypatch, suffix, data, is_large):
 
 def test_large_files_infer_the_task_and_resume(run, monkeypatch):
     write_parts("parquet")
-    monkeypatch.setattr(candidates, "LARGE_ROWS", 100)
+    monkeypatch.setattr("stagewise.dataset.LARGE_ROWS", 100)
     assert "Task: regression" in run("train", "parts", *QUICK, "-o", "m.sw")[1]
     assert run("train", "parts", "--target=y", "--resume=m.sw", "--n-estimators=5", "-o", "more.sw")[0] == 0
     assert sw.load("more.sw").n_estimators_ == 5
@@ -72,7 +71,7 @@ def test_the_task_is_the_same_in_memory_and_in_partitions(run, monkeypatch, valu
     TABLE[["b"]].assign(y=np.resize(values, len(TABLE))).to_parquet("parts/1.parquet", index=False)
     outcomes = []
     for large_rows in (1000, 100):
-        monkeypatch.setattr(candidates, "LARGE_ROWS", large_rows)
+        monkeypatch.setattr("stagewise.dataset.LARGE_ROWS", large_rows)
         _, printed, errors = run("train", "parts", *QUICK, "-o", "m.sw")
         outcomes.append(errors or printed.splitlines()[1])
     assert outcomes[0] == outcomes[1]

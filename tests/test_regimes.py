@@ -285,7 +285,7 @@ TABLES = {
 @pytest.mark.parametrize("rows_for_one", [1000, 10_000], ids=["in shards", "gathered"])
 @pytest.mark.parametrize("loss", ["squared_error", sw.losses.Quantile([0.1, 0.5, 0.9])], ids=["mean", "band"])
 def test_parquet_files_and_threads_give_the_same_bits(table, rows_for_one, loss, tmp_path, monkeypatch):
-    monkeypatch.setattr("stagewise.auto.candidates.LARGE_ROWS", rows_for_one)
+    monkeypatch.setattr("stagewise.dataset.LARGE_ROWS", rows_for_one)
     monkeypatch.setattr("stagewise.backends.distributed.batches._MIN_SHARD_ROWS", 400)
     monkeypatch.setattr("stagewise.structure.sample._MIN_ROWS", 1000)
     X, y = TABLES[table]()

@@ -17,6 +17,11 @@ from stagewise.runtime.sums import order_free_sum
 _SAMPLE_SEED = 0x617
 _MAX_WEIGHT_SHARE = 0.05
 _MIN_DECIDING_ROWS = 5
+LARGE_ROWS = 2_000_000  # from here the fit needs only sums of the rows, so that a cluster can match it
+
+
+def is_large(n_rows: int) -> bool:
+    return n_rows >= LARGE_ROWS
 
 
 class Bins(Protocol):

@@ -7,16 +7,11 @@ from typing import Any, NamedTuple
 from stagewise.boosting.params import NEWTON_DEFAULTS, BoosterParams
 from stagewise.boosting.result import TrainResult
 from stagewise.boosting.task import Task
-from stagewise.dataset import Dataset
+from stagewise.dataset import Dataset, is_large
 from stagewise.features.base import Tier
 
 _MANY_ROWS = 200_000
 _MAX_SYMMETRIC_CELLS = 2**18  # a symmetric tree holds a whole level's histograms
-LARGE_ROWS = 2_000_000  # from here the fit needs only sums of the rows, so that a cluster can match it
-
-
-def is_large(n_rows: int) -> bool:
-    return n_rows >= LARGE_ROWS
 
 
 class Candidate(NamedTuple):

@@ -4,9 +4,8 @@ import math
 
 import numpy as np
 
-from stagewise.auto.candidates import is_large
 from stagewise.boosting.task import Task
-from stagewise.dataset import Dataset
+from stagewise.dataset import Dataset, is_large
 from stagewise.runtime.hashing import derive_seed, row_uniforms
 from stagewise.runtime.jit import Array
 from stagewise.runtime.shards import mapped, on_each, summed, uniforms_for

@@ -10,7 +10,7 @@ import numpy as np
 import scipy
 
 from stagewise.auto.blend import Blender, Entry, combine
-from stagewise.auto.candidates import Candidate, is_large
+from stagewise.auto.candidates import Candidate
 from stagewise.auto.feature_generator import FeatureGenerator, FoldDatasets
 from stagewise.auto.folds import Split, holdouts, split_rows, strata
 from stagewise.backends.base import Backend
@@ -19,7 +19,7 @@ from stagewise.boosting.params import BoosterParams
 from stagewise.boosting.result import ScoredRows, TrainResult
 from stagewise.boosting.task import Task
 from stagewise.boosting.train import train
-from stagewise.dataset import Dataset
+from stagewise.dataset import Dataset, is_large
 from stagewise.features.base import Tier
 from stagewise.losses.quantile import Quantile
 from stagewise.runtime.cache import working_clock

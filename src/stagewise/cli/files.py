@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from stagewise import scan_parquet
-from stagewise.auto.candidates import is_large
+from stagewise.dataset import is_large
 from stagewise.files.formats import described, matching, read_several
 from stagewise.files.reading import DataFile, Options, Purpose, Reading
 from stagewise.files.source import STANDARD_INPUT

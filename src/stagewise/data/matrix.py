@@ -122,6 +122,6 @@ def to_host(array: Any) -> Any:
     return array.get() if is_on_gpu(array) else array
 
 
-def beside(matrix: Any, array: Array) -> Any:
+def to_device_of(matrix: Any, array: Array) -> Any:
     """A host array, put where the matrix is."""
     return sys.modules["cupy"].asarray(array) if is_on_gpu(matrix) else array

@@ -22,7 +22,7 @@ from stagewise.data.encodings import (
     encoding_to_json,
 )
 from stagewise.data.inference import learn_encoding, learn_ranks, level_counts
-from stagewise.data.matrix import ShardedMatrix, beside, issparse, to_host
+from stagewise.data.matrix import ShardedMatrix, issparse, to_device_of, to_host
 from stagewise.data.table import Table
 from stagewise.runtime.jit import Array
 from stagewise.runtime.shards import Sharded
@@ -309,7 +309,7 @@ def _assemble(table: Table, encoded: dict[int, Array], absent: float = 0.0) -> A
         return matrix
     replacements = np.stack(list(encoded.values())).T
     if not issparse(matrix):
-        matrix[:, list(encoded)] = beside(matrix, replacements)
+        matrix[:, list(encoded)] = to_device_of(matrix, replacements)
         return matrix
     order = np.arange(table.width)
     order[list(encoded)] = table.width + np.arange(len(encoded))

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from sklearn.utils import get_tags
 
-from stagewise.auto.candidates import LARGE_ROWS, is_large
 from stagewise.backends.base import Backend
 from stagewise.backends.cpu import CpuBackend
 from stagewise.backends.cuda.access import cuda_backend_class
@@ -17,6 +16,7 @@ from stagewise.backends.distributed.table import PartitionedTable
 from stagewise.data.matrix import to_host
 from stagewise.data.table import in_column_order, open_table, warn_of_other_row_order
 from stagewise.data.targets import read_columns, read_vector, read_weights
+from stagewise.dataset import LARGE_ROWS, is_large
 from stagewise.runtime.shards import Sharded
 from stagewise.runtime.thread_pool import ThreadPool, thread_count
 from stagewise.tree.quantization import MAX_ROWS

@@ -8,7 +8,6 @@ import math
 from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
-from stagewise.auto.candidates import is_large
 from stagewise.backends.base import Backend, bin_dataset
 from stagewise.boosting.adaboost_r2 import train_adaboost_r2
 from stagewise.boosting.base_score import best_base_score
@@ -19,7 +18,7 @@ from stagewise.boosting.task import Task
 from stagewise.boosting.train import train
 from stagewise.data.binning import BinParams
 from stagewise.data.table import column_names
-from stagewise.dataset import Dataset
+from stagewise.dataset import Dataset, is_large
 from stagewise.estimators.arguments import FitArguments, open_backend
 from stagewise.estimators.fitted import FittedMethods
 from stagewise.estimators.parameters import check_parameter, refuse_unknown, seed_from, suggesting
@@ -116,7 +115,7 @@ class BaseBoosting(FittedMethods):
             task, dataset = prepare()
             structure = None
             if self.holds_out_rows(has_validation=dataset.validation is not None):
-                structure = find_structure(task, dataset, is_large(dataset.n_rows), backend.pool)
+                structure = find_structure(task, dataset, backend.pool)
                 if structure.id_category is not None and init_model is None and not is_large(dataset.n_rows):
                     # An entity with one training row is known too, so its id must not be encoded as missing.
                     task, dataset = prepare(id_columns=[structure.id_category])

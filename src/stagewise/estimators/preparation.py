@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import scipy
 
-from stagewise.auto.candidates import is_large
 from stagewise.auto.folds import split_rows, strata
 from stagewise.backends.cuda.access import check_gpu_loss
 from stagewise.boosting.base_score import best_base_score, mean_hessian
@@ -149,7 +148,7 @@ def scoring_split(
     arguments = FitArguments(X, y, others.pop("sample_weight", None), others).read(estimator)
     with ThreadPool(1) as pool:
         task, dataset = prepare_dataset(estimator, arguments, None, None, pool)
-        structure = find_structure(task, dataset, is_large(dataset.n_rows), pool)
+        structure = find_structure(task, dataset, pool)
     # The estimator has no gates, so it is scored on the hardest kind of row.
     regime = structure.regimes(allows=lambda gate: not isinstance(gate, WithinSpan))[0]._replace(gate=None)
     diagnostics = structure_diagnostics(task, dataset.target, structure, [regime], has_validation=False)

@@ -8,7 +8,7 @@ import scipy
 from stagewise.boosting.task import Task
 from stagewise.data.fingerprint import row_hashes
 from stagewise.data.matrix import to_host
-from stagewise.dataset import Dataset, by_first_row
+from stagewise.dataset import Dataset, by_first_row, is_large
 from stagewise.model.gates import within_span
 from stagewise.runtime.jit import Array
 from stagewise.runtime.shards import gathered, mapped, row_numbers
@@ -35,12 +35,12 @@ _MAX_EQUAL_BY_CHANCE = 0.1  # for each row; where chance makes rows equal, it ma
 _BUCKETS = 2**16
 
 
-def find_structure(task: Task, dataset: Dataset, is_large: bool, pool: ThreadPool) -> Structure:
+def find_structure(task: Task, dataset: Dataset, pool: ThreadPool) -> Structure:
     """The dataset must have its encoded table. Its groups, if they are not declared, are a ranker's queries.
 
     A large table may be in shards, so nothing is done to it that needs all its rows in one process.
     """
-    search = _Search(task, dataset, is_large, pool)
+    search = _Search(task, dataset, pool)
     given = Dataset(
         dataset.target,
         groups=dataset.groups,
@@ -66,7 +66,7 @@ def find_structure(task: Task, dataset: Dataset, is_large: bool, pool: ThreadPoo
 
 
 class _Search:
-    def __init__(self, task: Task, dataset: Dataset, is_large: bool, pool: ThreadPool) -> None:
+    def __init__(self, task: Task, dataset: Dataset, pool: ThreadPool) -> None:
         self._encoded = to_host(dataset.X)
         self._target = dataset.target
         if task.kind == "survival":  # the sign of a time says whether it was censored
@@ -76,7 +76,7 @@ class _Search:
         self._category_counts = task.schema.category_counts()
         self._sample = RowSample.draw(task, self._encoded, self._target)
         self._distinct = self._sample.take(np.sort(np.unique(self._sample.hashes, return_index=True)[1]))
-        self._is_large = is_large
+        self._is_large = is_large(dataset.n_rows)
 
     def exact_copies(self) -> Repeats | None:
         if not has_exact_copies(self._sample, self._pool):
