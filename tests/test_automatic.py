@@ -6,7 +6,7 @@ import pytest
 from sklearn.metrics import log_loss
 
 import stagewise as sw
-from stagewise.features.base import Evidence, GradientPairs
+from stagewise.features.base import FitContext, GradientPairs
 from stagewise.features.calendar import Calendar
 from stagewise.features.target_encoding import TargetEncoding
 from tables import HASTY, labels_from, mixed, numbers, raw_scores, rmse
@@ -75,11 +75,11 @@ def test_a_rows_target_encoding_comes_from_the_other_folds(monkeypatch):
     table, folds = rng.integers(0, 9, (200, 1)).astype(float), np.arange(200) % 4
     pairs = GradientPairs(rng.normal(size=(1, 200)), rng.uniform(0.5, 2, (1, 200)))
     everyone = np.arange(200)
-    evidence = Evidence(
+    context = FitContext(
         table, np.array([9]), [0], [], [], False, pairs, folds, True, everyone, everyone, pairs
     )
     monkeypatch.setattr("stagewise.features.target_encoding._PRIORS", (4.0,))
-    [proposal] = TargetEncoding.propose(evidence, [])
+    [proposal] = TargetEncoding.propose(context, [])
     encoding, cross_fitted = proposal.cross_fit(table, everyone)
     for row in range(200):
         alike = table[:, 0] == table[row, 0]

@@ -88,3 +88,16 @@ def test_a_constructor_spells_out_the_same_parameters_as_its_sibling(kind, sibli
 
 def test_a_link_is_itself_after_pickling():
     assert pickle.loads(pickle.dumps(links.SOFTMAX)) is links.SOFTMAX
+
+
+def test_several_targets_are_not_scored_against_one():
+    model = sw.BoostRegressor(n_estimators=2).fit(X, X[:, :2])
+    with pytest.raises(ValueError, match="different number of output"):
+        model.score(X, X[:, 0])
+
+
+def test_a_subclass_may_keep_a_parameter_outside_its_dict():
+    class Rising(sw.BoostRegressor):
+        monotone_constraints = property(lambda self: [1, 0, 0], lambda self, value: None)
+
+    assert np.ptp(Rising(n_estimators=3).fit(X, -X[:, 0]).predict(np.eye(3)[0] * X[:, :1]).round(9)) < 0.05

@@ -9,12 +9,8 @@ if TYPE_CHECKING:
     from stagewise import learners, losses, plot, serving
     from stagewise.backends.distributed.parquet import scan_parquet
     from stagewise.boosting.monitor import Checkpoint, Round
-    from stagewise.estimators.classic import (
-        AdaBoostClassifier,
-        AdaBoostRegressor,
-        GradientBoostingClassifier,
-        GradientBoostingRegressor,
-    )
+    from stagewise.estimators.adaboost import AdaBoostClassifier, AdaBoostRegressor
+    from stagewise.estimators.gradient import GradientBoostingClassifier, GradientBoostingRegressor
     from stagewise.estimators.loading import load
     from stagewise.estimators.newton import BoostClassifier, BoostRanker, BoostRegressor
     from stagewise.estimators.survival import BoostSurvival

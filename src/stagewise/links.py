@@ -21,6 +21,7 @@ class Link:
     inverse: Callable[[Array], Array] = dataclasses.field(compare=False, repr=False)
     score_name: str = ""  # what an explanation calls the raw score, if that is not the prediction
     offsets: Literal["shared", "per output", "either"] = "either"  # what a model of several outputs takes
+    is_distribution: bool = False  # the outputs are the parameters of one, and the first is its mean
 
     def __post_init__(self) -> None:
         if self.name in _LINKS and is_ours(_LINKS[self.name].inverse):

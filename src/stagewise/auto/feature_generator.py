@@ -13,7 +13,14 @@ from stagewise.boosting.result import TrainResult
 from stagewise.data.encodings import NUMBER
 from stagewise.data.matrix import dense, to_host
 from stagewise.dataset import Dataset, capped_weights
-from stagewise.features.base import TRANSFORM_KINDS, Evidence, FeatureTransform, GradientPairs, Proposal, Tier
+from stagewise.features.base import (
+    TRANSFORM_KINDS,
+    FeatureTransform,
+    FitContext,
+    GradientPairs,
+    Proposal,
+    Tier,
+)
 from stagewise.features.pipeline import Pipeline
 from stagewise.losses.base import Loss
 from stagewise.losses.evaluation import GradientBuffers, Workspace
@@ -30,12 +37,12 @@ class FeatureGenerator:
         self, pilot: TrainResult, dataset: Dataset, training_rows: Array, seed: int, pool: ThreadPool
     ) -> None:
         """Every kind of `FeatureTransform` makes its proposals. Only `training_rows` have a say."""
-        evidence = _gather_evidence(pilot, dataset, training_rows, seed, pool)
-        self._X = evidence.X
-        self._category_counts = evidence.category_counts
+        context = _fit_context(pilot, dataset, training_rows, seed, pool)
+        self._X = context.X
+        self._category_counts = context.category_counts
         self._proposals: list[Proposal] = []
         for kind in sorted(TRANSFORM_KINDS.values(), key=lambda kind: kind.order):
-            self._proposals += kind.propose(evidence, self._proposals)
+            self._proposals += kind.propose(context, self._proposals)
 
     def tier_reached(self, tier: Tier) -> Tier:
         """The lowest tier that has the same features."""
@@ -72,9 +79,9 @@ class FeatureGenerator:
         return transforms, table
 
 
-def _gather_evidence(
+def _fit_context(
     pilot: TrainResult, dataset: Dataset, training_rows: Array, seed: int, pool: ThreadPool
-) -> Evidence:
+) -> FitContext:
     task = pilot.task
     X = dense(to_host(dataset.X))
     # A quarter of the way, the pilot model has the plain effects but has not yet fitted the noise.
@@ -95,7 +102,7 @@ def _gather_evidence(
         for column in columns
         if category_counts[column] < 0 and not getattr(encodings[column], "steps", ())
     ]
-    return Evidence(
+    return FitContext(
         X=X,
         category_counts=category_counts,
         columns=columns,

@@ -11,7 +11,7 @@ from stagewise.losses.evaluation import GradientBuffers
 from stagewise.runtime.hashing import derive_seed, row_uniforms
 from stagewise.runtime.jit import Array
 from stagewise.runtime.thread_pool import ThreadPool
-from stagewise.tree.gain import Penalties
+from stagewise.tree.gain import SplitParams
 from stagewise.tree.nodes import Tree
 from stagewise.tree.params import TreeParams
 from stagewise.tree.quantization import Quantization
@@ -41,7 +41,7 @@ class TrainingState(Hashable, Protocol):
         """Make them integers, and put the sampled rows in the root of a new tree."""
 
     def grow_tree(
-        self, params: TreeParams, quantization: Quantization, penalties: Penalties, seed: int
+        self, params: TreeParams, quantization: Quantization, split_params: SplitParams, seed: int
     ) -> Tree:
         """From the gradients just quantized. Valid until the next call, which must have the same `params`."""
 

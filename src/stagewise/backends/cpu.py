@@ -15,7 +15,7 @@ from stagewise.losses.base import Loss
 from stagewise.losses.evaluation import RESIDUAL_SAMPLE_ROWS, GradientBuffers, Workspace, residual_sample_of
 from stagewise.runtime.jit import Array
 from stagewise.runtime.thread_pool import ThreadPool
-from stagewise.tree.gain import Penalties
+from stagewise.tree.gain import SplitParams
 from stagewise.tree.grower import CpuGrower, TreeMemory, grow_tree_on_cpu
 from stagewise.tree.histogram import PIECE, STRIDE, HistogramBuilder
 from stagewise.tree.leaves import add_by_leaf, mix_outputs, sum_outputs
@@ -36,9 +36,9 @@ from stagewise.tree.quantization import (
     leaf_sum_scale,
     quantize,
 )
-from stagewise.tree.split_queue import Budget
+from stagewise.tree.split_queue import PoolLimits
 
-_BUDGET = Budget(histogram_bytes=2**26, slots_per_split=8, max_batch=16)
+_BUDGET = PoolLimits(histogram_bytes=2**26, slots_per_split=8, max_batch=16)
 _SHARD_ROWS = 2**16
 _MIN_SHARD_ROWS = 2**9
 _MAX_SHARDS_PER_THREAD = 32
@@ -110,7 +110,7 @@ class CpuState:
         return Quantization.of(scales, words_per_bin, first, last, is_too_coarse)
 
     def grow_tree(
-        self, params: TreeParams, quantization: Quantization, penalties: Penalties, seed: int
+        self, params: TreeParams, quantization: Quantization, split_params: SplitParams, seed: int
     ) -> Tree:
         memory = self._memory = self._memory or TreeMemory(
             params, self.dataset.binning, self.dataset.n_rows, self.pool.threads, _BUDGET, self._n_classes
@@ -124,7 +124,7 @@ class CpuState:
                 memory.queue,
                 memory.histograms,
                 memory.splitter,
-                penalties,
+                split_params,
                 self._binned,
                 self._partition,
                 self._builder,

@@ -43,7 +43,7 @@ def mean_hessian(loss: Loss, dataset: Dataset, n_outputs: int, pool: ThreadPool)
         loss = loss.adapted(
             GradientBuffers.at_constant(dataset.subsample(RESIDUAL_SAMPLE_ROWS)[1], base_score)
         )
-    hessians = mapped(_weighted_derivatives, loss, dataset.without_features(), base_score, pool)
+    hessians = mapped(_weighted_hessians, loss, dataset.without_features(), base_score, pool)
     return order_free_sum(hessians) / dataset.total_weight() or 1.0
 
 
@@ -72,17 +72,17 @@ def _differentiated(loss: Loss, dataset: Dataset, base_score: Array, pool: Threa
     return buffers
 
 
-def _weighted_derivatives(
-    loss: Loss, dataset: Dataset, base_score: Array, pool: ThreadPool, output: int | None = None
+def _clipped_gradients(
+    loss: Loss, dataset: Dataset, base_score: Array, pool: ThreadPool, output: int
 ) -> Array:
-    """Each row's gradient for one output, or else its mean Hessian."""
-    buffers = _differentiated(loss, dataset, base_score, pool)
-    values = (
-        sum(map(np.float64, buffers.hessians)) / len(base_score)
-        if output is None
-        else buffers.gradients[output]
-    )
-    return np.clip(values, -1e38, 1e38) * buffers.weights_or_ones()
+    gradients = _differentiated(loss, dataset, base_score, pool).gradients[output]
+    return np.clip(gradients, -1e38, 1e38) * dataset.weights_or_ones()
+
+
+def _weighted_hessians(loss: Loss, dataset: Dataset, base_score: Array, pool: ThreadPool) -> Array:
+    """Each row's mean over the outputs."""
+    hessians = sum(map(np.float64, _differentiated(loss, dataset, base_score, pool).hessians))
+    return np.clip(hessians / len(base_score), -1e38, 1e38) * dataset.weights_or_ones()
 
 
 def _weighted_gradients(loss: Loss, dataset: Dataset, base_score: Array, pool: ThreadPool) -> Array:
@@ -125,7 +125,7 @@ def _search(loss: Loss, dataset: Dataset, guesses: list[Array], pool: ThreadPool
 
     def slope(value: float, output: int) -> float:
         base_score[output] = value
-        return order_free_sum(mapped(_weighted_derivatives, loss, dataset, base_score.copy(), pool, output))
+        return order_free_sum(mapped(_clipped_gradients, loss, dataset, base_score.copy(), pool, output))
 
     for output in [*range(len(base_score))] * (1 if len(base_score) == 1 else _SWEEPS_OVER_CLASSES):
         near = origin = float(base_score[output])

@@ -95,6 +95,11 @@ class Recorder:
         )
         self._early_stopping = _EarlyStopping(params, task)
         self._tracer = Tracer(booster) if monitor.trace else None
+        self._validation_truths = [
+            (state, task.truth(state.dataset))
+            for state in (booster.validation_state for booster in boosters)
+            if state and task.metrics
+        ]
         self._out_of_bag: Callable[[], float] | None = None
         self._progress = monitor.progress or Progress(
             monitor, params.n_estimators - task.first_round, "rounds"
@@ -124,10 +129,9 @@ class Recorder:
             if scores_out_of_bag:
                 self._out_of_bag = _out_of_bag_improvement(in_memory(booster.state), loss, weights)
 
-    def after_round(self, round_number: int) -> bool:
-        """Whether to stop."""
+    def after_round(self, round_number: int, results: Sequence[RoundResult]) -> bool:
+        """Record each fold's result, and say whether to stop."""
         monitor = self._monitor
-        results = [booster.finish_round() for booster in self._boosters]
         if self._out_of_bag:
             results[0].oob_improvement = self._out_of_bag()
         if self._tracer:
@@ -169,22 +173,17 @@ class Recorder:
         return self._result
 
     def _mean_losses(self, results: Sequence[RoundResult]) -> dict[str, float]:
-        losses = {"train": [result.train_loss for result in results]}
-        if results[0].validation_loss is not None:
-            losses["validation"] = [
-                result.validation_loss for result in results if result.validation_loss is not None
-            ]
+        train = [result.train_loss for result in results]
+        validation = [result.validation_loss for result in results if result.validation_loss is not None]
         return {
             name: self._task.loss.report(statistics.fmean(folds), self._task.scale)
-            for name, folds in losses.items()
+            for name, folds in {"train": train, "validation": validation}.items()
+            if folds
         }
 
     def _mean_metrics(self) -> dict[str, float]:
         task = self._task
-        states = [booster.validation_state for booster in self._boosters if task.metrics]
-        folds = [
-            (task.truth(state.dataset), task.predictions(state.raw_scores())) for state in states if state
-        ]
+        folds = [(truth, task.predictions(state.raw_scores())) for state, truth in self._validation_truths]
         return {
             metric.name: statistics.fmean(metric.measure(*fold) for fold in folds)
             for metric in task.metrics
@@ -229,7 +228,7 @@ class _EarlyStopping:
         self._first_loss = self._best_loss = self._loss_to_beat = math.inf
 
     def update(self, latest: Round, cutoff: Cutoff) -> bool:
-        """Whether to stop."""
+        """Record each fold's result, and say whether to stop."""
         patience = self._params.early_stopping_rounds
         if patience is None or latest.validation_loss is None:
             return False

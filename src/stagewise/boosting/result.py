@@ -70,9 +70,7 @@ class TrainResult:
     history: dict[str, list[float]] = dataclasses.field(default_factory=dict)
     was_stopped: bool = False  # by a callback
     # The rest is for the automatic fit, whose result is its heaviest member's with these filled in.
-    validation_scores: list[ScoredRows] = dataclasses.field(
-        default_factory=list
-    )  # by fold, at the best round
+    validation_scores: list[ScoredRows] = dataclasses.field(default_factory=list)  # at the best round
     training_scores: ScoredRows | None = None  # if the model's calibration needs them
     combined_model: Model | None = None
     held_out: HeldOutRows | None = None

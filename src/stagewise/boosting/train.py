@@ -36,6 +36,8 @@ def train(
                     learner.scale(params.learning_rate * step.size * step.class_factor)
                     booster.add(learner, step)
 
-            if recorder.after_round(round_number) or step.is_last:
+            # One pass over the rows gives this round's loss, and the gradients for the next.
+            results = [booster.finish_round() for booster in boosters]
+            if recorder.after_round(round_number, results) or step.is_last:
                 break
         return recorder.result()

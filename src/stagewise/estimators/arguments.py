@@ -112,8 +112,8 @@ def _y_name(estimator: Any) -> str:
 
 def _read_validation(estimator: Any, validation: FitArguments, training: FitArguments) -> FitArguments:
     if validation.X is None:
-        for name in validation.by_name(_y_name(estimator)):
-            raise ValueError(f"{name} needs X_val too.")
+        if names := list(validation.by_name(_y_name(estimator))):
+            raise ValueError(f"{names[0]} needs X_val too.")
         return validation
     for name, values in validation.others.items():
         if (values is None) == (name in training.others):

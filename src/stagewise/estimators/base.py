@@ -35,7 +35,7 @@ _MAY_BE_NONE = {"max_depth", "max_leaves", "random_state"}
 _DEFAULT_BINS = 255  # with the bin for missing values, the most that a byte can number
 
 
-class BaseBoosting(FittedMethods):
+class Estimator(FittedMethods):
     """The base of every estimator. A subclass turns its parameters into `BoosterParams`."""
 
     _VALUES_PER_THREAD: ClassVar[int] = 10_000
@@ -129,7 +129,7 @@ class BaseBoosting(FittedMethods):
             if init_model is None and structure is None and not self._needs_table():
                 dataset = dataset.without_table()
 
-            def make_estimator(result: TrainResult) -> BaseBoosting:
+            def make_estimator(result: TrainResult) -> Estimator:
                 return copy.copy(self).set_model(self._final_model(result, dataset, info, backend.pool))
 
             monitor = self._monitor(began, make_estimator)
@@ -199,13 +199,13 @@ class BaseBoosting(FittedMethods):
         earlier = init_model.info.chosen_params if init_model else {}
         max_bin = int(self.max_bin or earlier.get("max_bin", _DEFAULT_BINS))
         random_state = earlier.get("random_state") if self.random_state is None else self.random_state
-        # XGBoost's 256 need not cost bins of two bytes.
+        # XGBoost's default of 256 is one more than fits in a byte.
         return {
             "max_bin": _DEFAULT_BINS if max_bin == 256 else max_bin,
             "random_state": seed_from(random_state),
         }
 
-    def _monitor(self, began: float, make_estimator: Callable[[TrainResult], "BaseBoosting"]) -> Monitor:
+    def _monitor(self, began: float, make_estimator: Callable[[TrainResult], "Estimator"]) -> Monitor:
         callbacks = [
             callback.for_one_fit() if isinstance(callback, Checkpoint) else callback
             for callback in self.callbacks or ()

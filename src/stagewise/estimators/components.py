@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from stagewise.data.encodings import Categories
-from stagewise.estimators.base import BaseBoosting
+from stagewise.estimators.base import Estimator
 from stagewise.estimators.fitted import on_a_snapshot
 from stagewise.model.curves import Curves
 from stagewise.runtime.jit import Array
@@ -14,7 +14,7 @@ from stagewise.runtime.jit import Array
 _POINTS = 200
 
 
-class Components(BaseBoosting):
+class Components(Estimator):
     """With three or more classes, each result has one more axis, as in scikit-learn's linear models."""
 
     @property

@@ -130,17 +130,17 @@ class FittedMethods(BaseEstimator):
     @takes_partitions
     def predict(self, X: Any, offset: Any = None) -> Array:
         """A value, or the likeliest class, for each row; a column for each output, if there are several."""
-        return self._fitted_model().decide(self.raw_scores(X, offset))
+        return self._fitted_model().predict_from_scores(self.raw_scores(X, offset))
 
     def predict_one(self, row: Any, offset: Any = None) -> Any:
         """`predict` for one row, in microseconds. It takes a dict, a list or a 1-D array."""
         model = self._fitted_model()
-        return model.decide(model.row_scores(row, offset, type(self).__name__))[0]
+        return model.predict_from_scores(model.row_scores(row, offset, type(self).__name__))[0]
 
     @on_a_snapshot
     def staged_predict(self, X: Any, offset: Any = None) -> Iterator[Array]:
         """The predictions after each round."""
-        return map(self._fitted_model().decide, self._staged_scores(X, offset))
+        return map(self._fitted_model().predict_from_scores, self._staged_scores(X, offset))
 
     @on_a_snapshot
     def raw_scores(self, X: Any, offset: Any = None) -> Array:
@@ -148,10 +148,11 @@ class FittedMethods(BaseEstimator):
         encoded = self._encode(X)
         if offset is not None:
             warn_of_other_row_order(X, {"offset": offset})
+        offsets = self.model_.read_offset(offset, encoded.shape[0])
         scores = gpu_raw_scores(self.model_, encoded) if is_on_gpu(encoded) else None
         if scores is None:
             scores = self.model_.score_encoded(to_host(encoded), self.n_jobs)
-        return self.model_.plus_offset(scores, offset)
+        return scores + offsets
 
     @property
     def feature_importances_(self) -> Array:
@@ -194,8 +195,9 @@ class FittedMethods(BaseEstimator):
             values, base, data = by_partition(_explanation_arrays, copy.copy(self), X, offset)
             return Explanation(values, base, data, *labels)
         encoded = to_host(self._encode(X))
+        offsets = model.read_offset(offset, encoded.shape[0])
         values, base = shap_values(model, encoded, self.n_jobs)
-        base = model.plus_offset(base, offset)
+        base = base + offsets
         if model.link is SORTED:  # where quantiles cross, `predict` swaps them, so their parts go too
             order = model.score_encoded(encoded, self.n_jobs).argsort(axis=1, kind="stable")
             values = np.take_along_axis(values, order[:, None], 2)
@@ -223,7 +225,7 @@ class FittedMethods(BaseEstimator):
         encoded = self._encode_some(X)
         model = self.model_
         position = position_in(model.schema, column)
-        offsets = model.plus_offset(np.zeros((encoded.shape[0], model.n_outputs)), offset)
+        offsets = model.read_offset(offset, encoded.shape[0])
         weights = read_weights(sample_weight, "sample_weight", encoded.shape[0])
         if scale not in ("prediction", "score"):
             raise ValueError(f"scale must be 'prediction' or 'score', not {scale!r}.")
@@ -366,7 +368,7 @@ class FittedMethods(BaseEstimator):
     def _staged_scores(self, X: Any, offset: Any) -> Iterator[Array]:
         encoded = to_host(self._encode(X))
         model = self.model_
-        offsets = model.plus_offset(np.zeros((encoded.shape[0], model.n_outputs)), offset)
+        offsets = model.read_offset(offset, encoded.shape[0])
         return (
             scores + offsets
             for scores in model.scores_after(range(1, model.rounds + 1), encoded, self.n_jobs)
@@ -399,7 +401,7 @@ class Regressor(RegressorMixin, FittedMethods):
             pairs = zip(predictions.T, loss.levels, strict=True)
             d2_score = functools.partial(sklearn.metrics.d2_pinball_score, y, sample_weight=sample_weight)
             return float(np.mean([d2_score(quantile, alpha=level) for quantile, level in pairs]))
-        if predictions.ndim > np.ndim(y):  # the first of a distribution's parameters is its mean
+        if self.model_.link.is_distribution:
             predictions = predictions[:, 0]
         return float(sklearn.metrics.r2_score(y, predictions, sample_weight=sample_weight))
 
@@ -441,17 +443,15 @@ class Classifier(ClassifierMixin, FittedMethods):
         warn_of_other_row_order(X, {"y": y, "sample_weight": sample_weight})
         if predictions.ndim == 2:
             y = in_column_order(y, self.model_.info.target_columns, "y")
-            is_right = (predictions == label_indicators(read_columns(y, "y", len(predictions)), "y")).all(
-                axis=1
-            )
+            labels = label_indicators(read_columns(y, "y", len(predictions)), "y")
+            is_right = (predictions == labels).all(axis=1)
         else:
             labels = read_vector(y, "y", len(predictions))
             if np.issubdtype(labels.dtype, np.number) != np.issubdtype(predictions.dtype, np.number):
                 class_codes(labels, self.classes_, "y")  # says so if they are of another kind
             is_right = predictions == labels
-        return float(
-            np.average(is_right, weights=read_weights(sample_weight, "sample_weight", len(is_right)))
-        )
+        weights = read_weights(sample_weight, "sample_weight", len(is_right))
+        return float(np.average(is_right, weights=weights))
 
     def _decisions(self, scores: Array) -> Array:
         return scores[:, 0] * self.score_factor_ if scores.shape[1] == 1 else scores

@@ -3,12 +3,8 @@ import os
 from pathlib import Path
 from typing import Any
 
-from stagewise.estimators.classic import (
-    AdaBoostClassifier,
-    AdaBoostRegressor,
-    GradientBoostingClassifier,
-    GradientBoostingRegressor,
-)
+from stagewise.estimators.adaboost import AdaBoostClassifier, AdaBoostRegressor
+from stagewise.estimators.gradient import GradientBoostingClassifier, GradientBoostingRegressor
 from stagewise.estimators.newton import BoostClassifier, BoostRanker, BoostRegressor
 from stagewise.estimators.parameters import parameters_from_json
 from stagewise.estimators.survival import BoostSurvival

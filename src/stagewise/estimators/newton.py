@@ -19,7 +19,7 @@ from stagewise.data.table import warn_of_other_row_order
 from stagewise.data.targets import finite_numbers, id_codes, read_vector, read_weights
 from stagewise.dataset import Dataset
 from stagewise.estimators.arguments import FitArguments
-from stagewise.estimators.base import BaseBoosting
+from stagewise.estimators.base import Estimator
 from stagewise.estimators.fitted import Classifier, Regressor, on_a_snapshot
 from stagewise.estimators.parameters import choose_loss, is_auto, store_parameters, suggesting
 from stagewise.losses import Loss
@@ -29,7 +29,7 @@ from stagewise.structure.found import Structure
 from stagewise.tree.params import Growth
 
 
-class Boost(BaseBoosting):
+class Boost(Estimator):
     """Gradient boosting with regularised second-order trees.
 
     With `n_estimators=None` the fit is automatic: it holds out rows, derives columns, races unlike
@@ -124,7 +124,7 @@ class Boost(BaseBoosting):
 
     def _loop_params(self, seed: int) -> dict[str, Any]:
         return {
-            "n_estimators": self.n_estimators or 0,
+            "n_estimators": self.n_estimators or 0,  # the automatic fit sets its own
             "early_stopping_rounds": self.early_stopping_rounds,
             "seed": seed,
         }

@@ -59,7 +59,10 @@ def prepare_dataset(
     id_columns: Collection[int] = (),
 ) -> tuple[Task, Dataset]:
     """The arguments have been `read`. The dataset is not binned yet. For `id_columns`, see `Schema.learn`."""
-    settings = vars(estimator)
+
+    def setting(name: str) -> Any:
+        return getattr(estimator, name, None)  # not every estimator has every parameter
+
     kind = estimator.task
     loss = estimator.get_loss()
     classes, scale = _learn_target(estimator, arguments.y, init_model)
@@ -70,16 +73,16 @@ def prepare_dataset(
     link = loss.get_link(n_outputs)
     if classes is not None:
         _check_link(link, target, n_outputs)
-    if settings.get("device") == "cuda":
+    if setting("device") == "cuda":
         check_gpu_loss(loss)  # what a Custom loss calls is known only now
-    class_weights = _class_weights(settings.get("class_weight"), classes, target, arguments.sample_weight)
+    class_weights = _class_weights(setting("class_weight"), classes, target, arguments.sample_weight)
 
     if init_model is not None:
         schema = init_model.schema
         X = schema.encode(arguments.X, owner=type(estimator).__name__)
     else:
-        monotone = monotone_positions(settings.get("monotone_constraints"), arguments.X)
-        schema, X = Schema.learn(arguments.X, settings["categorical_features"], id_columns, monotone)
+        monotone = monotone_positions(setting("monotone_constraints"), arguments.X)
+        schema, X = Schema.learn(arguments.X, estimator.categorical_features, id_columns, monotone)
 
     def to_dataset(rows: FitArguments, target: Array, X: EncodedTable) -> tuple[Dataset, float]:
         weights = rows.sample_weight
@@ -110,19 +113,19 @@ def prepare_dataset(
         score_factor=estimator.binary_score_factor if n_outputs == 1 else 1.0,
         has_offset=dataset.offset is not None,
         constraints=read_constraints(
-            settings.get("monotone_constraints"), settings.get("interaction_constraints"), schema
+            setting("monotone_constraints"), setting("interaction_constraints"), schema
         ),
         init_model=init_model,
     )
-    task = dataclasses.replace(task, metrics=_metrics(settings.get("eval_metric"), task, dataset, pool))
+    task = dataclasses.replace(task, metrics=_metrics(setting("eval_metric"), task, dataset, pool))
     if task.constraints.signs and task.is_multiclass:
         raise ValueError(
             f"monotone_constraints needs two classes; y has {n_outputs}, whose probabilities cannot "
             "all move one way. Fit one model for each class that must be monotone."
         )
     if init_model is not None:
-        check_same_kind(init_model, task, settings.get("estimator"))
-    return task, _with_declared_structure(dataset, arguments.others, bool(settings.get("assume_independent")))
+        check_same_kind(init_model, task, setting("estimator"))
+    return task, _with_declared_structure(dataset, arguments.others, bool(setting("assume_independent")))
 
 
 def with_table_info(info: FitInfo, table: Table, task: Task, dataset: Dataset, pool: ThreadPool) -> FitInfo:
@@ -246,7 +249,7 @@ def _metrics(eval_metric: Any, task: Task, dataset: Dataset, pool: ThreadPool) -
             base_score = best_base_score(task.loss, dataset, task.n_outputs, pool)
             constant = task.predictions(GradientBuffers.at_constant(dataset, base_score).raw_scores)
             metrics.append(custom_metric(metric, task.kind, task.truth(dataset), constant))
-        elif task.link is SORTED or (task.kind == "regression" and task.n_outputs > 1 == dataset.target.ndim):
+        elif task.link is SORTED or task.link.is_distribution:
             raise ValueError(
                 f"eval_metric {metric!r} is for one prediction a row, not several. Pass a function."
             )

@@ -64,8 +64,8 @@ def check_same_kind(model: Model, task: Task, learner: Any) -> None:
 
 def with_new_categories(model: Model, table: Table) -> Model:
     """The model, able to learn the categories that it lacks and the table has more than one row of."""
-    new_levels = {} if isinstance(model.terms, EstimatorTerms) else model.schema.unknown_levels(table)
-    return with_categories(model, new_levels) if new_levels else model
+    new_categories = {} if isinstance(model.terms, EstimatorTerms) else model.schema.unknown_levels(table)
+    return with_categories(model, new_categories) if new_categories else model
 
 
 def info_after(model: Model, info: FitInfo) -> FitInfo:

@@ -7,11 +7,11 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from stagewise.features.base import Evidence, FeatureTransform, GradientPairs, Proposal, Response, compiled
+from stagewise.features.base import FeatureTransform, FitContext, GradientPairs, Proposal, Response, compiled
 from stagewise.runtime.jit import Array, inline, span
 
 OPERATIONS = ("+", "-", "*", "/")
-_ADD, _SUBTRACT, _MULTIPLY, _DIVIDE = range(4)
+_ADD, _SUBTRACT, _MULTIPLY = range(3)
 _PAIRED_COLUMNS = 6
 _MAX_PROPOSALS = 10
 
@@ -43,17 +43,17 @@ class Arithmetic(FeatureTransform):
     evaluator = compiled(combine)
 
     @classmethod
-    def propose(cls, evidence: Evidence, earlier: Sequence[Proposal]) -> list[Proposal]:
+    def propose(cls, context: FitContext, earlier: Sequence[Proposal]) -> list[Proposal]:
         """Those with the highest gain on the pilot model's residuals."""
-        columns = evidence.numeric_columns[:_PAIRED_COLUMNS] if evidence.may_interact else []
-        values = {column: evidence.X[evidence.sample_rows, column] for column in columns}
+        columns = context.numeric_columns[:_PAIRED_COLUMNS] if context.may_interact else []
+        values = {column: context.X[context.sample_rows, column] for column in columns}
         medians = {column: _median(values[column]) for column in columns}
         gains = {}
         for pair in itertools.combinations(columns, 2):
             for operation in OPERATIONS:
                 transform = cls(pair, operation, tuple(medians[column] for column in pair))
                 combined = transform.transform_columns([values[column] for column in pair])[0]
-                gains[transform] = _gain(combined, evidence.residuals)
+                gains[transform] = _gain(combined, context.residuals)
         best = sorted(gains, key=lambda transform: -gains[transform])[:_MAX_PROPOSALS]
         return [transform.as_proposal() for transform in best]
 

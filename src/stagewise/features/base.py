@@ -44,7 +44,7 @@ class GradientPairs(NamedTuple):
         return GradientPairs(self.negative_gradients[:, rows], self.hessians[:, rows])
 
 
-class Evidence(NamedTuple):
+class FitContext(NamedTuple):
     """What transforms are chosen and fitted by. Only `training_rows` may have a say."""
 
     X: Array
@@ -87,7 +87,7 @@ class FeatureTransform:
         TRANSFORM_KINDS[cls.kind] = cls
 
     @classmethod
-    def propose(cls, evidence: Evidence, earlier: Sequence[Proposal]) -> list[Proposal]:
+    def propose(cls, context: FitContext, earlier: Sequence[Proposal]) -> list[Proposal]:
         """Those of this kind that are worth trying. Validation decides whether any is kept."""
         raise NotImplementedError
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from stagewise.features.base import Evidence, FeatureTransform, Proposal, Tier, compiled, rank_among
+from stagewise.features.base import FeatureTransform, FitContext, Proposal, Tier, compiled, rank_among
 from stagewise.runtime.jit import Array, inline, span
 
 PARTS = ("time of day", "day of week", "day of month", "day of year")
@@ -43,9 +43,9 @@ class Calendar(FeatureTransform):
     evaluator = compiled(calendar_part)
 
     @classmethod
-    def propose(cls, evidence: Evidence, earlier: Sequence[Proposal]) -> list[Proposal]:
+    def propose(cls, context: FitContext, earlier: Sequence[Proposal]) -> list[Proposal]:
         return [
-            cls([column], part).as_proposal(Tier.BASIC) for column in evidence.date_columns for part in PARTS
+            cls([column], part).as_proposal(Tier.BASIC) for column in context.date_columns for part in PARTS
         ]
 
     def describe(self, names: Sequence[str]) -> str:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from stagewise.features.base import Evidence, FeatureTransform, Proposal, Response, compiled
+from stagewise.features.base import FeatureTransform, FitContext, Proposal, Response, compiled
 from stagewise.runtime.jit import Array, inline, span
 
 _PENALTIES = 10.0 ** np.arange(-5, 1.1, 0.5)  # as shares of the rows' weight, for standardised columns
@@ -58,17 +58,17 @@ class RidgeFeature(FeatureTransform):
     evaluator = compiled(linear_sums)
 
     @classmethod
-    def propose(cls, evidence: Evidence, earlier: Sequence[Proposal]) -> list[Proposal]:
+    def propose(cls, context: FitContext, earlier: Sequence[Proposal]) -> list[Proposal]:
         """One, on the numeric columns and the target encodings."""
         encodings: list[int] = []
-        first = evidence.X.shape[1]
+        first = context.X.shape[1]
         for proposal in earlier:
             encodings += range(first, first + proposal.linear_outputs)
             first += proposal.n_outputs
-        columns = sorted(evidence.numeric_columns[:_MAX_COLUMNS]) + encodings[:_MAX_TARGET_ENCODINGS]
-        if len(columns) < 2 or not evidence.may_interact:
+        columns = sorted(context.numeric_columns[:_MAX_COLUMNS]) + encodings[:_MAX_TARGET_ENCODINGS]
+        if len(columns) < 2 or not context.may_interact:
             return []
-        return [Proposal(len(evidence.gradients.hessians), functools.partial(_cross_fit, evidence, columns))]
+        return [Proposal(len(context.gradients.hessians), functools.partial(_cross_fit, context, columns))]
 
     def describe(self, names: Sequence[str]) -> str:
         return f"a linear model of {len(names)} columns"
@@ -116,10 +116,10 @@ def _bounds_of(values: Array) -> list[float]:
 
 
 def _cross_fit(
-    evidence: Evidence, columns: list[int], X: Array, training_rows: Array
+    context: FitContext, columns: list[int], X: Array, training_rows: Array
 ) -> tuple[RidgeFeature, Array]:
     """The inner folds choose the penalty. A training row's value comes from the model of the other folds."""
-    folds = evidence.folds[training_rows]
+    folds = context.folds[training_rows]
     rows = training_rows[:: math.ceil(len(training_rows) / _MAX_ROWS)]
     bounds = [_bounds_of(X[rows, column]) for column in columns]
     design = np.column_stack(
@@ -128,11 +128,11 @@ def _cross_fit(
     deviations = design.std(axis=0)
     deviations = np.where(deviations > 1e-9, deviations, np.inf)
     design /= deviations
-    weights = evidence.gradients.hessians[:, rows].mean(axis=0)
-    targets = evidence.gradients.negative_gradients[:, rows].T
+    weights = context.gradients.hessians[:, rows].mean(axis=0)
+    targets = context.gradients.negative_gradients[:, rows].T
 
     with threadpool_limits(1, "blas"):  # more threads would sum in another order
-        masks = [evidence.folds[rows] == fold for fold in range(folds.max() + 1)]
+        masks = [context.folds[rows] == fold for fold in range(folds.max() + 1)]
         grams = np.array([design[mask].T @ (design[mask] * weights[mask, None]) for mask in masks])
         products = np.array([design[mask].T @ targets[mask] for mask in masks])
         paths = []

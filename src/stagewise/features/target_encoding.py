@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from stagewise.features.base import (
-    Evidence,
     FeatureTransform,
+    FitContext,
     GradientPairs,
     Proposal,
     Response,
@@ -40,15 +40,17 @@ _MAX_COMBINATIONS = 64
 _ROWS_PER_COMBINATION = 300
 _SCATTER = np.uint64(0x9E3779B97F4A7C15)  # the top bits of a key's product with this are its bucket
 
-Cuts = int | Sequence[float]  # a categorical column's number of categories, or a number's rising edges
+ColumnBinning = (
+    int | Sequence[float]
+)  # a categorical column's number of categories, or a number's rising edges
 
 
-def digit_count(cuts: Cuts) -> int:
+def digit_count(cuts: ColumnBinning) -> int:
     """A *key* has a digit for each column. The highest is for a missing value."""
     return cuts + 1 if isinstance(cuts, int) else len(cuts) + 2
 
 
-def _key_parameters(cuts: Sequence[Cuts]) -> Array:
+def _key_parameters(cuts: Sequence[ColumnBinning]) -> Array:
     """For each column: its number of digits, its number of edges or -1, and those edges."""
     parts = ([digit_count(part), *([-1] if isinstance(part, int) else [len(part), *part])] for part in cuts)
     return np.concatenate(list(parts), dtype=float)
@@ -75,7 +77,7 @@ def _fill_keys(parameters: Array, columns: Array, table: Array, keys: Array, sta
 _fill_keys_kernel = kernel(_fill_keys)
 
 
-def combination_keys(X: Array, cuts: Mapping[int, Cuts]) -> Array:
+def combination_keys(X: Array, cuts: Mapping[int, ColumnBinning]) -> Array:
     keys = np.empty(len(X), np.int64)
     table = np.array([X[:, column] for column in cuts], float)
     _fill_keys_kernel(_key_parameters([*cuts.values()]), np.arange(len(cuts)), table, keys, 0, len(keys))
@@ -105,7 +107,7 @@ def look_up(parameters: Array, columns: Array, table: Array, out: Array, start: 
 
 @dataclasses.dataclass(frozen=True)
 class TargetEncoding(FeatureTransform):
-    cuts: Sequence[Cuts]
+    cuts: Sequence[ColumnBinning]
     keys: Sequence[int]  # of the combinations seen, rising
     statistics: Sequence[Sequence[float]]  # [output, key]; each is 0 for any other combination
 
@@ -114,13 +116,13 @@ class TargetEncoding(FeatureTransform):
     evaluator = compiled(look_up)
 
     @classmethod
-    def propose(cls, evidence: Evidence, earlier: Sequence[Proposal]) -> list[Proposal]:
-        counts = evidence.category_counts
-        varied = [column for column in evidence.columns if counts[column] > _FEW_CATEGORIES]
+    def propose(cls, context: FitContext, earlier: Sequence[Proposal]) -> list[Proposal]:
+        counts = context.category_counts
+        varied = [column for column in context.columns if counts[column] > _FEW_CATEGORIES]
         categories = [{column: int(counts[column])} for column in varied[:_MAX_CATEGORICAL_COLUMNS]]
         return [
-            *(_proposal(evidence, cuts)._replace(replaced_columns=list(cuts)) for cuts in categories),
-            *(_proposal(evidence, cuts) for cuts in (*_numeric_codes(evidence), *_combinations(evidence))),
+            *(_proposal(context, cuts)._replace(replaced_columns=list(cuts)) for cuts in categories),
+            *(_proposal(context, cuts) for cuts in (*_numeric_codes(context), *_combinations(context))),
         ]
 
     def describe(self, names: Sequence[str]) -> str:
@@ -162,13 +164,13 @@ class TargetEncoding(FeatureTransform):
             yield means[:, combination_keys(X, {self.columns[position]: self.cuts[position]})]
 
 
-def _groups_of(X: Array, cuts: Mapping[int, Cuts]) -> Array:
+def _groups_of(X: Array, cuts: Mapping[int, ColumnBinning]) -> Array:
     """Each row's position among the distinct keys."""
     return np.unique(combination_keys(X, cuts), return_inverse=True)[1]
 
 
-def _folds_to_leave_out(evidence: Evidence, rows: Array) -> Array | None:
-    return evidence.folds[rows] if evidence.are_rows_dependent else None
+def _folds_to_leave_out(context: FitContext, rows: Array) -> Array | None:
+    return context.folds[rows] if context.are_rows_dependent else None
 
 
 def left_out_sums(groups: Array, values: Array, folds: Array | None) -> Array:
@@ -208,58 +210,55 @@ def _assess(groups: Array, gradients: GradientPairs, folds: Array | None) -> _As
     return best
 
 
-def _proposal(evidence: Evidence, cuts: Mapping[int, Cuts]) -> Proposal:
-    keys, every_group = np.unique(combination_keys(evidence.X, cuts), return_inverse=True)
-    rows = evidence.training_rows
-    prior = _assess(
-        every_group[rows], evidence.gradients.take(rows), _folds_to_leave_out(evidence, rows)
-    ).prior
+def _proposal(context: FitContext, cuts: Mapping[int, ColumnBinning]) -> Proposal:
+    keys, every_group = np.unique(combination_keys(context.X, cuts), return_inverse=True)
+    rows = context.training_rows
+    prior = _assess(every_group[rows], context.gradients.take(rows), _folds_to_leave_out(context, rows)).prior
 
     def cross_fit(X: Array, rows: Array) -> tuple[FeatureTransform, Array]:
         groups = every_group[rows]
-        gradients = evidence.gradients.take(rows)
+        gradients = context.gradients.take(rows)
         sums = (np.array([np.bincount(groups, output, len(keys)) for output in part]) for part in gradients)
         counts = np.bincount(groups, minlength=len(keys))
-        statistics = np.array([*_newton_steps(GradientPairs(*sums), prior), counts], np.float32)[
-            :, counts > 0
-        ]
+        statistics = np.array([*_newton_steps(GradientPairs(*sums), prior), counts], np.float32)
+        is_seen = counts > 0
         encoding = TargetEncoding(
-            list(cuts), list(cuts.values()), keys[counts > 0].tolist(), statistics.tolist()
+            list(cuts), list(cuts.values()), keys[is_seen].tolist(), statistics[:, is_seen].tolist()
         )
-        steps = _newton_steps(_left_out_pairs(groups, gradients, evidence.folds[rows]), prior)
-        other_rows = left_out_sums(groups, np.ones(len(groups)), _folds_to_leave_out(evidence, rows))
+        steps = _newton_steps(_left_out_pairs(groups, gradients, context.folds[rows]), prior)
+        other_rows = left_out_sums(groups, np.ones(len(groups)), _folds_to_leave_out(context, rows))
         return encoding, np.array([*steps, other_rows])
 
-    n_steps = len(evidence.gradients.hessians)
+    n_steps = len(context.gradients.hessians)
     return Proposal(
         n_steps + 1, cross_fit, Tier.BASIC if len(cuts) == 1 else Tier.ALL, linear_outputs=n_steps
     )
 
 
-def _numeric_codes(evidence: Evidence) -> Iterator[dict[int, Cuts]]:
+def _numeric_codes(context: FitContext) -> Iterator[dict[int, ColumnBinning]]:
     """The numbers whose exact values recur and tell something, as those of prices and limits do."""
-    X = evidence.X[evidence.sample_rows]
-    folds = _folds_to_leave_out(evidence, evidence.sample_rows)
-    for column in evidence.numeric_columns[: _NUMBERS_AS_CODES // len(evidence.gradients.hessians)]:
+    X = context.X[context.sample_rows]
+    folds = _folds_to_leave_out(context, context.sample_rows)
+    for column in context.numeric_columns[: _NUMBERS_AS_CODES // len(context.gradients.hessians)]:
         values = np.unique(X[np.isfinite(X[:, column]), column]).astype(float)
         if _MAX_KEY_VALUES < len(values) < len(X) / _MIN_ROWS_PER_CODE:
             cuts = {column: values[:-1].tolist()}
-            if _assess(_groups_of(X, cuts), evidence.residuals, folds).standard_errors > _MIN_STANDARD_ERRORS:
+            if _assess(_groups_of(X, cuts), context.residuals, folds).standard_errors > _MIN_STANDARD_ERRORS:
                 yield cuts
 
 
-def _combinations(evidence: Evidence) -> list[dict[int, Cuts]]:
+def _combinations(context: FitContext) -> list[dict[int, ColumnBinning]]:
     """The pairs and triples that explain most of what the columns, each alone, leave."""
-    rows = evidence.sample_rows
-    wanted = min(_MAX_COMBINATIONS, len(rows) // _ROWS_PER_COMBINATION) // len(evidence.gradients.hessians)
-    if wanted < _MIN_COMBINATIONS or not evidence.may_interact:
+    rows = context.sample_rows
+    wanted = min(_MAX_COMBINATIONS, len(rows) // _ROWS_PER_COMBINATION) // len(context.gradients.hessians)
+    if wanted < _MIN_COMBINATIONS or not context.may_interact:
         return []
-    X = evidence.X[rows]
-    folds = _folds_to_leave_out(evidence, rows)
-    cuts, binned_columns = _cuts_for_combining(evidence, X)
-    columns = [column for column in evidence.columns if column in cuts][:_COMBINED_COLUMNS]
+    X = context.X[rows]
+    folds = _folds_to_leave_out(context, rows)
+    cuts, binned_columns = _cuts_for_combining(context, X)
+    columns = [column for column in context.columns if column in cuts][:_COMBINED_COLUMNS]
 
-    def cuts_of(combination: tuple[int, ...]) -> dict[int, Cuts]:
+    def cuts_of(combination: tuple[int, ...]) -> dict[int, ColumnBinning]:
         return {column: cuts[column] for column in combination}
 
     def is_allowed(combination: tuple[int, ...]) -> bool:
@@ -270,7 +269,7 @@ def _combinations(evidence: Evidence) -> list[dict[int, Cuts]]:
         )
         return len(binned_columns.intersection(combination)) <= has_category and has_room
 
-    gradients = evidence.gradients.take(rows)
+    gradients = context.gradients.take(rows)
     for column in columns:
         groups = _groups_of(X, cuts_of((column,)))
         steps = _newton_steps(
@@ -294,14 +293,14 @@ def _combinations(evidence: Evidence) -> list[dict[int, Cuts]]:
     return list(map(cuts_of, best))
 
 
-def _cuts_for_combining(evidence: Evidence, X: Array) -> tuple[dict[int, Cuts], set[int]]:
+def _cuts_for_combining(context: FitContext, X: Array) -> tuple[dict[int, ColumnBinning], set[int]]:
     """By column; and the numbers that have too many values, and so are binned."""
-    counts = evidence.category_counts
-    cuts: dict[int, Cuts] = {
-        column: int(counts[column]) for column in evidence.columns if counts[column] >= 0
+    counts = context.category_counts
+    cuts: dict[int, ColumnBinning] = {
+        column: int(counts[column]) for column in context.columns if counts[column] >= 0
     }
     binned_columns = set()
-    for column in evidence.numeric_columns[:_COMBINED_COLUMNS]:
+    for column in context.numeric_columns[:_COMBINED_COLUMNS]:
         values = np.sort(X[np.isfinite(X[:, column]), column]).astype(float)
         edges = np.unique(values)
         if len(edges) > _MAX_KEY_VALUES:

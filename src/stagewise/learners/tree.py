@@ -15,7 +15,7 @@ from stagewise.model.forest import EVERY_OUTPUT, MODEL_NODE, Forest, TreeTerm
 from stagewise.runtime.bitsets import words_for
 from stagewise.runtime.hashing import derive_seed, row_uniforms
 from stagewise.runtime.jit import Array, kernel
-from stagewise.tree.gain import penalties_in
+from stagewise.tree.gain import split_params_in
 from stagewise.tree.leaves import HESSIAN_FLOOR, newton_values, set_newton_values, set_reweighted_values
 from stagewise.tree.nodes import Tree, level_order
 from stagewise.tree.params import TreeParams
@@ -56,16 +56,18 @@ class TreeLearner:
         if quantization.is_too_coarse and quantization.words_per_bin == 1:
             quantization = state.quantize_gradients(gradients, hessian_floor, 2)
 
-        penalties = penalties_in(quantization, self._params)
+        split_params = split_params_in(quantization, self._params)
         seed = derive_seed("columns", gradients.seed, gradients.round_number, gradients.output)
-        tree = state.grow_tree(self._params, quantization, penalties, seed)
+        tree = state.grow_tree(self._params, quantization, split_params, seed)
 
         if self._criterion == "reweighted":
             set_reweighted_values(
-                tree.nodes, state.leaf_hessians(tree, gradients.output), penalties, quantization
+                tree.nodes, state.leaf_hessians(tree, gradients.output), split_params, quantization
             )
         else:
-            set_newton_values(tree.nodes, penalties, quantization.hessian_scale / quantization.gradient_scale)
+            set_newton_values(
+                tree.nodes, split_params, quantization.hessian_scale / quantization.gradient_scale
+            )
         if self._max_delta_step < math.inf:  # Newton's parabola holds only so far
             tree.nodes["value"] = np.clip(tree.nodes["value"], -self._max_delta_step, self._max_delta_step)
         return FittedTree(tree, quantization, gradients.output, state)
@@ -151,7 +153,7 @@ def tree_term(tree: Tree, quantization: Quantization, binning: Binning, output: 
     order = level_order(tree.nodes)
     nodes = np.zeros(len(order), MODEL_NODE)
     scales = (quantization.gradient_scale, quantization.hessian_scale)
-    _translate(tree.nodes, order, binning.features, binning.edges, scales, nodes)
+    _to_model_nodes(tree.nodes, order, binning.features, binning.edges, scales, nodes)
     if not tree.right_sets.size:
         return TreeTerm(nodes, _NO_SETS, output)
     features = binning.features[tree.nodes["feature"][order]]
@@ -162,7 +164,7 @@ def tree_term(tree: Tree, quantization: Quantization, binning: Binning, output: 
 
 
 @kernel
-def _translate(
+def _to_model_nodes(
     grown: Array, order: Array, features: Array, edges: Array, scales: tuple[float, float], nodes: Array
 ) -> None:
     gradient_scale, hessian_scale = scales

@@ -11,7 +11,7 @@ from stagewise.losses.classification import VoteLoss
 from stagewise.model.forest import Forest, TreeTerm
 from stagewise.model.votes import vote
 from stagewise.runtime.jit import Array
-from stagewise.tree.gain import penalties_in
+from stagewise.tree.gain import split_params_in
 from stagewise.tree.leaves import add_by_leaf, sum_by_leaf
 from stagewise.tree.nodes import Tree
 from stagewise.tree.params import TreeParams
@@ -37,8 +37,8 @@ class VotingTreeLearner:
         state = in_memory(gradients.state)
         weights = VoteLoss().row_weights(state.buffers)[0]
         quantization = self._class_state.quantize_weights(weights, gradients.round_number % self._n_classes)
-        penalties = penalties_in(quantization, self._params, self._by_error)
-        tree = self._class_state.grow_tree(self._params, quantization, penalties, 0)
+        split_params = split_params_in(quantization, self._params, self._by_error)
+        tree = self._class_state.grow_tree(self._params, quantization, split_params, 0)
 
         leaves = self._class_state.leaves(tree)
         cells = leaves * self._n_classes + state.buffers.target

@@ -40,11 +40,11 @@ def _weighted(forest: Forest, weights: Array) -> Forest:
     return dataclasses.replace(forest, nodes=nodes, vectors=vectors)
 
 
-def with_categories(model: Model, new_levels: Mapping[int, Sequence[str]]) -> Model:
+def with_categories(model: Model, new_categories: Mapping[int, Sequence[str]]) -> Model:
     """The same function: each new category of these columns goes where a missing value does."""
     encodings = dict(model.schema.encodings)
     old_codes = {}  # for each category, its code so far, or -1 if it is new
-    for position, levels in new_levels.items():
+    for position, levels in new_categories.items():
         old = encodings[position]
         assert isinstance(old, Categories)
         encodings[position] = new = dataclasses.replace(old, levels=tuple(sorted([*old.levels, *levels])))

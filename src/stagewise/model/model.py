@@ -84,7 +84,7 @@ class Model:
 
     def predict(self, X: Any, offset: Any = None, n_jobs: int | None = None) -> Array:
         """A value or a class for each row of a table; a column for each output, if there are several."""
-        return self.decide(self.raw_scores(X, offset, n_jobs))
+        return self.predict_from_scores(self.raw_scores(X, offset, n_jobs))
 
     def predict_proba(self, X: Any, offset: Any = None, n_jobs: int | None = None) -> Array:
         """A column for each of `classes`."""
@@ -92,7 +92,7 @@ class Model:
 
     def predict_one(self, row: Any, offset: Any = None) -> Any:
         """`predict` for one row, in microseconds. It takes a dict, a list or a 1-D array."""
-        return self.decide(self.row_scores(row, offset))[0]
+        return self.predict_from_scores(self.row_scores(row, offset))[0]
 
     def predict_proba_one(self, row: Any, offset: Any = None) -> Array:
         """`predict_proba` for one row."""
@@ -100,7 +100,9 @@ class Model:
 
     def raw_scores(self, X: Any, offset: Any = None, n_jobs: int | None = None) -> Array:
         """[row, output], before the link."""
-        return self.plus_offset(self.score_encoded(to_host(self.encode(X)), n_jobs), offset)
+        encoded = to_host(self.encode(X))
+        offsets = self.read_offset(offset, encoded.shape[0])
+        return self.score_encoded(encoded, n_jobs) + offsets
 
     def row_scores(self, row: Any, offset: Any, owner: str = "the model") -> Array:
         """[1, output]. A row with an unusual cell, or a wrong one, is read as a table."""
@@ -115,7 +117,9 @@ class Model:
             scores = self._row_predictor.raw_scores(values)
         if isinstance(offset, float | int) and math.isfinite(offset) and self.link.offsets != "per output":
             return scores + float(offset)
-        return self.plus_offset(scores, None if offset is None else [offset])
+        if offset is None and not self.needs_offset:
+            return scores
+        return scores + self.read_offset(None if offset is None else [offset], 1)
 
     def inverse_link(self, scores: Array) -> Array:
         """From raw scores to the target's value, or each class's probability."""
@@ -124,7 +128,7 @@ class Model:
             return np.ones((len(scores), 1))
         return predictions if self.floor is None else np.maximum(predictions, self.floor)
 
-    def decide(self, scores: Array) -> Array:
+    def predict_from_scores(self, scores: Array) -> Array:
         """From raw scores to the target's value, or the likeliest class."""
         if self.classes is None:
             return self.inverse_link(scores)
@@ -192,19 +196,18 @@ class Model:
         """Add every term, in order, to [row, output] sums."""
         self._predictor.add(self._predictor.prepare(encoded), range(len(self.terms)), sums, n_jobs)
 
-    def plus_offset(self, scores: Array, offset: Any) -> Array:
+    def read_offset(self, offset: Any, n_rows: int) -> Array | float:
+        """What to add to [row, output] scores."""
         if offset is None:
             if self.needs_offset:
                 raise ValueError(
                     "This model was fitted with an offset, so it needs one to predict: pass offset=, on the "
                     "same scale (for a rate per unit of exposure, 0)."
                 )
-            return scores
+            return 0.0
         offset = in_column_order(offset, self.info.target_columns, "offset")
-        values = read_columns(
-            np.full(len(scores), offset) if np.isscalar(offset) else offset, "offset", len(scores)
-        )
-        return scores + read_offset(values, self.n_outputs, self.link, "offset")
+        values = read_columns(np.full(n_rows, offset) if np.isscalar(offset) else offset, "offset", n_rows)
+        return read_offset(values, self.n_outputs, self.link, "offset")
 
     def category_counts(self) -> Array:
         """As the schema's, with the derived features."""

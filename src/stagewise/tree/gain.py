@@ -17,7 +17,7 @@ _MAX_PENALTY = 1e100  # so that products cannot overflow
 CATEGORY_COST = 1.15
 
 
-class Penalties(NamedTuple):
+class SplitParams(NamedTuple):
     reg_lambda: float
     reg_alpha: float
     gamma: float
@@ -26,17 +26,17 @@ class Penalties(NamedTuple):
     words_per_bin: int
     min_samples_split: int
     by_error: bool  # gain is in weighted error, for labels of -1 and +1
-    is_bounded: bool  # monotone constraints bound the leaves' values
+    is_monotone: bool  # monotone constraints bound the leaves' values
     extra_trees: bool
 
 
-def penalties_in(quantization: Quantization, params: TreeParams, by_error: bool = False) -> Penalties:
+def split_params_in(quantization: Quantization, params: TreeParams, by_error: bool = False) -> SplitParams:
     gradient_scale = quantization.gradient_scale
     hessian_scale = quantization.hessian_scale
     min_weight = min(params.min_child_weight, _MAX_PENALTY)
     # A child whose true sum is exactly `min_child_weight` must not be lost to rounding.
     min_hessian = min_weight * hessian_scale * (1 - 2**-22) - 2 - 2 * math.sqrt(min_weight)
-    return Penalties(
+    return SplitParams(
         reg_lambda=min(params.reg_lambda * hessian_scale, _MAX_PENALTY),
         reg_alpha=params.reg_alpha * gradient_scale,
         gamma=params.gamma * (gradient_scale / hessian_scale) * gradient_scale,
@@ -45,7 +45,7 @@ def penalties_in(quantization: Quantization, params: TreeParams, by_error: bool 
         words_per_bin=quantization.words_per_bin,
         min_samples_split=params.min_samples_split,
         by_error=by_error,
-        is_bounded=bool(params.constraints.signs),
+        is_monotone=bool(params.constraints.signs),
         extra_trees=params.extra_trees and params.growth != "symmetric",
     )
 
@@ -76,34 +76,36 @@ def within_bounds(value: float, node: Record) -> float:
 
 
 @inline
-def leaf_value(gradient: int, hessian: int, node: Record, penalties: Penalties) -> float:
+def leaf_value(gradient: int, hessian: int, node: Record, split_params: SplitParams) -> float:
     """Newton's step, within the node's monotone bounds."""
     return within_bounds(
-        newton_value(gradient, hessian, penalties.reg_alpha, penalties.reg_lambda, 1.0), node
+        newton_value(gradient, hessian, split_params.reg_alpha, split_params.reg_lambda, 1.0), node
     )
 
 
 @inline
-def _score_at(value: float, gradient: int, hessian: int, penalties: Penalties) -> float:
-    l1_penalty = 2 * min(penalties.reg_alpha, _MAX_PENALTY) * abs(value)
-    return -value * (2.0 * gradient + (hessian + penalties.reg_lambda) * value) - l1_penalty
+def _score_at(value: float, gradient: int, hessian: int, split_params: SplitParams) -> float:
+    l1_penalty = 2 * min(split_params.reg_alpha, _MAX_PENALTY) * abs(value)
+    return -value * (2.0 * gradient + (hessian + split_params.reg_lambda) * value) - l1_penalty
 
 
 @inline
-def leaf_score(gradient: int, node: Record, penalties: Penalties) -> float:
+def leaf_score(gradient: int, node: Record, split_params: SplitParams) -> float:
     """Twice the fall in the objective when the node takes its best value."""
     hessian = node.sum_hessian
-    if penalties.is_bounded:
-        return _score_at(leaf_value(gradient, hessian, node, penalties), gradient, hessian, penalties)
-    return _square(_soft_threshold(gradient, penalties.reg_alpha)) / max(hessian + penalties.reg_lambda, 1.0)
+    if split_params.is_monotone:
+        return _score_at(leaf_value(gradient, hessian, node, split_params), gradient, hessian, split_params)
+    return _square(_soft_threshold(gradient, split_params.reg_alpha)) / max(
+        hessian + split_params.reg_lambda, 1.0
+    )
 
 
 @inline
-def min_gain(gradient: int, node: Record, penalties: Penalties) -> float:
+def min_gain(gradient: int, node: Record, split_params: SplitParams) -> float:
     """What a split must gain: `gamma`, as XGBoost reads it, and more than rounding alone could."""
     hessian = max(float(node.sum_hessian), 1.0)
     rounding = 16 * (1 + _square(gradient / hessian)) * node.n_rows / hessian
-    return max(penalties.gamma, rounding + 1e-14 * abs(leaf_score(gradient, node, penalties)))
+    return max(split_params.gamma, rounding + 1e-14 * abs(leaf_score(gradient, node, split_params)))
 
 
 @inline
@@ -113,41 +115,48 @@ def split_gain(
     gradient: int,
     hessian: int,
     parent_score: float,
-    penalties: Penalties,
+    split_params: SplitParams,
 ) -> float:
     """The children's scores, added with one division, less their parent's; 0 if a child is too light."""
     hessian_right = hessian - hessian_left
-    left = hessian_left + penalties.reg_lambda
-    right = hessian_right + penalties.reg_lambda
-    size_left = _soft_threshold(gradient_left, penalties.reg_alpha)
-    size_right = _soft_threshold(gradient - gradient_left, penalties.reg_alpha)
+    left = hessian_left + split_params.reg_lambda
+    right = hessian_right + split_params.reg_lambda
+    size_left = _soft_threshold(gradient_left, split_params.reg_alpha)
+    size_right = _soft_threshold(gradient - gradient_left, split_params.reg_alpha)
     # The weight that the children's majorities get right, less what they get wrong, is the sum of the sizes.
     by_error = _square(size_left + size_right)
-    numerator = by_error if penalties.by_error else _square(size_left) * right + _square(size_right) * left
-    score = numerator / (left + right if penalties.by_error else left * right)
-    is_allowed = (hessian_left >= penalties.min_hessian) & (hessian_right >= penalties.min_hessian)
+    numerator = by_error if split_params.by_error else _square(size_left) * right + _square(size_right) * left
+    score = numerator / (left + right if split_params.by_error else left * right)
+    is_allowed = (hessian_left >= split_params.min_hessian) & (hessian_right >= split_params.min_hessian)
     return score - parent_score if is_allowed else 0.0
 
 
 @inline
 def bounded_gain(
-    gradient_left: int, hessian_left: int, node: Record, sign: int, parent_score: float, penalties: Penalties
+    gradient_left: int,
+    hessian_left: int,
+    node: Record,
+    sign: int,
+    parent_score: float,
+    split_params: SplitParams,
 ) -> float:
     """The gain when the children stay in their parent's bounds; 0 if they go against the feature's sign."""
     gradient_right = node.sum_gradient - gradient_left
     hessian_right = node.sum_hessian - hessian_left
-    left = leaf_value(gradient_left, hessian_left, node, penalties)
-    right = leaf_value(gradient_right, hessian_right, node, penalties)
-    score = _score_at(left, gradient_left, hessian_left, penalties)
-    score += _score_at(right, gradient_right, hessian_right, penalties)
-    is_allowed = (min(hessian_left, hessian_right) >= penalties.min_hessian) & (sign * (right - left) >= 0)
+    left = leaf_value(gradient_left, hessian_left, node, split_params)
+    right = leaf_value(gradient_right, hessian_right, node, split_params)
+    score = _score_at(left, gradient_left, hessian_left, split_params)
+    score += _score_at(right, gradient_right, hessian_right, split_params)
+    is_allowed = (min(hessian_left, hessian_right) >= split_params.min_hessian) & (sign * (right - left) >= 0)
     return score - parent_score if is_allowed & (left != right) else 0.0
 
 
 @inline
-def node_gain(gradient_left: int, hessian_left: int, node: Record, sign: int, penalties: Penalties) -> float:
+def node_gain(
+    gradient_left: int, hessian_left: int, node: Record, sign: int, split_params: SplitParams
+) -> float:
     """Whichever of the two applies, for one split."""
-    score = leaf_score(node.sum_gradient, node, penalties)
-    if penalties.is_bounded:
-        return bounded_gain(gradient_left, hessian_left, node, sign, score, penalties)
-    return split_gain(gradient_left, hessian_left, node.sum_gradient, node.sum_hessian, score, penalties)
+    score = leaf_score(node.sum_gradient, node, split_params)
+    if split_params.is_monotone:
+        return bounded_gain(gradient_left, hessian_left, node, sign, score, split_params)
+    return split_gain(gradient_left, hessian_left, node.sum_gradient, node.sum_hessian, score, split_params)

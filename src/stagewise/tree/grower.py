@@ -12,14 +12,14 @@ import numpy as np
 from stagewise.data.binned import BinnedTable
 from stagewise.data.binning import Binning
 from stagewise.runtime.jit import Array, inline_methods, kernel
-from stagewise.tree.gain import Penalties
+from stagewise.tree.gain import SplitParams
 from stagewise.tree.histogram import HistogramBuilder, build_histograms
 from stagewise.tree.nodes import NodeRange, Tree, enlarged, new_tree
 from stagewise.tree.params import TreeParams
 from stagewise.tree.partition import RowPartition, partition_rows
 from stagewise.tree.quantization import Quantization
 from stagewise.tree.split_queue import (
-    Budget,
+    PoolLimits,
     SplitQueue,
     new_nodes,
     new_split_queue,
@@ -66,7 +66,7 @@ class CpuGrower(NamedTuple):
     queue: SplitQueue
     histograms: Array
     splitter: Splitter
-    penalties: Penalties
+    split_params: SplitParams
     binned: BinnedTable
     partition: RowPartition
     builder: HistogramBuilder
@@ -90,7 +90,7 @@ class CpuGrower(NamedTuple):
         )
 
     def find_splits(self) -> None:
-        find_splits(self.job_queue, self.queue, self.tree, self.histograms, self.splitter, self.penalties)
+        find_splits(self.job_queue, self.queue, self.tree, self.histograms, self.splitter, self.split_params)
 
     def split_next(self) -> None:
         split_next(self.tree.nodes, self.queue)
@@ -108,7 +108,7 @@ class TreeMemory:
         binning: Binning,
         n_rows: int,
         threads: int,
-        budget: Budget,
+        budget: PoolLimits,
         n_classes: int = 1,
     ) -> None:
         """Only AdaBoost's trees have `n_classes` histograms for each node."""
@@ -131,7 +131,8 @@ class TreeMemory:
 
     def new_nodes(self) -> NodeRange:
         """Those that have no rows yet. The tree is given room for every leaf to split."""
-        new = NodeRange(*self.queue.counts.item(0)[:2])
+        counts = self.queue.counts[0]
+        new = NodeRange(int(counts["first_new"]), int(counts["nodes"]))
         if len(self.tree.nodes) <= 2 * new.stop:
             self.tree = Tree(*(enlarged(array, 4 * new.stop) for array in self.tree))
         return new

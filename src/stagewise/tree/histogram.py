@@ -73,8 +73,8 @@ def build_histograms(
         gradients = builder.packed_gradients[0 if is_by_class else channel]
         arguments = (n_pieces, nodes, builder, binned, partition, gradients, histograms[channel])
         parallel_for(job_queue, n_pieces * (tiles + len(binned.entry_starts)), _build_piece, arguments)
-    for index in range(new.start, new.stop if is_by_class else new.start):
-        if is_built(nodes[index]):
+    for index in range(new.start, new.stop):
+        if is_by_class and is_built(nodes[index]):
             _class_weights_to_gradients(
                 histograms, nodes[index].slot, builder.leading_class, builder.class_totals
             )
@@ -86,16 +86,17 @@ build_histograms_kernel = kernel(build_histograms)
 @inline
 def subtract_sibling(histograms: Array, node: Record, feature: Record) -> None:
     """Histogram subtraction. The split search does it feature by feature, while the cells are in cache."""
-    for channel in range(len(histograms) if node.sibling_slot != NO_SLOT else 0):
-        cells = histograms[channel, node.slot, cells_of(feature)]
-        sibling_cells = histograms[channel, node.sibling_slot, cells_of(feature)]
-        for bin in block_range(0, len(cells)):
-            cells[bin] -= sibling_cells[bin]
+    if node.sibling_slot != NO_SLOT:
+        for channel in range(len(histograms)):
+            cells = histograms[channel, node.slot, cells_of(feature)]
+            sibling_cells = histograms[channel, node.sibling_slot, cells_of(feature)]
+            for bin in block_range(0, len(cells)):
+                cells[bin] -= sibling_cells[bin]
     sync_threads()
 
 
 @inline
-def build_the_smaller(left: Record, right: Record) -> None:
+def give_parent_to_larger(left: Record, right: Record) -> None:
     """The right child comes with its parent's histogram, to subtract from. Give that to the larger."""
     if right.n_rows < left.n_rows:
         right.slot, left.slot = left.slot, right.slot
@@ -122,7 +123,7 @@ def count_rows(new: NodeRange, nodes: Array, node_ranges: Array) -> int:
         for shard in range(len(node_ranges)):
             node.n_rows += node_ranges[shard, index, STOP] - node_ranges[shard, index, START]
         if node.sibling_slot != NO_SLOT:
-            build_the_smaller(nodes[index - 1], node)
+            give_parent_to_larger(nodes[index - 1], node)
     rows = 0
     for index in range(new.start, new.stop):
         rows += nodes[index].n_rows * is_built(nodes[index])

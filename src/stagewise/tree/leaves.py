@@ -6,7 +6,7 @@ from stagewise.losses.evaluation import GradientBuffers, row_weight
 from stagewise.runtime.block import block_range
 from stagewise.runtime.jit import Array, Record, inline, kernel, span
 from stagewise.runtime.thread_pool import parallel_for
-from stagewise.tree.gain import Penalties, leaf_value, newton_value, within_bounds
+from stagewise.tree.gain import SplitParams, leaf_value, newton_value, within_bounds
 from stagewise.tree.quantization import Quantization
 from stagewise.tree.split_queue import inherit_bounds
 
@@ -17,10 +17,10 @@ _ONES = np.empty(0, np.float32)
 
 
 @kernel
-def set_newton_values(nodes: Array, penalties: Penalties, unit: float) -> None:
+def set_newton_values(nodes: Array, split_params: SplitParams, unit: float) -> None:
     for index in range(len(nodes)):
         node = nodes[index]
-        node.value = leaf_value(node.sum_gradient, node.sum_hessian, node, penalties) * unit
+        node.value = leaf_value(node.sum_gradient, node.sum_hessian, node, split_params) * unit
 
 
 @kernel
@@ -32,7 +32,7 @@ def newton_values(sums: Array, reg_alpha: float, reg_lambda: float, floor: float
 
 @kernel
 def set_reweighted_values(
-    nodes: Array, hessians: Array, penalties: Penalties, quantization: Quantization
+    nodes: Array, hessians: Array, split_params: SplitParams, quantization: Quantization
 ) -> None:
     """For a tree grown with a floor under its Hessians: a Newton step with the leaves' true `hessians`.
 
@@ -42,15 +42,15 @@ def set_reweighted_values(
         hessians[nodes[index].parent] += hessians[index]
     for index in range(len(nodes)):
         node = nodes[index]
-        node.value = _reweighted_value(node, hessians[index], penalties, quantization)
+        node.value = _reweighted_value(node, hessians[index], split_params, quantization)
         if node.left:
             left = nodes[node.left]
             right = nodes[node.left + 1]
             inherit_bounds(left, node, 0)
             inherit_bounds(right, node, 0)
-            node.middle_bound = _reweighted_value(left, hessians[node.left], penalties, quantization) / 2
+            node.middle_bound = _reweighted_value(left, hessians[node.left], split_params, quantization) / 2
             node.middle_bound += (
-                _reweighted_value(right, hessians[node.left + 1], penalties, quantization) / 2
+                _reweighted_value(right, hessians[node.left + 1], split_params, quantization) / 2
             )
             inherit_bounds(left, node, -node.sign)
             inherit_bounds(right, node, node.sign)
@@ -58,14 +58,14 @@ def set_reweighted_values(
 
 @inline
 def _reweighted_value(
-    node: Record, hessian: float, penalties: Penalties, quantization: Quantization
+    node: Record, hessian: float, split_params: SplitParams, quantization: Quantization
 ) -> float:
     """The penalty fades with the Hessian in a leaf that can be trusted, or a distant one would stall."""
     floored = node.sum_hessian / quantization.hessian_scale
     fade = hessian / floored if floored >= ROWS_TO_TRUST * HESSIAN_FLOOR else 1.0
     gradient = node.sum_gradient / quantization.gradient_scale
-    reg_alpha = penalties.reg_alpha / quantization.gradient_scale
-    reg_lambda = penalties.reg_lambda / quantization.hessian_scale * fade
+    reg_alpha = split_params.reg_alpha / quantization.gradient_scale
+    reg_lambda = split_params.reg_lambda / quantization.hessian_scale * fade
     return within_bounds(
         newton_value(gradient, hessian, reg_alpha, reg_lambda, 1e-12 * max(floored, 1.0)), node
     )

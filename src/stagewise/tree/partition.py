@@ -104,9 +104,8 @@ def _partition_shard(
         start = node_ranges[parent, START]
         stop = node_ranges[parent, STOP]
         n_right: Any = 0
-        if (
-            feature.byte >= 0 and not feature.categorical
-        ):  # the usual case gets a loop with nothing else in it
+        if feature.byte >= 0 and not feature.categorical:
+            # The usual case is `goes_right` with nothing else in the loop.
             # Subtracting one wraps the bin for missing values round from the lowest to the highest.
             shift = 0 if node.missing_left else 1
             limit = np.uint32(node.bin - shift)

@@ -112,9 +112,8 @@ def hessian_in(word: int, words_per_bin: int) -> int:
 def _weighted(derivatives: Derivatives, row: int) -> tuple[float, float]:
     weight = row_weight(derivatives.weights, row)
     floor = derivatives.hessian_floor
-    return derivatives.gradients[row] * weight, (
-        floor + (1 - floor) * np.float64(derivatives.hessians[row])
-    ) * weight
+    hessian = floor + (1 - floor) * np.float64(derivatives.hessians[row])
+    return derivatives.gradients[row] * weight, hessian * weight
 
 
 @inline

@@ -14,7 +14,7 @@ from stagewise.runtime.hashing import splitmix, uniform
 from stagewise.runtime.intrinsics import bits_of, float_of
 from stagewise.runtime.jit import Array, Record, inline
 from stagewise.tree.categorical import CategoryOrder, choice_costs, order_categories, sum_by_rank
-from stagewise.tree.gain import Penalties, bounded_gain, leaf_score, min_gain, node_gain, split_gain
+from stagewise.tree.gain import SplitParams, bounded_gain, leaf_score, min_gain, node_gain, split_gain
 from stagewise.tree.histogram import STRIDE, cells_of
 from stagewise.tree.quantization import gradient_in, hessian_in
 
@@ -62,19 +62,19 @@ def best_split(
     histograms: Array,
     feature: Record,
     sign: int,
-    penalties: Penalties,
+    split_params: SplitParams,
     scanner: Scanner,
 ) -> Split:
     """Gains are summed over the group's nodes and, for AdaBoost's trees, over the classes."""
-    words = penalties.words_per_bin
+    words = split_params.words_per_bin
     categories, ranks = rank_bins(group, nodes, histograms[:words], feature, scanner.ordering)
-    if penalties.extra_trees and not feature.categorical and ranks > _FEW_RANKS:
+    if split_params.extra_trees and not feature.categorical and ranks > _FEW_RANKS:
         accumulate(histograms, nodes[group[0]].slot, feature, categories, ranks, scanner)
-        return _random_split(nodes[group[0]], scanner.sums, feature, sign, penalties)
+        return _random_split(nodes[group[0]], scanner.sums, feature, sign, split_params)
 
     has_cost = categories > 2
     if has_cost:
-        choice_costs(scanner.ordering, categories, penalties.category_cost, scanner.costs[:ranks])
+        choice_costs(scanner.ordering, categories, split_params.category_cost, scanner.costs[:ranks])
         for rank in block_range(0, ranks):
             scanner.gains[0, rank] = scanner.gains[1, rank] = -scanner.costs[rank]
     has_missing = False
@@ -86,12 +86,14 @@ def best_split(
     for member in range(len(group)):
         node = nodes[group[member]]
         for channel in range(0, len(histograms), words):
-            is_first = member == channel == 0 and not has_cost
+            is_first = member == 0 and channel == 0 and not has_cost
             is_last = member == len(group) - 1 and channel + words == len(histograms)
             accumulate(histograms[channel : channel + words], node.slot, feature, categories, ranks, scanner)
             for side in range(1 + has_missing):
                 gains = scanner.gains[side, :ranks]
-                gain, best_rank = _add_gains(node, scanner.sums, side == 1, sign, penalties, is_first, gains)
+                gain, best_rank = _add_gains(
+                    node, scanner.sums, side == 1, sign, split_params, is_first, gains
+                )
                 if is_last and gain > best.gain:
                     best = Split(gain, scanner.costs[best_rank] if has_cost else 0.0, best_rank, side == 1)
     return best
@@ -136,7 +138,7 @@ def _add_gains(
     sums: Array,
     missing_left: bool,
     sign: int,
-    penalties: Penalties,
+    split_params: SplitParams,
     is_first: bool,
     gains: Array,
 ) -> tuple[float, int]:
@@ -144,21 +146,21 @@ def _add_gains(
 
     The rank takes over the total's last bits, so that one integer maximum, which vectorises, finds both.
     """
-    words = penalties.words_per_bin
+    words = split_params.words_per_bin
     firsts = sums[0]
     lasts = sums[words - 1]
     gradient = gradient_in(firsts[len(gains) - 1], words)
     hessian = node.sum_hessian
-    parent_score = leaf_score(gradient, node, penalties)
-    threshold = min_gain(gradient, node, penalties)
+    parent_score = leaf_score(gradient, node, split_params)
+    threshold = min_gain(gradient, node, split_params)
     last_bits = 0xFF if len(gains) <= 256 else 0xFFFF
     best = 0
-    if penalties.is_bounded:
+    if split_params.is_monotone:
         for rank in block_range(0, len(gains)):
             gradient_left, hessian_left = left_sums(firsts, lasts, rank, missing_left, words)
             # No threshold sends every value right, and here that split has no twin that sends them left.
             gain = (
-                bounded_gain(gradient_left, hessian_left, node, sign, parent_score, penalties)
+                bounded_gain(gradient_left, hessian_left, node, sign, parent_score, split_params)
                 if rank
                 else 0.0
             )
@@ -167,7 +169,7 @@ def _add_gains(
     else:
         for rank in block_range(0, len(gains)):
             gradient_left, hessian_left = left_sums(firsts, lasts, rank, missing_left, words)
-            gain = split_gain(gradient_left, hessian_left, gradient, hessian, parent_score, penalties)
+            gain = split_gain(gradient_left, hessian_left, gradient, hessian, parent_score, split_params)
             gains[rank] = total = (gain if gain > threshold else 0.0) + (0.0 if is_first else gains[rank])
             best = max(best, (bits_of(total) | last_bits) - rank)
     best = block_max(best)
@@ -175,9 +177,9 @@ def _add_gains(
 
 
 @inline
-def _random_split(node: Record, sums: Array, feature: Record, sign: int, penalties: Penalties) -> Split:
+def _random_split(node: Record, sums: Array, feature: Record, sign: int, split_params: SplitParams) -> Split:
     """For extra-trees: the threshold is at a random quantile of the node's values, weighted by Hessian."""
-    words = penalties.words_per_bin
+    words = split_params.words_per_bin
     firsts = sums[0]
     lasts = sums[words - 1]
     missing = hessian_in(lasts[0], words)
@@ -188,14 +190,13 @@ def _random_split(node: Record, sums: Array, feature: Record, sign: int, penalti
         middle = (rank + high) >> 1
         rank, high = (middle + 1, high) if hessian_in(lasts[middle], words) <= wanted else (rank, middle)
     # The split goes to the nearer end of the bin that has that quantile.
-    rank -= rank > 1 and hessian_in(lasts[rank], words) - wanted >= wanted - hessian_in(
-        lasts[rank - 1], words
-    )
+    if rank > 1 and hessian_in(lasts[rank], words) - wanted >= wanted - hessian_in(lasts[rank - 1], words):
+        rank -= 1
 
     best = Split(0.0, 0.0, 0, False)
     for side in range(1 + (missing > 0)):
         gradient_left, hessian_left = left_sums(firsts, lasts, rank, side == 1, words)
-        gain = node_gain(gradient_left, hessian_left, node, sign, penalties)
-        if gain > max(min_gain(node.sum_gradient, node, penalties), best.gain):
+        gain = node_gain(gradient_left, hessian_left, node, sign, split_params)
+        if gain > max(min_gain(node.sum_gradient, node, split_params), best.gain):
             best = Split(gain, 0.0, rank, side == 1)
     return best

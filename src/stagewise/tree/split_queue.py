@@ -34,7 +34,7 @@ class SplitQueue(NamedTuple):
     batch: int  # the most leaves to split at once
 
 
-class Budget(NamedTuple):
+class PoolLimits(NamedTuple):
     """What a back end can spare for histograms."""
 
     histogram_bytes: int
@@ -42,7 +42,7 @@ class Budget(NamedTuple):
     max_batch: int
 
 
-def new_split_queue(params: TreeParams, n_rows: int, cells: int, budget: Budget) -> SplitQueue:
+def new_split_queue(params: TreeParams, n_rows: int, cells: int, budget: PoolLimits) -> SplitQueue:
     max_depth = min(params.max_depth or n_rows, n_rows)
     if params.growth == "symmetric" and params.max_leaves:
         max_depth = min(max_depth, params.max_leaves.bit_length() - 1)

@@ -14,7 +14,7 @@ from stagewise.runtime.jit import Array, Record, inline, kernel
 from stagewise.runtime.thread_pool import parallel_for
 from stagewise.tree.categorical import write_right_set
 from stagewise.tree.feature_sampling import SampleSizes, allow_features, sample_sizes
-from stagewise.tree.gain import Penalties, leaf_value, min_gain, node_gain
+from stagewise.tree.gain import SplitParams, leaf_value, min_gain, node_gain
 from stagewise.tree.histogram import subtract_sibling
 from stagewise.tree.nodes import NO_SLOT, Tree
 from stagewise.tree.params import TreeParams
@@ -81,7 +81,7 @@ def find_splits(
     tree: Tree,
     histograms: Array,
     splitter: Splitter,
-    penalties: Penalties,
+    split_params: SplitParams,
 ) -> None:
     """Give each leaf that is being searched its best split and gain."""
     groups, count = searched_groups(queue)
@@ -90,8 +90,8 @@ def find_splits(
     if len(splitter.allowed):
         parallel_for(job_queue, count, sample_features, (groups, tree.nodes, splitter))
     tasks = len(splitter.candidates) * count
-    parallel_for(job_queue, tasks, search_features, (groups, tree.nodes, histograms, splitter, penalties))
-    parallel_for(job_queue, count, record_best_split, (groups, tree, histograms, splitter, penalties))
+    parallel_for(job_queue, tasks, search_features, (groups, tree.nodes, histograms, splitter, split_params))
+    parallel_for(job_queue, count, record_best_split, (groups, tree, histograms, splitter, split_params))
 
 
 find_splits_kernel = kernel(find_splits)
@@ -124,7 +124,7 @@ def search_features(
     nodes: Array,
     histograms: Array,
     splitter: Splitter,
-    penalties: Penalties,
+    split_params: SplitParams,
 ) -> None:
     """Find one group's best split in one block of features."""
     features = splitter.features
@@ -138,17 +138,19 @@ def search_features(
     best_feature = 0
 
     first = nodes[group[0]]
-    is_large = first.sum_hessian >= 2 * penalties.min_hessian and first.n_rows >= penalties.min_samples_split
+    is_large = (
+        first.sum_hessian >= 2 * split_params.min_hessian and first.n_rows >= split_params.min_samples_split
+    )
     if is_large or len(group) > 1:
         for position in range(len(features) * block // blocks, len(features) * (block + 1) // blocks):
             feature = features[position]
             could_split = False
             for member in range(len(group)):
                 subtract_sibling(histograms, nodes[group[member]], feature)
-                could_split |= _has_nonzero_rows(nodes[group[member]], histograms, feature, penalties)
+                could_split |= _has_nonzero_rows(nodes[group[member]], histograms, feature, split_params)
             if could_split and (len(splitter.allowed) == 0 or splitter.allowed[index, position] != 0):
                 split = best_split(
-                    group, nodes, histograms, feature, splitter.signs[position], penalties, scanner
+                    group, nodes, histograms, feature, splitter.signs[position], split_params, scanner
                 )
                 if split.gain > best.gain:
                     best = split
@@ -160,10 +162,10 @@ def search_features(
 
 
 @inline
-def _has_nonzero_rows(node: Record, histograms: Array, feature: Record, penalties: Penalties) -> bool:
+def _has_nonzero_rows(node: Record, histograms: Array, feature: Record, split_params: SplitParams) -> bool:
     """Enough to make a child. In a sparse table, most features have too few."""
-    at_zero = histograms[penalties.words_per_bin - 1, node.slot, feature.first_cell + feature.zero_bin]
-    return node.sum_hessian - hessian_in(at_zero, penalties.words_per_bin) >= penalties.min_hessian
+    at_zero = histograms[split_params.words_per_bin - 1, node.slot, feature.first_cell + feature.zero_bin]
+    return node.sum_hessian - hessian_in(at_zero, split_params.words_per_bin) >= split_params.min_hessian
 
 
 @inline
@@ -174,7 +176,7 @@ def record_best_split(
     tree: Tree,
     histograms: Array,
     splitter: Splitter,
-    penalties: Penalties,
+    split_params: SplitParams,
 ) -> None:
     """Write the best of the blocks' splits into the group's nodes."""
     group = groups.leaves[_members(groups, index)]
@@ -190,7 +192,7 @@ def record_best_split(
     if best.gain == 0:
         return
 
-    words = penalties.words_per_bin
+    words = split_params.words_per_bin
     feature = splitter.features[best.feature]
     scanner = scanner_of(splitter.scanners, thread)
     categories, ranks = rank_bins(group, nodes, histograms[:words], feature, scanner.ordering)
@@ -203,7 +205,7 @@ def record_best_split(
         accumulate(histograms[:words], node.slot, feature, categories, ranks, scanner)
         gradient_left, hessian_left = left_sums(firsts, lasts, best.rank, best.missing_left, words)
         _record_sums(
-            node, gradient_left, hessian_left, best, splitter.signs[best.feature], len(group), penalties
+            node, gradient_left, hessian_left, best, splitter.signs[best.feature], len(group), split_params
         )
         has_missing |= (firsts[0] | lasts[0]) != 0
         has_values_right |= (firsts[best.rank] != firsts[ranks - 1]) | (lasts[best.rank] != lasts[ranks - 1])
@@ -229,17 +231,17 @@ def _record_sums(
     best: Record,
     sign: int,
     group_size: int,
-    penalties: Penalties,
+    split_params: SplitParams,
 ) -> None:
-    gain = node_gain(gradient_left, hessian_left, node, sign, penalties)
+    gain = node_gain(gradient_left, hessian_left, node, sign, split_params)
     if group_size == 1:  # its gain may be over several classes
         node.gain = best.gain
-    elif gain > min_gain(node.sum_gradient, node, penalties):
+    elif gain > min_gain(node.sum_gradient, node, split_params):
         node.gain = gain * (best.gain / (best.gain + best.cost))
-    if penalties.is_bounded:
-        left = leaf_value(gradient_left, hessian_left, node, penalties)
+    if split_params.is_monotone:
+        left = leaf_value(gradient_left, hessian_left, node, split_params)
         right = leaf_value(
-            node.sum_gradient - gradient_left, node.sum_hessian - hessian_left, node, penalties
+            node.sum_gradient - gradient_left, node.sum_hessian - hessian_left, node, split_params
         )
         node.middle_bound = (left + right) / 2
     node.sum_gradient_left = gradient_left

@@ -27,12 +27,19 @@ from stagewise.backends.cuda.partition import (
 )
 from stagewise.dataset import Dataset
 from stagewise.runtime.jit import Array
-from stagewise.tree.gain import Penalties
+from stagewise.tree.gain import SplitParams
 from stagewise.tree.grower import grow_tree
 from stagewise.tree.nodes import Tree, enlarged, new_tree
 from stagewise.tree.params import TreeParams
 from stagewise.tree.quantization import Quantization
-from stagewise.tree.split_queue import BEST_FIRST, Budget, SplitQueue, new_split_queue, split_next, start_root
+from stagewise.tree.split_queue import (
+    BEST_FIRST,
+    PoolLimits,
+    SplitQueue,
+    new_split_queue,
+    split_next,
+    start_root,
+)
 from stagewise.tree.splitting import (
     Splitter,
     new_splitter,
@@ -42,7 +49,7 @@ from stagewise.tree.splitting import (
     searched_groups,
 )
 
-_BUDGET = Budget(histogram_bytes=2**30, slots_per_split=4, max_batch=256)
+_BUDGET = PoolLimits(histogram_bytes=2**30, slots_per_split=4, max_batch=256)
 _MAX_STEPS_PER_SYNC = 32  # steps of growth that the host launches before it waits for them
 _FEATURE_BLOCKS = 64
 _SCANNER_BYTES = 2**28
@@ -82,8 +89,8 @@ class CudaGrower:
         self._n_nodes = 0
         self._bound: dict[int, _Launches] = {}  # by the number of channels
 
-    def grow(self, quantization: Quantization, penalties: Penalties, seed: int) -> Tree:
-        self._penalties = penalties
+    def grow(self, quantization: Quantization, split_params: SplitParams, seed: int) -> Tree:
+        self._split_params = split_params
         self._prepare_steps(1)
         self._launches.start_root(seed, quantization.sum_gradient, quantization.sum_hessian)
         grow_tree(self)
@@ -111,7 +118,7 @@ class CudaGrower:
         if self._launches.sample_features:
             self._launches.sample_features()
         for launch in self._launches.find_splits:
-            launch(self._penalties)
+            launch(self._split_params)
 
     def split_next(self) -> None:
         self._launches.split_next()
@@ -127,7 +134,7 @@ class CudaGrower:
             node_ranges = to_device(enlarged(fetch(self._partition.node_ranges), room))
             self._partition = self._partition._replace(node_ranges=node_ranges)
             self._bound.clear()
-        channels = self._penalties.words_per_bin
+        channels = self._split_params.words_per_bin
         if len(self._pool) < channels:
             self._pool = empty((channels, *self._pool.shape[1:]), np.int64)
             self._bound.clear()
@@ -181,20 +188,20 @@ def _sample(queue: SplitQueue, nodes: Array, splitter: Splitter) -> None:
 
 @device_kernel(threads=128, crowd=4)
 def _search(
-    queue: SplitQueue, tree: Tree, histograms: Array, splitter: Splitter, penalties: Penalties
+    queue: SplitQueue, tree: Tree, histograms: Array, splitter: Splitter, split_params: SplitParams
 ) -> None:
     groups, count = searched_groups(queue)
     for task in blocks_of(len(splitter.candidates) * count):
-        search_features(task, cuda.blockIdx.x, groups, tree.nodes, histograms, splitter, penalties)
+        search_features(task, cuda.blockIdx.x, groups, tree.nodes, histograms, splitter, split_params)
 
 
 @device_kernel(threads=128)
 def _record(
-    queue: SplitQueue, tree: Tree, histograms: Array, splitter: Splitter, penalties: Penalties
+    queue: SplitQueue, tree: Tree, histograms: Array, splitter: Splitter, split_params: SplitParams
 ) -> None:
     groups, count = searched_groups(queue)
     for index in blocks_of(count):
-        record_best_split(index, cuda.blockIdx.x, groups, tree, histograms, splitter, penalties)
+        record_best_split(index, cuda.blockIdx.x, groups, tree, histograms, splitter, split_params)
 
 
 @device_kernel(threads=partition_rows.block_threads)  # since it counts that kernel's chunks

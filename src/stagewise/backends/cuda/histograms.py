@@ -21,7 +21,7 @@ from stagewise.backends.cuda.partition import BUFFER, STOP, RowPartition, inheri
 from stagewise.data.binned import TILE_FEATURES
 from stagewise.runtime.block import block_sum
 from stagewise.runtime.jit import Array, inline
-from stagewise.tree.histogram import build_the_smaller, cells_of, is_built
+from stagewise.tree.histogram import cells_of, give_parent_to_larger, is_built
 from stagewise.tree.nodes import NO_SLOT
 
 _HALF_CELLS = 256 * TILE_FEATURES
@@ -62,7 +62,7 @@ def count_rows(counts: Array, nodes: Array, partition: RowPartition) -> None:
     inherit_ranges(nodes, counts[0], partition.node_ranges)
     for pair in block_range(0, (stop - first) // 2):
         if nodes[first + 2 * pair + 1].sibling_slot != NO_SLOT:
-            build_the_smaller(nodes[first + 2 * pair], nodes[first + 2 * pair + 1])
+            give_parent_to_larger(nodes[first + 2 * pair], nodes[first + 2 * pair + 1])
     cuda.syncthreads()
     stops = partition.stops[: stop - first]
     for new in block_range(0, len(stops)):

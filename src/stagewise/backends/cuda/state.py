@@ -20,7 +20,7 @@ from stagewise.losses.evaluation import BLOCK_ROWS, Evaluation, GradientBuffers,
 from stagewise.runtime.jit import Array
 from stagewise.runtime.sums import EXPONENTS, tally_total
 from stagewise.runtime.thread_pool import ThreadPool
-from stagewise.tree.gain import Penalties
+from stagewise.tree.gain import SplitParams
 from stagewise.tree.nodes import Tree, new_tree
 from stagewise.tree.params import TreeParams
 from stagewise.tree.quantization import Quantization, leaf_sum_scale
@@ -78,10 +78,10 @@ class CudaState:
         return self._quantizer.quantize(gradients, hessian_floor, words_per_bin)
 
     def grow_tree(
-        self, params: TreeParams, quantization: Quantization, penalties: Penalties, seed: int
+        self, params: TreeParams, quantization: Quantization, split_params: SplitParams, seed: int
     ) -> Tree:
         self._grower = self._grower or CudaGrower(self.dataset, self._quantizer, params)
-        return self._grower.grow(quantization, penalties, seed)
+        return self._grower.grow(quantization, split_params, seed)
 
     def leaf_hessians(self, tree: Tree, output: int) -> Array:
         self._upload(tree)

@@ -26,7 +26,7 @@ from stagewise.losses.evaluation import GradientBuffers, residual_sample_of
 from stagewise.runtime.hashing import seed_from_row
 from stagewise.runtime.jit import Array, kernel
 from stagewise.runtime.thread_pool import ThreadPool, parallel_for
-from stagewise.tree.gain import Penalties
+from stagewise.tree.gain import SplitParams
 from stagewise.tree.grower import TreeMemory, grow_tree
 from stagewise.tree.histogram import build_histograms_kernel, count_rows
 from stagewise.tree.nodes import NO_SLOT, NODE, NodeRange, Tree, new_tree
@@ -44,10 +44,10 @@ from stagewise.tree.quantization import (
     round_shard,
     sum_magnitudes,
 )
-from stagewise.tree.split_queue import Budget, split_next_kernel
+from stagewise.tree.split_queue import PoolLimits, split_next_kernel
 from stagewise.tree.splitting import find_splits_kernel
 
-_BUDGET = Budget(histogram_bytes=2**28, slots_per_split=4, max_batch=256)  # a batch is a round trip
+_BUDGET = PoolLimits(histogram_bytes=2**28, slots_per_split=4, max_batch=256)  # a batch is a round trip
 _MANTISSA_BITS = 52
 
 
@@ -121,7 +121,7 @@ class DistributedState:
         return Quantization.of(rounding, words_per_bin, first, last, _is_too_coarse(totals[None], n_rows))
 
     def grow_tree(
-        self, params: TreeParams, quantization: Quantization, penalties: Penalties, seed: int
+        self, params: TreeParams, quantization: Quantization, split_params: SplitParams, seed: int
     ) -> Tree:
         if self._grower is None:
             dataset = self.dataset
@@ -129,7 +129,7 @@ class DistributedState:
             few_rows = self._binned.take(self._residual_sample[0])
             sample = joined_bins(list(few_rows.numbering.ask(BinnedTable._make, few_rows)))
             self._grower = _DistributedGrower(memory, sample, self._pool)
-        return self._grower.grow(self, quantization, penalties, seed)
+        return self._grower.grow(self, quantization, split_params, seed)
 
     def leaf_hessians(self, tree: Tree, output: int) -> Array:
         scale = leaf_sum_scale(self._total_weight)
@@ -191,10 +191,10 @@ class _DistributedGrower:
         self._partition.node_ranges[0, 0] = self._partition.shard_starts
 
     def grow(
-        self, state: DistributedState, quantization: Quantization, penalties: Penalties, seed: int
+        self, state: DistributedState, quantization: Quantization, split_params: SplitParams, seed: int
     ) -> Tree:
         self._state = weakref.proxy(state)  # a cycle would keep the shards' arrays alive
-        self._penalties = penalties
+        self._split_params = split_params
         n_rows = self._partition.shard_starts[1]
         self._partition.row_order[:n_rows] = np.arange(n_rows)
         self._memory.start_tree(quantization, seed)
@@ -240,7 +240,7 @@ class _DistributedGrower:
     def find_splits(self) -> None:
         memory = self._memory
         find_splits_kernel(
-            self._job_queue, memory.queue, memory.tree, memory.histograms, memory.splitter, self._penalties
+            self._job_queue, memory.queue, memory.tree, memory.histograms, memory.splitter, self._split_params
         )
 
     def split_next(self) -> None:
