@@ -121,7 +121,7 @@ def test_options_reach_the_model(run, table):
         "--max-leaves",
         4,
     ]
-    assert "regression (as asked)" in train(run, "d.csv", *QUICK, *words, target="stars")
+    assert "regression (by the flags)" in train(run, "d.csv", *QUICK, *words, target="stars")
     model = sw.load("m.sw")
     assert model.chosen_params_.items() >= {"n_estimators": 8, "max_depth": None, "max_leaves": 4}.items()
     assert "spend" not in model.feature_names_in_
@@ -261,3 +261,13 @@ def test_every_method(run, table, words, model):
         "--gamma is not a setting"
         in run("train", "d.csv", "--target", "spend", "-o", "m.sw", "--gamma", 1, "--method", words[0])[2]
     )
+
+
+def test_a_closed_pipe_does_not_lose_the_fit(run, monkeypatch):
+    def closed(*_):
+        raise OSError("closed")
+
+    Path("t.csv").write_text("a,y\n" + "".join(f"{row},{row / 2}\n" for row in range(50)))
+    monkeypatch.setattr("stagewise.cli.train._print_columns", closed)
+    assert run("train", "t.csv", "--target", "y", "--n-estimators", 3, "-o", "m.sw")[0] == 1
+    assert sw.load("m.sw").n_estimators_ == 3

@@ -43,8 +43,21 @@ def test_a_gaussian_loss_learns_the_mean_and_the_spread(tmp_path, monkeypatch):
     with pytest.raises(ValueError, match="link 'gaussian'"):
         model.to_onnx(tmp_path / "m.onnx")
     monkeypatch.delitem(links._LINKS, "gaussian")
-    with pytest.raises(ValueError, match="'gaussian' is unknown; import the module"):
+    with pytest.raises(ValueError, match=r"m.sw\. The model's link 'gaussian' is unknown; import the module"):
         sw.load(tmp_path / "m.sw")
+
+
+def test_the_command_trains_and_scores_a_gaussian_loss(run, tmp_path):
+    y = RNG.normal(10 + 3 * (X[:, 0] > 0))
+    np.savetxt("t.csv", np.column_stack([X, y]), delimiter=",", header="a,b,c,y", comments="")
+    (tmp_path / "loss.py").write_text(GAUSSIAN + "loss = Gaussian()")
+    train = "train t.csv --target y --loss loss.py:loss --n-estimators 50 -o m.sw"
+    assert run(*train.split())[0] == 0
+    rmse = np.sqrt(
+        np.mean((sw.load("m.sw").model_.predict(dict(zip("abc", X.T, strict=True)))[:, 0] - y) ** 2)
+    )
+    assert f"{rmse:.5g}" in run("evaluate", "m.sw", "t.csv")[1]
+    assert run("report", "m.sw", "t.csv", "-o", "r.html")[0] == 0
 
 
 def test_a_new_feature_transform_is_tried_saved_and_explained(tmp_path, request):

@@ -86,3 +86,9 @@ def test_numpy_reads_a_column_as_arrow_does(values):
     by_numpy, by_arrow = read_with_numpy(values, "c"), read_column(values, "c")
     assert (by_numpy.kind, by_numpy.texts) == (by_arrow.kind, by_arrow.texts)
     np.testing.assert_array_equal(by_numpy.exact(), by_arrow.exact())
+
+
+def test_an_integer_beyond_any_float_is_read_as_infinity():
+    model = sw.BoostRegressor(n_estimators=3).fit({"a": NUMBERS[:, 0]}, Y)
+    for sign in (1, -1):
+        assert model.predict_one({"a": sign * 10**400}) == model.predict_one({"a": sign * np.inf})

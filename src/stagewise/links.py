@@ -34,7 +34,7 @@ class Link:
 
 def link_named(name: str) -> Link:
     if name not in _LINKS:
-        raise ValueError(f"the link {name!r} is unknown; import the module that defines it")
+        raise ImportError(f"The model's link {name!r} is unknown; import the module that defines it.")
     return _LINKS[name]
 
 

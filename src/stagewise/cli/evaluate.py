@@ -84,6 +84,8 @@ def score_rows(estimator: Any, rows: LabelledRows, names: list[str], raw_scores:
     truth, metrics = _TASKS[estimator.task](estimator, rows, f"The target {listed(names)}")
     truth = truth._replace(weights=weights)
     columns = [model.inverse_link(raw_scores), model.inverse_link(constant)]
+    if model.link.is_distribution:
+        columns = [column[:, 0] for column in columns]
     if estimator.task == "ranking":
         # Equal scores would rank the worst first, where a constant model really ranks at random.
         uniforms = np.random.default_rng(0).random(len(rows.target))

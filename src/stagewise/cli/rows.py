@@ -148,7 +148,8 @@ def features_for(schema: Schema, file: DataFile, others: Sequence[str], ids: Seq
 
 def rows_for(model: Model, names: list[str], roles: dict[str, str], file: DataFile) -> LabelledRows:
     """A file's labelled rows, read as they were in training. `names` are the targets'."""
-    is_one_column = model.link is SORTED or (model.classes is not None and not model.is_multilabel)
+    is_multiclass = model.classes is not None and not model.is_multilabel
+    is_one_column = is_multiclass or model.link is SORTED or model.link.is_distribution
     if len(names) != (wanted := 1 if is_one_column else model.n_outputs):
         raise ValueError(f"The model needs {wanted} --target columns, not {len(names)}.")
     targets = {}

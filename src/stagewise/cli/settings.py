@@ -43,7 +43,7 @@ def read_parameters(arguments: argparse.Namespace) -> dict[str, Any]:
         path, _, name = loss.rpartition(":")
         parameters["loss"] = runpy.run_path(path).get(name)
         if not isinstance(parameters["loss"], Loss):
-            raise ValueError(f"--loss {loss} must name a loss object, such as a sw.losses.Custom, in {path}.")
+            raise ValueError(f"--loss {loss} must name a loss object (an instance, not a class) in {path}.")
     if arguments.checkpoint:
         parameters["callbacks"] = [Checkpoint(arguments.output, arguments.checkpoint)]
     return parameters
@@ -108,7 +108,7 @@ def settle_task(
     label = f"The target {names[0]!r}"
     if is_in_memory := isinstance(target, np.ndarray):
         target = _checked(target, label)
-    reason = "as asked"
+    reason = "by the flags"
     if task is None:
         values, n_rows = _values(target)
         task, evidence = _inferred_task(_checked(values, label), n_rows, label, is_categorical)

@@ -92,6 +92,9 @@ def run(arguments: argparse.Namespace) -> None:
     if resumed is None and isinstance(rows.features, pa.Table):
         _record_notations(estimator, file, rows.features)
     estimator.target_name_ = names[0]
+    if resumed is not None:
+        estimator.set_params(warm_start=False)
+    estimator.save(output)  # now, so that a closed pipe or a failure in scoring cannot lose the fit
     _print_columns(estimator.model_.schema)
     print(f"Fitted {estimator.n_estimators_:,} rounds to {len(rows.target):,} rows in {seconds:.1f} s.")
 
@@ -105,11 +108,8 @@ def run(arguments: argparse.Namespace) -> None:
         if is_in_memory:
             held_out, raw_scores = estimator.held_out_ or (np.zeros(0, bool), None)
             _print_held_out_scores(estimator, rows, names, held_out, raw_scores)
-    else:
-        estimator.set_params(warm_start=False)
     first_index = file.reading.found.get("first_index", 0)
     _print_top_columns(estimator.model_.schema, estimator.feature_importances_, first_index)
-    estimator.save(output)
     print(f"Saved {output}.")
 
 

@@ -144,7 +144,10 @@ def read_date(text: str) -> Value | None:
 
 
 def _number(cell: Any) -> Value:
-    number = float(cell)
+    try:
+        number = float(cell)
+    except OverflowError:  # an integer that no float can hold
+        number = math.inf if cell > 0 else -math.inf
     is_large = EXACT_IN_FLOAT64 <= abs(number) < math.inf
     return Value("number", number, float(int(cell) - int(number)) if is_large else 0.0)
 

@@ -94,7 +94,10 @@ class RowEncoder:
         if cells is None:
             return None
         values = np.empty(room)
-        values[: self._width] = cells
+        try:
+            values[: self._width] = cells
+        except OverflowError:
+            return None
         if self._schema.quirks.zero_is_missing:
             values[: self._width] = self._schema.without_zeros(values[: self._width])
         return values
@@ -105,7 +108,7 @@ class RowEncoder:
         try:
             for position, reader in readers:
                 cells[position] = reader(cells[position])
-        except (TypeError, ValueError):  # such as a list, which has no hash, or the 30th of February
+        except (OverflowError, TypeError, ValueError):  # such as a list, or the 30th of February
             return None
         return cells if _PLAIN.issuperset(map(type, cells)) else None
 

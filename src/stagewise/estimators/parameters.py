@@ -257,6 +257,7 @@ ADVICE = {
         "scale_pos_weight": "Write class_weight={positive_label: weight}.",
         "is_unbalance auto_class_weights": "Write class_weight='balanced'.",
         "xgb_model init_model": "Set it on a fitted or loaded stagewise model, and raise n_estimators.",
+        "class_weight": "Only BoostClassifier takes it. Pass sample_weight to fit instead.",
         "exposure": "Write offset=np.log(exposure).",
         "tweedie_variance_power": "Write loss=sw.losses.Tweedie(power).",
         "enable_categorical": "Leave it out: text and category columns are always categories.",

@@ -30,7 +30,7 @@ def check_resumable(model: Model, n_estimators: int | None) -> None:
     if n_estimators is None or n_estimators < model.rounds:
         raise ValueError(
             f"With warm_start=True, n_estimators is the total number of rounds. The model has "
-            f"{model.rounds}, so it must be at least that, not {n_estimators}."
+            f"{model.rounds}, so set n_estimators to at least that, not {n_estimators}."
         )
 
 

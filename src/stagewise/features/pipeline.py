@@ -125,8 +125,8 @@ def transform_to_json(transform: FeatureTransform) -> dict[str, Any]:
 
 def transforms_from_json(entries: list[dict[str, Any]], n_columns: int) -> list[FeatureTransform]:
     if unknown := {entry["kind"] for entry in entries} - TRANSFORM_KINDS.keys():
-        raise ValueError(
-            f"the feature transform {min(unknown)!r} is unknown; import the module that defines it"
+        raise ImportError(
+            f"The model's feature transform {min(unknown)!r} is unknown; import the module that defines it."
         )
     transforms = [TRANSFORM_KINDS[entry.pop("kind")](**entry) for entry in entries]
     for transform, outputs in with_outputs(transforms, n_columns):

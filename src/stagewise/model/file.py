@@ -82,6 +82,8 @@ def read_model(path: str | os.PathLike[str], file: BinaryIO) -> tuple[Model, dic
     body, version = _unseal(path, file)
     try:
         return _parse(body, version)
+    except ImportError as error:  # the file is sound, but names the user's own code
+        raise ValueError(f"Cannot open {path}. {error}") from error
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError, zlib.error) as error:
         raise ValueError(f"{path} is altered or corrupt: {error}.") from error
 
