@@ -11,6 +11,7 @@ import stagewise as sw
 from every_loss import CASES
 from partitioned import assert_same_bits
 from stagewise.cli.main import main
+from stagewise.model.gates import gated, within_span
 from structured import customers, daily, found, repeated, snapshots
 from tables import HASTY, labels_from, raw_scores, rmse
 from test_to_onnx import assert_runs_alike
@@ -317,3 +318,11 @@ def test_the_command_scores_on_new_entities_and_says_so(flags, tmp_path, capsys,
         assert main(["report", "model.sw", "rows.csv", "-o", "page.html"]) == 0
         page = (tmp_path / "page.html").read_text()
         assert "&lt;b&gt;customer&#39; are about one entity" in page and "on known entities" in page
+
+
+def test_each_side_of_a_gate_on_time_predicts_as_its_own_booster():
+    X = np.arange(200.0)[:, None]
+    later, within = (sw.BoostRegressor(n_estimators=3).fit(X, np.sin(X[:, 0]) + mean) for mean in (10, 0))
+    model = gated([within_span(0, 99.0)], [later.model_, within.model_])
+    expected = np.where(X[:, 0] <= 99, within.predict(X), later.predict(X))
+    np.testing.assert_allclose(model.predict(X), expected, atol=1e-9)

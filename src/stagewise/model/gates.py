@@ -68,7 +68,7 @@ def gated(gates: Sequence[Gate], models: Sequence[Model]) -> Model:
         shifted = _after_derived(model, transforms)
         transforms = list(shifted.transforms)
         boosters.append(_trees_from(shifted, base_score))
-    joined = dataclasses.replace(models[0], transforms=transforms)
+    joined = dataclasses.replace(models[0], base_score=base_score, transforms=transforms)
 
     category_counts = joined.category_counts()
     splits = [_split_for(gate, joined.schema.width, category_counts) for gate in gates]
