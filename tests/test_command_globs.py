@@ -4,6 +4,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import stagewise as sw
@@ -39,6 +40,14 @@ def test_several_files_are_one_table(run, monkeypatch, suffix, data, is_large):
     assert_same_bits(sw.load("parts.sw"), sw.load("whole.sw"))
     assert run("predict", "parts.sw", *data) == run("predict", "whole.sw", f"whole.{suffix}")
     assert "on 600 rows" in run("evaluate", "parts.sw", *data)[1]
+
+
+def test_large_files_with_thousands_of_labels_need_the_task(run, monkeypatch):
+    monkeypatch.setattr("stagewise.dataset.LARGE_ROWS", 100)
+    Path("parts").mkdir()
+    labels = [f"id{row % 1100}" for row in range(6000)]
+    pd.DataFrame({"x": range(6000), "y": labels}).to_parquet("parts/0.parquet")
+    assert "like an id" in run("train", "parts", "--target=y", "--n-estimators=1", "-o", "m.sw")[2]
 
 
 def test_large_files_infer_the_task_and_resume(run, monkeypatch):

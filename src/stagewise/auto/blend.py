@@ -222,11 +222,7 @@ def _record(entries: list[Entry], blender: Blender, scores: list[Array], model: 
                 "loss": blender.loss([fold.raw_scores for fold in entry.search.validation_scores]),
                 "weight": float(entry.weights.mean()),
                 "rounds": len((entry.final or entry.search).rounds),
-                "parameters": entry.candidate.params.reported()
-                | {
-                    name: getattr(entry.candidate.params, name)
-                    for name in ("extra_trees", "multi_output_trees")
-                },
+                "parameters": entry.candidate.params.reported("extra_trees", "multi_output_trees"),
             }
             for entry in entries
         ],

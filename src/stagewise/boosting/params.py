@@ -68,10 +68,10 @@ class BoosterParams(TreeParams):
                 split_params[name] = float(np.ldexp(relative, -power * task.scale.exponent))
         return dataclasses.replace(self, **split_params, constraints=task.constraints)
 
-    def reported(self) -> dict[str, Any]:
+    def reported(self, *more: str) -> dict[str, Any]:
         """Those that `chosen_params_` and `search_` show."""
         names = NEWTON_PARAMETERS if self.method == "newton" else ("learning_rate", "subsample")
-        return {name: getattr(self, name) for name in names}
+        return {name: getattr(self, name) for name in (*names, *more)}
 
 
 NEWTON_DEFAULTS = BoosterParams(reg_lambda=1.0, min_child_weight=0.1)

@@ -109,9 +109,12 @@ def settle_task(
     if is_in_memory := isinstance(target, np.ndarray):
         target = _checked(target, label)
     reason = "by the flags"
+    if task is None and is_categorical and not is_in_memory:
+        task = "classification"
     if task is None:
         values, n_rows = _values(target)
-        task, evidence = _inferred_task(_checked(values, label), n_rows, label, is_categorical)
+        max_classes = max(_FEW_CLASSES, n_rows // 2 if is_in_memory else min(n_rows // 2, _ENOUGH_LABELS))
+        task, evidence = _inferred_task(_checked(values, label), n_rows, label, is_categorical, max_classes)
         evidence += f" in its first {n_rows:,} rows" * (n_rows < len(target))
         reason = f"inferred: {names[0]!r} has {evidence}; --task overrides"
     if is_in_memory and task != "classification":
@@ -137,13 +140,15 @@ def _asked_task(arguments: argparse.Namespace, roles: dict[str, str]) -> str | N
     return asked[0] if asked else "regression" if is_numeric else None
 
 
-def _inferred_task(values: Array, n_rows: int, label: str, is_categorical: bool) -> tuple[str, str]:
+def _inferred_task(
+    values: Array, n_rows: int, label: str, is_categorical: bool, max_classes: int
+) -> tuple[str, str]:
     """Labels, or a few whole numbers, are classes. Returns the task and the evidence."""
     distinct = len(set(values.tolist()))
     kind = {"f": "numbers", "i": "whole numbers", "u": "whole numbers"}.get(values.dtype.kind, "labels")
     is_few = kind == "whole numbers" and distinct <= max(2, min(_MAX_INTEGER_CLASSES, n_rows // 2))
     are_classes = kind == "labels" or is_few or is_categorical
-    if are_classes and distinct > max(_FEW_CLASSES, n_rows // 2):
+    if are_classes and distinct > max_classes:
         raise ValueError(
             f"{label} has {distinct:,} different labels in {n_rows:,} rows, like an id. "
             "If they really are classes, pass --task classification."

@@ -103,7 +103,7 @@ def run(arguments: argparse.Namespace) -> None:
         refit = clone(estimator).set_params(**estimator.chosen_params_, **settled, callbacks=None)
         refit.set_params(time_limit=limit and limit * _TIME_SHARE_FOR_SCORE)
         _print_refit_scores(refit, rows, names, estimator.diagnostics_)
-    elif resumed is None:
+    elif resumed is None or not is_in_memory:
         print(estimator.summary())
         if is_in_memory:
             held_out, raw_scores = estimator.held_out_ or (np.zeros(0, bool), None)

@@ -149,7 +149,8 @@ class TargetEncoding(FeatureTransform):
             part.ndim == 1 and (part[:-1] <= part[1:]).all() for part in (np.array(self.keys), *edges)
         )
         has_all_statistics = np.shape(self.statistics) == (max(1, self.n_outputs), len(self.keys))
-        return are_rising and has_all_statistics and len(self.cuts) == len(self.columns)
+        are_counts = all(cuts >= 0 for cuts in self.cuts if isinstance(cuts, int))
+        return are_rising and are_counts and has_all_statistics and len(self.cuts) == len(self.columns)
 
     def column_effects(self, output: int, X: Array, response: Response) -> Iterable[Array]:
         """No combination is typical, so this compares those that share the row's value with them all."""

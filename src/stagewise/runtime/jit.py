@@ -18,7 +18,7 @@ import numpy as np
 from numba import types
 from numba.core import codegen, compiler, config, registry, typing
 from numba.core.compiler_lock import global_compiler_lock
-from numba.extending import lower_builtin, overload_method
+from numba.extending import lower_builtin
 
 from stagewise.runtime.cache import attach_cache
 
@@ -147,11 +147,19 @@ def emit_call(context: Any, builder: Any, compiled: Any, args: Any) -> Any:
 
 
 def _register_method(named_tuple: type, name: str, method: Callable[..., Any]) -> None:
-    """Let compiled code call a registered function as a method of a named tuple."""
+    """Numba's `overload_method` would optimise each method by itself first, which takes seconds."""
 
-    @overload_method(types.BaseNamedTuple, name, inline="always")
-    def choose(self: Any) -> Any:
-        def call(self: Any) -> Any:
-            return method(self)
+    class Template(typing.templates.AbstractTemplate):
+        key = method
 
-        return call if self.instance_class is named_tuple else None
+        def generic(self, args: Any, named: Any) -> Any:
+            return_type = compile_for_linking(method, (self.this,)).signature.return_type
+            return typing.signature(return_type, recvr=self.this)
+
+    @typing.templates.infer_getattr
+    class Attribute(typing.templates.AttributeTemplate):
+        key = types.BaseNamedTuple
+
+        def generic_resolve(self, owner: Any, attribute: str) -> Any:
+            is_method = attribute == name and owner.instance_class is named_tuple
+            return types.BoundFunction(Template, owner) if is_method else None
