@@ -28,7 +28,7 @@ def structure_of(X, y):
     estimator = sw.BoostRegressor() if y.dtype.kind == "f" else sw.BoostClassifier()
     pool = ThreadPool(1)
     task, dataset = prepare_dataset(estimator, FitArguments(X, y, None, {}).read(estimator), None, None, pool)
-    return find_structure(task, dataset, False, pool)
+    return find_structure(task, dataset, pool)
 
 
 def share_kept_together(groups, originals):
