@@ -120,7 +120,7 @@ def read_object(cell: Any) -> Value | str | None:
     if isinstance(cell, datetime.time):
         return _seconds("duration", datetime.datetime.combine(_EPOCH, cell, None) - _EPOCH)
     if isinstance(cell, np.datetime64):
-        return _numpy_seconds("date", cell - np.datetime64(0, "s"))
+        return _numpy_seconds("date", np.subtract(cell, np.datetime64(0, "s")))
     if isinstance(cell, np.timedelta64):  # before the numbers, since NumPy counts it as an integer
         return _numpy_seconds("duration", cell)
     if isinstance(cell, numbers.Real | decimal.Decimal):
