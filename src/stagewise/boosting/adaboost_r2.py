@@ -59,7 +59,8 @@ def train_adaboost_r2(
                 alpha = math.log1p(-error) - math.log(error) if error else total_alpha + 1
             total_alpha += alpha
             booster.add(learner, Step(alpha, error=error))
-            if recorder.after_round(round_number, [booster.finish_round()]) or not 0 < error < 0.5:
+            result = booster.finish_round()
+            if recorder.after_round(round_number, [result]) or not 0 < error < 0.5:
                 break
             weights = np.maximum(
                 weights * np.exp(params.learning_rate * alpha * (losses - losses.max())), 1e-300

@@ -228,7 +228,7 @@ class _EarlyStopping:
         self._first_loss = self._best_loss = self._loss_to_beat = math.inf
 
     def update(self, latest: Round, cutoff: Cutoff) -> bool:
-        """Record each fold's result, and say whether to stop."""
+        """Whether to stop."""
         patience = self._params.early_stopping_rounds
         if patience is None or latest.validation_loss is None:
             return False

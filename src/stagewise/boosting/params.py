@@ -39,11 +39,8 @@ class BoosterParams(TreeParams):
     def with_overrides(self, given: Mapping[str, Any], task: Task) -> Self:
         """These defaults, overridden by what the caller set. Default penalties count in ordinary rows."""
         unit = task.median_weight * task.mean_hessian
-        split_params = {
-            "reg_lambda": self.reg_lambda * unit,
-            "min_child_weight": self.min_child_weight * unit,
-        }
-        return dataclasses.replace(self, **{**split_params, **self._shape_for(given), **given})
+        penalties = {"reg_lambda": self.reg_lambda * unit, "min_child_weight": self.min_child_weight * unit}
+        return dataclasses.replace(self, **{**penalties, **self._shape_for(given), **given})
 
     def _shape_for(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """A limit that the caller left unset must not get in the way of one that was set."""
@@ -61,12 +58,12 @@ class BoosterParams(TreeParams):
 
     def in_training_units(self, task: Task) -> TreeParams:
         """Training divides the weights by their median, and the target by a power of two."""
-        split_params: dict[str, Any] = {}
+        penalties: dict[str, Any] = {}
         with np.errstate(over="ignore"):  # an infinite penalty forbids what a huge one would
             for name, power in {"reg_lambda": 0, "min_child_weight": 0, "reg_alpha": 1, "gamma": 2}.items():
                 relative = getattr(self, name) / task.median_weight
-                split_params[name] = float(np.ldexp(relative, -power * task.scale.exponent))
-        return dataclasses.replace(self, **split_params, constraints=task.constraints)
+                penalties[name] = float(np.ldexp(relative, -power * task.scale.exponent))
+        return dataclasses.replace(self, **penalties, constraints=task.constraints)
 
     def reported(self, *more: str) -> dict[str, Any]:
         """Those that `chosen_params_` and `search_` show."""

@@ -42,9 +42,8 @@ class _AdaBoost(Classic):
                 self.learning_rate * float(np.mean([step.size for step in steps])) for steps in rounds
             ],
             "errors": [float(np.mean([step.error for step in steps])) for steps in rounds],
-            "reaches": [
-                sum(step.max_margin for step in steps) for steps in rounds
-            ],  # named so in the model file
+            # The model file calls the largest margins "reaches".
+            "reaches": [sum(step.max_margin for step in steps) for steps in rounds],
         }
 
 

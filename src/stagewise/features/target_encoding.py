@@ -40,9 +40,8 @@ _MAX_COMBINATIONS = 64
 _ROWS_PER_COMBINATION = 300
 _SCATTER = np.uint64(0x9E3779B97F4A7C15)  # the top bits of a key's product with this are its bucket
 
-ColumnBinning = (
-    int | Sequence[float]
-)  # a categorical column's number of categories, or a number's rising edges
+# A categorical column's number of categories, or a number's rising edges.
+ColumnBinning = int | Sequence[float]
 
 
 def digit_count(cuts: ColumnBinning) -> int:

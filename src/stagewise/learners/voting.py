@@ -44,9 +44,8 @@ class VotingTreeLearner:
         cells = leaves * self._n_classes + state.buffers.target
         totals = sum_by_leaf(cells, len(tree.nodes) * self._n_classes, weights).reshape(-1, self._n_classes)
         error = float(np.sort(totals, axis=1)[:, :-1].sum())
-        totals += (
-            0.5 / len(leaves) if self._algorithm == "real" else 1e-300
-        )  # a pure leaf has no finite log-odds
+        # A pure leaf has no finite log-odds.
+        totals += 0.5 / len(leaves) if self._algorithm == "real" else 1e-300
         votes = vote(self._algorithm, totals / totals.sum(axis=1, keepdims=True))
         return VotingTree(
             tree, quantization, state, leaves, votes * (tree.nodes["left"] == 0)[:, None], error
