@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numba
 import numpy as np
-from cuda.bindings import driver
+from cuda.bindings import driver, nvjitlink
 from cuda.core import Device, LaunchConfig, Linker, LinkerOptions, ObjectCode, launch
 from cuda.core import Kernel as LoadedKernel
 
@@ -72,8 +72,17 @@ def compile_to_ptx(kernel: Kernel, signature: Signature, capability: tuple[int, 
         output="ltoir",
         launch_bounds=(kernel.block_threads, kernel.crowd),
     )
-    options = LinkerOptions(arch=_arch(capability), link_time_optimization=True, fma=False, ptx=True)
-    return bytes(Linker(ObjectCode.from_ltoir(code), options=options).link("ptx").code)
+    # Not by `cuda.core`, which spells this "-fma=false". CUDA 13.0 refuses that.
+    options = [f"-arch={_arch(capability)}", "-lto", "-ptx", "-fma=0"]
+    linker = nvjitlink.create(len(options), options)
+    try:
+        nvjitlink.add_data(linker, nvjitlink.InputType.LTOIR, code, len(code), kernel.function.__name__)
+        nvjitlink.complete(linker)
+        ptx = bytearray(nvjitlink.get_linked_ptx_size(linker))
+        nvjitlink.get_linked_ptx(linker, ptx)
+    finally:
+        nvjitlink.destroy(linker)
+    return bytes(ptx)
 
 
 def _check_capability(capability: tuple[int, int]) -> None:
