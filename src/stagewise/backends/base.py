@@ -84,7 +84,7 @@ class Gradients(NamedTuple):
 
     @property
     def sampling_seed(self) -> int:
-        return derive_seed("rows", self.seed, self.round_number)
+        return derive_seed("rows", self.seed, self.round_number) if self.subsample < 1 else 0
 
     @property
     def rounding_seed(self) -> int:

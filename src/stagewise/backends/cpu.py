@@ -3,17 +3,18 @@
 import dataclasses
 import functools
 import math
+from collections.abc import Callable
 
 import numpy as np
 
 from stagewise.backends.base import Gradients, TrainingState
-from stagewise.data.binned import TILE_FEATURES, BinnedTable, apply_binning
+from stagewise.data.binned import BinnedTable, apply_binning
 from stagewise.data.binning import Binning
 from stagewise.data.matrix import EncodedTable
 from stagewise.dataset import Bins, Dataset
 from stagewise.losses.base import Loss
 from stagewise.losses.evaluation import RESIDUAL_SAMPLE_ROWS, GradientBuffers, Workspace, residual_sample_of
-from stagewise.runtime.jit import Array
+from stagewise.runtime.jit import Array, unchecked
 from stagewise.runtime.thread_pool import ThreadPool
 from stagewise.tree.gain import SplitParams
 from stagewise.tree.grower import CpuGrower, TreeMemory, grow_tree_on_cpu
@@ -37,8 +38,9 @@ from stagewise.tree.quantization import (
     quantize,
 )
 from stagewise.tree.split_queue import PoolLimits
+from stagewise.tree.tiles import NO_TILES, TILE_BYTES, lay_out_tiles
 
-_BUDGET = PoolLimits(histogram_bytes=2**26, slots_per_split=8, max_batch=16)
+_BUDGET = PoolLimits(histogram_bytes=2**26, slots_per_split=8, max_batch=128)
 _SHARD_ROWS = 2**16
 _MIN_SHARD_ROWS = 2**9
 _MAX_SHARDS_PER_THREAD = 32
@@ -76,13 +78,15 @@ class CpuState:
             packed_gradients=np.empty((0, dataset.n_rows), np.int64),
             features=dataset.binning.features[dataset.binning.stored],
             group_starts=dataset.binning.group_starts,
-            tile_sums=np.empty((pool.threads, TILE_FEATURES * STRIDE), np.int64),
+            tiles=NO_TILES,  # until a tree is grown
+            tile_sums=np.empty((pool.threads, TILE_BYTES * STRIDE), np.int64),
             pieces=np.empty(0, PIECE),
             locks=np.empty((0, 0), np.int64),
             class_totals=np.empty(0, np.int64),
             leading_class=0,
         )
         self._memory: TreeMemory | None = None
+        self._grow: Callable[[CpuGrower], None] | None = None
         self._n_classes = 1
         self._is_partitioned = False  # by the latest tree, which has not been added yet
         self._is_subsampled = False
@@ -117,7 +121,7 @@ class CpuState:
         )
         memory.start_tree(quantization, seed)
         while memory.is_growing():  # more than once only if the tree outgrows its room
-            self._make_room(len(memory.tree.nodes), memory.histograms.shape[1])
+            self._make_room(len(memory.tree.nodes), memory.histograms.shape[1], memory.queue.max_leaves)
             grower = CpuGrower(
                 self.pool.job_queue,
                 memory.tree,
@@ -129,7 +133,8 @@ class CpuState:
                 self._partition,
                 self._builder,
             )
-            grow_tree_on_cpu(grower)
+            self._grow = self._grow or unchecked(grow_tree_on_cpu, grower)
+            self._grow(grower)
         return memory.grown_tree()
 
     def add_tree(self, tree: Tree, output: int) -> None:
@@ -192,12 +197,16 @@ class CpuState:
             self._builder = self._builder._replace(packed_gradients=packed)
         return self._builder.packed_gradients[:words_per_bin]
 
-    def _make_room(self, n_nodes: int, slots: int) -> None:
+    def _make_room(self, n_nodes: int, slots: int, max_leaves: int) -> None:
+        if self._builder.tiles is NO_TILES:
+            features = self.dataset.binning.dense_features()
+            tiles = lay_out_tiles(self.pool.job_queue, self._binned.by_feature, features, max_leaves)
+            self._builder = self._builder._replace(tiles=tiles)
         self._partition = self._partition.with_room(n_nodes)
         if self._builder.locks.shape[1] < slots:
             self._builder = self._builder._replace(
                 pieces=np.empty(slots * len(self._totals), PIECE),
-                locks=np.empty((len(self._binned.by_row), slots), np.int64),
+                locks=np.empty((len(self._builder.tiles.bins), slots), np.int64),
             )
 
     def _partition_rows(self, tree: Tree, first_node: int) -> None:

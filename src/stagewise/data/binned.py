@@ -1,4 +1,4 @@
-"""A table as bins, laid out for building histograms and for partitioning rows."""
+"""A table as bins: a byte for each value of a dense feature, and sparse rows for the others."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -9,23 +9,21 @@ import scipy
 from stagewise.data.binning import Binning
 from stagewise.data.matrix import Matrix, dense, issparse, to_host, view_matrix
 from stagewise.data.thresholds import BinThresholds, bin_column, lay_out_thresholds
-from stagewise.runtime.jit import Array, inline, kernel, span
+from stagewise.runtime.jit import Array, inline, kernel
 from stagewise.runtime.thread_pool import ThreadPool, parallel_for
 
-TILE_FEATURES = 32  # at most; the histogram of a tile stays in the fastest caches
 _BLOCK_ROWS = 256
 _VALUES_PER_CALL = 2**22  # bounds temporary copies, and the wait for Ctrl-C
 
 
 class BinnedTable(NamedTuple):
-    by_feature: Array  # [dense feature, row], to partition by one feature
-    by_row: Array  # [tile, row, feature in the tile], to add a row to many features' histograms
+    by_feature: Array  # [dense feature, row]
     entry_starts: Array  # [sparse group, row]: where the row's entries begin
     entries: Array  # histogram cells, rising within a row
 
     def take(self, rows: Array) -> "BinnedTable":
         sparse_groups = take_entries(self.entry_starts, self.entries, rows)
-        return BinnedTable(self.by_feature.take(rows, axis=1), self.by_row.take(rows, axis=1), *sparse_groups)
+        return BinnedTable(self.by_feature.take(rows, axis=1), *sparse_groups)
 
 
 def joined_bins(parts: Sequence[BinnedTable]) -> BinnedTable:
@@ -33,14 +31,13 @@ def joined_bins(parts: Sequence[BinnedTable]) -> BinnedTable:
     if len(parts) == 1:
         return parts[0]
     by_feature = np.concatenate([part.by_feature for part in parts], axis=1)
-    by_row = np.concatenate([part.by_row for part in parts], axis=1)
     starts = _entry_starts(np.concatenate([np.diff(part.entry_starts) for part in parts], axis=1))
     entries = [
         part.entries[part.entry_starts[group, 0] : part.entry_starts[group, -1]]
         for group in range(len(starts))
         for part in parts
     ]
-    return BinnedTable(by_feature, by_row, starts, np.concatenate([parts[0].entries[:0], *entries]))
+    return BinnedTable(by_feature, starts, np.concatenate([parts[0].entries[:0], *entries]))
 
 
 def _entry_starts(lengths: Array) -> Array:
@@ -58,9 +55,7 @@ def apply_binning(binning: Binning, encoded: Any, pool: ThreadPool) -> BinnedTab
     """Bin a dense array or a CSC matrix."""
     rows = encoded.shape[0]
     width = binning.group_starts[0]
-    tiles = -(-width // TILE_FEATURES)
-    by_row = np.zeros((tiles, rows, -(-width // max(tiles, 1))), np.uint8)
-    binned = BinnedTable(np.empty((width, rows), np.uint8), by_row, *bin_sparse_groups(binning, encoded))
+    binned = BinnedTable(np.empty((width, rows), np.uint8), *bin_sparse_groups(binning, encoded))
 
     features = binning.dense_features()
     thresholds = lay_out_thresholds(binning.edges_of(features))
@@ -90,15 +85,10 @@ def _bin_block(
     start = first + block * _BLOCK_ROWS
     stop = min(last, first + (block + 1) * _BLOCK_ROWS)
     by_feature = binned.by_feature
-    by_row = binned.by_row
     for feature in range(len(columns)):
         bin_column(
             matrix, columns[feature], start - first, thresholds, feature, by_feature[feature, start:stop]
         )
-        tile = np.uint64(feature // by_row.shape[2])
-        position = np.uint64(feature % by_row.shape[2])
-        for row in span(start, stop):
-            by_row[tile, row, position] = by_feature[feature, row]
 
 
 @kernel

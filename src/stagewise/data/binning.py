@@ -245,6 +245,8 @@ def _equal_frequency_edges(
     for index in range(first, min(stop, distinct - 1)):
         if counts[index] < full and index < stop - 1:
             filled += counts[index]
+            if filled * bins_left < rows_left and counts[index + 1] < full:
+                continue
             # A bin takes a row or two more, rather than end between values that float32 merges by chance.
             is_wide = values[index] - values[max(edges - 1, 0)] > _NARROW_BIN * abs(values[index])
             is_merged = np.float32(values[index]) == np.float32(values[index + 1])

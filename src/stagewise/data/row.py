@@ -23,6 +23,7 @@ _NUMBERS = frozenset(
     {bool, int, float, *(np.dtype(code).type for code in "?fd" + np.typecodes["AllInteger"])}
 )
 _PLAIN = _NUMBERS | {type(None)}  # NumPy stores None as NaN
+_PLAIN_OR_TEXT = _PLAIN | {str}
 _UNUSUAL = object()  # what a reader gives for a cell that it leaves to `Schema.encode`
 Reader = Callable[[Any], Any]
 
@@ -45,6 +46,19 @@ def as_table(row: Any) -> Any:
     if row.ndim != 1:
         raise ValueError(f"A row must be 1-D, but this has shape {row.shape}. For a table, use predict.")
     return row[None]
+
+
+def only_row(X: Any) -> Any:
+    """The row of a table that has just one, if its cells say all that the table does. Otherwise None."""
+    if type(X) is np.ndarray:
+        return X[0] if X.ndim == 2 and len(X) == 1 and X.dtype.kind in "fiub" else None
+    if nw.dependencies.is_pandas_dataframe(X) and len(X) == 1:
+        row = dict(zip(X.columns.to_numpy().tolist(), X.to_numpy(object)[0].tolist(), strict=True))
+        return row if len(row) == len(X.columns) else None  # a name may be given twice
+    if nw.dependencies.is_polars_dataframe(X) and len(X) == 1:
+        row = X.row(0, named=True)
+        return row if _PLAIN_OR_TEXT.issuperset(map(type, row.values())) else None  # times lose nanoseconds
+    return None
 
 
 def _by_name(row: Any) -> Any:

@@ -181,7 +181,8 @@ def _distinct_labels(labels: Array, argument: str) -> Array:
     if labels.dtype.kind != "O":
         if labels.dtype.kind in "fmM":
             _refuse_missing(~np.isfinite(labels), argument)
-        return np.unique(labels)
+        # NumPy finds distinct values by hashing, which for a few integers is slower than sorting.
+        return np.unique(labels, return_counts=True)[0] if labels.dtype.kind in "iubf" else np.unique(labels)
     distinct = set(labels.tolist())
     if any(map(is_missing, distinct)):
         _refuse_missing(np.array([is_missing(label) for label in labels]), argument)

@@ -12,7 +12,8 @@ import numpy as np
 from stagewise.data.matrix import Matrix
 from stagewise.runtime.intrinsics import prefetch, skip
 from stagewise.runtime.jit import Array, inline, span
-from stagewise.runtime.vectors import GROUP, aligned_bytes, count_below, count_under_each, store
+from stagewise.runtime.simd import store
+from stagewise.runtime.vectors import GROUP, aligned_bytes, count_below, count_under_each
 
 MAX_EDGES = 254  # with the bin for missing values, 256 bins
 _FEW_EDGES_BYTES = 256

@@ -145,6 +145,8 @@ class FittedMethods(BaseEstimator):
     @on_a_snapshot
     def raw_scores(self, X: Any, offset: Any = None) -> Array:
         """[row, output]: the base score, the terms and any offset, added up, before the link."""
+        if (scores := self._fitted_model().only_row_scores(X, offset)) is not None:
+            return scores
         encoded = self._encode(X)
         if offset is not None:
             warn_of_other_row_order(X, {"offset": offset})

@@ -2,13 +2,17 @@
 
 import math
 
+import numpy as np
+
 from stagewise.runtime.jit import Array
+from stagewise.runtime.shards import summed
 from stagewise.runtime.sums import order_free_sum, values_reaching, values_up_to, whole_units
 
 
 def weighted_mean(values: Array, weights: Array) -> float:
     if len(weights) == 0:
-        return order_free_sum(values) / len(values)
+        total = summed(np.count_nonzero, values) if values.dtype == bool else order_free_sum(values)
+        return total / len(values)
     return order_free_sum(values * weights) / order_free_sum(weights)
 
 

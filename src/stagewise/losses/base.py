@@ -115,7 +115,7 @@ class Loss:
         evaluation = self.evaluation(len(buffers.raw_scores))
         for arguments in self.passes(len(buffers.raw_scores)):
             evaluation.run(buffers, arguments, workspace)
-        return workspace.tallies.sum(axis=0, keepdims=True)
+        return workspace.tallies.sum(axis=(0, 1))[None]
 
     def total(self, tally: Array, n_outputs: int) -> float:
         return tally_total(tally) / (1 if self.evaluation(n_outputs).is_joint else n_outputs)

@@ -23,9 +23,9 @@ from stagewise.losses.evaluation import (
     row_weight,
 )
 from stagewise.runtime.block import block_range
-from stagewise.runtime.elementary import exp, log
+from stagewise.runtime.elementary import exp, log, log1p
 from stagewise.runtime.intrinsics import bits_of, float_of
-from stagewise.runtime.jit import Array, inline, kernel, span
+from stagewise.runtime.jit import Array, inline, interleaved, kernel, span
 
 _MIN_CLASS_SHARE = 1e-30  # keeps the score of a class finite when a fold has none of its rows
 
@@ -36,11 +36,11 @@ def logistic(y: float, score: float, shape: float, delta: float) -> LossTerms:
     odds = exp(-abs(margin))
     p_likelier = 1 / (1 + odds)
     p_wrong = odds * p_likelier if margin > 0 else p_likelier
-    value = log(1 + odds) + (0.0 if margin > 0 else -margin)
+    value = log1p(odds) + (0.0 if margin > 0 else -margin)
     return value, -p_wrong if y else p_wrong, odds * p_likelier * p_likelier
 
 
-@inline
+@interleaved
 def multinomial(
     buffers: GradientBuffers, arguments: FormulaArguments, start: int, stop: int, scratch: Array
 ) -> None:

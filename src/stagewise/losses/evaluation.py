@@ -8,11 +8,12 @@ import numpy as np
 
 from stagewise.dataset import Dataset
 from stagewise.runtime.block import block_range
-from stagewise.runtime.jit import Array, inline, kernel_for, named_after, span
+from stagewise.runtime.jit import Array, inline, interleaved, kernel_for, named_after, span
 from stagewise.runtime.sums import EXPONENTS, tally_entry
 from stagewise.runtime.thread_pool import ThreadPool, parallel_for
 
 BLOCK_ROWS = 512
+_TALLIES = 4  # for each thread, so that neighbouring rows need not wait for each other
 _UNGROUPED = np.empty(0, np.int64)
 RESIDUAL_SAMPLE_ROWS = 2**13
 
@@ -61,12 +62,14 @@ class GradientBuffers(NamedTuple):
 class Workspace(NamedTuple):
     job_queue: Array
     scratch: Array  # [thread, 3, row of a block]
-    tallies: Array  # [thread, exponent]: the loss, as `runtime/sums.py` adds it up
+    entries: Array  # [thread, 2, row of a block]: for the tally
+    tallies: Array  # [thread, copy, exponent]: the loss, as `runtime/sums.py` adds it up
 
     @classmethod
     def of(cls, pool: ThreadPool) -> Self:
-        tallies = np.empty((pool.threads, EXPONENTS), np.int64)
-        return cls(pool.job_queue, np.empty((pool.threads, 3, BLOCK_ROWS)), tallies)
+        entries = np.empty((pool.threads, 2, BLOCK_ROWS), np.int32)
+        tallies = np.empty((pool.threads, _TALLIES, EXPONENTS), np.int64)
+        return cls(pool.job_queue, np.empty((pool.threads, 3, BLOCK_ROWS)), entries, tallies)
 
 
 class FormulaArguments(NamedTuple):
@@ -91,6 +94,17 @@ def row_weight(weights: Array, row: int) -> float:
     return np.float64(weights[row]) if len(weights) else np.float64(1.0)
 
 
+@inline
+def _tally_losses(losses: Array, weights: Array, entries: Array, tally: Array) -> None:
+    """In two loops, of which the first vectorises."""
+    exponents = entries[0]
+    amounts = entries[1]
+    for row in span(0, len(losses)):
+        exponents[row], amounts[row] = tally_entry(losses[row] * row_weight(weights, row))
+    for row in span(0, len(losses)):
+        tally[row & np.uint64(_TALLIES - 1), np.uint32(exponents[row])] += amounts[row]
+
+
 @functools.cache
 def blockwise(evaluate_block: Callable[..., None], is_joint: bool) -> Evaluation:
     """The evaluation of a loss, from `evaluate_block(buffers, arguments, start, stop, scratch)`.
@@ -104,11 +118,12 @@ def blockwise(evaluate_block: Callable[..., None], is_joint: bool) -> Evaluation
         start = block * BLOCK_ROWS
         stop = min((block + 1) * BLOCK_ROWS, buffers.raw_scores.shape[1])
         evaluate_block(buffers, arguments, start, stop, workspace.scratch[thread])
-        losses = workspace.scratch[thread, 0]
-        tally = workspace.tallies[thread]
-        for row in span(start, stop):
-            exponent, amount = tally_entry(losses[np.uint64(row - start)] * row_weight(buffers.weights, row))
-            tally[exponent] += amount
+        _tally_losses(
+            workspace.scratch[thread, 0, : stop - start],
+            buffers.weights[start:stop],
+            workspace.entries[thread],
+            workspace.tallies[thread],
+        )
 
     def evaluate(buffers: GradientBuffers, arguments: FormulaArguments, workspace: Workspace) -> None:
         blocks = -(-buffers.raw_scores.shape[1] // BLOCK_ROWS)
@@ -136,7 +151,7 @@ def pointwise(formula: Formula) -> Evaluation:
         for row in block_range(0, len(target)):
             losses[row], gradients[row], hessians[row] = formula(target[row], scores[row], shape, delta)
 
-    return blockwise(inline(named_after(formula, evaluate_block)), is_joint=False)
+    return blockwise(interleaved(named_after(formula, evaluate_block)), is_joint=False)
 
 
 def residual_sample_of(dataset: Dataset) -> tuple[Array, GradientBuffers]:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from stagewise.data.matrix import EncodedTable, to_host
-from stagewise.data.row import RowEncoder, as_table
+from stagewise.data.row import RowEncoder, as_table, only_row
 from stagewise.data.schema import Schema
 from stagewise.data.table import in_column_order, open_table
 from stagewise.data.targets import finite_numbers, read_columns
@@ -100,26 +100,32 @@ class Model:
 
     def raw_scores(self, X: Any, offset: Any = None, n_jobs: int | None = None) -> Array:
         """[row, output], before the link."""
+        if (scores := self.only_row_scores(X, offset)) is not None:
+            return scores
         encoded = to_host(self.encode(X))
         offsets = self.read_offset(offset, encoded.shape[0])
         return self.score_encoded(encoded, n_jobs) + offsets
 
     def row_scores(self, row: Any, offset: Any, owner: str = "the model") -> Array:
         """[1, output]. A row with an unusual cell, or a wrong one, is read as a table."""
-        values = None
-        if self._row_predictor is not None:
-            values = self._row_encoder.encode(row, self._pipeline.n_features)
-        if values is None or self._row_predictor is None:
+        if (scores := self._plain_row_scores(row)) is None:
             scores = self.score_encoded(self.encode(as_table(row), owner, checks_names=False), 1)
-        else:
-            if self.transforms:
-                self._pipeline.fill(values.reshape(-1, 1))
-            scores = self._row_predictor.raw_scores(values)
         if isinstance(offset, float | int) and math.isfinite(offset) and self.link.offsets != "per output":
             return scores + float(offset)
         if offset is None and not self.needs_offset:
             return scores
         return scores + self.read_offset(None if offset is None else [offset], 1)
+
+    def only_row_scores(self, X: Any, offset: Any) -> Array | None:
+        """`raw_scores` by the path for one row, if the table has just one and needs nothing more."""
+        if offset is not None or self.needs_offset or (row := only_row(X)) is None:
+            return None
+        is_frame = type(row) is dict
+        if is_frame and (self.info.maker or any(self.schema.quirks)):  # its columns' types may matter
+            return None
+        if not is_frame and self.info.has_text_names:  # which `encode` warns of
+            return None
+        return self._plain_row_scores(row)
 
     def inverse_link(self, scores: Array) -> Array:
         """From raw scores to the target's value, or each class's probability."""
@@ -220,6 +226,16 @@ class Model:
         if self.transforms:
             gains = gains[:width] + (gains[width:, None] * column_shares(self.transforms, width)).sum(axis=0)
         return gains / (gains.sum() or 1)
+
+    def _plain_row_scores(self, row: Any) -> Array | None:
+        """[1, output]; or None, if the row or the model needs the path for tables."""
+        if self._row_predictor is None:
+            return None
+        if (values := self._row_encoder.encode(row, self._pipeline.n_features)) is None:
+            return None
+        if self.transforms:
+            self._pipeline.fill(values.reshape(-1, 1))
+        return self._row_predictor.raw_scores(values)
 
     def _probabilities(self, scores: Array) -> Array:
         if self.classes is None:

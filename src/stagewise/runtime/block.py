@@ -7,7 +7,6 @@ On a GPU every thread of the block runs every line, but each takes only its shar
 import numpy as np
 
 from stagewise.runtime.jit import Array, inline, span
-from stagewise.runtime.vectors import SUMMED_AT_ONCE, sum_along
 
 
 @inline
@@ -48,10 +47,7 @@ def toggle_at(words: Array, index: int, bits: int) -> None:
 def running_sums(cells: Array, out: Array) -> None:
     """The cumulative sums of whole numbers. `out` may be `cells`."""
     so_far = out.dtype.type(0)
-    whole = len(out) & -SUMMED_AT_ONCE
-    for first in range(0, whole, SUMMED_AT_ONCE):
-        so_far += sum_along(cells, first, out, so_far)
-    for index in span(whole, len(out)):
+    for index in span(0, len(out)):
         so_far += cells[index]
         out[index] = so_far
 

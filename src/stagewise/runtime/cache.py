@@ -2,12 +2,14 @@
 
 Numba's own cache watches only a function's own file, so it runs stale code after a callee changes,
 and processes that compile at once can mix up its numbered files. Here each compiled signature has
-a file of its own, stamped with all of the package's source.
+a file of its own, stamped with the source of every module that the kernel could call into.
 """
 
 import contextlib
 import functools
 import hashlib
+import importlib
+import inspect
 import logging
 import pickle
 import re
@@ -15,7 +17,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
@@ -30,6 +32,8 @@ _COMPILING_EVERY_TIME = (
     "stagewise: compiling kernels. No cache folder is writable, so every start will do this; "
     "set NUMBA_CACHE_DIR to keep them, or run `stagewise compile` as the install's owner."
 )
+# Parsing the modules would add a tenth of a second to every start.
+_IMPORT = re.compile(r"^from (stagewise[\w.]*) import (\([^)]*|.*)", re.MULTILINE)
 _compile_seconds = 0.0
 failed_writes: list[OSError] = []
 
@@ -72,11 +76,42 @@ def folders_for(function: Any) -> Iterator[tuple[Path, bool]]:
 
 
 @functools.cache
-def _stamp() -> bytes:
+def _stamp(function: Any) -> bytes:
+    """A digest of the function's module, of its formulas' modules, and of all that those import."""
+    modules = _defining_modules(function)
+    unread = list(modules)
+    while unread:
+        imported = _read_module(unread.pop()).imports - modules
+        modules |= imported
+        unread += imported
     digest = hashlib.sha256(f"{numba.__version__} {np.__version__}".encode())
-    for path in sorted(Path(__file__).parents[1].rglob("*.py")):
-        digest.update(path.read_bytes())
+    for module in sorted(modules):
+        digest.update(_read_module(module).digest)
     return digest.digest()
+
+
+def _defining_modules(function: Any) -> set[str]:
+    """A kernel that is made from a loss's formula has that formula in its closure."""
+    modules = {function.__module__}
+    for cell in function.__closure__ or ():
+        if inspect.isfunction(cell.cell_contents):
+            modules |= _defining_modules(cell.cell_contents)
+    return modules
+
+
+class _Module(NamedTuple):
+    digest: bytes
+    imports: set[str]  # this package's modules, as far as it imports them when it is loaded
+
+
+@functools.cache
+def _read_module(name: str) -> _Module:
+    source = Path(str(importlib.import_module(name).__file__)).read_bytes()
+    imports = set()
+    for package, names in _IMPORT.findall(source.decode()):
+        submodules = {f"{package}.{word}" for word in re.findall(r"\w+", names)}
+        imports |= {package, *(submodules & sys.modules.keys())}
+    return _Module(hashlib.sha256(source).digest(), imports)
 
 
 @functools.cache
@@ -96,12 +131,15 @@ class _Cache(caching.NullCache):
         digest = hashlib.sha256(f"{code.co_firstlineno} {sys.implementation.cache_tag} {key}".encode())
         return f"{Path(code.co_filename).stem}.{name}.{digest.hexdigest()[:16]}.nbc"
 
+    def _seal(self, code: bytes) -> bytes:
+        return hashlib.sha256(_stamp(self._function) + code).digest()
+
     def read(self, key: str) -> bytes | None:
         is_writable = False
         for folder, is_writable in folders_for(self._function):  # noqa: B007
             with contextlib.suppress(OSError):
                 stored = (folder / self._name(key)).read_bytes()
-                if stored[:32] == _seal(stored[32:]):
+                if stored[:32] == self._seal(stored[32:]):
                     return stored[32:]
         _announce(_COMPILING if is_writable else _COMPILING_EVERY_TIME)
         self._started = time.perf_counter()
@@ -115,7 +153,7 @@ class _Cache(caching.NullCache):
                 # A full disk should cost the next process its compilation, not this one its fit.
                 try:
                     with replacing(folder / self._name(key)) as file:
-                        file.write(_seal(code) + code)
+                        file.write(self._seal(code) + code)
                 except OSError as error:
                     failed_writes.append(error)
 
@@ -127,7 +165,3 @@ class _Cache(caching.NullCache):
     def save_overload(self, signature: Any, compiled: Any) -> None:
         code = None if compiled.library.has_dynamic_globals else dumps(compiled._reduce())
         self.write(repr((signature, compiled.codegen.magic_tuple())), code)
-
-
-def _seal(code: bytes) -> bytes:
-    return hashlib.sha256(_stamp() + code).digest()

@@ -9,6 +9,8 @@ from stagewise.runtime.jit import Array, inline, kernel
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _FIRST = np.uint64(0xBF58476D1CE4E5B9)
 _SECOND = np.uint64(0x94D049BB133111EB)
+_SHORT_FIRST = np.uint64(0x7FEB352D)
+_LOW_HALF = np.uint64(0xFFFFFFFF)
 _UNIT = 2.0**-31
 
 
@@ -19,6 +21,14 @@ def splitmix(seed: int, counter: int) -> int:
     z = (z ^ (z >> np.uint64(30))) * _FIRST
     z = (z ^ (z >> np.uint64(27))) * _SECOND
     return np.int64(z ^ (z >> np.uint64(31)))  # type: ignore[return-value]
+
+
+@inline
+def short_hash(seed: int, counter: int) -> int:
+    """32 bits, mixed well enough for dithering. Unlike `splitmix`, it vectorises without AVX-512."""
+    z = (np.uint64(seed) + np.uint64(counter + 1) * _GOLDEN) & _LOW_HALF
+    z = (z ^ (z >> np.uint64(16))) * _SHORT_FIRST
+    return np.int64((z >> np.uint64(16)) & _LOW_HALF)  # type: ignore[return-value]
 
 
 @inline

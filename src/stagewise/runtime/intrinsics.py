@@ -101,3 +101,20 @@ atomic_swap = _atomic_update("xchg")
 bits_of = _reinterpret(types.float64, types.int64)
 float_of = _reinterpret(types.int64, types.float64)
 bits_of_float32 = _reinterpret(types.float32, types.int32)
+
+
+@intrinsic
+def to_float(_: Any, integer: Any) -> Any:
+    """`float(integer)`, in steps that AVX2 has vector instructions for.
+
+    Each half of the integer becomes the end of a float's mantissa, and the floats' leading bits cancel.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        double = ir.DoubleType()
+        high = builder.xor(builder.lshr(args[0], I64(32)), I64(0x4530_0000_8000_0000))
+        low = builder.or_(builder.and_(args[0], I64(0xFFFF_FFFF)), I64(0x4330_0000_0000_0000))
+        exact = builder.fsub(builder.bitcast(high, double), double(2.0**84 + 2.0**63 + 2.0**52))
+        return builder.fadd(exact, builder.bitcast(low, double))
+
+    return types.float64(types.int64), emit

@@ -15,6 +15,7 @@ from typing import Any, TypeAlias, TypeVar
 
 import numba
 import numpy as np
+from llvmlite import ir
 from numba import types
 from numba.core import codegen, compiler, config, registry, typing
 from numba.core.compiler_lock import global_compiler_lock
@@ -28,6 +29,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 Tuple = TypeVar("Tuple", bound=tuple[Any, ...])
 _OUTSIDE = "outside."  # begins the name of whatever is made from a formula that is not in this package
 INLINE_FUNCTIONS: set[Callable[..., Any]] = set()
+_LOOP_HINTS: dict[Callable[..., Any], dict[str, Any]] = {}
 
 
 @contextlib.contextmanager
@@ -83,6 +85,12 @@ def inline(function: Function) -> Function:
     return function
 
 
+def interleaved(function: Function) -> Function:
+    """As `inline`, for loops whose turns are long chains of arithmetic. Two vectors go side by side."""
+    _LOOP_HINTS[function] = {"llvm.loop.interleave.count": ir.IntType(32)(2)}
+    return inline(function)
+
+
 @inline
 def span(start: int, stop: int) -> range:
     """`range` with unsigned indices, which spare Numba's test for negative ones and let loops vectorise."""
@@ -117,11 +125,33 @@ def is_ours(definition: Any) -> bool:
 class _Unfinished(codegen.JITCodeLibrary):
     """LLVM code that waits to be linked into a kernel."""
 
+    loop_hints: dict[str, Any]
+
+    def add_ir_module(self, module: ir.Module) -> None:
+        for function in module.functions if self.loop_hints else ():
+            _hint_loops(function, self.loop_hints)
+        super().add_ir_module(module)
+
     def _optimize_functions(self, module: Any) -> None:
         module.data_layout = self.codegen._data_layout
 
     def finalize(self) -> None:
         self._finalized = True
+
+
+def _hint_loops(function: ir.Function, hints: dict[str, Any]) -> None:
+    """LLVM reads a loop's hints from each branch back to its start. They follow a reference to themselves."""
+    module = function.module
+    loops: dict[ir.Block, Any] = {}
+    for block in function.blocks:
+        loops[block] = None
+        for target in block.terminator.operands if block.terminator else ():
+            if isinstance(target, ir.Block) and target in loops:
+                if loops[target] is None:
+                    options = [module.add_metadata([name, value]) for name, value in hints.items()]
+                    loop = loops[target] = ir.MDValue(module, options, str(len(module.metadata)))
+                    loop.operands = (loop, *options)
+                block.terminator.set_metadata("llvm.loop", loops[target])
 
 
 @functools.cache
@@ -133,6 +163,7 @@ def compile_for_linking(function: Callable[..., Any], argument_types: tuple[Any,
     flags.error_model = "numpy"
     target = registry.cpu_target
     library = _Unfinished(target.target_context.codegen(), function.__qualname__)
+    library.loop_hints = _LOOP_HINTS.get(function, {})
     return compiler.compile_extra(
         target.typing_context, target.target_context, function, argument_types, None, flags, {}, library
     )

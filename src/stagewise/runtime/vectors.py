@@ -1,4 +1,4 @@
-"""Vector operations, written as generic LLVM vectors so that each processor uses its own instructions."""
+"""Operations on long, generic LLVM vectors of bytes and bits, for binning and prediction."""
 
 import functools
 from typing import Any
@@ -11,12 +11,12 @@ from numba.extending import intrinsic, models, register_model
 
 from stagewise.runtime.intrinsics import I8, I32, I64, call_symbol, element_pointer
 from stagewise.runtime.jit import Array
+from stagewise.runtime.simd import load_from, rearrange, repeat
 
 LANES = 512  # several registers' worth, so that consecutive operations do not wait for each other
 WORD = 64
 WORDS = LANES // WORD
 GROUP = 16
-SUMMED_AT_ONCE = 8
 _CACHE_LINE = 64
 _CHAINS = 4  # of additions that do not wait for each other
 
@@ -45,32 +45,14 @@ _bits = _VectorType("Bits", _WORDS)  # a bit a lane
 _group = _VectorType("Group", _GROUP_OF_BYTES)
 
 
-def _repeat(builder: Any, value: Any, count: int) -> Any:
-    first = builder.insert_element(ir.VectorType(value.type, count)(None), value, I32(0))
-    return builder.shuffle_vector(first, first, ir.VectorType(I32, count)(None))
-
-
-def _rearrange(builder: Any, vector: Any, sources: list[int]) -> Any:
-    """A lane beyond the end gives zero."""
-    return builder.shuffle_vector(vector, vector.type(None), ir.VectorType(I32, len(sources))(sources))
-
-
-def _load(builder: Any, address: Any, vector: Any) -> Any:
-    return builder.load(builder.bitcast(address, vector.as_pointer()), align=1, typ=vector)
-
-
-def _store(builder: Any, address: Any, vector: Any) -> None:
-    builder.store(vector, builder.bitcast(address, vector.type.as_pointer()), align=1)
-
-
 @intrinsic
 def count_below(_: Any, array: Any, start: Any, value: Any) -> Any:
     """How many of the `GROUP` floats from `array[start]` on are less than `value`."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         address = element_pointer(context, builder, signature, args)
-        group = _load(builder, address, ir.VectorType(args[2].type, GROUP))
-        below = builder.fcmp_ordered("<", group, _repeat(builder, args[2], GROUP))
+        group = load_from(builder, address, ir.VectorType(args[2].type, GROUP))
+        below = builder.fcmp_ordered("<", group, repeat(builder, args[2], GROUP))
         mask = builder.zext(builder.bitcast(below, ir.IntType(GROUP)), I64)
         return call_symbol(builder, "llvm.ctpop.i64", I64, [mask])
 
@@ -98,7 +80,7 @@ def count_under_each(_: Any, values: Any, start: Any, step: Any, edges: Any, cou
         with cgutils.for_range_slice(builder, I64(0), args[4], I64(_CHAINS)) as (index, _):
             for chain, total in enumerate(counts):
                 edge = builder.load(builder.gep(edge_data, [builder.add(index, I64(chain))]))
-                is_under = builder.fcmp_ordered("<", _repeat(builder, edge, GROUP), group)
+                is_under = builder.fcmp_ordered("<", repeat(builder, edge, GROUP), group)
                 builder.store(builder.add(builder.load(total), builder.zext(is_under, wide)), total)
         return builder.trunc(functools.reduce(builder.add, map(builder.load, counts)), _GROUP_OF_BYTES)
 
@@ -107,30 +89,20 @@ def count_under_each(_: Any, values: Any, start: Any, step: Any, edges: Any, cou
 
 @intrinsic
 def lanes_of(_: Any, value: Any) -> Any:
-    return _lanes(types.uint8), lambda _, builder, __, args: _repeat(builder, args[0], LANES)
+    return _lanes(types.uint8), lambda _, builder, __, args: repeat(builder, args[0], LANES)
 
 
 @intrinsic
 def bits_from(_: Any, word: Any) -> Any:
-    return _bits(types.int64), lambda _, builder, __, args: _repeat(builder, args[0], WORDS)
+    return _bits(types.int64), lambda _, builder, __, args: repeat(builder, args[0], WORDS)
 
 
 @intrinsic
 def load_bits(_: Any, words: Any, start: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return _load(builder, element_pointer(context, builder, signature, args), _WORDS)
+        return load_from(builder, element_pointer(context, builder, signature, args), _WORDS)
 
     return _bits(words, start), emit
-
-
-@intrinsic
-def store(_: Any, array: Any, start: Any, vector: Any) -> Any:
-    """Write a vector, from `array.flat[start]` on."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        _store(builder, element_pointer(context, builder, signature, args), args[2])
-
-    return types.void(array, start, vector), emit
 
 
 def _bitwise(instruction: str) -> Any:
@@ -151,9 +123,9 @@ def bits_at_least(_: Any, array: Any, start: Any, minus: Any, least: Any) -> Any
     """A bit for each of `WORD` bytes: whether it is at least `least` after losing `minus`, wrapping round."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        loaded = _load(builder, element_pointer(context, builder, signature, args), _WORD_OF_BYTES)
-        moved = builder.sub(loaded, _repeat(builder, args[2], WORD))
-        return builder.bitcast(builder.icmp_unsigned(">=", moved, _repeat(builder, args[3], WORD)), I64)
+        loaded = load_from(builder, element_pointer(context, builder, signature, args), _WORD_OF_BYTES)
+        moved = builder.sub(loaded, repeat(builder, args[2], WORD))
+        return builder.bitcast(builder.icmp_unsigned(">=", moved, repeat(builder, args[3], WORD)), I64)
 
     return types.uint64(array, start, types.uint8, types.uint8), emit
 
@@ -164,12 +136,12 @@ def add_where(_: Any, words: Any, start: Any, lanes: Any, step: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         # Spelt out, since LLVM unpacks a vector of bits one by one where there are no mask registers.
-        bits = _load(builder, element_pointer(context, builder, signature, args), _WORDS)
-        bits = builder.bitcast(_rearrange(builder, bits, [word // 8 for word in range(LANES // 8)]), _BYTES)
-        lane_bits = _rearrange(builder, bits, [lane // 16 * 16 + lane % WORD // 8 for lane in range(LANES)])
+        bits = load_from(builder, element_pointer(context, builder, signature, args), _WORDS)
+        bits = builder.bitcast(rearrange(builder, bits, [word // 8 for word in range(LANES // 8)]), _BYTES)
+        lane_bits = rearrange(builder, bits, [lane // 16 * 16 + lane % WORD // 8 for lane in range(LANES)])
         lane_bits = builder.and_(lane_bits, _BYTES([1 << lane % 8 for lane in range(LANES)]))
         chosen = builder.icmp_unsigned("!=", lane_bits, _BYTES(None))
-        return builder.select(chosen, builder.add(args[2], _repeat(builder, args[3], LANES)), args[2])
+        return builder.select(chosen, builder.add(args[2], repeat(builder, args[3], LANES)), args[2])
 
     return _lanes(words, start, _lanes, types.uint8), emit
 
@@ -186,26 +158,6 @@ def four_bytes(_: Any, array: Any, start: Any) -> Any:
     """`array.flat[start : start + 4]` as one little-endian number."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.zext(_load(builder, element_pointer(context, builder, signature, args), I32), I64)
+        return builder.zext(load_from(builder, element_pointer(context, builder, signature, args), I32), I64)
 
     return types.uint64(array, start), emit
-
-
-@intrinsic
-def sum_along(_: Any, cells: Any, start: Any, out: Any, before: Any) -> Any:
-    """Store `before` plus the cumulative sums of `SUMMED_AT_ONCE` cells. Returns their own sum."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        vector = ir.VectorType(args[3].type, SUMMED_AT_ONCE)
-        lanes = range(SUMMED_AT_ONCE)
-        add = builder.add if isinstance(out.dtype, types.Integer) else builder.fadd
-
-        sums = _load(builder, element_pointer(context, builder, signature, args), vector)
-        for shift in (1, 2, 4):
-            sources = [lane - shift if lane >= shift else len(lanes) for lane in lanes]
-            sums = add(sums, _rearrange(builder, sums, sources))
-        destination = element_pointer(context, builder, signature, [args[2], args[1]])
-        _store(builder, destination, add(sums, _repeat(builder, args[3], len(lanes))))
-        return builder.extract_element(sums, I32(len(lanes) - 1))
-
-    return out.dtype(cells, start, out, out.dtype), emit

@@ -8,6 +8,7 @@ towards zero. Sums and penalties here are in the integer units of `quantization.
 import math
 from typing import NamedTuple
 
+from stagewise.runtime.intrinsics import to_float
 from stagewise.runtime.jit import Record, inline
 from stagewise.tree.params import TreeParams
 from stagewise.tree.quantization import Quantization
@@ -76,7 +77,7 @@ def within_bounds(value: float, node: Record) -> float:
 
 
 @inline
-def leaf_value(gradient: int, hessian: int, node: Record, split_params: SplitParams) -> float:
+def leaf_value(gradient: float, hessian: float, node: Record, split_params: SplitParams) -> float:
     """Newton's step, within the node's monotone bounds."""
     return within_bounds(
         newton_value(gradient, hessian, split_params.reg_alpha, split_params.reg_lambda, 1.0), node
@@ -84,7 +85,7 @@ def leaf_value(gradient: int, hessian: int, node: Record, split_params: SplitPar
 
 
 @inline
-def _score_at(value: float, gradient: int, hessian: int, split_params: SplitParams) -> float:
+def _score_at(value: float, gradient: float, hessian: float, split_params: SplitParams) -> float:
     l1_penalty = 2 * min(split_params.reg_alpha, _MAX_PENALTY) * abs(value)
     return -value * (2.0 * gradient + (hessian + split_params.reg_lambda) * value) - l1_penalty
 
@@ -118,16 +119,17 @@ def split_gain(
     split_params: SplitParams,
 ) -> float:
     """The children's scores, added with one division, less their parent's; 0 if a child is too light."""
-    hessian_right = hessian - hessian_left
-    left = hessian_left + split_params.reg_lambda
-    right = hessian_right + split_params.reg_lambda
-    size_left = _soft_threshold(gradient_left, split_params.reg_alpha)
-    size_right = _soft_threshold(gradient - gradient_left, split_params.reg_alpha)
+    weight_left = to_float(hessian_left)
+    weight_right = to_float(hessian - hessian_left)
+    left = weight_left + split_params.reg_lambda
+    right = weight_right + split_params.reg_lambda
+    size_left = _soft_threshold(to_float(gradient_left), split_params.reg_alpha)
+    size_right = _soft_threshold(to_float(gradient - gradient_left), split_params.reg_alpha)
     # The weight that the children's majorities get right, less what they get wrong, is the sum of the sizes.
     by_error = _square(size_left + size_right)
     numerator = by_error if split_params.by_error else _square(size_left) * right + _square(size_right) * left
     score = numerator / (left + right if split_params.by_error else left * right)
-    is_allowed = (hessian_left >= split_params.min_hessian) & (hessian_right >= split_params.min_hessian)
+    is_allowed = (weight_left >= split_params.min_hessian) & (weight_right >= split_params.min_hessian)
     return score - parent_score if is_allowed else 0.0
 
 
@@ -141,13 +143,15 @@ def bounded_gain(
     split_params: SplitParams,
 ) -> float:
     """The gain when the children stay in their parent's bounds; 0 if they go against the feature's sign."""
-    gradient_right = node.sum_gradient - gradient_left
-    hessian_right = node.sum_hessian - hessian_left
-    left = leaf_value(gradient_left, hessian_left, node, split_params)
-    right = leaf_value(gradient_right, hessian_right, node, split_params)
-    score = _score_at(left, gradient_left, hessian_left, split_params)
-    score += _score_at(right, gradient_right, hessian_right, split_params)
-    is_allowed = (min(hessian_left, hessian_right) >= split_params.min_hessian) & (sign * (right - left) >= 0)
+    sum_left = to_float(gradient_left)
+    sum_right = to_float(node.sum_gradient - gradient_left)
+    weight_left = to_float(hessian_left)
+    weight_right = to_float(node.sum_hessian - hessian_left)
+    left = leaf_value(sum_left, weight_left, node, split_params)
+    right = leaf_value(sum_right, weight_right, node, split_params)
+    score = _score_at(left, sum_left, weight_left, split_params)
+    score += _score_at(right, sum_right, weight_right, split_params)
+    is_allowed = (min(weight_left, weight_right) >= split_params.min_hessian) & (sign * (right - left) >= 0)
     return score - parent_score if is_allowed & (left != right) else 0.0
 
 

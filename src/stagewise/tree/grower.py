@@ -26,9 +26,7 @@ from stagewise.tree.split_queue import (
     split_next,
     start_root_kernel,
 )
-from stagewise.tree.splitting import Splitter, find_splits, new_splitter
-
-_CELLS_PER_SEARCH_TASK = 2**13
+from stagewise.tree.splitting import CELLS_PER_TASK, Splitter, find_splits, new_splitter
 
 
 class TreeGrower(Protocol):
@@ -114,7 +112,7 @@ class TreeMemory:
         """Only AdaBoost's trees have `n_classes` histograms for each node."""
         self.queue = new_split_queue(params, n_rows, binning.cells * n_classes, budget)
         slots = len(self.queue.free_slots)
-        feature_blocks = threads * math.ceil(binning.cells / (threads * _CELLS_PER_SEARCH_TASK))
+        feature_blocks = threads * math.ceil(binning.cells / (threads * CELLS_PER_TASK))
         self.splitter = new_splitter(binning.features, params, self.queue, feature_blocks, threads)
         self.tree = new_tree(binning.features, 3)
         self._n_classes = n_classes
@@ -131,8 +129,7 @@ class TreeMemory:
 
     def new_nodes(self) -> NodeRange:
         """Those that have no rows yet. The tree is given room for every leaf to split."""
-        counts = self.queue.counts[0]
-        new = NodeRange(int(counts["first_new"]), int(counts["nodes"]))
+        new = NodeRange(*self.queue.counts.item()[:2])
         if len(self.tree.nodes) <= 2 * new.stop:
             self.tree = Tree(*(enlarged(array, 4 * new.stop) for array in self.tree))
         return new

@@ -10,16 +10,18 @@ import numpy as np
 
 from stagewise.data.binned import BinnedTable
 from stagewise.losses.evaluation import row_weight
+from stagewise.runtime import simd
 from stagewise.runtime.bitsets import contains
 from stagewise.runtime.hashing import splitmix, uniform
-from stagewise.runtime.intrinsics import prefetch
 from stagewise.runtime.jit import Array, Record, inline, kernel, span
 from stagewise.runtime.thread_pool import parallel_for
 from stagewise.tree.nodes import NodeRange, Tree, enlarged
 from stagewise.tree.quantization import Derivatives
 
-LOOK_AHEAD = 40  # rows from a prefetch to its use; `row_order` has this many spare entries at its end
+LOOK_AHEAD = 24  # rows from a prefetch to its use; `row_order` has this many spare entries at its end
 START, STOP = range(2)
+_MIN_ROWS_FOR_VECTORS = 32
+_EVERY_LANE = 2**simd.WIDTH - 1
 
 
 class RowPartition(NamedTuple):
@@ -27,6 +29,7 @@ class RowPartition(NamedTuple):
     row_order: Array
     node_ranges: Array  # [shard, node, START or STOP], in `row_order`
     scratch: Array  # [thread]: room for one shard's rows
+    is_right: Array  # [thread, bin]: the side that each bin takes at one split
 
     @classmethod
     def empty(cls, shard_starts: Array, threads: int) -> "RowPartition":
@@ -35,6 +38,7 @@ class RowPartition(NamedTuple):
             row_order=np.zeros(shard_starts[-1] + LOOK_AHEAD, np.uint32),
             node_ranges=np.zeros((len(shard_starts) - 1, 1, 2), np.int64),
             scratch=np.empty((threads, np.diff(shard_starts).max() + 32), np.uint32),
+            is_right=np.empty((threads, 512), np.uint8),  # with a gap, so that threads share no cache line
         )
 
     def with_room(self, n_nodes: int) -> "RowPartition":
@@ -65,6 +69,11 @@ partition_rows_kernel = kernel(partition_rows)
 def goes_right(row: int, node: Record, right_set: Array, feature: Record, binned: BinnedTable) -> bool:
     """Where a training row meets a split. Bin 0 is for missing values."""
     bin = binned.by_feature[feature.byte, row] if feature.byte >= 0 else _sparse_bin(binned, feature, row)
+    return _bin_goes_right(bin, node, right_set, feature)
+
+
+@inline
+def _bin_goes_right(bin: int, node: Record, right_set: Array, feature: Record) -> bool:
     if feature.categorical:
         return contains(right_set, 0, bin) != 0
     return (bin > node.bin) | ((bin == 0) & (not node.missing_left))
@@ -93,39 +102,51 @@ def _partition_shard(
     binned: BinnedTable,
     partition: RowPartition,
 ) -> None:
-    """Each row is written to both sides, and only one side's count moves on. So there is no branch."""
+    """The left rows close up in place. The right ones wait in `right_rows`, and are then put after them."""
     row_order = partition.row_order
     node_ranges = partition.node_ranges[shard]
     right_rows = partition.scratch[thread]
+    is_right = partition.is_right[thread]
     for left in range(new.start, new.stop, 2):
         parent = tree.nodes[left].parent
         node = tree.nodes[parent]
+        right_set = tree.right_sets[parent]
         feature = features[node.feature]
         start = node_ranges[parent, START]
         stop = node_ranges[parent, STOP]
         n_right: Any = 0
-        if feature.byte >= 0 and not feature.categorical:
-            # The usual case is `goes_right` with nothing else in the loop.
-            # Subtracting one wraps the bin for missing values round from the lowest to the highest.
-            shift = 0 if node.missing_left else 1
-            limit = np.uint32(node.bin - shift)
+        first_odd = start
+        if feature.byte >= 0 and stop - start >= _MIN_ROWS_FOR_VECTORS:
+            for bin in range(feature.bins):
+                is_right[np.uint64(bin)] = _bin_goes_right(bin, node, right_set, feature)
+            first_odd = stop - (stop - start) % simd.WIDTH
             bins = binned.by_feature[feature.byte]
-            for position in span(start, stop):
-                prefetch(bins, row_order[position + np.uint64(LOOK_AHEAD)])
-                row = row_order[position]
-                row_order[np.uint64(position - n_right)] = right_rows[np.uint64(n_right)] = row
-                n_right += np.uint32(bins[row] - shift) > limit
-        else:
-            right_set = tree.right_sets[parent]
-            for position in span(start, stop):
-                row = row_order[position]
-                row_order[np.uint64(position - n_right)] = right_rows[np.uint64(n_right)] = row
-                n_right += goes_right(row, node, right_set, feature, binned)
+            n_right = _partition_vectors(row_order[start:first_odd], bins, is_right, right_rows)
+        # Each row is written to both sides, and only one side's count moves on. So there is no branch.
+        for position in span(first_odd, stop):
+            row = row_order[position]
+            row_order[np.uint64(position - n_right)] = right_rows[np.uint64(n_right)] = row
+            n_right += goes_right(row, node, right_set, feature, binned)
         middle = stop - n_right
         _copy_rows(right_rows, row_order[middle:stop])
         node_ranges[left, START] = start
         node_ranges[left, STOP] = node_ranges[left + 1, START] = middle
         node_ranges[left + 1, STOP] = stop
+
+
+@inline
+def _partition_vectors(rows: Array, bins: Array, is_right: Array, right_rows: Array) -> int:
+    """The same, a vector of rows at a time. Returns how many went right."""
+    n_right = 0
+    for first in range(0, len(rows), simd.WIDTH):
+        right_lanes = 0
+        for lane in range(simd.WIDTH - 1, -1, -1):
+            right_lanes = 2 * right_lanes + is_right[bins[rows[np.uint64(first + lane)]]]
+        vector = simd.load(rows, first)
+        simd.store(rows, first - n_right, simd.compress(vector, right_lanes ^ _EVERY_LANE))
+        simd.store(right_rows, n_right, simd.compress(vector, right_lanes))
+        n_right += simd.count_bits(right_lanes)
+    return n_right
 
 
 @inline

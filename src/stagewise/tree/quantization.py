@@ -17,7 +17,7 @@ import numpy as np
 
 from stagewise.losses.evaluation import row_weight
 from stagewise.runtime.block import block_max, block_range, block_sum
-from stagewise.runtime.hashing import splitmix, uniform
+from stagewise.runtime.hashing import short_hash
 from stagewise.runtime.intrinsics import bits_of, float_of
 from stagewise.runtime.jit import Array, inline, kernel
 from stagewise.runtime.thread_pool import parallel_for
@@ -27,6 +27,11 @@ WIDE_BITS = 61
 MAX_ROWS_SHARING = 2**26  # the mean row then still has 8 units or more
 MAX_ROWS = 2**33 - 1  # magnitudes are first summed at up to 2**30 units a row
 _MAX_ROWS_UNDITHERED = 2**16
+_ROUNDER = 1.5 * 2.0**52  # adding it rounds to an integer, and leaves that integer in the low bits
+_ROUNDER_BITS = int(np.float64(_ROUNDER).view(np.int64))
+_FRACTION_BITS = 16  # that are kept until the noise has been added
+_FRACTION = 2**_FRACTION_BITS - 1
+_TWO_HALVES = 0x8000_8000  # the noise that rounds both to the nearest
 _SMALLEST = 2.0**-200
 _SHARED_UNIT = 2.0**-SHARED_BITS
 
@@ -49,7 +54,7 @@ class Rounding(NamedTuple):
     hessian_scale: float
     dispersion: float
     seed: int
-    dither: float
+    is_dithered: bool
     coarse: float  # a gradient of fewer units than this is flattened by rounding...
     substantial: float  # ...which matters if the row's Hessian has at least this many
 
@@ -145,6 +150,12 @@ def _row_scale(totals: Array, field: int) -> float:
 
 
 @inline
+def _nearest(value: float) -> int:
+    """The nearest integer to a value under 2**51. AVX2 can add vectors of floats, but not convert them."""
+    return bits_of(value + _ROUNDER) - _ROUNDER_BITS
+
+
+@inline
 def sum_magnitudes(shard: int, _: int, derivatives: Derivatives, totals: Array) -> None:
     gradient_scale = _row_scale(totals, _LARGEST_G)
     hessian_scale = _row_scale(totals, _LARGEST_H)
@@ -152,9 +163,9 @@ def sum_magnitudes(shard: int, _: int, derivatives: Derivatives, totals: Array) 
     for row in block_range(derivatives.shard_starts[shard], derivatives.shard_starts[shard + 1]):
         gradient, hessian = _weighted(derivatives, row)
         magnitude = abs(gradient) * gradient_scale
-        gradients += int(magnitude)
-        hessians += int(hessian * hessian_scale)
-        squares += int(magnitude * magnitude * _SHARED_UNIT)
+        gradients += _nearest(magnitude)
+        hessians += _nearest(hessian * hessian_scale)
+        squares += _nearest(magnitude * magnitude * _SHARED_UNIT)
     totals[shard, _SUM_G] = block_sum(gradients)
     totals[shard, _SUM_H] = block_sum(hessians)
     totals[shard, _SQUARES] = block_sum(squares)
@@ -163,7 +174,7 @@ def sum_magnitudes(shard: int, _: int, derivatives: Derivatives, totals: Array) 
 @inline
 def choose_rounding(totals: Array, n_rows: int, words_per_bin: int, seed: int) -> Rounding:
     gradient_unit = _row_scale(totals, _LARGEST_G)
-    gradient_bound = (sum_of(totals, _SUM_G) + n_rows) / gradient_unit  # each term was truncated by under 1
+    gradient_bound = (sum_of(totals, _SUM_G) + n_rows) / gradient_unit  # each term was rounded by under 1
     hessian_bound = (sum_of(totals, _SUM_H) + n_rows) / _row_scale(totals, _LARGEST_H)
     squares = sum_of(totals, _SQUARES) / _SHARED_UNIT / gradient_unit / gradient_unit
     bits = SHARED_BITS if words_per_bin == 1 else WIDE_BITS
@@ -171,15 +182,20 @@ def choose_rounding(totals: Array, n_rows: int, words_per_bin: int, seed: int) -
     hessian_scale = _scale_under(bits, hessian_bound)
     dispersion = squares * gradient_scale * gradient_scale / (hessian_bound * hessian_scale)
     # With bits to spare, plain rounding keeps equal rows equal. Without, dithering keeps sums unbiased.
-    dither = 1.0 if n_rows > _MAX_ROWS_UNDITHERED else 0.0
+    is_dithered = n_rows > _MAX_ROWS_UNDITHERED
     coarse = min(256.0, gradient_bound * gradient_scale / n_rows / 64)
     substantial = hessian_bound * hessian_scale / n_rows / 4
-    return Rounding(gradient_scale, hessian_scale, dispersion, seed, dither, coarse, substantial)
+    return Rounding(gradient_scale, hessian_scale, dispersion, seed, is_dithered, coarse, substantial)
 
 
 @inline
-def _rounded(value: float, noise: int, rounding: Rounding) -> int:
-    return int(math.floor(value + (0.5 + rounding.dither * (uniform(noise) - 0.5))))  # noqa: RUF046 (a float on a GPU)
+def _shared_word(gradient: float, hessian: float, noise: int) -> int:
+    """Each is rounded down after gaining a fraction, which is one half of the noise's bits."""
+    whole_gradient = (_nearest(gradient * 2**_FRACTION_BITS) + (noise & _FRACTION)) & ~_FRACTION
+    whole_hessian = np.uint64(_nearest(hessian * 2**_FRACTION_BITS) + (noise >> _FRACTION_BITS)) >> np.uint64(
+        _FRACTION_BITS
+    )
+    return (whole_gradient << (32 - _FRACTION_BITS)) + int(np.int64(whole_hessian))
 
 
 @inline
@@ -189,23 +205,23 @@ def round_shard(
     start = derivatives.shard_starts[shard]
     stop = derivatives.shard_starts[shard + 1]
     first_words = packed[0]
-    last_words = packed[len(packed) - 1]
-    is_shared = len(packed) == 1
-    shift = 32 if is_shared else 0
     flattened = 0
-    for row in block_range(start, stop):
-        gradient, hessian = _weighted(derivatives, row)
-        gradient *= rounding.gradient_scale
-        hessian *= rounding.hessian_scale
-        noise = splitmix(rounding.seed, row)
-        low_half = _rounded(hessian, noise >> 32, rounding) if is_shared else 0
-        first_words[row] = (_rounded(gradient, noise, rounding) << shift) + low_half
-        flattened += (gradient != 0) & (abs(gradient) < rounding.coarse) & (hessian >= rounding.substantial)
-    totals[shard, _FLATTENED] = block_sum(flattened)
-    if not is_shared:
+    if len(packed) == 1:
         for row in block_range(start, stop):
-            hessian = _weighted(derivatives, row)[1] * rounding.hessian_scale
-            last_words[row] = _rounded(hessian, splitmix(rounding.seed, row) >> 32, rounding)
+            gradient, hessian = _weighted(derivatives, row)
+            gradient *= rounding.gradient_scale
+            hessian *= rounding.hessian_scale
+            noise = short_hash(rounding.seed, row) if rounding.is_dithered else _TWO_HALVES
+            first_words[row] = _shared_word(gradient, hessian, noise)
+            flattened += (
+                (gradient != 0) & (abs(gradient) < rounding.coarse) & (hessian >= rounding.substantial)
+            )
+    else:  # there are bits to spare
+        for row in block_range(start, stop):
+            gradient, hessian = _weighted(derivatives, row)
+            first_words[row] = math.floor(gradient * rounding.gradient_scale + 0.5)
+            packed[1, row] = math.floor(hessian * rounding.hessian_scale + 0.5)
+    totals[shard, _FLATTENED] = block_sum(flattened)
 
 
 @inline

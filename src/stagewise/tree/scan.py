@@ -9,13 +9,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from stagewise.runtime import simd
 from stagewise.runtime.block import block_max, block_range, running_sums, sync_threads
 from stagewise.runtime.hashing import splitmix, uniform
 from stagewise.runtime.intrinsics import bits_of, float_of
 from stagewise.runtime.jit import Array, Record, inline
 from stagewise.tree.categorical import CategoryOrder, choice_costs, order_categories, sum_by_rank
 from stagewise.tree.gain import SplitParams, bounded_gain, leaf_score, min_gain, node_gain, split_gain
-from stagewise.tree.histogram import STRIDE, cells_of
+from stagewise.tree.histogram import cells_of
 from stagewise.tree.quantization import gradient_in, hessian_in
 
 _FEW_RANKS = 3  # missing values and two others leave nothing to choose at random
@@ -39,7 +40,7 @@ class Scanner(NamedTuple):
 
 def new_scanners(features: Array, threads: int) -> Scanner:
     shape = (threads, features["bins"][features["categorical"]].max(initial=0) + 64)
-    ranks = max(STRIDE, features["bins"][~features["categorical"]].max(initial=0))
+    ranks = max(256, features["bins"][~features["categorical"]].max(initial=0)) + simd.WIDTH
     return Scanner(
         sums=np.empty((threads, 2, ranks), np.int64),
         gains=np.zeros((threads, 2, ranks)),

@@ -13,12 +13,14 @@ import numpy as np
 
 from stagewise.runtime.block import block_range
 from stagewise.runtime.hashing import splitmix
-from stagewise.runtime.jit import Array, Record, inline, kernel
+from stagewise.runtime.jit import Array, Record, inline, kernel, span
 from stagewise.tree.nodes import NO_SLOT, NodeRange
 from stagewise.tree.params import TreeParams
 
 BEST_FIRST, LEVEL_BY_LEVEL, ANY_ORDER, SYMMETRIC = range(4)
-COUNTS = np.dtype([(name, np.int64) for name in ("first_new", "nodes", "waiting", "searching", "free")])
+COUNTS = np.dtype(
+    [(name, np.int64) for name in ("first_new", "nodes", "waiting", "searching", "free")], align=True
+)
 _MAX_SLOTS = 1024
 _MAX_SYMMETRIC_BYTES = 2**32
 
@@ -133,6 +135,22 @@ def _release_slot(node: Record, counts: Record, free_slots: Array) -> None:
 
 
 @inline
+def _insert(index: int, nodes: Array, waiting: Array, count: int, order: int) -> None:
+    """Into the first `count` of `waiting`, by bisection. Its end is tried first, which often settles it."""
+    low = 0
+    high = count
+    middle = count - 1
+    while low < high:
+        is_later = _goes_before(nodes[index], nodes[waiting[middle]], order)
+        low, high = (middle + 1, high) if is_later else (low, middle)
+        middle = (low + high) >> 1
+    moving = index
+    for position in span(low, count):
+        moving, waiting[position] = waiting[position], moving
+    waiting[count] = moving
+
+
+@inline
 def _queue_searched(nodes: Array, queue: SplitQueue) -> None:
     """Queue the leaves that found a split. In a symmetric tree the others try again at the next level."""
     counts = queue.counts[0]
@@ -142,11 +160,7 @@ def _queue_searched(nodes: Array, queue: SplitQueue) -> None:
         index = queue.searching[member]
         node = nodes[index]
         if node.gain > 0:
-            position = counts.waiting
-            while position > 0 and not _goes_before(node, nodes[queue.waiting[position - 1]], queue.order):
-                queue.waiting[position] = queue.waiting[position - 1]
-                position -= 1
-            queue.waiting[position] = index
+            _insert(index, nodes, queue.waiting, counts.waiting, queue.order)
             counts.waiting += 1
         elif queue.order == SYMMETRIC and node.depth + 1 < queue.max_depth:
             node.depth += 1

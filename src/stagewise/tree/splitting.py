@@ -9,13 +9,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stagewise.runtime.block import block_range
-from stagewise.runtime.jit import Array, Record, inline, kernel
-from stagewise.runtime.thread_pool import parallel_for
+from stagewise.runtime.block import block_max, block_range
+from stagewise.runtime.intrinsics import bits_of
+from stagewise.runtime.jit import Array, Record, inline, kernel, span
+from stagewise.runtime.thread_pool import parallel_for, pool_size
 from stagewise.tree.categorical import write_right_set
 from stagewise.tree.feature_sampling import SampleSizes, allow_features, sample_sizes
 from stagewise.tree.gain import SplitParams, leaf_value, min_gain, node_gain
-from stagewise.tree.histogram import subtract_sibling
+from stagewise.tree.histogram import cells_of, subtract_sibling
 from stagewise.tree.nodes import NO_SLOT, Tree
 from stagewise.tree.params import TreeParams
 from stagewise.tree.quantization import hessian_in
@@ -29,8 +30,12 @@ from stagewise.tree.scan import (
     rank_bins,
     scanner_of,
 )
+from stagewise.tree.screen import can_screen, gain_bound, screen_for
 from stagewise.tree.split_queue import SYMMETRIC, SplitQueue
 
+CELLS_PER_TASK = 2**13
+_MIN_CELLS_TO_DIVIDE = 2**11
+_SCREEN, _SCAN, _RECORD = range(3)
 CANDIDATE = np.dtype(  # a `Split`, and its feature
     [("gain", "f8"), ("cost", "f8"), ("feature", "i8"), ("rank", "i4"), ("missing_left", "?")], align=True
 )
@@ -42,6 +47,7 @@ class Splitter(NamedTuple):
     interaction_sets: Array  # [set, feature]: those that may interact
     sample_sizes: SampleSizes
     allowed: Array  # [group, feature]; empty if every feature always is
+    bounds: Array  # [group, feature]: no split of it gains more; 0 if it may not be split on
     candidates: Array  # [block of features, group]: the best split in it
     scanners: Scanner
 
@@ -54,7 +60,7 @@ class Groups(NamedTuple):
 def new_splitter(
     features: Array, params: TreeParams, queue: SplitQueue, blocks: int, threads: int
 ) -> Splitter:
-    groups = 1 if queue.order == SYMMETRIC else len(queue.free_slots)
+    groups = 1 if queue.order == SYMMETRIC else min(2 * queue.batch, len(queue.free_slots))
     sizes = sample_sizes(len(features), params)
     signs = np.zeros(len(features), np.int8)
     for column, sign in params.constraints.signs.items():
@@ -69,6 +75,7 @@ def new_splitter(
         interaction_sets=sets.reshape(len(listed), len(features)),
         sample_sizes=sizes,
         allowed=np.empty((groups if is_restricted and len(features) else 0, len(features)), np.uint8),
+        bounds=np.empty((groups, len(features))),
         candidates=np.zeros((max(1, min(blocks, len(features))), groups), CANDIDATE),
         scanners=new_scanners(features, threads),
     )
@@ -89,9 +96,49 @@ def find_splits(
         return
     if len(splitter.allowed):
         parallel_for(job_queue, count, sample_features, (groups, tree.nodes, splitter))
-    tasks = len(splitter.candidates) * count
-    parallel_for(job_queue, tasks, search_features, (groups, tree.nodes, histograms, splitter, split_params))
-    parallel_for(job_queue, count, record_best_split, (groups, tree, histograms, splitter, split_params))
+    # Each step waits for the one before, unless a group's features are so few that one task takes them all.
+    cells = histograms.shape[2] * groups.size
+    is_divided = cells > (CELLS_PER_TASK if count >= pool_size(job_queue) else _MIN_CELLS_TO_DIVIDE)
+    blocks = len(splitter.candidates) if is_divided else 1
+    is_screened = can_screen(groups.size, len(histograms), split_params) and not tree.right_sets.size
+    scanned_blocks = 1 if is_screened else blocks  # few features pass a screen, and each block scans one
+    step = _SCREEN
+    while step <= _RECORD:
+        step_blocks = (blocks, scanned_blocks, 1)[step]
+        last_step = _RECORD if step_blocks == 1 else step
+        arguments = (
+            step,
+            last_step,
+            blocks if step == _SCREEN else scanned_blocks,
+            groups,
+            tree,
+            histograms,
+            splitter,
+            split_params,
+        )
+        parallel_for(job_queue, step_blocks * count, _take_steps, arguments)
+        step = last_step + 1
+
+
+@inline
+def _take_steps(
+    task: int,
+    thread: int,
+    first_step: int,
+    last_step: int,
+    blocks: int,
+    groups: Groups,
+    tree: Tree,
+    histograms: Array,
+    splitter: Splitter,
+    split_params: SplitParams,
+) -> None:
+    if first_step == _SCREEN:
+        _screen_block(task, thread, blocks, groups, tree.nodes, histograms, splitter, split_params)
+    if first_step <= _SCAN <= last_step:
+        search_features(task, thread, blocks, groups, tree.nodes, histograms, splitter, split_params)
+    if last_step == _RECORD:
+        record_best_split(task, thread, blocks, groups, tree, histograms, splitter, split_params)
 
 
 find_splits_kernel = kernel(find_splits)
@@ -106,55 +153,109 @@ def searched_groups(queue: SplitQueue) -> tuple[Groups, int]:
 
 
 @inline
-def _members(groups: Groups, index: int) -> slice:
+def members_of(groups: Groups, index: int) -> slice:
     return slice(index * groups.size, (index + 1) * groups.size)
 
 
 @inline
 def sample_features(index: int, _: int, groups: Groups, nodes: Array, splitter: Splitter) -> None:
-    group = groups.leaves[_members(groups, index)]
+    group = groups.leaves[members_of(groups, index)]
     allow_features(splitter.allowed[index], splitter.sample_sizes, splitter.interaction_sets, group, nodes)
 
 
 @inline
-def search_features(
+def features_of_task(task: int, blocks: int, groups: Groups, n_features: int) -> tuple[int, int, int, int]:
+    """A task's group and block, and the block's first feature and stop."""
+    n_groups = len(groups.leaves) // groups.size
+    block = task // n_groups
+    return task % n_groups, block, n_features * block // blocks, n_features * (block + 1) // blocks
+
+
+@inline
+def prepare_feature(
+    index: int,
+    position: int,
+    group: Array,
+    nodes: Array,
+    histograms: Array,
+    splitter: Splitter,
+    split_params: SplitParams,
+) -> bool:
+    """Complete a group's histograms of one feature, and say whether it could be split on."""
+    first = nodes[group[0]]
+    is_small = (
+        first.sum_hessian < 2 * split_params.min_hessian or first.n_rows < split_params.min_samples_split
+    )
+    if is_small and len(group) == 1:
+        return False
+    feature = splitter.features[position]
+    could_split = False
+    for member in range(len(group)):
+        subtract_sibling(histograms, nodes[group[member]], feature)
+        could_split |= _has_nonzero_rows(nodes[group[member]], histograms, feature, split_params)
+    return could_split and (len(splitter.allowed) == 0 or splitter.allowed[index, position] != 0)
+
+
+@inline
+def _screen_block(
     task: int,
     thread: int,
+    blocks: int,
     groups: Groups,
     nodes: Array,
     histograms: Array,
     splitter: Splitter,
     split_params: SplitParams,
 ) -> None:
-    """Find one group's best split in one block of features."""
-    features = splitter.features
-    blocks = len(splitter.candidates)
-    n_groups = len(groups.leaves) // groups.size
-    block = task // n_groups
-    index = task % n_groups
-    group = groups.leaves[_members(groups, index)]
+    """Bound one group's gain from each of a block of features, just after the subtraction has cached it."""
+    index, _, start, stop = features_of_task(task, blocks, groups, len(splitter.features))
+    group = groups.leaves[members_of(groups, index)]
+    is_screened = can_screen(len(group), len(histograms), split_params)
+    screen = screen_for(nodes[group[0]], split_params)
+    sums = splitter.scanners.sums[thread, 0]
+    histogram = histograms[0, nodes[group[0]].slot]
+    for position in span(start, stop):
+        feature = splitter.features[position]
+        bound = 0.0
+        if prepare_feature(index, position, group, nodes, histograms, splitter, split_params):
+            has_bound = is_screened and not feature.categorical
+            bound = gain_bound(histogram[cells_of(feature)], screen, sums) if has_bound else np.inf
+        splitter.bounds[index, position] = bound
+
+
+@inline
+def search_features(
+    task: int,
+    thread: int,
+    blocks: int,
+    groups: Groups,
+    nodes: Array,
+    histograms: Array,
+    splitter: Splitter,
+    split_params: SplitParams,
+) -> None:
+    """Find one group's best split in one block of features. Of equal gains, the first feature's wins."""
+    index, block, start, stop = features_of_task(task, blocks, groups, len(splitter.features))
+    group = groups.leaves[members_of(groups, index)]
     scanner = scanner_of(splitter.scanners, thread)
+    bounds = splitter.bounds[index]
     best = Split(0.0, 0.0, 0, False)
     best_feature = 0
 
-    first = nodes[group[0]]
-    is_large = (
-        first.sum_hessian >= 2 * split_params.min_hessian and first.n_rows >= split_params.min_samples_split
-    )
-    if is_large or len(group) > 1:
-        for position in range(len(features) * block // blocks, len(features) * (block + 1) // blocks):
-            feature = features[position]
-            could_split = False
-            for member in range(len(group)):
-                subtract_sibling(histograms, nodes[group[member]], feature)
-                could_split |= _has_nonzero_rows(nodes[group[member]], histograms, feature, split_params)
-            if could_split and (len(splitter.allowed) == 0 or splitter.allowed[index, position] != 0):
-                split = best_split(
-                    group, nodes, histograms, feature, splitter.signs[position], split_params, scanner
-                )
-                if split.gain > best.gain:
-                    best = split
-                    best_feature = position
+    # The feature with the highest bound goes first, since its gain rules out most of the others.
+    favourite = start
+    for position in range(start, stop):
+        favourite = position if bounds[position] > bounds[favourite] else favourite
+    for turn in range(start, stop):
+        position = favourite if turn == start else turn - (turn <= favourite)
+        if bounds[position] > best.gain:
+            feature = splitter.features[position]
+            split = best_split(
+                group, nodes, histograms, feature, splitter.signs[position], split_params, scanner
+            )
+            if split.gain > best.gain or (split.gain == best.gain and position < best_feature):
+                best = split
+                best_feature = position
 
     candidate = splitter.candidates[block, index]
     candidate.gain, candidate.cost, candidate.rank, candidate.missing_left = best
@@ -172,6 +273,7 @@ def _has_nonzero_rows(node: Record, histograms: Array, feature: Record, split_pa
 def record_best_split(
     index: int,
     thread: int,
+    blocks: int,
     groups: Groups,
     tree: Tree,
     histograms: Array,
@@ -179,13 +281,9 @@ def record_best_split(
     split_params: SplitParams,
 ) -> None:
     """Write the best of the blocks' splits into the group's nodes."""
-    group = groups.leaves[_members(groups, index)]
+    group = groups.leaves[members_of(groups, index)]
     nodes = tree.nodes
-    best_block = 0
-    for block in range(len(splitter.candidates)):
-        if splitter.candidates[block, index].gain > splitter.candidates[best_block, index].gain:
-            best_block = block
-    best = splitter.candidates[best_block, index]
+    best = splitter.candidates[_best_block(splitter.candidates, blocks, index), index]
     for member in block_range(0, len(group)):
         nodes[group[member]].gain = 0.0
         nodes[group[member]].sibling_slot = NO_SLOT
@@ -221,6 +319,20 @@ def record_best_split(
             write_right_set(
                 tree.right_sets[group[member]], node, scanner.ordering, categories, excess_left >= 0
             )
+
+
+@inline
+def _best_block(candidates: Array, blocks: int, index: int) -> int:
+    """The first with the group's highest gain. Gains are never negative, so their bits order as they do."""
+    highest = 0
+    for block in block_range(0, blocks):
+        highest = max(highest, bits_of(candidates[block, index].gain))
+    highest = block_max(highest)
+    from_end = 0
+    for block in block_range(0, blocks):
+        if bits_of(candidates[block, index].gain) == highest:
+            from_end = max(from_end, int(blocks - np.int64(block)))
+    return blocks - block_max(from_end)
 
 
 @inline

@@ -1,4 +1,4 @@
-"""A table as bins on the GPU. The layout is the CPU's, except that a row's tile is always four words."""
+"""A table as bins on the GPU. Besides the CPU's arrays, it has them by row, in tiles of 32 features."""
 
 from typing import NamedTuple
 
@@ -8,11 +8,12 @@ import scipy.sparse
 from stagewise.backends.cuda.block import threads_of
 from stagewise.backends.cuda.launch import device_kernel
 from stagewise.backends.cuda.memory import DeviceArray, empty, fetch, matrix_on_device, to_device
-from stagewise.data.binned import TILE_FEATURES, bin_sparse_groups, take_entries
+from stagewise.data.binned import bin_sparse_groups, take_entries
 from stagewise.data.binning import Binning
 from stagewise.data.matrix import EncodedTable, dense, is_on_gpu
 from stagewise.runtime.jit import Array, Record, inline
 
+TILE_FEATURES = 32
 TILE_WORDS = TILE_FEATURES // 8
 _VALUES_PER_UPLOAD = 2**26
 

@@ -33,6 +33,7 @@ from stagewise.tree.nodes import Tree, enlarged, new_tree
 from stagewise.tree.params import TreeParams
 from stagewise.tree.quantization import Quantization
 from stagewise.tree.split_queue import (
+    ANY_ORDER,
     BEST_FIRST,
     PoolLimits,
     SplitQueue,
@@ -42,7 +43,10 @@ from stagewise.tree.split_queue import (
 )
 from stagewise.tree.splitting import (
     Splitter,
+    features_of_task,
+    members_of,
     new_splitter,
+    prepare_feature,
     record_best_split,
     sample_features,
     search_features,
@@ -53,6 +57,7 @@ _BUDGET = PoolLimits(histogram_bytes=2**30, slots_per_split=4, max_batch=256)
 _MAX_STEPS_PER_SYNC = 32  # steps of growth that the host launches before it waits for them
 _FEATURE_BLOCKS = 64
 _SCANNER_BYTES = 2**28
+_SCANS_TO_FILL_GPU = 2**14
 
 
 class _Launches(NamedTuple):
@@ -75,8 +80,11 @@ class CudaGrower:
         self._binning = binning = dataset.binning
         self._quantizer = quantizer
         queue = new_split_queue(params, dataset.n_rows, binning.cells, _BUDGET)
+        # A block of one warp scans more features a second, and a larger block finishes one sooner.
+        is_busy = len(binning.features) * queue.batch >= _SCANS_TO_FILL_GPU and queue.order == ANY_ORDER
+        self._search = _search._replace(block_threads=32, crowd=16) if is_busy else _search
         scanner_bytes = 48 * binning.features["bins"].max(initial=1)
-        self._scanners = min(resident_blocks(_search), max(1, _SCANNER_BYTES // scanner_bytes))
+        self._scanners = min(resident_blocks(self._search), max(1, _SCANNER_BYTES // scanner_bytes))
         splitter = new_splitter(binning.features, params, queue, _FEATURE_BLOCKS, self._scanners)
         self._splitter = to_device(splitter)
         self._queue = to_device(queue)
@@ -152,7 +160,7 @@ class CudaGrower:
             partition_rows.everywhere(queue.counts, tree, splitter.features, self._binned, partition),
             histogram_launches(self._builder(channels)),
             _sample.over(groups, queue, tree.nodes, splitter) if len(splitter.allowed) else None,
-            [_search.on(self._scanners, *search), _record.on(min(self._scanners, groups), *search)],
+            [self._search.on(self._scanners, *search), _record.on(min(self._scanners, groups), *search)],
             _split_next.on(1, queue, tree.nodes, partition),
         )
 
@@ -191,8 +199,14 @@ def _search(
     queue: SplitQueue, tree: Tree, histograms: Array, splitter: Splitter, split_params: SplitParams
 ) -> None:
     groups, count = searched_groups(queue)
-    for task in blocks_of(len(splitter.candidates) * count):
-        search_features(task, cuda.blockIdx.x, groups, tree.nodes, histograms, splitter, split_params)
+    blocks = len(splitter.candidates)
+    for task in blocks_of(blocks * count):
+        index, _, start, stop = features_of_task(task, blocks, groups, len(splitter.features))
+        group = groups.leaves[members_of(groups, index)]
+        for position in range(start, stop):  # there is no screen here
+            is_open = prepare_feature(index, position, group, tree.nodes, histograms, splitter, split_params)
+            splitter.bounds[index, position] = np.inf if is_open else 0.0
+        search_features(task, cuda.blockIdx.x, blocks, groups, tree.nodes, histograms, splitter, split_params)
 
 
 @device_kernel(threads=128)
@@ -201,7 +215,9 @@ def _record(
 ) -> None:
     groups, count = searched_groups(queue)
     for index in blocks_of(count):
-        record_best_split(index, cuda.blockIdx.x, groups, tree, histograms, splitter, split_params)
+        record_best_split(
+            index, cuda.blockIdx.x, len(splitter.candidates), groups, tree, histograms, splitter, split_params
+        )
 
 
 @device_kernel(threads=partition_rows.block_threads)  # since it counts that kernel's chunks

@@ -1,13 +1,15 @@
 """Compiling kernels and launching them.
 
 Numba's own launcher cannot forbid fused multiply-adds, whose rounding differs from the CPU's, and it
-examines every argument at every launch. So Numba only compiles, and `cuda.core` links and launches.
+examines every argument at every launch. So Numba only compiles, and NVIDIA's own bindings link and launch.
 """
 
 import functools
 import importlib.metadata
 import math
 import numbers
+import operator
+import struct
 import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
@@ -15,7 +17,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numba
 import numpy as np
 from cuda.bindings import driver, nvjitlink
-from cuda.core import Device, LaunchConfig, Linker, LinkerOptions, ObjectCode, launch
+from cuda.core import Device, Linker, LinkerOptions, ObjectCode
 from cuda.core import Kernel as LoadedKernel
 
 from stagewise.backends.cuda.dialect import SIMULATED, cuda
@@ -154,20 +156,47 @@ def _load(kernel: Kernel, signature: Signature, device_id: int) -> LoadedKernel:
 
 
 class _Launch:
+    """The driver takes the address of each scalar. Only those of the last arguments change between calls."""
+
     def __init__(self, kernel: Kernel, blocks: int, arguments: tuple[object, ...]) -> None:
         self._kernel = kernel
         self._arguments = arguments
-        self._flat = _flatten(arguments)
-        self._config = LaunchConfig(grid=blocks, block=kernel.threads, shmem_size=kernel.shared_bytes)
-        self._loaded: LoadedKernel | None = None
+        self._config = config = driver.CUlaunchConfig()
+        config.gridDimX = blocks
+        config.blockDimX = kernel.threads
+        config.gridDimY = config.gridDimZ = config.blockDimY = config.blockDimZ = 1
+        config.sharedMemBytes = kernel.shared_bytes
+        self._function: driver.CUfunction | None = None
+        self._more: tuple[object, ...] = ()
 
     def __call__(self, *more: object) -> None:
-        if self._loaded is None:
-            device = _device()
-            signature = tuple(map(type_of, (*self._arguments, *more)))
-            self._loaded = _load(self._kernel, signature, device.device_id)
-            self._stream = device.default_stream
-        launch(self._stream, self._config, self._loaded, *self._flat, *_flatten(more))
+        if self._function is None:
+            self._prepare(more)
+        elif any(map(operator.is_not, more, self._more)):
+            self._layout.pack_into(self._scalars, self._bound_bytes, *_flatten(more))
+        self._more = more
+        (status,) = driver.cuLaunchKernelEx(self._config, self._function, self._address, 0)
+        if status != driver.CUresult.CUDA_SUCCESS:
+            raise RuntimeError(f"The GPU could not run {self._kernel.function.__name__} ({status.name}).")
+
+    def _prepare(self, more: tuple[object, ...]) -> None:
+        signature = tuple(map(type_of, (*self._arguments, *more)))
+        loaded = _load(self._kernel, signature, _device().device_id)
+        bound = _flatten(self._arguments)
+        changing = _flatten(more)
+        self._layout = _layout_of(changing)
+        self._bound_bytes = 8 * len(bound)
+        self._scalars = np.frombuffer(
+            bytearray(_layout_of(bound + changing).pack(*bound, *changing)), np.int64
+        )
+        self._addresses = self._scalars.ctypes.data + 8 * np.arange(len(self._scalars))
+        self._address = self._addresses.ctypes.data
+        self._function = driver.CUfunction(int(loaded.handle))
+
+
+def _layout_of(scalars: list[float]) -> struct.Struct:
+    """Eight bytes for each. Of a boolean's, the driver reads the first."""
+    return struct.Struct("<" + "".join("d" if isinstance(scalar, float) else "q" for scalar in scalars))
 
 
 class _Simulation:

@@ -31,9 +31,14 @@ def _bits_of_float32(value: float) -> np.int32:
     return np.float32(value).view(np.int32)
 
 
+def _to_float(integer: int) -> np.float64:
+    return np.float64(integer)
+
+
 _COUNTERPARTS: dict[object, Callable[..., object]] = {
     intrinsics.bits_of: _bits_of,
     intrinsics.float_of: _float_of,
+    intrinsics.to_float: _to_float,
     intrinsics.bits_of_float32: _bits_of_float32,
 } | {
     function: getattr(block, name)
@@ -64,7 +69,7 @@ def _counterpart(value: object) -> object:
 def _device_function(function: Callable[..., object]) -> Callable[..., object]:
     if not SIMULATED:
         return cuda.jit(translated(function), device=True, forceinline=True)
-    if function is hashing.splitmix:  # Python's integers do not wrap round
+    if function in (hashing.splitmix, hashing.short_hash):  # Python's integers do not wrap round
         return numba.njit(function)
     copy = translated(function)
     return cuda.jit(copy, device=True) if "cuda" in function.__code__.co_names else copy

@@ -49,6 +49,7 @@ from stagewise.tree.splitting import find_splits_kernel
 
 _BUDGET = PoolLimits(histogram_bytes=2**28, slots_per_split=4, max_batch=256)  # a batch is a round trip
 _MANTISSA_BITS = 52
+_USUAL_LEAVES = 256  # a shard lays out its tiles for these
 
 
 class SerializedTree(NamedTuple):
@@ -316,7 +317,7 @@ class ShardState(CpuState):
         tree.nodes["slot"] = tree.nodes["sibling_slot"] = NO_SLOT
         tree.nodes["slot"][built] = np.arange(len(built))
         histograms = self._reply_buffer.integers(self._words_per_bin, len(built), self.dataset.binning.cells)
-        self._make_room(len(tree.nodes), len(built))
+        self._make_room(len(tree.nodes), len(built), _USUAL_LEAVES)
         new = NodeRange(first, len(tree.nodes))
         build_histograms_kernel(
             self.pool.job_queue, new, tree.nodes, self._builder, self._binned, self._partition, histograms
@@ -352,7 +353,7 @@ class ShardState(CpuState):
         sums = {}
         for position, rows in self._ranges.slices():
             sums[position] = 0
-            for array in (dataset.target, dataset.weights, dataset.offset, *self._binned.by_row):
+            for array in (dataset.target, dataset.weights, dataset.offset, *self._binned.by_feature):
                 if array is not None:
                     sums[position] = zlib.crc32(np.ascontiguousarray(array[rows]).data, sums[position])
         return sums

@@ -14,6 +14,7 @@ from stagewise.model.fast.layout import BinnedTrees
 from stagewise.model.forest import Forest
 from stagewise.runtime.bitsets import contains
 from stagewise.runtime.jit import Array, Record, inline, kernel, span
+from stagewise.runtime.simd import store
 from stagewise.runtime.vectors import (
     LANES,
     WORD,
@@ -26,7 +27,6 @@ from stagewise.runtime.vectors import (
     in_one,
     lanes_of,
     load_bits,
-    store,
 )
 
 MASKED_SPLIT = np.dtype(
