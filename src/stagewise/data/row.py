@@ -48,13 +48,14 @@ def as_table(row: Any) -> Any:
     return row[None]
 
 
-def only_row(X: Any) -> Any:
+def only_row(X: Any, schema: Schema) -> Any:
     """The row of a table that has just one, if its cells say all that the table does. Otherwise None."""
     if type(X) is np.ndarray:
         return X[0] if X.ndim == 2 and len(X) == 1 and X.dtype.kind in "fiub" else None
     if nw.dependencies.is_pandas_dataframe(X) and len(X) == 1:
-        row = dict(zip(X.columns.to_numpy().tolist(), X.to_numpy(object)[0].tolist(), strict=True))
-        return row if len(row) == len(X.columns) else None  # a name may be given twice
+        cells = (X.iloc[0] if schema.encodings else X.values[0]).tolist()  # each is quickest for its kind
+        row = dict(zip(X.columns.tolist(), cells, strict=True))
+        return row if len(row) == len(cells) else None  # a name may be given twice
     if nw.dependencies.is_polars_dataframe(X) and len(X) == 1:
         row = X.row(0, named=True)
         return row if _PLAIN_OR_TEXT.issuperset(map(type, row.values())) else None  # times lose nanoseconds

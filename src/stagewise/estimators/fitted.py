@@ -154,7 +154,7 @@ class FittedMethods(BaseEstimator):
         scores = gpu_raw_scores(self.model_, encoded) if is_on_gpu(encoded) else None
         if scores is None:
             scores = self.model_.score_encoded(to_host(encoded), self.n_jobs)
-        return scores + offsets
+        return scores if offset is None else scores + offsets
 
     @property
     def feature_importances_(self) -> Array:

@@ -104,7 +104,8 @@ class Model:
             return scores
         encoded = to_host(self.encode(X))
         offsets = self.read_offset(offset, encoded.shape[0])
-        return self.score_encoded(encoded, n_jobs) + offsets
+        scores = self.score_encoded(encoded, n_jobs)
+        return scores if offset is None else scores + offsets
 
     def row_scores(self, row: Any, offset: Any, owner: str = "the model") -> Array:
         """[1, output]. A row with an unusual cell, or a wrong one, is read as a table."""
@@ -118,7 +119,7 @@ class Model:
 
     def only_row_scores(self, X: Any, offset: Any) -> Array | None:
         """`raw_scores` by the path for one row, if the table has just one and needs nothing more."""
-        if offset is not None or self.needs_offset or (row := only_row(X)) is None:
+        if offset is not None or self.needs_offset or (row := only_row(X, self.schema)) is None:
             return None
         is_frame = type(row) is dict
         if is_frame and (self.info.maker or any(self.schema.quirks)):  # its columns' types may matter
@@ -187,7 +188,7 @@ class Model:
                 predictor.add(
                     features, range(self._round_starts[first], self._round_starts[stop]), sums, n_jobs
                 )
-                yield sums + self.base_score
+                yield np.add(sums, self.base_score, out=sums if len(stops) == 1 else None)
             return
         by_term = np.zeros((self.rounds, encoded.shape[0], 1))
         for term in range(self.rounds):

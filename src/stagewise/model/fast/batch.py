@@ -16,7 +16,7 @@ from stagewise.runtime.bitsets import contains
 from stagewise.runtime.intrinsics import skip
 from stagewise.runtime.jit import Array, inline, kernel, span
 from stagewise.runtime.thread_pool import ThreadPool, parallel_for, thread_count
-from stagewise.runtime.vectors import LANES, aligned_bytes
+from stagewise.runtime.vectors import LANES, aligned_bytes, four_bytes
 
 # In visits of one row to one tree or feature.
 _WORK_PER_THREAD = 2**19
@@ -184,12 +184,12 @@ def _add_together(
         c = sums[2]
         d = sums[3]
         for member in range(_TREES_PER_PASS):
-            first = member * LABELS
-            offset = member * LANES
-            a += tables[first + row_labels[offset]]
-            b += tables[first + row_labels[offset + 1]]
-            c += tables[first + row_labels[offset + 2]]
-            d += tables[first + row_labels[offset + 3]]
+            table = skip(tables, member * LABELS)
+            four_labels = four_bytes(row_labels, member * LANES)  # loads are what limits this loop
+            a += table[np.uint8(four_labels)]
+            b += table[np.uint8(four_labels >> np.uint64(8))]
+            c += table[np.uint8(four_labels >> np.uint64(16))]
+            d += table[np.uint8(four_labels >> np.uint64(24))]
         sums[0] = a
         sums[1] = b
         sums[2] = c
