@@ -25,7 +25,7 @@ from stagewise.losses.evaluation import (
 from stagewise.runtime.block import block_range
 from stagewise.runtime.elementary import exp, log, log1p
 from stagewise.runtime.intrinsics import bits_of, float_of
-from stagewise.runtime.jit import Array, inline, interleaved, kernel, span
+from stagewise.runtime.jit import Array, inline, kernel, span
 
 _MIN_CLASS_SHARE = 1e-30  # keeps the score of a class finite when a fold has none of its rows
 
@@ -40,7 +40,7 @@ def logistic(y: float, score: float, shape: float, delta: float) -> LossTerms:
     return value, -p_wrong if y else p_wrong, odds * p_likelier * p_likelier
 
 
-@interleaved
+@inline
 def multinomial(
     buffers: GradientBuffers, arguments: FormulaArguments, start: int, stop: int, scratch: Array
 ) -> None:

@@ -19,8 +19,9 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from stagewise.runtime.compiler import compile_for_linking, emit_call
 from stagewise.runtime.intrinsics import I64, atomic_add, atomic_load, atomic_swap, yield_processor
-from stagewise.runtime.jit import Array, compile_for_linking, emit_call, inline, kernel
+from stagewise.runtime.jit import Array, inline, kernel
 
 # Positions in `job_queue`. What different threads write is kept a cache line or two apart.
 # After the threads' queues comes a slot for each, which holds its semaphore while it sleeps.

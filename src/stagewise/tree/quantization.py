@@ -30,6 +30,7 @@ _MAX_ROWS_UNDITHERED = 2**16
 _ROUNDER = 1.5 * 2.0**52  # adding it rounds to an integer, and leaves that integer in the low bits
 _ROUNDER_BITS = int(np.float64(_ROUNDER).view(np.int64))
 _FRACTION_BITS = 16  # that are kept until the noise has been added
+_FRACTION_UNITS = 2.0**_FRACTION_BITS
 _FRACTION = 2**_FRACTION_BITS - 1
 _TWO_HALVES = 0x8000_8000  # the noise that rounds both to the nearest
 _SMALLEST = 2.0**-200
@@ -191,8 +192,8 @@ def choose_rounding(totals: Array, n_rows: int, words_per_bin: int, seed: int) -
 @inline
 def _shared_word(gradient: float, hessian: float, noise: int) -> int:
     """Each is rounded down after gaining a fraction, which is one half of the noise's bits."""
-    whole_gradient = (_nearest(gradient * 2**_FRACTION_BITS) + (noise & _FRACTION)) & ~_FRACTION
-    whole_hessian = np.uint64(_nearest(hessian * 2**_FRACTION_BITS) + (noise >> _FRACTION_BITS)) >> np.uint64(
+    whole_gradient = (_nearest(gradient * _FRACTION_UNITS) + (noise & _FRACTION)) & ~_FRACTION
+    whole_hessian = np.uint64(_nearest(hessian * _FRACTION_UNITS) + (noise >> _FRACTION_BITS)) >> np.uint64(
         _FRACTION_BITS
     )
     return (whole_gradient << (32 - _FRACTION_BITS)) + int(np.int64(whole_hessian))

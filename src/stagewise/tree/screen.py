@@ -16,7 +16,7 @@ from stagewise.tree.gain import SplitParams, leaf_score
 
 _MARGIN = 1 + 2.0**-19  # for about ten roundings of 2**-24 each, and the bits that the exact scan drops
 _MAX_LAMBDA = 2.0**48  # so that float32 cannot overflow; a smaller penalty only raises the bound
-_MAX_HESSIAN = 2**31 - 1
+_MAX_SUM = 2**31 - 1
 
 
 class Screen(NamedTuple):
@@ -39,11 +39,11 @@ def can_screen(group_size: int, channels: int, split_params: SplitParams) -> boo
 @inline
 def screen_for(node: Record, split_params: SplitParams) -> Screen:
     # The L1 penalty is lowered by what rounding a 32-bit sum to float32 may take from it.
-    reg_alpha = max(0.0, min(split_params.reg_alpha, 2.0**31) * (2 - _MARGIN) - 128)
+    reg_alpha = max(0.0, min(split_params.reg_alpha, _MAX_SUM) * (2 - _MARGIN) - 128)
     return Screen(
         np.int32(node.sum_gradient),
         np.int32(node.sum_hessian),
-        np.int32(math.ceil(min(split_params.min_hessian, _MAX_HESSIAN)) - 1),
+        np.int32(math.ceil(min(split_params.min_hessian, _MAX_SUM)) - 1),
         np.float32(min(split_params.reg_lambda, _MAX_LAMBDA)),
         np.float32(reg_alpha),
         leaf_score(node.sum_gradient, node, split_params),
