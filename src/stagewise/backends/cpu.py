@@ -18,7 +18,7 @@ from stagewise.runtime.jit import Array, unchecked
 from stagewise.runtime.thread_pool import ThreadPool
 from stagewise.tree.gain import SplitParams
 from stagewise.tree.grower import CpuGrower, TreeMemory, grow_tree_on_cpu
-from stagewise.tree.histogram import PIECE, STRIDE, HistogramBuilder
+from stagewise.tree.histogram import PIECE, HistogramBuilder
 from stagewise.tree.leaves import add_by_leaf, mix_outputs, sum_outputs
 from stagewise.tree.nodes import NodeRange, Tree
 from stagewise.tree.params import TreeParams
@@ -38,7 +38,8 @@ from stagewise.tree.quantization import (
     quantize,
 )
 from stagewise.tree.split_queue import PoolLimits
-from stagewise.tree.tiles import NO_TILES, TILE_BYTES, lay_out_tiles
+from stagewise.tree.tile_sums import STRIDE
+from stagewise.tree.tiles import NO_TILES, TILE_BYTES, choose_bytes, lay_out_tiles
 
 _BUDGET = PoolLimits(histogram_bytes=2**26, slots_per_split=8, max_batch=128)
 _SHARD_ROWS = 2**16
@@ -78,13 +79,14 @@ class CpuState:
             packed_gradients=np.empty((0, dataset.n_rows), np.int64),
             features=dataset.binning.features[dataset.binning.stored],
             group_starts=dataset.binning.group_starts,
-            tiles=NO_TILES,  # until a tree is grown
+            tiles=NO_TILES,
             tile_sums=np.empty((pool.threads, TILE_BYTES * STRIDE), np.int64),
             pieces=np.empty(0, PIECE),
             locks=np.empty((0, 0), np.int64),
             class_totals=np.empty(0, np.int64),
             leading_class=0,
         )
+        self._tiles = NO_TILES  # until a tree is grown, which on validation rows is never
         self._memory: TreeMemory | None = None
         self._grow: Callable[[CpuGrower], None] | None = None
         self._n_classes = 1
@@ -119,9 +121,13 @@ class CpuState:
         memory = self._memory = self._memory or TreeMemory(
             params, self.dataset.binning, self.dataset.n_rows, self.pool.threads, _BUDGET, self._n_classes
         )
+        self._lay_out_tiles(memory.queue.max_leaves)
+        splitter = memory.splitter
+        if splitter.sample_sizes.tree < len(splitter.features):
+            choose_bytes(self._tiles, splitter.sample_sizes, seed, splitter.allowed[0], self._builder.tiles)
         memory.start_tree(quantization, seed)
         while memory.is_growing():  # more than once only if the tree outgrows its room
-            self._make_room(len(memory.tree.nodes), memory.histograms.shape[1], memory.queue.max_leaves)
+            self._make_room(len(memory.tree.nodes), memory.histograms.shape[1])
             grower = CpuGrower(
                 self.pool.job_queue,
                 memory.tree,
@@ -197,11 +203,14 @@ class CpuState:
             self._builder = self._builder._replace(packed_gradients=packed)
         return self._builder.packed_gradients[:words_per_bin]
 
-    def _make_room(self, n_nodes: int, slots: int, max_leaves: int) -> None:
-        if self._builder.tiles is NO_TILES:
-            features = self.dataset.binning.dense_features()
-            tiles = lay_out_tiles(self.pool.job_queue, self._binned.by_feature, features, max_leaves)
-            self._builder = self._builder._replace(tiles=tiles)
+    def _lay_out_tiles(self, max_leaves: int) -> None:
+        if self._tiles is NO_TILES:
+            self._tiles = lay_out_tiles(
+                self.pool.job_queue, self._binned.by_feature, self.dataset.binning, max_leaves
+            )
+            self._builder = self._builder._replace(tiles=self._tiles.with_own_digits())
+
+    def _make_room(self, n_nodes: int, slots: int) -> None:
         self._partition = self._partition.with_room(n_nodes)
         if self._builder.locks.shape[1] < slots:
             self._builder = self._builder._replace(

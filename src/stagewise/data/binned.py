@@ -104,9 +104,14 @@ def bin_sparse_groups(binning: Binning, encoded: Any) -> tuple[Array, Array]:
         features = binning.group_features(group)
         values = scipy.sparse.csc_array(to_host(encoded[:, features["column"]]))
         bins = np.empty(values.nnz, np.uint32)
+        is_categorical = features["categorical"].tolist()
         bounds = values.indptr.tolist()
-        for edges, start, stop in zip(binning.edges_of(features), bounds, bounds[1:], strict=False):
-            bins[start:stop] = edges.searchsorted(values.data[start:stop])
+        for position, edges in enumerate(binning.edges_of(features)):
+            stored = slice(bounds[position], bounds[position + 1])
+            if is_categorical[position]:  # its edges lie between its codes, so there is nothing to search for
+                bins[stored] = np.fmin(values.data[stored], len(edges))
+            else:
+                bins[stored] = edges.searchsorted(values.data[stored])
         cells = np.where(np.isnan(values.data), 0, bins + 1)
         cells += np.repeat(features["first_cell"].astype(np.uint32), np.diff(bounds))
         by_row = scipy.sparse.csc_array((cells, values.indices, values.indptr), values.shape).tocsr()

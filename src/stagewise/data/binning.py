@@ -26,6 +26,7 @@ FEATURE = np.dtype(
         ("first_cell", np.int64),
         ("byte", np.int64),  # its position among the dense features, or -1
         ("sparse_group", np.int64),  # or -1
+        ("place_in_group", np.int64),  # where its entry is, in a row that has all the group's
         ("zero_bin", np.int64),  # the bin of an entry that a sparse group does not store
         ("categorical", np.bool_),
     ],
@@ -37,7 +38,7 @@ _ENTRIES_PER_GROUP_ROW = 4  # fewer, and a sparse group's row offsets would outw
 _SAMPLE_ROWS = 2**17
 # With fewer, threads save less than their heaps cost.
 _MIN_ROWS_FOR_THREADS = 2**14
-_MIN_FEATURES_FOR_THREADS = 64
+_MIN_VALUES_FOR_THREADS = 2**20
 _MIN_BINS_TO_SPARE = 32
 _SAMPLE_SEED = 0x5A3
 _NO_REPEATS = np.empty(0, np.int64)
@@ -92,6 +93,8 @@ class Binning:
         stored = np.argsort(features["sparse_group"], kind="stable")
         features["first_cell"][stored] = _offsets(features["bins"][stored])
         group_starts = np.cumsum(np.bincount(features["sparse_group"] + 1, minlength=1))
+        features["place_in_group"][stored] = np.arange(len(stored))
+        features["place_in_group"] -= group_starts[features["sparse_group"]]
         return cls(params, features, edges, stored, group_starts, int(features["bins"].sum()))
 
     def dense_features(self) -> Array:
@@ -147,7 +150,9 @@ def _find_all_edges(sample: Any, columns: list[int], max_bin: int, threads: int)
     def find(column: int) -> _Edges:
         return _find_edges(*stored_column(sample, column), max_bin)
 
-    is_small = sample.shape[0] < _MIN_ROWS_FOR_THREADS or len(columns) < _MIN_FEATURES_FOR_THREADS
+    is_small = (
+        sample.shape[0] < _MIN_ROWS_FOR_THREADS or sample.shape[0] * len(columns) < _MIN_VALUES_FOR_THREADS
+    )
     if threads == 1 or is_small or issparse(sample):
         return list(map(find, columns))
     first = list(map(find, columns[:1]))  # compile on this thread, where Ctrl-C can interrupt it

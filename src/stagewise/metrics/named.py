@@ -48,22 +48,24 @@ def _sklearn(name: str) -> Callable[..., float]:
     )
 
 
+def _labels(truth: Truth, probabilities: Array) -> Array:
+    return probabilities.argmax(axis=1) if probabilities.ndim > truth.y.ndim else probabilities > 0.5
+
+
 def _on_labels(name: str) -> Callable[..., float]:
     def measure(truth: Truth, probabilities: Array, **settings: Any) -> float:
-        is_multiclass = probabilities.ndim > truth.y.ndim
-        labels = probabilities.argmax(axis=1) if is_multiclass else probabilities > 0.5
-        return _sklearn(name)(truth, labels, **settings)
+        return _sklearn(name)(truth, _labels(truth, probabilities), **settings)
 
     return measure
 
 
-def _one_vs_rest(name: str) -> Callable[..., float]:
+def _one_vs_rest(measure_one: Callable[[Array, Array, Array | None], float]) -> Callable[..., float]:
     """The mean over the classes, or labels, that some rows have and some lack."""
 
     def measure(truth: Truth, probabilities: Array) -> float:
         columns = probabilities.reshape(len(truth.y), -1).T
         pairs = zip(_indicators(truth.y, probabilities).T, columns, strict=True)
-        values = [_sklearn(name)(truth._replace(y=y), column) for y, column in pairs if np.ptp(y)]
+        values = [measure_one(y > 0, column, truth.weights) for y, column in pairs if y.min() < y.max()]
         return float(np.mean(values or 0.5))
 
     return measure
@@ -72,6 +74,34 @@ def _one_vs_rest(name: str) -> Callable[..., float]:
 def _indicators(y: Array, probabilities: Array) -> Array:
     """[row, class or label], as 0 and 1."""
     return np.eye(probabilities.shape[1])[y] if probabilities.ndim > y.ndim else y.reshape(len(y), -1)
+
+
+# The commonest metrics are spelt out, since scikit-learn's checks of its input can outlast a round.
+def _errors(truth: Truth, predictions: Array) -> Array:
+    """[row, output]."""
+    return predictions.reshape(len(truth.y), -1) - truth.y.reshape(len(truth.y), -1)
+
+
+def _mse(truth: Truth, predictions: Array) -> float:
+    return float(np.average(np.square(_errors(truth, predictions)), 0, truth.weights).mean())
+
+
+def _rmse(truth: Truth, predictions: Array) -> float:
+    return float(np.sqrt(np.average(np.square(_errors(truth, predictions)), 0, truth.weights)).mean())
+
+
+def _mae(truth: Truth, predictions: Array) -> float:
+    return float(np.average(np.abs(_errors(truth, predictions)), 0, truth.weights).mean())
+
+
+def _accuracy(truth: Truth, probabilities: Array) -> float:
+    """With several labels, a row is right only if all of its labels are."""
+    is_right = (_labels(truth, probabilities) == truth.y).reshape(len(truth.y), -1).all(axis=1)
+    return float(np.average(is_right.astype(float), weights=truth.weights))
+
+
+def _error(truth: Truth, probabilities: Array) -> float:
+    return 1 - _accuracy(truth, probabilities)
 
 
 def _log_loss(truth: Truth, probabilities: Array) -> float:
@@ -133,14 +163,12 @@ _METRICS: dict[TaskKind, list[Metric]] = {
     "regression": [
         Metric(
             "RMSE",
-            _sklearn("root_mean_squared_error"),
+            _rmse,
             "The typical error, counting large ones most. Lower is better.",
             "rmse",
         ),
-        Metric("MSE", _sklearn("mean_squared_error"), spellings="mse l2"),
-        Metric(
-            "MAE", _sklearn("mean_absolute_error"), "The mean size of an error. Lower is better.", "mae l1"
-        ),
+        Metric("MSE", _mse, spellings="mse l2"),
+        Metric("MAE", _mae, "The mean size of an error. Lower is better.", "mae l1"),
         Metric("MAPE", _sklearn("mean_absolute_percentage_error"), spellings="mape"),
         Metric("RMSLE", _rmsle, spellings="rmsle"),
         Metric(
@@ -171,20 +199,20 @@ _METRICS: dict[TaskKind, list[Metric]] = {
         ),
         Metric(
             "AUC",
-            _one_vs_rest("roc_auc_score"),
+            _one_vs_rest(orders.roc_auc),
             "How often a positive row outranks a negative one. 0.5 is chance.",
             "auc roc_auc",
             _HIGHER,
         ),
-        Metric("AP", _one_vs_rest("average_precision_score"), "", "average_precision aucpr", _HIGHER),
+        Metric("AP", _one_vs_rest(orders.average_precision), "", "average_precision aucpr", _HIGHER),
         Metric(
             "accuracy",
-            _on_labels("accuracy_score"),
+            _accuracy,
             "The share of rows predicted rightly. 1 is perfect.",
             "accuracy",
             _HIGHER,
         ),
-        Metric("error", _on_labels("zero_one_loss"), spellings="error merror"),
+        Metric("error", _error, spellings="error merror"),
         Metric("balanced accuracy", _on_labels("balanced_accuracy_score"), "", "balanced_accuracy", _HIGHER),
         Metric("F1", _f1, "", "f1", _HIGHER),
         Metric("Brier", _brier, spellings="brier"),

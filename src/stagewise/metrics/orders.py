@@ -1,4 +1,4 @@
-"""Measures of how well scores order rows: within queries, and by time to an event.
+"""Measures of how well scores order rows: by class, within queries, and by time to an event.
 
 NDCG is from Järvelin and Kekäläinen (2002), and the concordance index from Harrell et al. (1982).
 """
@@ -6,6 +6,35 @@ NDCG is from Järvelin and Kekäläinen (2002), and the concordance index from H
 import numpy as np
 
 from stagewise.runtime.jit import Array, kernel
+
+
+def _sorted_scores(scores: Array, weights: Array | None, is_chosen: Array) -> tuple[Array, Array]:
+    """The chosen rows' scores, rising; and the weight of the rows before each, then of all."""
+    scores = np.compress(is_chosen, scores)
+    if weights is None:
+        return np.sort(scores), np.arange(len(scores) + 1.0)
+    order = scores.argsort()
+    return scores[order], np.append(0.0, np.cumsum(np.compress(is_chosen, weights)[order], dtype=float))
+
+
+def roc_auc(is_positive: Array, scores: Array, weights: Array | None) -> float:
+    """The share of pairs in which the positive row has the higher score. Ties count half."""
+    positives, positive_sums = _sorted_scores(scores, weights, is_positive)
+    negatives, negative_sums = _sorted_scores(scores, weights, ~is_positive)
+    below = negative_sums[negatives.searchsorted(positives, "left")]
+    not_above = negative_sums[negatives.searchsorted(positives, "right")]
+    pairs = positive_sums[-1] * negative_sums[-1]
+    return float((np.diff(positive_sums) * (below + not_above)).sum() / (2 * pairs)) if pairs else 0.5
+
+
+def average_precision(is_positive: Array, scores: Array, weights: Array | None) -> float:
+    """The mean, over the positive rows, of the precision among the rows that score as high."""
+    positives, positive_sums = _sorted_scores(-scores, weights, is_positive)
+    negatives, negative_sums = _sorted_scores(-scores, weights, ~is_positive)
+    hits = positive_sums[positives.searchsorted(positives, "right")]
+    misses = negative_sums[negatives.searchsorted(positives, "right")]
+    precisions = np.divide(hits, hits + misses, np.zeros(len(hits)), where=hits > 0)
+    return float((np.diff(positive_sums) * precisions).sum() / (positive_sums[-1] or 1))
 
 
 def _ranked(relevance: Array, scores: Array, queries: Array) -> tuple[Array, Array, Array]:

@@ -15,6 +15,7 @@ from numba.core import codegen, compiler, config, registry, typed_passes, untype
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.compiler_machinery import PassManager
 
+OUT_OF_LINE: set[Callable[..., Any]] = set()
 # Numba's others are for closures, exceptions, array expressions, `with` and the like.
 _PASSES = (
     untyped_passes.TranslateByteCode,
@@ -86,6 +87,8 @@ class _Unfinished(_Unoptimised):
     def add_ir_module(self, module: ir.Module) -> None:
         for function in module.functions:
             _hint_loops(function, self.loop_hints)
+            if function.blocks and function.linkage != "internal" and "alwaysinline" not in function.attributes:
+                function.attributes.add("noinline")
         super().add_ir_module(module)
 
     def finalize(self) -> None:
@@ -108,7 +111,10 @@ def _hint_loops(function: ir.Function, hints: dict[str, int]) -> None:
         for target in block.terminator.operands if block.terminator else ():
             if isinstance(target, ir.Block) and target in loops:
                 if loops[target] is None:
-                    options = [module.add_metadata([f"llvm.loop.{name}", ir.IntType(32)(value)]) for name, value in hints.items()]
+                    options = [
+                        module.add_metadata([f"llvm.loop.{name}", ir.IntType(32)(value)])
+                        for name, value in hints.items()
+                    ]
                     loop = loops[target] = ir.MDValue(module, options, str(len(module.metadata)))
                     loop.operands = (loop, *options)
                 block.terminator.set_metadata("llvm.loop", loops[target])
@@ -118,7 +124,8 @@ def _hint_loops(function: ir.Function, hints: dict[str, int]) -> None:
 @jit_enabled()
 def compile_for_linking(function: Callable[..., Any], argument_types: tuple[Any, ...]) -> Any:
     flags = compiler.Flags()
-    flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = flags.forceinline = True
+    flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
+    flags.forceinline = function not in OUT_OF_LINE
     flags.nrt = False
     flags.error_model = "numpy"
     target = registry.cpu_target

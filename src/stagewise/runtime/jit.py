@@ -16,6 +16,7 @@ from numba.extending import lower_builtin
 
 from stagewise.runtime.cache import attach_cache
 from stagewise.runtime.compiler import (
+    OUT_OF_LINE,
     KernelCompiler,
     compile_for_linking,
     emit_call,
@@ -71,6 +72,12 @@ def inline(function: Function) -> Function:
 
     INLINE_FUNCTIONS.add(function)
     return function
+
+
+def out_of_line(function: Function) -> Function:
+    """As `inline`, but it stays a call. An innermost loop then has the registers to itself."""
+    OUT_OF_LINE.add(function)
+    return inline(function)
 
 
 @inline

@@ -21,7 +21,7 @@ from numba.extending import intrinsic
 
 from stagewise.runtime.compiler import compile_for_linking, emit_call
 from stagewise.runtime.intrinsics import I64, atomic_add, atomic_load, atomic_swap, yield_processor
-from stagewise.runtime.jit import Array, inline, kernel
+from stagewise.runtime.jit import Array, inline, kernel, out_of_line
 
 # Positions in `job_queue`. What different threads write is kept a cache line or two apart.
 # After the threads' queues comes a slot for each, which holds its semaphore while it sleeps.
@@ -211,6 +211,7 @@ def _serve(job_queue: Array, thread: int) -> None:
     _free_semaphore(semaphore)
 
 
+@out_of_line
 def _run_job(job_queue: Array, count: int, function: int, arguments: int) -> None:
     threads = job_queue[_THREADS]
     if threads == 1 or count == 1:

@@ -1,22 +1,25 @@
 """Ordering a feature's categories, after which it splits like a number.
 
-The best division of categories in two is a split in the order of their mean gradients (Fisher, 1958). Rather
-than being sorted, each is given one of at most 255 evenly spaced ranks, which takes linear time.
+The best division of categories in two is a split in the order of their mean gradients (Fisher, 1958). A few
+are sorted. Of many, each is given one of 255 evenly spaced ranks, which takes linear time.
 """
 
 import math
 from typing import NamedTuple
 
+import numpy as np
+
 from stagewise.runtime.bitsets import flip
 from stagewise.runtime.block import add_at, block_max, block_range, list_marked, running_sums, sync_threads
 from stagewise.runtime.elementary import log
 from stagewise.runtime.intrinsics import bits_of, float_of
-from stagewise.runtime.jit import Array, Record, inline
+from stagewise.runtime.jit import Array, Record, inline, span
 from stagewise.tree.histogram import cells_of
 from stagewise.tree.quantization import gradient_in, hessian_in
 
 SMOOTHING_ROWS = 10.0  # a category's mean is taken as if it had this many more rows at the node's mean
-_RANKS_PER_CATEGORY = 16
+_MAX_SORTED = 64
+_MAX_RANKS = 255
 _TWO_CATEGORIES = 2 * math.log(2)
 
 
@@ -26,6 +29,7 @@ class CategoryOrder(NamedTuple):
     bins: Array
     ranks: Array  # from 1; rank 0 is for missing values
     means: Array
+    weights: Array
 
 
 @inline
@@ -34,8 +38,7 @@ def order_categories(
 ) -> tuple[int, int]:
     """Order the categories for a group of nodes. Returns the numbers of categories listed and of ranks."""
     words_per_bin = len(histograms)
-    first_cell = feature.first_cell
-    bins, ranks, means = ordering
+    bins, ranks, means, _ = ordering
     sync_threads()
     for bin in block_range(0, feature.bins):
         ranks[bin] = 0
@@ -50,28 +53,70 @@ def order_categories(
                 ranks[bin] |= cells[bin] != 0
     count = list_marked(ranks, 1, feature.bins, bins)
 
-    lowest = highest = 0.0
-    for category in block_range(0, count):
-        cell = first_cell + bins[category]
-        excess = 0.0
-        weight = SMOOTHING_ROWS * hessian / rows + 1
-        for member in range(len(group)):
-            node = nodes[group[member]]
-            category_hessian = hessian_in(histograms[words_per_bin - 1, node.slot, cell], words_per_bin)
-            expected = category_hessian * (node.sum_gradient / max(node.sum_hessian, 1))
-            excess += gradient_in(histograms[0, node.slot, cell], words_per_bin) - expected
-            weight += category_hessian
-        means[category] = excess / weight
-        lowest = min(lowest, means[category])
-        highest = max(highest, means[category])
-    lowest = -float_of(block_max(bits_of(abs(lowest))))
-    highest = float_of(block_max(bits_of(abs(highest))))
-    n_ranks = min(255, _RANKS_PER_CATEGORY * count)
-    stretch = (n_ranks - 0.5) / (highest - lowest) if highest > lowest else 0.0
-    for category in block_range(0, count):
-        ranks[category] = 1 + int((means[category] - lowest) * stretch)
+    prior_weight = SMOOTHING_ROWS * hessian / rows + 1
+    _find_means(group, nodes, histograms, feature, prior_weight, ordering, count)
+    if count <= _MAX_SORTED:
+        n_ranks = _rank_exactly(means, count, ranks)
+    else:
+        n_ranks = _rank_evenly(means, count, ranks)
     sync_threads()
     return count, n_ranks + 1
+
+
+@inline
+def _find_means(
+    group: Array,
+    nodes: Array,
+    histograms: Array,
+    feature: Record,
+    prior_weight: float,
+    ordering: CategoryOrder,
+    count: int,
+) -> None:
+    """Each listed category's smoothed mean gradient, above its nodes' means."""
+    words_per_bin = len(histograms)
+    bins, _, means, weights = ordering
+    for category in block_range(0, count):
+        means[category] = 0.0
+        weights[category] = prior_weight
+    for member in range(len(group)):
+        node = nodes[group[member]]
+        node_mean = node.sum_gradient / max(node.sum_hessian, 1)
+        firsts = histograms[0, node.slot, cells_of(feature)]
+        lasts = histograms[words_per_bin - 1, node.slot, cells_of(feature)]
+        for category in block_range(0, count):
+            hessian = float(hessian_in(lasts[bins[category]], words_per_bin))
+            means[category] += gradient_in(firsts[bins[category]], words_per_bin) - hessian * node_mean
+            weights[category] += hessian
+    for category in block_range(0, count):
+        means[category] /= weights[category]
+    sync_threads()
+
+
+@inline
+def _rank_exactly(means: Array, count: int, ranks: Array) -> int:
+    for category in block_range(0, count):
+        mean = means[category]
+        lower = 0
+        for other in span(0, count):
+            lower += means[other] < mean
+        ranks[category] = 1 + lower
+    return count
+
+
+@inline
+def _rank_evenly(means: Array, count: int, ranks: Array) -> int:
+    # As bit patterns, which order as positive floats do, and have a vector maximum.
+    above_bits = below_bits = 0
+    for category in block_range(0, count):
+        above_bits = max(above_bits, bits_of(means[category]))
+        below_bits = max(below_bits, bits_of(-means[category]))
+    lowest = -float_of(block_max(below_bits))
+    highest = float_of(block_max(above_bits))
+    stretch = (_MAX_RANKS - 0.5) / (highest - lowest) if highest > lowest else 0.0
+    for category in block_range(0, count):
+        ranks[category] = 1 + np.int32((means[category] - lowest) * stretch)
+    return _MAX_RANKS
 
 
 @inline

@@ -59,14 +59,19 @@ def _keep_interacting(allowed: Array, sets: Array, group: Array, nodes: Array) -
 
 
 @inline
+def allow_for_tree(allowed: Array, sizes: SampleSizes, tree_seed: int) -> None:
+    for feature in range(len(allowed)):
+        allowed[feature] = 1
+    _keep(allowed, len(allowed), sizes.tree, splitmix(tree_seed, -2))
+
+
+@inline
 def allow_features(allowed: Array, sizes: SampleSizes, sets: Array, group: Array, nodes: Array) -> None:
     """Mark with 1 the features that a group may split on. `sets` is [interaction set, feature]."""
     node = nodes[group[0]]
     tree_seed = nodes[0].seed
     among = sizes.level
-    for feature in range(len(allowed)):
-        allowed[feature] = 1
-    _keep(allowed, len(allowed), sizes.tree, splitmix(tree_seed, -2))
+    allow_for_tree(allowed, sizes, tree_seed)
     _keep(allowed, sizes.tree, sizes.level, splitmix(tree_seed, -3 - node.depth))
     if len(sets) and group[0] != 0:
         among = _keep_interacting(allowed, sets, group, nodes)

@@ -17,18 +17,16 @@ import numpy as np
 
 from stagewise.data.binned import BinnedTable
 from stagewise.runtime.block import block_range, sync_threads
-from stagewise.runtime.intrinsics import prefetch, skip
+from stagewise.runtime.intrinsics import prefetch
 from stagewise.runtime.jit import Array, Record, inline, kernel, span
 from stagewise.runtime.thread_pool import lock, parallel_for, pool_size, unlock
-from stagewise.runtime.vectors import four_bytes
 from stagewise.tree.nodes import NO_SLOT, NodeRange
 from stagewise.tree.partition import LOOK_AHEAD, START, STOP, RowPartition
-from stagewise.tree.tiles import TILE_BYTES, Tiles
+from stagewise.tree.tile_sums import build_tile, merge_tile
+from stagewise.tree.tiles import Tiles, digits_in
 
-STRIDE = 256 + 8  # cells from one byte to the next; the extra line spreads them over the cache's sets
 _PIECES_PER_THREAD = 2
 _MIN_PIECE_ROWS = 512
-_BYTES_IN_CACHE = 16  # of a tile, whose histogram a first-level cache of 32 KB can hold
 
 # A task's rows: a node's, in some shards. A sparse group's histogram is too large to copy for each thread,
 # so the node's first piece takes all of its shards for that.
@@ -163,143 +161,16 @@ def _build_piece(
     slot = nodes[piece.node].slot
     tiles = len(builder.tiles.bins)
     if tile < tiles:
-        digits = builder.tiles.digits[builder.tiles.digit_starts[tile] : builder.tiles.digit_starts[tile + 1]]
         sums = builder.tile_sums[thread]
-        _build_tile(builder.tiles.bins[tile], binned.by_feature, piece, partition, gradients, digits, sums)
+        build_tile(builder.tiles, tile, binned.by_feature, piece, partition, gradients, sums)
         is_first = lock(builder.locks[tile], slot) == 0
-        _merge_tile(sums, digits, histograms[slot], is_first)
+        merge_tile(sums, builder.tiles.digits[digits_in(builder.tiles, tile)], histograms[slot], is_first)
         unlock(builder.locks[tile], slot)
     elif piece.stop_sparse_shard:
         group = tile - tiles
         features = builder.features[builder.group_starts[group] : builder.group_starts[group + 1]]
         starts = binned.entry_starts[group]
         _build_sparse_group(starts, binned.entries, piece, partition, gradients, features, histograms[slot])
-
-
-@inline
-def _build_tile(
-    tile: Array,
-    by_feature: Array,
-    piece: Record,
-    partition: RowPartition,
-    gradients: Array,
-    digits: Array,
-    sums: Array,
-) -> None:
-    width = 0
-    for index in range(len(digits)):
-        digit = digits[index]
-        if digit.byte == width:  # the highest digit of the next byte
-            for cell in span(width * STRIDE, width * STRIDE + digit.base * digit.place):
-                sums[cell] = 0
-            width += 1
-    ranges = partition.node_ranges
-    for shard in range(piece.first_shard, piece.stop_shard):
-        next_start = ranges[min(shard + 1, piece.stop_shard - 1), piece.node, START]
-        node_range = ranges[shard, piece.node]
-        rows = partition.row_order[node_range[START] : node_range[STOP]]
-        are_consecutive = len(rows) >= _MIN_PIECE_ROWS and rows[-1] - rows[0] == len(rows) - 1
-        if are_consecutive and len(digits) == width > _BYTES_IN_CACHE:
-            _add_columns(by_feature, digits, gradients, rows[0], rows[-1] + 1, sums)
-        else:
-            _add_rows(tile, width, gradients, partition.row_order, node_range, next_start, sums)
-
-
-@inline
-def _add_rows(
-    tile: Array,
-    width: int,
-    gradients: Array,
-    row_order: Array,
-    node_range: Array,
-    next_start: int,
-    sums: Array,
-) -> None:
-    """The innermost loop of training: add each row's packed gradient to its bin of each feature."""
-    pitch = tile.shape[1]
-    stop = node_range[STOP]
-    in_fours = width & -4
-    last_sums = sums[in_fours * STRIDE :]
-    for position in span(node_range[START], stop):
-        ahead = position + LOOK_AHEAD
-        coming_row = row_order[np.uint64(ahead if ahead < stop else ahead - stop + next_start)]
-        prefetch(tile, coming_row * pitch)
-        prefetch(tile, coming_row * pitch + width - 1)
-        prefetch(gradients, coming_row)
-
-        row = row_order[position]
-        gradient = gradients[row]
-        bins = tile[row]
-        # Fixed counts let these loops unroll whole. Fewer loads let the processor see further ahead.
-        for first in range(0, TILE_BYTES, 4):
-            if first >= in_fours:
-                break
-            four_bins = four_bytes(bins, first)
-            for byte in range(4):
-                bin = np.uint8(four_bins >> np.uint64(8 * byte))
-                sums[np.uint64((first + byte) * STRIDE) + bin] += gradient
-        for byte in range(3):
-            if in_fours + byte >= width:
-                break
-            last_sums[np.uint64(byte * STRIDE + bins[np.uint64(in_fours + byte)])] += gradient
-
-
-@inline
-def _add_columns(
-    by_feature: Array, digits: Array, gradients: Array, start: int, stop: int, sums: Array
-) -> None:
-    """The same for consecutive rows, as a root's are. Four features at a time stay in the first cache."""
-    last = len(digits) - 1
-    for first in range(0, len(digits), 4):
-        # Past the last feature, the sums go to cells that are never read.
-        four = (
-            digits[first],
-            digits[min(first + 1, last)],
-            digits[min(first + 2, last)],
-            digits[min(first + 3, last)],
-        )
-        bins_a = by_feature[four[0].dense_feature]
-        bins_b = by_feature[four[1].dense_feature]
-        bins_c = by_feature[four[2].dense_feature]
-        bins_d = by_feature[four[3].dense_feature]
-        sums_a = skip(sums, first * STRIDE - four[0].lowest_bin)
-        sums_b = skip(sums, (first + 1) * STRIDE - four[1].lowest_bin)
-        sums_c = skip(sums, (first + 2) * STRIDE - four[2].lowest_bin)
-        sums_d = skip(sums, (first + 3) * STRIDE - four[3].lowest_bin)
-        for row in span(start, stop):
-            gradient = gradients[row]
-            sums_a[bins_a[row]] += gradient
-            sums_b[bins_b[row]] += gradient
-            sums_c[bins_c[row]] += gradient
-            sums_d[bins_d[row]] += gradient
-
-
-@inline
-def _merge_tile(sums: Array, digits: Array, histogram: Array, is_first: bool) -> None:
-    for index in range(len(digits)):
-        digit = digits[index]
-        source = skip(sums, digit.byte * STRIDE)
-        cells = skip(histogram, digit.first_cell + digit.lowest_bin)
-        if is_first:
-            histogram[digit.first_cell] = 0
-        if digit.place == 1:
-            for bin in span(0, digit.base):
-                cells[bin] = source[bin] if is_first else cells[bin] + source[bin]
-        else:
-            for bin in range(digit.base):
-                cells[bin] = _sum_out(source, bin, digit.place) + (0 if is_first else cells[bin])
-
-
-@inline
-def _sum_out(joint: Array, bin: int, place: int) -> int:
-    """Sum the cells of one bin of the highest digit, and fold them into the lower digits' histogram."""
-    total = 0
-    cells = skip(joint, bin * place)
-    for lower in span(0, place):
-        total += cells[lower]
-    for lower in span(0, place if bin else 0):
-        joint[lower] += cells[lower]
-    return total
 
 
 @inline

@@ -13,7 +13,7 @@ from stagewise.losses.evaluation import row_weight
 from stagewise.runtime import simd
 from stagewise.runtime.bitsets import contains
 from stagewise.runtime.hashing import splitmix, uniform
-from stagewise.runtime.jit import Array, Record, inline, kernel, span
+from stagewise.runtime.jit import Array, Record, inline, kernel, out_of_line, span
 from stagewise.runtime.thread_pool import parallel_for
 from stagewise.tree.nodes import NodeRange, Tree, enlarged
 from stagewise.tree.quantization import Derivatives
@@ -83,12 +83,13 @@ def _bin_goes_right(bin: int, node: Record, right_set: Array, feature: Record) -
 def _sparse_bin(binned: BinnedTable, feature: Record, row: int) -> int:
     low = binned.entry_starts[feature.sparse_group, row]
     high = binned.entry_starts[feature.sparse_group, row + 1]
+    middle = min(low + feature.place_in_group, high - 1)  # right at once, for a category with many levels
     while low < high:
-        middle = (low + high) >> 1
         bin = binned.entries[np.uint64(middle)] - feature.first_cell
         if 0 <= bin < feature.bins:
             return bin
         low, high = (middle + 1, high) if bin < 0 else (low, middle)
+        middle = (low + high) >> 1
     return feature.zero_bin
 
 
@@ -134,7 +135,7 @@ def _partition_shard(
         node_ranges[left + 1, STOP] = stop
 
 
-@inline
+@out_of_line
 def _partition_vectors(rows: Array, bins: Array, is_right: Array, right_rows: Array) -> int:
     """The same, a vector of rows at a time. Returns how many went right."""
     n_right = 0

@@ -45,14 +45,14 @@ def new_scanners(features: Array, threads: int) -> Scanner:
         sums=np.empty((threads, 2, ranks), np.int64),
         gains=np.zeros((threads, 2, ranks)),
         costs=np.zeros((threads, ranks)),
-        ordering=CategoryOrder(np.empty(shape, np.uint32), np.empty(shape, np.uint8), np.empty(shape)),
+        ordering=CategoryOrder(np.empty(shape, np.uint32), np.empty(shape, np.uint8), *np.empty((2, *shape))),
     )
 
 
 @inline
 def scanner_of(scanners: Scanner, thread: int) -> Scanner:
-    bins, ranks, means = scanners.ordering
-    ordering = CategoryOrder(bins[thread], ranks[thread], means[thread])
+    bins, ranks, means, weights = scanners.ordering
+    ordering = CategoryOrder(bins[thread], ranks[thread], means[thread], weights[thread])
     return Scanner(scanners.sums[thread], scanners.gains[thread], scanners.costs[thread], ordering)
 
 

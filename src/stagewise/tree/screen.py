@@ -11,7 +11,7 @@ import numpy as np
 
 from stagewise.runtime import simd
 from stagewise.runtime.block import running_sums
-from stagewise.runtime.jit import Array, Record, inline
+from stagewise.runtime.jit import Array, Record, inline, out_of_line
 from stagewise.tree.gain import SplitParams, leaf_score
 
 _MARGIN = 1 + 2.0**-19  # for about ten roundings of 2**-24 each, and the bits that the exact scan drops
@@ -50,7 +50,7 @@ def screen_for(node: Record, split_params: SplitParams) -> Screen:
     )
 
 
-@inline
+@out_of_line
 def gain_bound(cells: Array, screen: Screen, sums: Array) -> float:
     """No split of a numeric feature gains more, with or without monotone constraints.
 

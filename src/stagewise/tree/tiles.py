@@ -9,16 +9,26 @@ from typing import NamedTuple
 
 import numpy as np
 
+from stagewise.data.binning import Binning
 from stagewise.runtime.jit import Array, inline, kernel, span
 from stagewise.runtime.thread_pool import parallel_for
 from stagewise.runtime.vectors import aligned_bytes
+from stagewise.tree.feature_sampling import SampleSizes, allow_for_tree
 
 TILE_BYTES = 32
 _BLOCK_ROWS = 512
 
 # One feature's part of a byte, which is the sum of `(bin - lowest_bin) * place` over its digits.
 DIGIT = np.dtype(
-    [(name, np.int64) for name in ("dense_feature", "first_cell", "lowest_bin", "base", "byte", "place")]
+    [
+        ("feature", np.int64),
+        ("dense_feature", np.int64),
+        ("first_cell", np.int64),
+        ("lowest_bin", np.int64),  # 0 only if some value is missing
+        ("base", np.int64),
+        ("place", np.int64),
+        ("byte", np.int64),  # among those of its tile that are read
+    ]
 )
 
 
@@ -26,18 +36,26 @@ class Tiles(NamedTuple):
     bins: Array  # [tile, row, byte]
     digits: Array  # by tile, then by byte, then from the highest place to the lowest
     digit_starts: Array  # [tile]
+    read_bytes: Array  # [tile, byte]: where it is in the row. A tree that samples features reads only some.
+
+    def with_own_digits(self) -> "Tiles":
+        return Tiles(self.bins, self.digits.copy(), self.digit_starts.copy(), self.read_bytes.copy())
 
 
-NO_TILES = Tiles(np.empty((0, 0, 0), np.uint8), np.empty(0, DIGIT), np.zeros(1, np.int64))
+NO_TILES = Tiles(
+    np.empty((0, 0, 0), np.uint8), np.empty(0, DIGIT), np.zeros(1, np.int64), np.empty((0, 0), np.uint8)
+)
 
 
-def lay_out_tiles(job_queue: Array, by_feature: Array, features: Array, max_leaves: int) -> Tiles:
-    """From the dense features and their [feature, row] bins, for trees of up to so many leaves."""
+def lay_out_tiles(job_queue: Array, by_feature: Array, binning: Binning, max_leaves: int) -> Tiles:
+    """From the dense features' [feature, row] bins, for trees of up to so many leaves."""
     n_rows = by_feature.shape[1]
+    features = binning.dense_features()
     digits = np.zeros(len(features), DIGIT)
+    digits["feature"] = binning.stored[: len(features)]
     digits["dense_feature"] = np.arange(len(features))
     digits["first_cell"] = features["first_cell"]
-    digits["lowest_bin"] = by_feature.min(axis=1, initial=1)  # 0 only if some value is missing
+    digits["lowest_bin"] = by_feature.min(axis=1, initial=1)
     digits["base"] = features["bins"] - digits["lowest_bin"]
     # Every node must sum up a joint histogram, which pays only if it has more rows than that has cells.
     digits["byte"], digits["place"] = _share_bytes(
@@ -50,14 +68,16 @@ def lay_out_tiles(job_queue: Array, by_feature: Array, features: Array, max_leav
     width = -(-n_bytes // n_tiles) if n_tiles else 1
     digit_starts = digits["byte"].searchsorted(width * np.arange(n_tiles + 1))
     digits["byte"] %= width
-    # A power of two keeps each row within one cache line, which is worth a little padding.
-    padded = 1 << (width - 1).bit_length()
-    pitch = padded if 3 * padded <= 4 * width else width
-    tiles = Tiles(
-        aligned_bytes(n_tiles * n_rows, pitch).reshape(n_tiles, n_rows, pitch), digits, digit_starts
-    )
+    pitch = 1 << (width - 1).bit_length()  # so that each row lies within one cache line
+    bins = aligned_bytes(n_tiles * n_rows, pitch).reshape(n_tiles, n_rows, pitch)
+    tiles = Tiles(bins, digits, digit_starts, np.tile(np.arange(TILE_BYTES, dtype=np.uint8) % width, (n_tiles, 1)))
     _fill_tiles(job_queue, by_feature, tiles)
     return tiles
+
+
+@inline
+def digits_in(tiles: Tiles, tile: int) -> slice:
+    return slice(tiles.digit_starts[tile], tiles.digit_starts[tile + 1])
 
 
 def _share_bytes(bases: list[int], max_cells: int) -> tuple[list[int], list[int]]:
@@ -100,3 +120,26 @@ def _fill_block(block: int, _: int, by_feature: Array, tiles: Tiles) -> None:
             last_byte = digit.byte
             for row in span(start, stop):
                 by_row[row, byte] = (bins[row] - lowest_bin) * place + (by_row[row, byte] if is_shared else 0)
+
+
+@kernel
+def choose_bytes(tiles: Tiles, sizes: SampleSizes, tree_seed: int, allowed: Array, chosen: Tiles) -> None:
+    """Leave in `chosen` only the bytes that have a feature of this tree's sample."""
+    allow_for_tree(allowed, sizes, tree_seed)
+    count = 0
+    for tile in range(len(tiles.bins)):
+        n_bytes = 0
+        first_of_byte = count
+        is_wanted = False
+        for index in range(tiles.digit_starts[tile], tiles.digit_starts[tile + 1]):
+            digit = tiles.digits[index]
+            chosen.digits[count] = digit
+            chosen.digits[count].byte = n_bytes
+            chosen.read_bytes[tile, n_bytes] = digit.byte
+            is_wanted |= allowed[digit.feature] != 0
+            count += 1
+            if digit.place == 1:  # the last of its byte
+                first_of_byte = count = count if is_wanted else first_of_byte
+                n_bytes += is_wanted
+                is_wanted = False
+        chosen.digit_starts[tile + 1] = count

@@ -317,7 +317,8 @@ class ShardState(CpuState):
         tree.nodes["slot"] = tree.nodes["sibling_slot"] = NO_SLOT
         tree.nodes["slot"][built] = np.arange(len(built))
         histograms = self._reply_buffer.integers(self._words_per_bin, len(built), self.dataset.binning.cells)
-        self._make_room(len(tree.nodes), len(built), _USUAL_LEAVES)
+        self._lay_out_tiles(_USUAL_LEAVES)
+        self._make_room(len(tree.nodes), len(built))
         new = NodeRange(first, len(tree.nodes))
         build_histograms_kernel(
             self.pool.job_queue, new, tree.nodes, self._builder, self._binned, self._partition, histograms
