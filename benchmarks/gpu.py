@@ -5,6 +5,7 @@ fit comes first, to compile and to start the device. The best repeat counts; the
 """
 
 import argparse
+import functools
 import importlib.util
 import time
 from collections.abc import Callable
@@ -16,24 +17,33 @@ from sklearn.metrics import log_loss
 import datasets
 import stagewise as sw
 
-WORKLOADS = {"tall": (10_000_000, 28), "wide": (1_000_000, 500)}
-SETTINGS = {"max_depth": 8, "learning_rate": 0.1, "reg_lambda": 1, "min_child_weight": 1, "max_bin": 255}
+WORKLOADS = {  # rows, columns, depth and leaves
+    "tall": (10_000_000, 28, 8, None),
+    "wide": (1_000_000, 500, 8, None),
+    "small": (100_000, 28, 6, None),
+    "leafwise": (1_000_000, 28, None, 255),
+}
+SETTINGS = {"learning_rate": 0.1, "reg_lambda": 1, "min_child_weight": 1, "max_bin": 255}
 TEST_ROWS = 500_000
 
 
-def contenders(with_cpu: bool) -> dict[str, Callable[[int], Any]]:
-    makers = {
-        "stagewise cuda": lambda trees: sw.BoostClassifier(n_estimators=trees, device="cuda", **SETTINGS)
-    }
+def contenders(depth: int | None, leaves: int | None, with_cpu: bool) -> dict[str, Callable[..., Any]]:
+    growth = "leafwise" if leaves else "depthwise"
+    ours = functools.partial(
+        sw.BoostClassifier, max_depth=depth, max_leaves=leaves, growth=growth, **SETTINGS
+    )
+    makers = {"stagewise cuda": functools.partial(ours, device="cuda")}
     if importlib.util.find_spec("xgboost"):
         import xgboost
 
         if xgboost.build_info()["USE_CUDA"]:
-            makers["xgboost cuda"] = lambda trees: xgboost.XGBClassifier(
-                n_estimators=trees, device="cuda", **SETTINGS
+            shape = {"max_depth": depth or 0, "max_leaves": leaves or 0}
+            policy = "lossguide" if leaves else "depthwise"
+            makers["xgboost cuda"] = functools.partial(
+                xgboost.XGBClassifier, device="cuda", grow_policy=policy, **shape, **SETTINGS
             )
     if with_cpu:
-        makers["stagewise cpu"] = lambda trees: sw.BoostClassifier(n_estimators=trees, **SETTINGS)
+        makers["stagewise cpu"] = ours
     return makers
 
 
@@ -46,15 +56,17 @@ def best_time(job: Callable[..., Any], repeats: int, *arguments: Any) -> tuple[f
 
 
 def run(name: str, trees: int, repeats: int, with_cpu: bool) -> None:
-    rows, columns = WORKLOADS[name]
+    rows, columns, depth, leaves = WORKLOADS[name]
     X, y = datasets.dense(rows + TEST_ROWS, columns, 2)
     ours = None
-    for label, make in contenders(with_cpu).items():
-        make(2).fit(X[:20_000], y[:20_000])
-        seconds, model = best_time(make(trees).fit, 1 if "cpu" in label else repeats, X[:rows], y[:rows])
+    for label, make in contenders(depth, leaves, with_cpu).items():
+        make(n_estimators=2).fit(X[:20_000], y[:20_000])
+        seconds, model = best_time(
+            make(n_estimators=trees).fit, 1 if "cpu" in label else repeats, X[:rows], y[:rows]
+        )
         probabilities = model.predict_proba(X[rows:])
         ours = ours or (seconds, probabilities)
-        line = f"{name:5} {label:15} {seconds:7.2f} s {seconds / ours[0]:6.2f}x"
+        line = f"{name:8} {label:15} {seconds:7.2f} s {seconds / ours[0]:6.2f}x"
         line += f"  loss {log_loss(y[rows:], probabilities):.5f}"
         if "cpu" in label:
             line += f"  same bits as on the GPU: {np.array_equal(probabilities, ours[1])}"
@@ -62,7 +74,8 @@ def run(name: str, trees: int, repeats: int, with_cpu: bool) -> None:
             import cupy
 
             resident = cupy.asarray(X[:rows])
-            line += f"  from CuPy: fit {best_time(make(trees).fit, repeats, resident, y[:rows])[0]:.2f} s,"
+            seconds = best_time(make(n_estimators=trees).fit, repeats, resident, y[:rows])[0]
+            line += f"  from CuPy: fit {seconds:.2f} s,"
             line += f" predict {best_time(model.predict_proba, 2, resident)[0]:.2f} s"
         print(line, flush=True)
 

@@ -1,10 +1,13 @@
 """Training time for each loss that a peer has: 200,000 rows by 28, 100 trees of depth 6, two threads."""
 
+import functools
 import math
+import sys
 import timeit
 from typing import Any
 
 import catboost
+import hessboost
 import lightgbm
 import numpy as np
 import xgboost
@@ -47,7 +50,7 @@ def fits(name: str, X: np.ndarray, signal: np.ndarray) -> dict[str, Any]:
         "time": (sw.BoostSurvival, {"event": event}),
     }.get(kind, (sw.BoostRegressor, {}))
 
-    def with_xgboost() -> None:
+    def as_xgboost(library: Any, **more: Any) -> None:
         labels: dict[str, Any] = {
             "aft": {"label_lower_bound": y, "label_upper_bound": np.where(event, y, np.inf)},
             "cox": {"label": np.where(event, y, -y)},
@@ -62,7 +65,11 @@ def fits(name: str, X: np.ndarray, signal: np.ndarray) -> dict[str, Any]:
             "nthread": 2,
             **levels,
         }
-        xgboost.train(settings, xgboost.QuantileDMatrix(X, max_bin=255, nthread=2, **labels), 100)
+        if library is xgboost:
+            matrix = xgboost.QuantileDMatrix(X, max_bin=255, nthread=2, **labels)
+        else:
+            matrix = library.DMatrix(X, **labels)
+        library.train(settings | more, matrix, 100)
 
     def with_lightgbm() -> None:
         model = lightgbm.LGBMModel(objective=by_lightgbm, num_leaves=64, n_jobs=2, verbose=-1, **COMMON)
@@ -74,8 +81,14 @@ def fits(name: str, X: np.ndarray, signal: np.ndarray) -> dict[str, Any]:
         model = catboost.CatBoost({"loss_function": by_catboost, **COMMON, **quiet})
         model.fit(X, labels, group_id=queries if kind == "grade" else None)
 
-    peers = {"xgboost": by_xgboost and with_xgboost, "lightgbm": by_lightgbm and with_lightgbm}
-    peers["catboost"] = by_catboost and with_catboost
+    peers = {
+        "xgboost": by_xgboost and functools.partial(as_xgboost, xgboost),
+        "hessboost": by_xgboost and functools.partial(as_xgboost, hessboost),
+        "hessboost-quantized": by_xgboost
+        and functools.partial(as_xgboost, hessboost, use_quantized_grad=True),
+        "lightgbm": by_lightgbm and with_lightgbm,
+        "catboost": by_catboost and with_catboost,
+    }
     return {
         "stagewise": lambda: estimator(loss=ours, n_jobs=2, **COMMON).fit(X, y, **extra),
         **{peer: fit for peer, fit in peers.items() if fit},
@@ -84,7 +97,7 @@ def fits(name: str, X: np.ndarray, signal: np.ndarray) -> dict[str, Any]:
 
 if __name__ == "__main__":
     table = datasets.dense(ROWS, 28, 0)
-    for loss in LOSSES:
+    for loss in sys.argv[1:] or LOSSES:
         fits(loss, *(part[:20_000] for part in table))["stagewise"]()  # compile
         seconds = {
             name: min(timeit.repeat(fit, number=1, repeat=2)) for name, fit in fits(loss, *table).items()

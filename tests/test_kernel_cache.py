@@ -19,6 +19,15 @@ def answer():
     return value()
 """
 CALLEE = "from stagewise.runtime.jit import inline\n@inline\ndef value():\n    return {}\n"
+FORMULA_PROGRAM = """
+import numpy as np
+from stagewise.boosting.callee import value
+from stagewise.losses.evaluation import FormulaArguments, GradientBuffers, ThreadPool, Workspace, pointwise
+workspace = Workspace.of(ThreadPool(1))
+buffers = GradientBuffers.at(np.zeros(1), np.empty(0, np.float32), np.zeros((1, 1)))
+pointwise(value).run(buffers, FormulaArguments(0, 0.0, 0.0), workspace)
+print(int(workspace.scratch[0, 0, 0]))
+"""
 # Permissions do not bind root, so the attempt to write is made to fail.
 READ_ONLY = """
 import tempfile
@@ -70,6 +79,28 @@ def test_kernels_compile_once_and_again_after_an_edit_or_damage(folder):
     (cached,) = folder.rglob("*.nbc")
     cached.write_bytes(cached.read_bytes()[:-100])
     assert run(folder) == (2, True)
+
+
+def test_only_an_edit_that_a_kernel_could_reach_compiles_it_again(folder):
+    boosting = folder / "stagewise/boosting"
+    (boosting / "callee.py").write_text(
+        "from stagewise.boosting.constant import (\n    ONE,\n)\n" + CALLEE.format("ONE")
+    )
+    (boosting / "constant.py").write_text("ONE = 1")
+    assert run(folder) == (1, True)
+    for unreached in ("cli/main.py", "estimators/newton.py", "boosting/train.py"):
+        with (folder / "stagewise" / unreached).open("a") as file:
+            file.write("# Edited.\n")
+    assert run(folder) == (1, False)
+    (boosting / "constant.py").write_text("ONE = 2")
+    assert run(folder) == (2, True)
+
+
+def test_an_edit_of_a_formula_compiles_the_kernel_that_is_made_from_it(folder):
+    formula = CALLEE.replace("value()", "value(y, score, shape, delta)")
+    for loss in (1, 2):
+        (folder / "stagewise/boosting/callee.py").write_text(formula.format(f"{loss}.0, 0.0, 1.0"))
+        assert run(folder, FORMULA_PROGRAM) == (loss, True)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the user's cache folder is set through XDG_CACHE_HOME")

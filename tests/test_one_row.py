@@ -1,6 +1,7 @@
 """`predict_one` gives the bits, or the error, that `predict` gives for a table of that row."""
 
 import collections
+import contextlib
 import copy
 import datetime
 import decimal
@@ -10,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import lightgbm
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 import xgboost
 from hypothesis import given, settings
@@ -148,6 +150,40 @@ def test_any_row_means_what_its_table_means(models, name, data):
     for form in (row, list(row.values())):
         expected = outcome(lambda form=form: getattr(model, method)([form])[0])
         assert outcome(lambda form=form: getattr(model, method + "_one")(form)) == expected
+
+
+@pytest.mark.parametrize("name", NAMES)
+@settings(max_examples=60)
+@given(st.data())
+def test_a_table_of_one_row_means_what_it_does_in_a_longer_one(models, name, data):
+    model, table = models[name]
+    row = data.draw(st.integers(0, 50))
+    method = getattr(model, "predict_proba", model.predict)
+    if isinstance(table, np.ndarray):
+        twice = np.nan_to_num(table[[row, row]]).astype(data.draw(st.sampled_from("dfei?")))
+    else:
+        twice = table.iloc[[row, row]].assign(**{"serial": None} if "serial" in table else {})
+        column = data.draw(st.sampled_from(list(table)))
+        dtype = data.draw(st.sampled_from([None, object, "category", "float32", "Int64", "string"]))
+        with contextlib.suppress(TypeError, ValueError, OverflowError, NotImplementedError):
+            twice[column] = pd.Series([data.draw(CELLS)] * 2, twice.index, dtype)
+    assert outcome(lambda: method(twice[:1])[0]) == outcome(lambda: method(twice)[0])
+
+
+def test_a_table_of_one_row_takes_the_path_for_one_row(monkeypatch):
+    frame, y = mixed(300)
+    frame = frame[["a", "shop"]]
+    tables = [(X, X[:1]), (frame, frame[:1]), (frame, pl.from_pandas(frame[:1]))]
+    for table, first in tables:
+        model = sw.BoostRegressor(n_estimators=3).fit(table, y)
+        expected = model.predict(table)[:1]
+        with monkeypatch.context() as patch:
+            patch.setattr(type(model.model_), "score_encoded", None)
+            assert model.predict(first).tolist() == model.model_.predict(first).tolist() == expected.tolist()
+    with pytest.raises(ValueError, match="2 columns named 'a'"):
+        model.predict(frame[["a", "a", "shop"]][:1])
+    with pytest.warns(UserWarning, match="does not have valid feature names"):
+        model.fit(pd.DataFrame(X, columns=[*"abcd"]), y).predict(X[:1])
 
 
 @pytest.fixture(scope="module")

@@ -79,7 +79,7 @@ def _with_every_loss(X: Array, y: Array) -> Iterator[Any]:
 
 def _by_every_method(X: Array, y: Array) -> Iterator[Any]:
     for table in (X.astype(np.float32), scipy.sparse.csr_array(X)):
-        yield sw.BoostRegressor(subsample=0.5, **_TWO_ROUNDS).fit(table, y, X[:, 3])
+        yield sw.BoostRegressor(subsample=0.5, colsample_bytree=0.5, **_TWO_ROUNDS).fit(table, y, X[:, 3])
     for count in (2, 3):
         for algorithm in ("discrete", "real", "gentle", "logit"):
             yield sw.AdaBoostClassifier(algorithm=algorithm, **_TWO_ROUNDS).fit(X, _classes(y, count))

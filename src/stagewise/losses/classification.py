@@ -23,24 +23,26 @@ from stagewise.losses.evaluation import (
     row_weight,
 )
 from stagewise.runtime.block import block_range
-from stagewise.runtime.elementary import exp, log, log1p
+from stagewise.runtime.elementary import ONE, exp, exp32, log, log1p32
 from stagewise.runtime.intrinsics import bits_of, float_of
-from stagewise.runtime.jit import Array, inline, kernel, span
+from stagewise.runtime.jit import Array, eight_wide, inline, kernel, span
 
 _MIN_CLASS_SHARE = 1e-30  # keeps the score of a class finite when a fold has none of its rows
 
 
 @inline
 def logistic(y: float, score: float, shape: float, delta: float) -> LossTerms:
-    margin = score if y else -score  # positive when the row is on the right side
-    odds = exp(-abs(margin))
-    p_likelier = 1 / (1 + odds)
-    p_wrong = odds * p_likelier if margin > 0 else p_likelier
-    value = log1p(odds) + (0.0 if margin > 0 else -margin)
-    return value, -p_wrong if y else p_wrong, odds * p_likelier * p_likelier
+    """In float32, as its results are kept."""
+    margin = np.float32(score) if y else -np.float32(score)  # positive when the row is on the right side
+    is_right = margin > np.float32(0)
+    odds = exp32(-abs(margin))
+    p_likelier = ONE / (ONE + odds)
+    p_wrong = odds * p_likelier if is_right else p_likelier
+    value = log1p32(odds) - (np.float32(0) if is_right else margin)
+    return value, -p_wrong if y else p_wrong, odds * p_likelier * p_likelier  # type: ignore[return-value]
 
 
-@inline
+@eight_wide
 def multinomial(
     buffers: GradientBuffers, arguments: FormulaArguments, start: int, stop: int, scratch: Array
 ) -> None:
@@ -57,12 +59,12 @@ def multinomial(
     for label in range(classes):
         scores = buffers.raw_scores[label, start:stop]
         for row in block_range(0, rows):
-            highest[row] = scores[row] if scores[row] > highest[row] else highest[row]
+            highest[row] = max(highest[row], scores[row])
     for label in range(classes):
         scores = buffers.raw_scores[label, start:stop]
         odds = buffers.gradients[label, start:stop]
         for row in block_range(0, rows):
-            odds[row] = exp(scores[row] - highest[row])
+            odds[row] = exp32(np.float32(scores[row] - highest[row]))
             totals[row] += odds[row]
     for row in block_range(0, rows):
         losses[row] = highest[row] - buffers.raw_scores[target[row], np.uint64(start + row)]

@@ -8,7 +8,7 @@ import numpy as np
 
 from stagewise.dataset import Dataset
 from stagewise.runtime.block import block_range
-from stagewise.runtime.jit import Array, inline, kernel_for, named_after, span
+from stagewise.runtime.jit import Array, eight_wide, inline, kernel_for, named_after, span
 from stagewise.runtime.sums import EXPONENTS, tally_entry
 from stagewise.runtime.thread_pool import ThreadPool, parallel_for
 
@@ -151,7 +151,7 @@ def pointwise(formula: Formula) -> Evaluation:
         for row in block_range(0, len(target)):
             losses[row], gradients[row], hessians[row] = formula(target[row], scores[row], shape, delta)
 
-    return blockwise(inline(named_after(formula, evaluate_block)), is_joint=False)
+    return blockwise(eight_wide(named_after(formula, evaluate_block)), is_joint=False)
 
 
 def residual_sample_of(dataset: Dataset) -> tuple[Array, GradientBuffers]:

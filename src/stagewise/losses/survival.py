@@ -70,7 +70,10 @@ class Cox(Loss):
 @inline
 def log_logistic(y: float, score: float, shape: float, scale: float) -> LossTerms:
     z = (log(abs(y)) + score) / scale
-    neg_log_survival, p_failed, hessian = logistic(0.0, z, 0.0, 0.0)
+    in_float32 = logistic(0.0, z, 0.0, 0.0)
+    neg_log_survival = np.float64(in_float32[0])
+    p_failed = np.float64(in_float32[1])
+    hessian = np.float64(in_float32[2])
     if y > 0:
         return 2 * neg_log_survival - z, (2 * p_failed - 1) / scale, 2 * hessian / (scale * scale)
     return neg_log_survival, p_failed / scale, hessian / (scale * scale)

@@ -15,6 +15,7 @@ from numba.core import codegen, compiler, config, registry, typed_passes, untype
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.compiler_machinery import PassManager
 
+EIGHT_WIDE: set[Callable[..., Any]] = set()
 OUT_OF_LINE: set[Callable[..., Any]] = set()
 # Numba's others are for closures, exceptions, array expressions, `with` and the like.
 _PASSES = (
@@ -87,7 +88,11 @@ class _Unfinished(_Unoptimised):
     def add_ir_module(self, module: ir.Module) -> None:
         for function in module.functions:
             _hint_loops(function, self.loop_hints)
-            if function.blocks and function.linkage != "internal" and "alwaysinline" not in function.attributes:
+            if (
+                function.blocks
+                and function.linkage != "internal"
+                and "alwaysinline" not in function.attributes
+            ):
                 function.attributes.add("noinline")
         super().add_ir_module(module)
 
@@ -97,9 +102,11 @@ class _Unfinished(_Unoptimised):
 
 def _loop_hints(function: Callable[..., Any]) -> dict[str, int]:
     """LLVM would make several copies of every loop. Only those over rows or bins are worth its time."""
+    if function in EIGHT_WIDE:
+        return {"vectorize.width": 8, "interleave.count": 1}
     if {"span", "block_range"}.isdisjoint(function.__code__.co_names):
         return {"vectorize.width": 1, "interleave.count": 1, "unroll.runtime.disable": 1}
-    return {"interleave.count": 2}  # two vectors side by side hide a long formula's latency
+    return {"interleave.count": 2}
 
 
 def _hint_loops(function: ir.Function, hints: dict[str, int]) -> None:
@@ -140,7 +147,7 @@ def compile_for_linking(function: Callable[..., Any], argument_types: tuple[Any,
         flags,
         {},
         library,
-        _LeanCompiler,
+        _LeanCompiler if function.__module__.startswith("stagewise.") else compiler.Compiler,
     )
 
 

@@ -101,6 +101,7 @@ atomic_swap = _atomic_update("xchg")
 bits_of = _reinterpret(types.float64, types.int64)
 float_of = _reinterpret(types.int64, types.float64)
 bits_of_float32 = _reinterpret(types.float32, types.int32)
+float32_of = _reinterpret(types.int32, types.float32)
 
 
 @intrinsic

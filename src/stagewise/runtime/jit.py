@@ -16,6 +16,7 @@ from numba.extending import lower_builtin
 
 from stagewise.runtime.cache import attach_cache
 from stagewise.runtime.compiler import (
+    EIGHT_WIDE,
     OUT_OF_LINE,
     KernelCompiler,
     compile_for_linking,
@@ -77,6 +78,12 @@ def inline(function: Function) -> Function:
 def out_of_line(function: Function) -> Function:
     """As `inline`, but it stays a call. An innermost loop then has the registers to itself."""
     OUT_OF_LINE.add(function)
+    return inline(function)
+
+
+def eight_wide(function: Function) -> Function:
+    """As `inline`, with loops of eight rows at a time. LLVM would take only as many as its doubles allow."""
+    EIGHT_WIDE.add(function)
     return inline(function)
 
 

@@ -83,14 +83,18 @@ def _add_rows(
 
 
 @out_of_line
-def _add_consecutive_rows(tile: Array, width: int, gradients: Array, start: int, n_rows: int, sums: Array) -> None:
+def _add_consecutive_rows(
+    tile: Array, width: int, gradients: Array, start: int, n_rows: int, sums: Array
+) -> None:
     """The same for rows that the processor prefetches by itself, as a root's are."""
     for row in span(start, start + n_rows):
         _add_first_bytes(tile[row], width, gradients[row], sums)
 
 
 @inline
-def _prefetch_row(tile: Array, gradients: Array, row_order: Array, position: int, stop: int, next_start: int) -> None:
+def _prefetch_row(
+    tile: Array, gradients: Array, row_order: Array, position: int, stop: int, next_start: int
+) -> None:
     """One that is soon to come: in this shard, or in the node's range of the next."""
     ahead = np.int64(position) + LOOK_AHEAD
     row = row_order[np.uint64(ahead if ahead < stop else ahead - stop + next_start)]

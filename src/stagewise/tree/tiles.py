@@ -70,7 +70,9 @@ def lay_out_tiles(job_queue: Array, by_feature: Array, binning: Binning, max_lea
     digits["byte"] %= width
     pitch = 1 << (width - 1).bit_length()  # so that each row lies within one cache line
     bins = aligned_bytes(n_tiles * n_rows, pitch).reshape(n_tiles, n_rows, pitch)
-    tiles = Tiles(bins, digits, digit_starts, np.tile(np.arange(TILE_BYTES, dtype=np.uint8) % width, (n_tiles, 1)))
+    tiles = Tiles(
+        bins, digits, digit_starts, np.tile(np.arange(TILE_BYTES, dtype=np.uint8) % width, (n_tiles, 1))
+    )
     _fill_tiles(job_queue, by_feature, tiles)
     return tiles
 

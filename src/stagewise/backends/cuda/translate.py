@@ -31,6 +31,10 @@ def _bits_of_float32(value: float) -> np.int32:
     return np.float32(value).view(np.int32)
 
 
+def _float32_of(bits: int) -> np.float32:
+    return np.int32(bits).view(np.float32)
+
+
 def _to_float(integer: int) -> np.float64:
     return np.float64(integer)
 
@@ -38,6 +42,7 @@ def _to_float(integer: int) -> np.float64:
 _COUNTERPARTS: dict[object, Callable[..., object]] = {
     intrinsics.bits_of: _bits_of,
     intrinsics.float_of: _float_of,
+    intrinsics.float32_of: _float32_of,
     intrinsics.to_float: _to_float,
     intrinsics.bits_of_float32: _bits_of_float32,
 } | {
