@@ -1,4 +1,4 @@
-"""Training time with each feature and each kind of table, beside the fastest peer that has it.
+"""Training and prediction with each feature and each kind of table, beside the fastest peer that has it.
 
 Every library grows 100 trees on two threads, of depth 6 unless the case says otherwise.
 """
@@ -6,9 +6,14 @@ Every library grows 100 trees on two threads, of depth 6 unless the case says ot
 import argparse
 import dataclasses
 import functools
+import subprocess
+import sys
+import tempfile
+import time
 import timeit
 import warnings
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -24,6 +29,13 @@ LIKE_XGBOOST = ("xgboost", "hessboost", "hessboost-quantized")
 LIGHTGBM = ("lightgbm", "lightgbm-quantized")
 HISTOGRAM_PEERS = (*LIKE_XGBOOST, *LIGHTGBM)
 EVERY_PEER = (*HISTOGRAM_PEERS, "bonsai")
+PEER_SCRIPT = """
+import pandas, {0} as library
+X = pandas.read_csv("rows.csv")
+y = X.pop("y")
+settings = dict(objective="binary:logistic", eta=0.1, max_depth=6, max_bin=255, nthread=2)
+library.train(settings, library.DMatrix(X, y), 100).save_model("model.json")
+"""
 
 
 def numbers(rows: int, classes: int = 2) -> datasets.Labelled:
@@ -95,15 +107,13 @@ CASES = {
 }
 
 
-def fit(library: str, case: Case, X: Any, y: np.ndarray) -> None:
+def fit(library: str, case: Case, X: Any, y: np.ndarray) -> Any:
     model = build(library, "Classifier", case.rounds, case.depth, case.leaves, 2)
     arguments: dict[str, Any] = {}
     if case.settings and library != "catboost":
         model.set_params(**case.settings)
     if library in LIGHTGBM and "subsample" in case.settings:
         model.set_params(subsample_freq=1)
-    if library != "stagewise" and isinstance(X, pd.DataFrame):  # the peers take no text
-        X = X.astype(dict.fromkeys(X.select_dtypes(exclude="number"), "category"))
     if library == "xgboost":
         model.set_params(enable_categorical=True)
     if case.is_weighted:
@@ -120,31 +130,68 @@ def fit(library: str, case: Case, X: Any, y: np.ndarray) -> None:
         else:
             model.set_params(eval_metric=case.metric)
             arguments |= {"eval_set": [(X_val, y_val)], "verbose": False}
-    model.fit(X, y, **arguments)
+    return model.fit(as_taken_by(library, X), y, **arguments)
 
 
-def compare(case: Case, rows: int, repeat: int, with_peers: bool) -> str:
-    X, y = case.table(rows)
-    fit("stagewise", dataclasses.replace(case, rounds=2), X, y)  # compiles
-    seconds = {
-        library: min(timeit.repeat(functools.partial(fit, library, case, X, y), number=1, repeat=repeat))
-        for library in ["stagewise", *installed(list(case.peers) * with_peers)]
-    }
+def predict(library: str, model: Any, X: Any) -> None:
+    model.predict_proba(as_taken_by(library, X))
+
+
+def as_taken_by(library: str, X: Any) -> Any:
+    """The peers take no text."""
+    is_text = library != "stagewise" and isinstance(X, pd.DataFrame)
+    text = X.select_dtypes(exclude=["number", "category"]).columns if is_text else ()
+    return X.astype(dict.fromkeys(text, "category")) if len(text) else X
+
+
+def ratio(seconds: dict[str, float]) -> str:
     ours = seconds.pop("stagewise")
-    if not seconds:
-        return f"{ours:.3f} s"
     fastest = min(seconds, key=seconds.__getitem__)
-    return f"{ours:.3f} s {seconds[fastest] / ours:5.2f}x {fastest:20}"
+    return f"{ours:.4f} s {seconds[fastest] / ours:5.2f}x {fastest:20}"
+
+
+def compare(case: Case, rows: int, repeat: int) -> str:
+    X, y = case.table(rows)
+    predict("stagewise", fit("stagewise", dataclasses.replace(case, rounds=2), X, y), X)  # compiles
+    fits: dict[str, float] = {}
+    predictions = {}
+    for library in ["stagewise", *installed(list(case.peers))] * repeat:
+        began = time.perf_counter()
+        model = fit(library, case, X, y)
+        fits[library] = min(time.perf_counter() - began, fits.get(library, np.inf))
+        if library not in (*predictions, *LIGHTGBM):  # which predicts several times as slowly as the others
+            job = functools.partial(predict, library, model, X)
+            predictions[library] = min(timeit.repeat(job, number=1, repeat=2))
+    return f"fit {ratio(fits)} predict {ratio(predictions)}"
+
+
+def compare_commands(rows: int, repeat: int) -> str:
+    """From a CSV file to a saved model, in a new process."""
+    X, y = held_by(pd.DataFrame, rows)
+    ours = "-m stagewise train rows.csv --target y --n-estimators 100 --max-depth 6 --n-jobs 2 -o model.sw"
+    commands = {"stagewise": ours.split()}
+    for library in installed(["xgboost", "hessboost"]):
+        commands[library] = ["-c", PEER_SCRIPT.format(library)]
+    with tempfile.TemporaryDirectory() as folder:
+        X.assign(y=y).to_csv(Path(folder, "rows.csv"), index=False, float_format="%.5f")
+        run = functools.partial(subprocess.run, cwd=folder, check=True, capture_output=True)
+        seconds = {
+            library: min(
+                timeit.repeat(functools.partial(run, [sys.executable, *words]), number=1, repeat=1 + repeat)
+            )
+            for library, words in commands.items()
+        }
+    return f"fit {ratio(seconds)}"
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="*", default=list(CASES))
-    parser.add_argument("--rows", type=int, nargs="+", default=[5_000, 200_000])
+    parser.add_argument("cases", nargs="*", default=[*CASES, "the command"])
+    parser.add_argument("--rows", type=int, nargs="+", default=[5_000, 150_000])
     parser.add_argument("--repeat", type=int, default=2)
-    parser.add_argument("--no-peers", action="store_true")
     options = parser.parse_args()
     warnings.simplefilter("ignore")  # the peers remark on their own arguments
     for name in options.cases:
-        results = (compare(CASES[name], rows, options.repeat, not options.no_peers) for rows in options.rows)
+        measure = compare_commands if name == "the command" else functools.partial(compare, CASES[name])
+        results = (measure(rows, options.repeat) for rows in options.rows)
         print(f"{name:26}", *results, sep=" | ", flush=True)

@@ -92,7 +92,8 @@ def prepare_dataset(
         if offset is not None:
             offset = np.ldexp(read_offset(offset, n_outputs, link, f"offset{rows.suffix}"), -scale.exponent)
         relative, median = relative_weights(weights, f"sample_weight{rows.suffix}")
-        return Dataset(target, relative, offset, _keys(kind, rows), X=X), median
+        keys = _keys(kind, rows) if kind == "ranking" or loss.compares_rows else None
+        return Dataset(target, relative, offset, keys, X=X), median
 
     dataset, median_weight = to_dataset(arguments, target, X)
     if validation is not None and validation.X is not None:

@@ -30,7 +30,7 @@ from stagewise.runtime.jit import Array, eight_wide, inline, kernel, span
 _MIN_CLASS_SHARE = 1e-30  # keeps the score of a class finite when a fold has none of its rows
 
 
-@inline
+@eight_wide
 def logistic(y: float, score: float, shape: float, delta: float) -> LossTerms:
     """In float32, as its results are kept."""
     margin = np.float32(score) if y else -np.float32(score)  # positive when the row is on the right side

@@ -8,6 +8,7 @@ import numpy as np
 
 from stagewise.dataset import Dataset
 from stagewise.runtime.block import block_range
+from stagewise.runtime.compiler import EIGHT_WIDE
 from stagewise.runtime.jit import Array, eight_wide, inline, kernel_for, named_after, span
 from stagewise.runtime.sums import EXPONENTS, tally_entry
 from stagewise.runtime.thread_pool import ThreadPool, parallel_for
@@ -151,7 +152,8 @@ def pointwise(formula: Formula) -> Evaluation:
         for row in block_range(0, len(target)):
             losses[row], gradients[row], hessians[row] = formula(target[row], scores[row], shape, delta)
 
-    return blockwise(eight_wide(named_after(formula, evaluate_block)), is_joint=False)
+    compiled = eight_wide if formula in EIGHT_WIDE else inline
+    return blockwise(compiled(named_after(formula, evaluate_block)), is_joint=False)
 
 
 def residual_sample_of(dataset: Dataset) -> tuple[Array, GradientBuffers]:

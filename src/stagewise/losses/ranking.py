@@ -38,6 +38,8 @@ class _Query(NamedTuple):
     hessians: Array
     odds: Array  # exp(score), relative to one row's
     discounts: Array  # of each row's present rank
+    pair_gradients: Array  # of each row with one other
+    pair_hessians: Array
 
 
 @inline
@@ -69,7 +71,7 @@ def lambdas(query: _Query, best: Array, discounts: Array) -> float:
 
     Only pairs with a row near the top can change NDCG, so the cost is in proportion to the rows.
     """
-    gains, scores, gradients, hessians, odds, row_discounts = query
+    gains, scores, gradients, hessians, odds, row_discounts, pair_gradients, pair_hessians = query
     rows = len(gains)
     best = best[: min(rows, len(discounts))]
     cutoff = len(discounts) // _DEPTH_FACTOR
@@ -103,13 +105,15 @@ def lambdas(query: _Query, best: Array, discounts: Array) -> float:
             # Close pairs are the ones that a small step can swap.
             delta_ndcg /= 0.01 + abs(top_score - scores[row]) if scores_vary else 1.0
             p_wrong = (odds[row] if delta_ndcg > 0 else top_odds) / (top_odds + odds[row])
-            pair_gradient = delta_ndcg * p_wrong
-            pair_hessian = abs(delta_ndcg) * p_wrong * (1 - p_wrong)
-            gradients[row] += pair_gradient
-            hessians[row] += pair_hessian
-            top_gradient -= pair_gradient
-            top_hessian += pair_hessian
-            total_gradient += abs(pair_gradient)
+            pair_gradients[row] = delta_ndcg * p_wrong
+            pair_hessians[row] = abs(delta_ndcg) * p_wrong * (1 - p_wrong)
+        # A loop that sums floats in order does not vectorise, so the divisions above are kept out of it.
+        for row in span(0, rows):
+            gradients[row] += pair_gradients[row]
+            hessians[row] += pair_hessians[row]
+            top_gradient -= pair_gradients[row]
+            top_hessian += pair_hessians[row]
+            total_gradient += abs(pair_gradients[row])
         gradients[top] += top_gradient
         hessians[top] += top_hessian
     # As in LightGBM, a query with large gradients is scaled down, so that it cannot dominate.
@@ -123,7 +127,7 @@ def lambdas(query: _Query, best: Array, discounts: Array) -> float:
 @inline
 def exponential_pairs(query: _Query, best: Array, discounts: Array) -> float:
     """The mean of exp(worse score - better score) over pairs, which factorises into two running sums."""
-    grades, scores, gradients, hessians, odds, _ = query
+    grades, scores, gradients, hessians, odds = query[:5]
     rows = len(grades)
     pairs = 0
     worse_sum = 0.0
@@ -165,7 +169,16 @@ def _by_query(on_query: Callable[..., float]) -> Callable[..., None]:
         for number in range(index * _QUERIES_PER_TASK, min((index + 1) * _QUERIES_PER_TASK, len(losses))):
             rows = buffers.order[buffers.stops[number - 1] if number else 0 : buffers.stops[number]]
             n = len(rows)
-            query = _Query(work[0, :n], work[1, :n], work[2, :n], work[3, :n], work[4, :n], work[5, :n])
+            query = _Query(
+                work[0, :n],
+                work[1, :n],
+                work[2, :n],
+                work[3, :n],
+                work[4, :n],
+                work[5, :n],
+                work[6, :n],
+                work[7, :n],
+            )
             for position in span(0, n):
                 query.relevances[position] = buffers.target[rows[position]]
                 query.scores[position] = buffers.raw_scores[0, rows[position]]

@@ -9,11 +9,19 @@ import scipy
 from stagewise.links import HAZARD, SURVIVAL_LINKS, Link
 from stagewise.runtime.jit import Array
 
+
+def _log_logistic(z: Array) -> tuple[Array, Array]:
+    hazard = np.logaddexp(0, z)
+    return hazard, z - hazard
+
+
+def _weibull(z: Array) -> tuple[Array, Array]:
+    z = np.minimum(z, 300)
+    return np.exp(z), z
+
+
 # By link: the cumulative hazard at a standardised log time, and the logarithm of its slope.
-_DISTRIBUTIONS: dict[str, Any] = {
-    "log_logistic": lambda z: (np.logaddexp(0, z), -np.logaddexp(0, -z)),
-    "weibull": lambda z: (np.exp(np.minimum(z, 300)), z),
-}
+_DISTRIBUTIONS = {"log_logistic": _log_logistic, "weibull": _weibull}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,12 +63,23 @@ class AcceleratedFailureTime:
         """By maximum likelihood."""
         residuals = np.log(times) + scores
 
-        def loss(guess: Array) -> float:
-            hazard, log_slope = _DISTRIBUTIONS[distribution]((residuals - guess[0]) / np.exp(guess[1]))
-            return float(np.average(hazard - events * (log_slope - guess[1]), weights=weights))
+        shares = weights / weights.sum(dtype=float)
 
-        initial = [residuals.mean(), np.log(residuals.std() + 0.01)]
-        best = scipy.optimize.minimize(loss, initial, method="Nelder-Mead", bounds=[(None, None), (-7, 7)]).x
+        def loss(guess: Array) -> tuple[float, list[float]]:
+            """With its gradient, by the location and the logarithm of the scale."""
+            scale = np.exp(guess[1])
+            z = (residuals - guess[0]) / scale
+            hazard, log_slope = _DISTRIBUTIONS[distribution](z)
+            slope = np.exp(log_slope)
+            by_z = shares * (slope - events * (1 if distribution == "weibull" else 1 - slope))
+            value = (shares * (hazard - events * (log_slope - guess[1]))).sum()
+            return value, [-by_z.sum() / scale, (shares * events - by_z * z).sum()]
+
+        # Near enough to the highest residual that no Weibull hazard starts out astronomically large.
+        spread = residuals.std() + 0.01
+        initial = [max(residuals.mean(), residuals.max() - 10 * spread), np.log(spread)]
+        bounds = [(None, None), (-7, 7)]
+        best = scipy.optimize.minimize(loss, initial, method="L-BFGS-B", jac=True, bounds=bounds, tol=1e-12).x
         return cls(distribution, float(best[0]), float(np.exp(best[1])))
 
     def survival(self, scores: Array, times: Array) -> Array:

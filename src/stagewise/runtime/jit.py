@@ -82,7 +82,10 @@ def out_of_line(function: Function) -> Function:
 
 
 def eight_wide(function: Function) -> Function:
-    """As `inline`, with loops of eight rows at a time. LLVM would take only as many as its doubles allow."""
+    """As `inline`, for float32 arithmetic on doubles, where LLVM's vectors would be half as wide as can be.
+
+    It is an order: LLVM prints a complaint about a loop that cannot be vectorised.
+    """
     EIGHT_WIDE.add(function)
     return inline(function)
 
