@@ -25,6 +25,9 @@ def read_with_arrow(source: Any, name: str, raw_pandas_types: bool) -> Column:
         source = source.combine_chunks()
     if isinstance(source, pa.Array):
         return _from_arrow(source, name, raw_pandas_types)
+    is_plain = isinstance(source.dtype, np.dtype) and not isinstance(source, np.ma.MaskedArray)
+    if is_plain and source.dtype in (np.float32, np.float64):  # Arrow would make each NaN a null, and back
+        return Column("number", np.asarray(source))
     if isinstance(source, np.ndarray) and source.dtype.kind in "mM":
         source = source.astype(np.promote_types(source.dtype, f"{source.dtype.kind}8[s]"))  # Arrow's coarsest
     try:

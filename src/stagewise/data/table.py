@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
@@ -58,7 +59,8 @@ def open_table(X: Any, argument: str = "X") -> Table:
     elif hasattr(X, "__cuda_array_interface__"):
         raise TypeError(f"{argument} is on a GPU but is not a CuPy array. Pass cupy.asarray({argument}).")
     elif nw.dependencies.is_pandas_dataframe(X):
-        table = Table(X.shape, lambda position: X.iloc[:, position], labels=list(X.columns))
+        columns = functools.cache(lambda: [series for _, series in X.items()])  # in half the time of `iloc`
+        table = Table(X.shape, lambda position: columns()[position], labels=X.columns.tolist())
     elif isinstance(X, Mapping):
         table = _from_mapping(X, argument)
     elif isinstance(X, list) and X and all(isinstance(row, Mapping) for row in X):
