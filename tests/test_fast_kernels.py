@@ -8,16 +8,21 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import stagewise as sw
+from stagewise.backends.base import Gradients
+from stagewise.backends.cpu import CpuBackend
+from stagewise.learners.tree import TreeLearner
+from stagewise.losses import SquaredError
 from stagewise.runtime.elementary import exp, exp32, log, log1p32
 from stagewise.runtime.intrinsics import to_float
 from stagewise.runtime.jit import uncached_kernel
 from stagewise.runtime.thread_pool import ThreadPool
 from stagewise.tree.gain import SplitParams
 from stagewise.tree.nodes import NODE
-from stagewise.tree.params import TreeParams
+from stagewise.tree.params import Constraints, TreeParams
 from stagewise.tree.quantization import FIELDS, Derivatives, quantize
+from stagewise.tree.reference import build_histogram
 from stagewise.tree.screen import gain_bound, screen_for
-from test_grower_parts import grow
+from test_grower_parts import grow, histogram_in
 
 
 def each(function, values, dtype=None):
@@ -59,7 +64,7 @@ def bound_of(cells, nodes, split_params, sums):
 @given(
     seed=st.integers(0, 10**6),
     bins=st.sampled_from([2, 3, 8, 9, 10, 17, 256]),
-    unit=st.sampled_from([3, 1000, 2**21]),
+    unit=st.sampled_from([3, 1000, 2**22]),
     mean=st.sampled_from([0, 0.9]),
     has_missing=st.booleans(),
     penalties=st.tuples(st.sampled_from([0, 1, 1e9]), st.sampled_from([0, 0.3]), st.sampled_from([0, 0.7])),
@@ -91,12 +96,37 @@ def test_the_screen_bounds_the_exact_gain_closely(seed, bins, unit, mean, has_mi
 
 
 def test_of_features_that_gain_alike_the_first_wins():
-    """The second one's finer bins give it no better split, but a bound that rounds otherwise."""
-    rng = np.random.default_rng(0)
-    fine = rng.integers(0, 200, 2000).astype(float)
-    for X in (np.c_[fine > 99, fine, -fine], np.c_[fine, fine > 99, fine < 100]):
-        _, fitted = grow(TreeParams(max_depth=1), X, np.where(fine > 99, 1.0, -0.3))
-        assert fitted.tree.nodes["feature"][0] == 0
+    """The later one can set a few rows apart, against its sign. That raises its bound, so it goes first."""
+    rows = np.arange(2000)
+    X = np.c_[rows >= 1000, np.where(rows < 1990, rows >= 1000, 2)].astype(float)
+    gradients = np.where(rows < 1000, 2.0, np.where(rows < 1990, -2.0, 64.0))
+    state, fitted = grow(TreeParams(max_depth=1, constraints=Constraints({1: 1})), X, gradients)
+    first_bound, second_bound = state._memory.splitter.bounds[0]
+    assert second_bound > first_bound
+    assert (len(fitted.tree.nodes), fitted.tree.nodes["feature"][0]) == (3, 0)
+
+
+def test_a_fold_that_lacks_a_columns_only_missing_value_builds_right_histograms():
+    X = np.random.default_rng(0).integers(0, [1, 1, 4, 6], (2000, 4)).astype(float)
+    X[0, :2] = np.nan
+    whole = grow(TreeParams(max_depth=1), X, X[:, 2])[0]
+    fold = whole.dataset._replace(binned=whole.dataset.binned.take(np.arange(1, 2000)), target=-X[1:, 2])
+    state = CpuBackend(ThreadPool(1)).new_state(fold, np.zeros(1))
+    state._builder.tile_sums.fill(12345)
+    state.compute_gradients(SquaredError())
+    fitted = TreeLearner(fold, TreeParams(max_depth=1)).fit(Gradients(state, 0, 0, 1.0, 0))
+    expected = [build_histogram(bins, X[1:, 2], np.ones(1999)).tolist() for bins in fold.binned.by_feature]
+    assert histogram_in(state, fitted, 0) == [cell for cells in expected for cell in cells]
+
+
+@pytest.mark.parametrize("levels", [3, 64, 65, 300])
+def test_categories_are_divided_by_their_means_whether_or_not_they_are_sorted(levels):
+    codes = np.arange(40 * levels) % levels
+    y = np.random.default_rng(0).permutation(levels)[codes] % 2 * 1.0
+    stump = sw.BoostRegressor(
+        n_estimators=1, max_depth=1, learning_rate=1, reg_lambda=0, categorical_features=[0]
+    )
+    np.testing.assert_allclose(stump.fit(codes[:, None], y).predict(codes[:, None]), y, atol=1e-4)
 
 
 @given(

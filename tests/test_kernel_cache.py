@@ -1,5 +1,6 @@
 """Each case runs a copy of the package in a process of its own."""
 
+import ast
 import os
 import shutil
 import subprocess
@@ -9,6 +10,7 @@ from pathlib import Path
 import pytest
 
 import stagewise
+from stagewise.runtime import cache
 
 PROGRAM = "from stagewise.boosting.probe import answer; print(answer())"
 CALLER = """
@@ -94,6 +96,18 @@ def test_only_an_edit_that_a_kernel_could_reach_compiles_it_again(folder):
     assert run(folder) == (1, False)
     (boosting / "constant.py").write_text("ONE = 2")
     assert run(folder) == (2, True)
+
+
+def test_the_stamp_sees_every_import_that_a_module_makes_as_it_loads():
+    """The command and the report import the package whole, but they have no kernels."""
+    for path in Path(stagewise.__file__).parent.rglob("*.py"):
+        source = path.read_text()
+        statements = ast.parse(source).body
+        imported = [node.module for node in statements if isinstance(node, ast.ImportFrom)]
+        imported += [name.name for node in statements if isinstance(node, ast.Import) for name in node.names]
+        ours = {module for module in imported if module.startswith("stagewise.")}
+        assert ours <= {module for module, _ in cache._IMPORT.findall(source)}, path
+        assert not any(isinstance(node, ast.ImportFrom) and node.level for node in statements), path
 
 
 def test_an_edit_of_a_formula_compiles_the_kernel_that_is_made_from_it(folder):

@@ -170,6 +170,24 @@ def test_a_table_of_one_row_means_what_it_does_in_a_longer_one(models, name, dat
     assert outcome(lambda: method(twice[:1])[0]) == outcome(lambda: method(twice)[0])
 
 
+@pytest.mark.parametrize(
+    "column",
+    [
+        pl.Series([4, 4], dtype=pl.Object),
+        pl.Series([10**7] * 2).cast(pl.Date),
+        pl.from_pandas(pd.Series(pd.period_range("2024-01-01", periods=2, freq="D"))),
+        pl.Series([4, 4], dtype=pl.UInt8),
+    ],
+    ids=lambda column: str(column.dtype),
+)
+def test_one_row_of_an_odd_polars_type(column):
+    model = sw.BoostRegressor(n_estimators=5).fit(pl.DataFrame({"x": range(9)}), range(9))
+    twice = pl.DataFrame({"x": column})
+    expected = outcome(lambda: model.predict(twice)[0])
+    assert outcome(lambda: model.predict(twice[:1])[0]) == expected
+    assert column.dtype != pl.Object or expected == outcome(lambda: model.predict_one({"x": 4}))
+
+
 def test_a_table_of_one_row_takes_the_path_for_one_row(monkeypatch):
     frame, y = mixed(300)
     frame = frame[["a", "shop"]]

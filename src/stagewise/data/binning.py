@@ -24,9 +24,9 @@ FEATURE = np.dtype(
         ("bins", np.int64),  # with bin 0, for missing values
         ("first_edge", np.int64),
         ("first_cell", np.int64),
-        ("byte", np.int64),  # its position among the dense features, or -1
+        ("dense_position", np.int64),  # among the dense features, or -1
         ("sparse_group", np.int64),  # or -1
-        ("place_in_group", np.int64),  # where its entry is, in a row that has all the group's
+        ("group_position", np.int64),  # where its entry is, in a row that has all the group's
         ("zero_bin", np.int64),  # the bin of an entry that a sparse group does not store
         ("categorical", np.bool_),
     ],
@@ -86,15 +86,15 @@ class Binning:
         is_sparse = issparse(encoded)
         entries = np.diff(encoded.indptr)[features["column"]] if is_sparse else np.full(len(features), rows)
         is_dense = (features["bins"] <= 256) & (entries >= _MIN_DENSITY * rows)
-        features["byte"] = np.where(is_dense, _offsets(is_dense), -1)
+        features["dense_position"] = np.where(is_dense, _offsets(is_dense), -1)
         features["sparse_group"] = -1
         groups = _sparse_groups(features["bins"][~is_dense], entries[~is_dense], rows)
         features["sparse_group"][~is_dense] = groups
         stored = np.argsort(features["sparse_group"], kind="stable")
         features["first_cell"][stored] = _offsets(features["bins"][stored])
         group_starts = np.cumsum(np.bincount(features["sparse_group"] + 1, minlength=1))
-        features["place_in_group"][stored] = np.arange(len(stored))
-        features["place_in_group"] -= group_starts[features["sparse_group"]]
+        features["group_position"][stored] = np.arange(len(stored))
+        features["group_position"] -= group_starts[features["sparse_group"]]
         return cls(params, features, edges, stored, group_starts, int(features["bins"].sum()))
 
     def dense_features(self) -> Array:

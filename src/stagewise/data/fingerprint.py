@@ -34,7 +34,7 @@ def fingerprint(encoded: Any, target: Array, pool: ThreadPool) -> dict[str, Any]
     hashes = row_hashes(encoded, pool)
     sketched = _sketched(hashes, len(hashes))
     buckets = min(_MAX_BUCKETS, len(sketched) // _ROWS_PER_BUCKET)
-    target_hashes = row_hashes(target.reshape(len(target), -1).astype(np.float32), pool)
+    target_hashes = row_hashes(target.reshape(len(target), -1).astype(float, copy=False), pool)
     return {
         "rows": len(hashes),
         "sum": _total(hashes),

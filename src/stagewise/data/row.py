@@ -23,7 +23,10 @@ _NUMBERS = frozenset(
     {bool, int, float, *(np.dtype(code).type for code in "?fd" + np.typecodes["AllInteger"])}
 )
 _PLAIN = _NUMBERS | {type(None)}  # NumPy stores None as NaN
-_PLAIN_OR_TEXT = _PLAIN | {str}
+# Python's values say less than the others do: its times, for instance, have no nanoseconds.
+_PLAIN_POLARS_TYPES = {"Boolean", "Float32", "Float64", "String", "Categorical", "Enum"} | {
+    f"{kind}{bits}" for kind in ("Int", "UInt") for bits in (8, 16, 32, 64)
+}
 _UNUSUAL = object()  # what a reader gives for a cell that it leaves to `Schema.encode`
 Reader = Callable[[Any], Any]
 
@@ -57,8 +60,8 @@ def only_row(X: Any, schema: Schema) -> Any:
         row = dict(zip(X.columns.tolist(), cells, strict=True))
         return row if len(row) == len(cells) else None  # a name may be given twice
     if nw.dependencies.is_polars_dataframe(X) and len(X) == 1:
-        row = X.row(0, named=True)
-        return row if _PLAIN_OR_TEXT.issuperset(map(type, row.values())) else None  # times lose nanoseconds
+        is_plain = all(type(dtype).__name__ in _PLAIN_POLARS_TYPES for dtype in X.dtypes)
+        return X.row(0, named=True) if is_plain else None
     return None
 
 

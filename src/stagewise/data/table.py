@@ -94,8 +94,8 @@ def _as_frame(X: Any) -> Any:
 
 
 def _as_arrow(series: Any) -> Any:
-    if series.dtype in (nw.Int128, nw.UInt128):  # Arrow has no such type
-        return np.array(series.to_list(), object)
+    if series.dtype in (nw.Int128, nw.UInt128, nw.Object):  # Arrow has no such type
+        return np.fromiter(series.to_list(), object, len(series))
     return series.to_arrow()
 
 

@@ -10,17 +10,17 @@ from stagewise.links import HAZARD, SURVIVAL_LINKS, Link
 from stagewise.runtime.jit import Array
 
 
-def _log_logistic(z: Array) -> tuple[Array, Array]:
+def _log_logistic(z: Array) -> tuple[Array, Array, Any]:
     hazard = np.logaddexp(0, z)
-    return hazard, z - hazard
+    return hazard, z - hazard, np.exp(-hazard)
 
 
-def _weibull(z: Array) -> tuple[Array, Array]:
+def _weibull(z: Array) -> tuple[Array, Array, Any]:
     z = np.minimum(z, 300)
-    return np.exp(z), z
+    return np.exp(z), z, 1.0
 
 
-# By link: the cumulative hazard at a standardised log time, and the logarithm of its slope.
+# By link: the cumulative hazard at a standardised log time, the logarithm of its slope, and that one's slope.
 _DISTRIBUTIONS = {"log_logistic": _log_logistic, "weibull": _weibull}
 
 
@@ -69,9 +69,8 @@ class AcceleratedFailureTime:
             """With its gradient, by the location and the logarithm of the scale."""
             scale = np.exp(guess[1])
             z = (residuals - guess[0]) / scale
-            hazard, log_slope = _DISTRIBUTIONS[distribution](z)
-            slope = np.exp(log_slope)
-            by_z = shares * (slope - events * (1 if distribution == "weibull" else 1 - slope))
+            hazard, log_slope, log_slope_by_z = _DISTRIBUTIONS[distribution](z)
+            by_z = shares * (np.exp(log_slope) - events * log_slope_by_z)
             value = (shares * (hazard - events * (log_slope - guess[1]))).sum()
             return value, [-by_z.sum() / scale, (shares * events - by_z * z).sum()]
 

@@ -34,7 +34,7 @@ _PASSES = (
 
 
 @contextlib.contextmanager
-def jit_enabled() -> Iterator[None]:
+def compiling() -> Iterator[None]:
     """NUMBA_DISABLE_JIT is for debugging the caller's own code. Kernels cannot run as plain Python.
 
     Compiling makes millions of objects, which the garbage collector would look through again and again.
@@ -128,7 +128,7 @@ def _hint_loops(function: ir.Function, hints: dict[str, int]) -> None:
 
 
 @functools.cache
-@jit_enabled()
+@compiling()
 def compile_for_linking(function: Callable[..., Any], argument_types: tuple[Any, ...]) -> Any:
     flags = compiler.Flags()
     flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True

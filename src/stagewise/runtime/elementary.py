@@ -13,7 +13,7 @@ from stagewise.runtime.jit import inline
 
 _LN2 = math.log(2)
 _LOG2_E = 1 / math.log(2)
-_ROUNDER = 1.5 * 2.0**52  # adding it rounds to an integer, and leaves that integer in the low bits
+ROUNDER = 1.5 * 2.0**52  # adding it rounds to an integer, and leaves that integer in the low bits
 _ROUNDER_32 = np.float32(1.5 * 2.0**23)
 _LN2_HEAD = np.float32(355 / 512)  # so few bits that its whole multiples are exact
 _LN2_TAIL = np.float32(_LN2 - 355 / 512)
@@ -26,8 +26,8 @@ def exp(x: float) -> float:
     """e to the `x`, which is first limited to [-700, 700]."""
     x = x if x > -700.0 else -700.0
     x = x if x < 700.0 else 700.0
-    rounded = x * _LOG2_E + _ROUNDER
-    r = x - (rounded - _ROUNDER) * _LN2
+    rounded = x * _LOG2_E + ROUNDER
+    r = x - (rounded - ROUNDER) * _LN2
     r2 = r * r
     r4 = r2 * r2
     low = r + r2 * (1 / 2 + r * (1 / 6))

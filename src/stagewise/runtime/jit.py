@@ -20,8 +20,8 @@ from stagewise.runtime.compiler import (
     OUT_OF_LINE,
     KernelCompiler,
     compile_for_linking,
+    compiling,
     emit_call,
-    jit_enabled,
 )
 
 Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
@@ -40,11 +40,11 @@ def kernel(function: Function) -> Function:
 
 
 def uncached_kernel(function: Function) -> Function:
-    with jit_enabled():
+    with compiling():
         dispatcher = numba.njit(
             nogil=True, error_model="numpy", _nrt=False, no_cfunc_wrapper=True, pipeline_class=KernelCompiler
         )(function)
-    dispatcher.compile = jit_enabled()(dispatcher.compile)
+    dispatcher.compile = compiling()(dispatcher.compile)
     return dispatcher
 
 

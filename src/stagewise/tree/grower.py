@@ -129,7 +129,8 @@ class TreeMemory:
 
     def new_nodes(self) -> NodeRange:
         """Those that have no rows yet. The tree is given room for every leaf to split."""
-        new = NodeRange(*self.queue.counts.item()[:2])
+        counts = self.queue.counts
+        new = NodeRange(counts["first_new"].item(), counts["nodes"].item())
         if len(self.tree.nodes) <= 2 * new.stop:
             self.tree = Tree(*(enlarged(array, 4 * new.stop) for array in self.tree))
         return new

@@ -68,7 +68,11 @@ partition_rows_kernel = kernel(partition_rows)
 @inline
 def goes_right(row: int, node: Record, right_set: Array, feature: Record, binned: BinnedTable) -> bool:
     """Where a training row meets a split. Bin 0 is for missing values."""
-    bin = binned.by_feature[feature.byte, row] if feature.byte >= 0 else _sparse_bin(binned, feature, row)
+    bin = (
+        binned.by_feature[feature.dense_position, row]
+        if feature.dense_position >= 0
+        else _sparse_bin(binned, feature, row)
+    )
     return _bin_goes_right(bin, node, right_set, feature)
 
 
@@ -83,7 +87,7 @@ def _bin_goes_right(bin: int, node: Record, right_set: Array, feature: Record) -
 def _sparse_bin(binned: BinnedTable, feature: Record, row: int) -> int:
     low = binned.entry_starts[feature.sparse_group, row]
     high = binned.entry_starts[feature.sparse_group, row + 1]
-    middle = min(low + feature.place_in_group, high - 1)  # right at once, for a category with many levels
+    middle = min(low + feature.group_position, high - 1)  # right at once, for a category with many levels
     while low < high:
         bin = binned.entries[np.uint64(middle)] - feature.first_cell
         if 0 <= bin < feature.bins:
@@ -116,15 +120,15 @@ def _partition_shard(
         start = node_ranges[parent, START]
         stop = node_ranges[parent, STOP]
         n_right: Any = 0
-        first_odd = start
-        if feature.byte >= 0 and stop - start >= _MIN_ROWS_FOR_VECTORS:
+        tail_start = start
+        if feature.dense_position >= 0 and stop - start >= _MIN_ROWS_FOR_VECTORS:
             for bin in range(feature.bins):
                 is_right[np.uint64(bin)] = _bin_goes_right(bin, node, right_set, feature)
-            first_odd = stop - (stop - start) % simd.WIDTH
-            bins = binned.by_feature[feature.byte]
-            n_right = _partition_vectors(row_order[start:first_odd], bins, is_right, right_rows)
+            tail_start = stop - (stop - start) % simd.WIDTH
+            bins = binned.by_feature[feature.dense_position]
+            n_right = _partition_vectors(row_order[start:tail_start], bins, is_right, right_rows)
         # Each row is written to both sides, and only one side's count moves on. So there is no branch.
-        for position in span(first_odd, stop):
+        for position in span(tail_start, stop):
             row = row_order[position]
             row_order[np.uint64(position - n_right)] = right_rows[np.uint64(n_right)] = row
             n_right += goes_right(row, node, right_set, feature, binned)
@@ -137,7 +141,7 @@ def _partition_shard(
 
 @out_of_line
 def _partition_vectors(rows: Array, bins: Array, is_right: Array, right_rows: Array) -> int:
-    """The same, a vector of rows at a time. Returns how many went right."""
+    """Partition whole vectors of rows, by their bins. Returns how many went right."""
     n_right = 0
     for first in range(0, len(rows), simd.WIDTH):
         right_lanes = 0

@@ -17,6 +17,7 @@ import numpy as np
 
 from stagewise.losses.evaluation import row_weight
 from stagewise.runtime.block import block_max, block_range, block_sum
+from stagewise.runtime.elementary import ROUNDER
 from stagewise.runtime.hashing import short_hash
 from stagewise.runtime.intrinsics import bits_of, float_of
 from stagewise.runtime.jit import Array, inline, kernel
@@ -27,8 +28,7 @@ WIDE_BITS = 61
 MAX_ROWS_SHARING = 2**26  # the mean row then still has 8 units or more
 MAX_ROWS = 2**33 - 1  # magnitudes are first summed at up to 2**30 units a row
 _MAX_ROWS_UNDITHERED = 2**16
-_ROUNDER = 1.5 * 2.0**52  # adding it rounds to an integer, and leaves that integer in the low bits
-_ROUNDER_BITS = int(np.float64(_ROUNDER).view(np.int64))
+_ROUNDER_BITS = int(np.float64(ROUNDER).view(np.int64))
 _FRACTION_BITS = 16  # that are kept until the noise has been added
 _FRACTION_UNITS = 2.0**_FRACTION_BITS
 _FRACTION = 2**_FRACTION_BITS - 1
@@ -153,7 +153,7 @@ def _row_scale(totals: Array, field: int) -> float:
 @inline
 def _nearest(value: float) -> int:
     """The nearest integer to a value under 2**51. AVX2 can add vectors of floats, but not convert them."""
-    return bits_of(value + _ROUNDER) - _ROUNDER_BITS
+    return bits_of(value + ROUNDER) - _ROUNDER_BITS
 
 
 @inline

@@ -47,7 +47,7 @@ class Splitter(NamedTuple):
     interaction_sets: Array  # [set, feature]: those that may interact
     sample_sizes: SampleSizes
     allowed: Array  # [group, feature]; empty if every feature always is
-    bounds: Array  # [group, feature]: no split of it gains more; 0 if it may not be split on
+    bounds: Array  # [group, feature]: no split of it gains more. 0 if it is not allowed; inf if unknown.
     candidates: Array  # [block of features, group]: the best split in it
     scanners: Scanner
 
@@ -96,28 +96,23 @@ def find_splits(
         return
     if len(splitter.allowed):
         parallel_for(job_queue, count, sample_features, (groups, tree.nodes, splitter))
-    # Each step waits for the one before, unless a group's features are so few that one task takes them all.
+
+    # There are three steps: screen, scan and record. A step that is divided into blocks of features must end
+    # before the next begins. Once a task has all of a group's features, it takes the remaining steps itself.
     cells = histograms.shape[2] * groups.size
     is_divided = cells > (CELLS_PER_TASK if count >= pool_size(job_queue) else _MIN_CELLS_TO_DIVIDE)
-    blocks = len(splitter.candidates) if is_divided else 1
-    is_screened = can_screen(groups.size, len(histograms), split_params) and not tree.right_sets.size
-    scanned_blocks = 1 if is_screened else blocks  # few features pass a screen, and each block scans one
-    step = _SCREEN
-    while step <= _RECORD:
-        step_blocks = (blocks, scanned_blocks, 1)[step]
-        last_step = _RECORD if step_blocks == 1 else step
-        arguments = (
-            step,
-            last_step,
-            blocks if step == _SCREEN else scanned_blocks,
-            groups,
-            tree,
-            histograms,
-            splitter,
-            split_params,
-        )
-        parallel_for(job_queue, step_blocks * count, _take_steps, arguments)
-        step = last_step + 1
+    has_categories = tree.right_sets.size > 0
+    are_all_screened = can_screen(groups.size, len(histograms), split_params) and not has_categories
+    screen_blocks = len(splitter.candidates) if is_divided else 1
+    scan_blocks = 1 if are_all_screened else screen_blocks  # few features pass a screen
+    arguments = (groups, tree, histograms, splitter, split_params)
+    for step in range(_RECORD + 1):  # one call, since each would compile all the steps again
+        blocks = screen_blocks if step == _SCREEN else scan_blocks
+        is_whole = blocks == 1 or step == _RECORD
+        tasks = count if is_whole else blocks * count
+        parallel_for(job_queue, tasks, _take_steps, (step, _RECORD if is_whole else step, blocks, *arguments))
+        if is_whole:
+            break
 
 
 @inline
@@ -137,7 +132,7 @@ def _take_steps(
         _screen_block(task, thread, blocks, groups, tree.nodes, histograms, splitter, split_params)
     if first_step <= _SCAN <= last_step:
         search_features(task, thread, blocks, groups, tree.nodes, histograms, splitter, split_params)
-    if last_step == _RECORD:
+    if last_step == _RECORD:  # there is then one task for each group
         record_best_split(task, thread, blocks, groups, tree, histograms, splitter, split_params)
 
 
@@ -181,7 +176,10 @@ def prepare_feature(
     splitter: Splitter,
     split_params: SplitParams,
 ) -> bool:
-    """Complete a group's histograms of one feature, and say whether it could be split on."""
+    """Complete a group's histograms of one feature, and say whether it could be split on.
+
+    A feature outside the tree's sample may not have been built. It is not allowed, whatever its cells say.
+    """
     first = nodes[group[0]]
     is_small = (
         first.sum_hessian < 2 * split_params.min_hessian or first.n_rows < split_params.min_samples_split
@@ -247,7 +245,11 @@ def search_features(
     for position in range(start, stop):
         favourite = position if bounds[position] > bounds[favourite] else favourite
     for turn in range(start, stop):
-        position = favourite if turn == start else turn - (turn <= favourite)
+        position = turn
+        if turn == start:
+            position = favourite
+        elif turn == favourite:  # the two change places
+            position = start
         if bounds[position] > best.gain:
             feature = splitter.features[position]
             split = best_split(

@@ -38,7 +38,7 @@ def build_tile(
         return
 
     read_bytes = tiles.read_bytes[tile, :width]
-    suits_columns = len(digits) == width and (width > _BYTES_IN_CACHE or read_bytes[-1] >= width)
+    suits_columns = len(digits) == width and (width > _BYTES_IN_CACHE or not _are_first(read_bytes))
     row_order = partition.row_order
     for shard in range(piece.first_shard, piece.stop_shard):
         node_range = partition.node_ranges[shard, piece.node]
@@ -49,11 +49,17 @@ def build_tile(
         )
         if are_consecutive and suits_columns:
             _add_columns(by_feature, digits, gradients, row_order[start], n_rows, sums)
-        elif are_consecutive and read_bytes[-1] < width:
+        elif are_consecutive and _are_first(read_bytes):
             _add_consecutive_rows(tiles.bins[tile], width, gradients, row_order[start], n_rows, sums)
         else:
             next_start = partition.node_ranges[min(shard + 1, piece.stop_shard - 1), piece.node, START]
             _add_rows(tiles.bins[tile], read_bytes, gradients, row_order, node_range, next_start, sums)
+
+
+@inline
+def _are_first(read_bytes: Array) -> bool:
+    """Whether they are the first bytes of the row, as they are unless features are sampled."""
+    return read_bytes[-1] < len(read_bytes)
 
 
 @out_of_line
@@ -70,7 +76,7 @@ def _add_rows(
     start = node_range[START]
     stop = node_range[STOP]
     width = len(read_bytes)
-    if read_bytes[-1] < width:
+    if _are_first(read_bytes):
         for position in span(start, stop):
             _prefetch_row(tile, gradients, row_order, position, stop, next_start)
             row = row_order[position]
@@ -86,7 +92,7 @@ def _add_rows(
 def _add_consecutive_rows(
     tile: Array, width: int, gradients: Array, start: int, n_rows: int, sums: Array
 ) -> None:
-    """The same for rows that the processor prefetches by itself, as a root's are."""
+    """`_add_rows` for rows that the processor prefetches by itself, as a root's are."""
     for row in span(start, start + n_rows):
         _add_first_bytes(tile[row], width, gradients[row], sums)
 
@@ -126,9 +132,9 @@ def _add_some_bytes(bins: Array, read_bytes: Array, gradient: int, sums: Array) 
     for first in range(0, TILE_BYTES, 4):
         if first >= len(read_bytes):
             break
-        four_places = four_bytes(read_bytes, first)
+        four_offsets = four_bytes(read_bytes, first)
         for byte in range(4):
-            bin = bins[np.uint8(four_places >> np.uint64(8 * byte))]
+            bin = bins[np.uint8(four_offsets >> np.uint64(8 * byte))]
             sums[np.uint64((first + byte) * STRIDE) + bin] += gradient
 
 
@@ -136,7 +142,7 @@ def _add_some_bytes(bins: Array, read_bytes: Array, gradient: int, sums: Array) 
 def _add_columns(
     by_feature: Array, digits: Array, gradients: Array, start: int, n_rows: int, sums: Array
 ) -> None:
-    """The same for a wide tile, whose cells outgrow the first cache. Four features' stay in it."""
+    """Add consecutive rows to four features at a time, whose cells stay in the first cache."""
     for first in range(0, len(digits), 4):
         bins_a, sums_a = _column(by_feature, digits, first, sums)
         bins_b, sums_b = _column(by_feature, digits, first + 1, sums)
@@ -154,7 +160,7 @@ def _add_columns(
 def _column(by_feature: Array, digits: Array, byte: int, sums: Array) -> tuple[Array, Array]:
     """A feature's bins, and its cells by bin. Past the last feature, they are cells that nothing reads."""
     digit = digits[min(byte, len(digits) - 1)]
-    return by_feature[digit.dense_feature], skip(sums, byte * STRIDE - digit.lowest_bin)
+    return by_feature[digit.dense_position], skip(sums, byte * STRIDE - digit.lowest_bin)
 
 
 @inline

@@ -2,7 +2,8 @@
 
 A *tile* has up to 32 bytes of each row, so that its histogram stays in the fastest caches. Features with few
 bins share a byte, as the digits of one number. One addition then serves them all, and each one's histogram
-is a marginal of their joint histogram. The layout changes the speed, and never the sums.
+is a marginal of their joint histogram. (LightGBM's bundles are for features that exclude each other; these
+need not.) The layout changes the speed, and never the sums.
 """
 
 from typing import NamedTuple
@@ -22,9 +23,9 @@ _BLOCK_ROWS = 512
 DIGIT = np.dtype(
     [
         ("feature", np.int64),
-        ("dense_feature", np.int64),
+        ("dense_position", np.int64),
         ("first_cell", np.int64),
-        ("lowest_bin", np.int64),  # 0 only if some value is missing
+        ("lowest_bin", np.int64),  # 1 if the bin for missing values has no rows, and so needs no cell
         ("base", np.int64),
         ("place", np.int64),
         ("byte", np.int64),  # among those of its tile that are read
@@ -53,9 +54,10 @@ def lay_out_tiles(job_queue: Array, by_feature: Array, binning: Binning, max_lea
     features = binning.dense_features()
     digits = np.zeros(len(features), DIGIT)
     digits["feature"] = binning.stored[: len(features)]
-    digits["dense_feature"] = np.arange(len(features))
+    digits["dense_position"] = np.arange(len(features))
     digits["first_cell"] = features["first_cell"]
-    digits["lowest_bin"] = by_feature.min(axis=1, initial=1)
+    # A base of 1 would leave two digits in one place.
+    digits["lowest_bin"] = by_feature.min(axis=1, initial=1) * (features["bins"] > 2)
     digits["base"] = features["bins"] - digits["lowest_bin"]
     # Every node must sum up a joint histogram, which pays only if it has more rows than that has cells.
     digits["byte"], digits["place"] = _share_bytes(
@@ -114,7 +116,7 @@ def _fill_block(block: int, _: int, by_feature: Array, tiles: Tiles) -> None:
         last_byte = -1
         for index in range(tiles.digit_starts[tile], tiles.digit_starts[tile + 1]):
             digit = tiles.digits[index]
-            bins = by_feature[digit.dense_feature]
+            bins = by_feature[digit.dense_position]
             byte = np.uint64(digit.byte)
             lowest_bin = digit.lowest_bin
             place = digit.place
@@ -141,7 +143,10 @@ def choose_bytes(tiles: Tiles, sizes: SampleSizes, tree_seed: int, allowed: Arra
             is_wanted |= allowed[digit.feature] != 0
             count += 1
             if digit.place == 1:  # the last of its byte
-                first_of_byte = count = count if is_wanted else first_of_byte
-                n_bytes += is_wanted
+                if is_wanted:
+                    n_bytes += 1
+                    first_of_byte = count
+                else:
+                    count = first_of_byte
                 is_wanted = False
         chosen.digit_starts[tile + 1] = count

@@ -24,9 +24,7 @@ from stagewise.tree.histogram import cells_of, give_parent_to_larger, is_built
 from stagewise.tree.nodes import NO_SLOT
 
 _HALF_CELLS = 256 * TILE_FEATURES
-_MIN_BLOCK_ROWS = (
-    4 if SIMULATED else int(__import__("os").environ.get("MB", 512))
-)  # fewer would not repay the merge
+_MIN_BLOCK_ROWS = 4 if SIMULATED else 512  # fewer would not repay the merge
 
 
 class HistogramBuilder(NamedTuple):

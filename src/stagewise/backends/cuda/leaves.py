@@ -41,8 +41,8 @@ def pack_splits(walk: Walk, n_nodes: int) -> None:
         split = int(node.left) << 32
         if node.left:
             feature = walk.features[node.feature]
-            if 0 <= feature.byte < _MAX_BYTES and not feature.categorical:
-                split |= feature.byte << 10 | int(node.bin) << 2 | _HAS_THRESHOLD
+            if 0 <= feature.dense_position < _MAX_BYTES and not feature.categorical:
+                split |= feature.dense_position << 10 | int(node.bin) << 2 | _HAS_THRESHOLD
                 split |= 0 if node.missing_left else _MISSING_RIGHT
         walk.splits[index] = split
 

@@ -133,8 +133,8 @@ def partition_rows(
         feature = features[node.feature]
         for item in range(_ROWS_PER_THREAD):
             rows[item] = source[np.uint64(min(first + item, last))]
-        if feature.byte >= 0 and not feature.categorical:  # the usual case, whose loads all overlap
-            bins = binned.by_feature[feature.byte]
+        if feature.dense_position >= 0 and not feature.categorical:  # the usual case, whose loads all overlap
+            bins = binned.by_feature[feature.dense_position]
             limit = node.bin
             missing_right = not node.missing_left
             for item in range(_ROWS_PER_THREAD):
