@@ -16,6 +16,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import lightgbm
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -157,7 +158,10 @@ def compare(case: Case, rows: int, repeat: int) -> str:
     predictions = {}
     for library in ["stagewise", *installed(list(case.peers))] * repeat:
         began = time.perf_counter()
-        model = fit(library, case, X, y)
+        try:
+            model = fit(library, case, X, y)
+        except lightgbm.basic.LightGBMError:  # its quantized mode sometimes fails one of its own checks
+            continue
         fits[library] = min(time.perf_counter() - began, fits.get(library, np.inf))
         if library not in (*predictions, *LIGHTGBM):  # which predicts several times as slowly as the others
             job = functools.partial(predict, library, model, X)

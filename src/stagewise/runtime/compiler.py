@@ -1,7 +1,7 @@
-"""Numba's compiler, less the work that our kernels do not need. That halves the time to the first fit.
+"""Numba's compiler, less the work that our kernels do not need.
 
 Numba optimises every function and makes machine code of it, then does both again inside each caller. Here
-only the kernel at the top is optimised, and only once.
+only the kernel at the top is optimised. It keeps both of Numba's rounds, since one leaves TreeSHAP slow.
 """
 
 import contextlib
@@ -52,7 +52,7 @@ def compiling() -> Iterator[None]:
                 gc.enable()
 
 
-class _LeanCompiler(compiler.CompilerBase):
+class KernelCompiler(compiler.CompilerBase):
     def define_pipelines(self) -> list[PassManager]:
         manager = PassManager("stagewise")
         for compiler_pass in _PASSES:
@@ -61,33 +61,15 @@ class _LeanCompiler(compiler.CompilerBase):
         return [manager]
 
 
-class KernelCompiler(_LeanCompiler):
-    def compile_extra(self, function: Callable[..., Any]) -> Any:
-        self.state.library = _Kernel(self.state.targetctx.codegen(), function.__qualname__)
-        self.state.library.enable_object_caching()
-        return super().compile_extra(function)
-
-
-class _Unoptimised(codegen.JITCodeLibrary):
-    def _optimize_functions(self, module: Any) -> None:
-        module.data_layout = self.codegen._data_layout
-
-
-class _Kernel(_Unoptimised):
-    def _optimize_final_module(self) -> None:
-        """Numba's first round of optimisation is for reference counts, and kernels have none."""
-        manager, builder = self.codegen._module_pass_manager()
-        manager.run(self._final_module, builder)
-
-
-class _Unfinished(_Unoptimised):
+class _Unfinished(codegen.JITCodeLibrary):
     """LLVM code that waits to be linked into a kernel."""
 
     loop_hints: dict[str, int]
 
     def add_ir_module(self, module: ir.Module) -> None:
         for function in module.functions:
-            _hint_loops(function, self.loop_hints)
+            if self.loop_hints:
+                _hint_loops(function, self.loop_hints)
             if (
                 function.blocks
                 and function.linkage != "internal"
@@ -96,17 +78,18 @@ class _Unfinished(_Unoptimised):
                 function.attributes.add("noinline")
         super().add_ir_module(module)
 
+    def _optimize_functions(self, module: Any) -> None:
+        module.data_layout = self.codegen._data_layout
+
     def finalize(self) -> None:
         self._finalized = True
 
 
 def _loop_hints(function: Callable[..., Any]) -> dict[str, int]:
-    """LLVM would make several copies of every loop. Only those over rows or bins are worth its time."""
+    """Two vectors side by side hide a long formula's latency, where LLVM would take only one."""
     if function in EIGHT_WIDE:
         return {"vectorize.width": 8, "interleave.count": 1}
-    if {"span", "block_range"}.isdisjoint(function.__code__.co_names):
-        return {"vectorize.width": 1, "interleave.count": 1, "unroll.runtime.disable": 1}
-    return {"interleave.count": 2}
+    return {"interleave.count": 2} if "block_range" in function.__code__.co_names else {}
 
 
 def _hint_loops(function: ir.Function, hints: dict[str, int]) -> None:
@@ -147,7 +130,7 @@ def compile_for_linking(function: Callable[..., Any], argument_types: tuple[Any,
         flags,
         {},
         library,
-        _LeanCompiler if function.__module__.startswith("stagewise.") else compiler.Compiler,
+        KernelCompiler if function.__module__.startswith("stagewise.") else compiler.Compiler,
     )
 
 

@@ -92,10 +92,7 @@ def eight_wide(function: Function) -> Function:
 
 @inline
 def span(start: int, stop: int) -> range:
-    """`range` with unsigned indices, which spare Numba's test for negative ones and let loops vectorise.
-
-    Use it, or `block_range`, for long loops. The loops of a function that has neither are kept as written.
-    """
+    """`range` with unsigned indices, which spare Numba's test for negative ones and let loops vectorise."""
     return range(np.uint64(start), np.uint64(stop))
 
 

@@ -33,7 +33,6 @@ from stagewise.tree.nodes import Tree, enlarged, new_tree
 from stagewise.tree.params import TreeParams
 from stagewise.tree.quantization import Quantization
 from stagewise.tree.split_queue import (
-    ANY_ORDER,
     BEST_FIRST,
     PoolLimits,
     SplitQueue,
@@ -57,7 +56,6 @@ _BUDGET = PoolLimits(histogram_bytes=2**30, slots_per_split=4, max_batch=256)
 _MAX_STEPS_PER_SYNC = 32  # steps of growth that the host launches before it waits for them
 _FEATURE_BLOCKS = 64
 _SCANNER_BYTES = 2**28
-_SCANS_TO_FILL_GPU = 2**14
 
 
 class _Launches(NamedTuple):
@@ -80,11 +78,8 @@ class CudaGrower:
         self._binning = binning = dataset.binning
         self._quantizer = quantizer
         queue = new_split_queue(params, dataset.n_rows, binning.cells, _BUDGET)
-        # A block of one warp scans more features a second, and a larger block finishes one sooner.
-        is_busy = len(binning.features) * queue.batch >= _SCANS_TO_FILL_GPU and queue.order == ANY_ORDER
-        self._search = _search._replace(block_threads=32, crowd=16) if is_busy else _search
         scanner_bytes = 48 * binning.features["bins"].max(initial=1)
-        self._scanners = min(resident_blocks(self._search), max(1, _SCANNER_BYTES // scanner_bytes))
+        self._scanners = min(resident_blocks(_search), max(1, _SCANNER_BYTES // scanner_bytes))
         splitter = new_splitter(binning.features, params, queue, _FEATURE_BLOCKS, self._scanners)
         self._splitter = to_device(splitter)
         self._queue = to_device(queue)
@@ -160,7 +155,7 @@ class CudaGrower:
             partition_rows.everywhere(queue.counts, tree, splitter.features, self._binned, partition),
             histogram_launches(self._builder(channels)),
             _sample.over(groups, queue, tree.nodes, splitter) if len(splitter.allowed) else None,
-            [self._search.on(self._scanners, *search), _record.on(min(self._scanners, groups), *search)],
+            [_search.on(self._scanners, *search), _record.on(min(self._scanners, groups), *search)],
             _split_next.on(1, queue, tree.nodes, partition),
         )
 

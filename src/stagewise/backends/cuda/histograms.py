@@ -14,7 +14,7 @@ from numba import types
 
 from stagewise.backends.cuda.binned import TILE_FEATURES, TILE_WORDS, DeviceBinned
 from stagewise.backends.cuda.block import block_range, blocks_of, first_above, running_sums, threads_of
-from stagewise.backends.cuda.dialect import SIMULATED, cuda
+from stagewise.backends.cuda.dialect import cuda
 from stagewise.backends.cuda.launch import Launch, device_kernel, resident_blocks
 from stagewise.backends.cuda.memory import DeviceArray
 from stagewise.backends.cuda.partition import BUFFER, STOP, RowPartition, inherit_ranges
@@ -24,7 +24,6 @@ from stagewise.tree.histogram import cells_of, give_parent_to_larger, is_built
 from stagewise.tree.nodes import NO_SLOT
 
 _HALF_CELLS = 256 * TILE_FEATURES
-_MIN_BLOCK_ROWS = 4 if SIMULATED else 512  # fewer would not repay the merge
 
 
 class HistogramBuilder(NamedTuple):
@@ -132,7 +131,7 @@ def build_tiles(builder: HistogramBuilder, channel: int) -> None:
     tile = cuda.blockIdx.x % len(by_row)
     pieces = cuda.gridDim.x // len(by_row)
     work = partition.stops[new_nodes - 1] if new_nodes else 0
-    size = max(_MIN_BLOCK_ROWS, (work + pieces - 1) // pieces)
+    size = max(2 * cuda.blockDim.x, (work + pieces - 1) // pieces)  # fewer rows would not repay the merge
     position = cuda.blockIdx.x // len(by_row) * size
     stop = min(position + size, work)
     halves = cuda.shared.array(0, types.uint32)
