@@ -70,11 +70,8 @@ class _Unfinished(codegen.JITCodeLibrary):
         for function in module.functions:
             if self.loop_hints:
                 _hint_loops(function, self.loop_hints)
-            if (
-                function.blocks
-                and function.linkage != "internal"
-                and "alwaysinline" not in function.attributes
-            ):
+            is_exported = function.blocks and function.linkage != "internal"
+            if is_exported and "alwaysinline" not in function.attributes:  # it is out of line
                 function.attributes.add("noinline")
         super().add_ir_module(module)
 

@@ -173,7 +173,7 @@ class _Launch:
         if self._function is None:
             self._prepare(more)
         elif any(map(operator.is_not, more, self._more)):
-            self._layout.pack_into(self._scalars, self._bound_bytes, *_flatten(more))
+            self._layout.pack_into(self._scalars.data, self._bound_bytes, *_flatten(more))
         self._more = more
         (status,) = driver.cuLaunchKernelEx(self._config, self._function, self._address, 0)
         if status != driver.CUresult.CUDA_SUCCESS:
