@@ -23,7 +23,7 @@ _NUMBERS = frozenset(
     {bool, int, float, *(np.dtype(code).type for code in "?fd" + np.typecodes["AllInteger"])}
 )
 _PLAIN = _NUMBERS | {type(None)}  # NumPy stores None as NaN
-# Python's values say less than the others do: its times, for instance, have no nanoseconds.
+# The types whose cells lose nothing as Python values. A time, for instance, would lose its nanoseconds.
 _PLAIN_POLARS_TYPES = {"Boolean", "Float32", "Float64", "String", "Categorical", "Enum"} | {
     f"{kind}{bits}" for kind in ("Int", "UInt") for bits in (8, 16, 32, 64)
 }

@@ -181,7 +181,7 @@ def _distinct_labels(labels: Array, argument: str) -> Array:
     if labels.dtype.kind != "O":
         if labels.dtype.kind in "fmM":
             _refuse_missing(~np.isfinite(labels), argument)
-        # NumPy finds distinct values by hashing, which for a few integers is slower than sorting.
+        # Asking for counts makes NumPy sort, which for numbers is faster than its hashing.
         return np.unique(labels, return_counts=True)[0] if labels.dtype.kind in "iubf" else np.unique(labels)
     distinct = set(labels.tolist())
     if any(map(is_missing, distinct)):

@@ -32,7 +32,7 @@ _MIN_CLASS_SHARE = 1e-30  # keeps the score of a class finite when a fold has no
 
 @eight_wide
 def logistic(y: float, score: float, shape: float, delta: float) -> LossTerms:
-    """In float32, as its results are kept."""
+    """Computed in float32, the type that derivatives are stored in."""
     margin = np.float32(score) if y else -np.float32(score)  # positive when the row is on the right side
     is_right = margin > np.float32(0)
     odds = exp32(-abs(margin))

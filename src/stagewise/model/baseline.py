@@ -20,7 +20,7 @@ def _weibull(z: Array) -> tuple[Array, Array, Any]:
     return np.exp(z), z, 1.0
 
 
-# By link: the cumulative hazard at a standardised log time, the logarithm of its slope, and that one's slope.
+# By link, at a standardised log time z: the cumulative hazard H, log(dH/dz), and that log's derivative.
 _DISTRIBUTIONS = {"log_logistic": _log_logistic, "weibull": _weibull}
 
 

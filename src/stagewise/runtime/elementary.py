@@ -1,6 +1,6 @@
 """`exp` and `log` in plain arithmetic, which vectorises and gives the same bits on every processor.
 
-Their relative error is below 1e-12. The float32 forms are three times as fast, and their error is below 3e-7.
+Their relative error is below 1e-12. The float32 forms are faster, and their error is below 3e-7.
 Each series is summed in pairs of terms, by Estrin's scheme, which keeps the chain of operations short.
 """
 

@@ -47,10 +47,6 @@ def load_from(builder: Any, address: Any, vector: Any) -> Any:
     return builder.load(builder.bitcast(address, vector.as_pointer()), align=1, typ=vector)
 
 
-def store_at(builder: Any, address: Any, vector: Any) -> None:
-    builder.store(vector, builder.bitcast(address, vector.type.as_pointer()), align=1)
-
-
 @lower_cast(types.Number, Vector)
 def _from_number(context: Any, builder: Any, number: Any, vector: Vector, value: Any) -> Any:
     return repeat(builder, context.cast(builder, value, number, vector.dtype), WIDTH)
@@ -116,7 +112,8 @@ def store(_: Any, array: Any, start: Any, vector: Any) -> Any:
     """Write a vector, from `array.flat[start]` on."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        store_at(builder, element_pointer(context, builder, signature, args), args[2])
+        address = element_pointer(context, builder, signature, args)
+        builder.store(args[2], builder.bitcast(address, args[2].type.as_pointer()), align=1)
 
     return types.void(array, start, vector), emit
 

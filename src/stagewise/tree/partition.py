@@ -87,7 +87,8 @@ def _bin_goes_right(bin: int, node: Record, right_set: Array, feature: Record) -
 def _sparse_bin(binned: BinnedTable, feature: Record, row: int) -> int:
     low = binned.entry_starts[feature.sparse_group, row]
     high = binned.entry_starts[feature.sparse_group, row + 1]
-    middle = min(low + feature.group_position, high - 1)  # right at once, for a category with many levels
+    # The first probe is right if the row stores every feature of the group, as a dense table's mostly do.
+    middle = min(low + feature.group_position, high - 1)
     while low < high:
         bin = binned.entries[np.uint64(middle)] - feature.first_cell
         if 0 <= bin < feature.bins:

@@ -191,12 +191,12 @@ def choose_rounding(totals: Array, n_rows: int, words_per_bin: int, seed: int) -
 
 @inline
 def _shared_word(gradient: float, hessian: float, noise: int) -> int:
-    """Each is rounded down after gaining a fraction, which is one half of the noise's bits."""
-    whole_gradient = (_nearest(gradient * _FRACTION_UNITS) + (noise & _FRACTION)) & ~_FRACTION
-    whole_hessian = np.uint64(_nearest(hessian * _FRACTION_UNITS) + (noise >> _FRACTION_BITS)) >> np.uint64(
-        _FRACTION_BITS
-    )
-    return (whole_gradient << (32 - _FRACTION_BITS)) + int(np.int64(whole_hessian))
+    """Stochastic rounding: each gets a fraction from its own 16 bits of `noise`, and is rounded down."""
+    noisy_gradient = _nearest(gradient * _FRACTION_UNITS) + (noise & _FRACTION)
+    noisy_hessian = _nearest(hessian * _FRACTION_UNITS) + (noise >> _FRACTION_BITS)
+    high_half = (noisy_gradient & ~_FRACTION) << (32 - _FRACTION_BITS)
+    low_half = np.uint64(noisy_hessian) >> np.uint64(_FRACTION_BITS)  # AVX2 has no signed shift of 64 bits
+    return high_half + int(np.int64(low_half))
 
 
 @inline

@@ -24,7 +24,7 @@ class Screen(NamedTuple):
 
     sum_gradient: np.int32
     sum_hessian: np.int32
-    too_light: np.int32  # the largest Hessian that a child may not have
+    too_light: np.int32  # a child's Hessian must be above this
     reg_lambda: np.float32
     reg_alpha: np.float32
     parent_score: float

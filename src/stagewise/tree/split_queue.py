@@ -136,13 +136,13 @@ def _release_slot(node: Record, counts: Record, free_slots: Array) -> None:
 
 @inline
 def _insert(index: int, nodes: Array, waiting: Array, count: int, order: int) -> None:
-    """Into the first `count` of `waiting`, by bisection. Its end is tried first, which often settles it."""
+    """Insert a leaf into the sorted `waiting[:count]`, by bisection. The end is tried first."""
     low = 0
     high = count
     middle = count - 1
     while low < high:
-        is_later = _goes_before(nodes[index], nodes[waiting[middle]], order)
-        low, high = (middle + 1, high) if is_later else (low, middle)
+        is_nearer_end = _goes_before(nodes[index], nodes[waiting[middle]], order)
+        low, high = (middle + 1, high) if is_nearer_end else (low, middle)
         middle = (low + high) >> 1
     moving = index
     for position in span(low, count):

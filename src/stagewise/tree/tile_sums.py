@@ -101,7 +101,7 @@ def _add_consecutive_rows(
 def _prefetch_row(
     tile: Array, gradients: Array, row_order: Array, position: int, stop: int, next_start: int
 ) -> None:
-    """One that is soon to come: in this shard, or in the node's range of the next."""
+    """Prefetch the row `LOOK_AHEAD` further on, which may be in the node's range of the next shard."""
     ahead = np.int64(position) + LOOK_AHEAD
     row = row_order[np.uint64(ahead if ahead < stop else ahead - stop + next_start)]
     prefetch(tile, row * tile.shape[1])

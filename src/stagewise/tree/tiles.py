@@ -59,7 +59,7 @@ def lay_out_tiles(job_queue: Array, by_feature: Array, binning: Binning, max_lea
     # A base of 1 would leave two digits in one place.
     digits["lowest_bin"] = by_feature.min(axis=1, initial=1) * (features["bins"] > 2)
     digits["base"] = features["bins"] - digits["lowest_bin"]
-    # Every node must sum up a joint histogram, which pays only if it has more rows than that has cells.
+    # Every node must sum over a joint histogram's cells, so those may not far outnumber its rows.
     digits["byte"], digits["place"] = _share_bytes(
         digits["base"].tolist(), min(256, 2 * n_rows // max_leaves)
     )
@@ -85,9 +85,9 @@ def digits_in(tiles: Tiles, tile: int) -> slice:
 
 
 def _share_bytes(bases: list[int], max_cells: int) -> tuple[list[int], list[int]]:
-    """Each feature's byte and place. The largest base that is left takes in the smallest, while they fit."""
+    """Each feature's byte and place. A byte gets the largest remaining base, then the smallest that fit."""
     order = sorted(range(len(bases)), key=bases.__getitem__)
-    firsts = list(range(len(bases)))  # of each one's byte, the feature in the lowest place
+    firsts = list(range(len(bases)))  # for each feature, the one that began its byte
     places = [1] * len(bases)
     smallest = 0
     while smallest < len(order):
