@@ -50,6 +50,14 @@ def test_value_and_gradient(loss, oracle):
         assert fit.hessians[0, row] == pytest.approx((above - 2 * at + below) / 1e-6, rel=0.1, abs=1e-3)
 
 
+@pytest.mark.parametrize("distribution", ["weibull", "log_logistic"])
+def test_one_mistyped_time_does_not_stop_aft_from_learning(distribution):
+    model = sw.BoostSurvival(loss=AFT(distribution), n_estimators=30, max_depth=2)
+    clean = model.fit(X, TIME, event=EVENT).score(X, TIME, event=EVENT)
+    mistyped = np.where(np.arange(900) == EVENT.argmax(), 1e12, TIME)
+    assert model.fit(X, mistyped, event=EVENT).score(X, TIME, event=EVENT) > clean - 0.02
+
+
 def test_coxboost_reaches_the_linear_cox_model():
     expected = scipy.optimize.minimize(lambda slopes: breslow(X @ slopes), np.zeros(3)).x
     model = sw.BoostSurvival(estimator=sw.learners.Linear(), n_estimators=40, learning_rate=0.8)

@@ -17,6 +17,10 @@ from stagewise.losses.evaluation import Evaluation, GradientBuffers, Workspace, 
 from stagewise.runtime.elementary import exp, log
 from stagewise.runtime.jit import Array, inline, kernel, span
 
+# Beyond this the Weibull loss goes on as a straight line. The model gives such a time a chance of 1e-64, and
+# on the exponential one mistyped time would outweigh all the other rows.
+_MAX_WEIBULL_Z = 5.0
+
 
 @kernel
 def _partial_likelihood(buffers: GradientBuffers, risks: Array, hazards: Array) -> float:
@@ -83,8 +87,9 @@ def log_logistic(y: float, score: float, shape: float, scale: float) -> LossTerm
 def weibull(y: float, score: float, shape: float, scale: float) -> LossTerms:
     z = (log(abs(y)) + score) / scale
     event = 1.0 if y > 0 else 0.0
-    hazard = exp(min(z, 30.0))
-    return hazard - event * z, (hazard - event) / scale, hazard / (scale * scale)
+    hazard = exp(min(z, _MAX_WEIBULL_Z))
+    excess = max(z - _MAX_WEIBULL_Z, 0.0)
+    return hazard * (1 + excess) - event * z, (hazard - event) / scale, hazard / (scale * scale)
 
 
 # Each family's evaluation, and the standard deviation of its log time at scale 1.

@@ -22,7 +22,7 @@ from stagewise.runtime.vectors import LANES, aligned_bytes, four_bytes
 _WORK_PER_THREAD = 2**19
 _WORK_PER_CALL = 2**23  # Ctrl-C is heard between calls
 
-_WALKED_NODES_PER_FEATURE = 1200
+_WALKED_NODES_PER_FEATURE = 2400
 _MIN_ROWS_TO_MASK = 12
 _STEPS_PER_TURN = 2
 _TREES_PER_PASS = 8  # whose leaves are added in one pass over the sums
@@ -84,7 +84,7 @@ class _Scratch(NamedTuple):
     label_masks: Array  # [label]: the mask of its rows; then [batch]: of those that went right
     labels: Array  # [tree, row], flat; then each batch's step
     tables: Array  # [tree, label], flat
-    node_ids: Array  # the node that each row is at, then the rows still on their way
+    node_ids: Array  # the node that each row is at, then the rows still on their way, then their nodes
     sums: Array  # [output, row], flat
 
 
@@ -106,7 +106,7 @@ def _new_scratch(quantizer: FeatureQuantizer, plan: BitmaskPlan, outputs: int, t
         aligned_bytes(threads, LANES // 8 * 2 * LABELS).view(np.uint64),
         aligned_bytes(threads, LANES * _TREES_PER_PASS + LABELS),
         np.empty((threads, _TREES_PER_PASS * LABELS)),
-        np.empty((threads, 2 * LANES), np.uint32),
+        np.empty((threads, 3 * LANES), np.uint32),
         np.zeros((threads, outputs * LANES)),
     )
 
@@ -115,28 +115,33 @@ def _new_scratch(quantizer: FeatureQuantizer, plan: BitmaskPlan, outputs: int, t
 def _walk(
     nodes: Array, right_sets: Array, bins: Array, categories: Array, rows: int, node_ids: Array
 ) -> None:
-    """Take each row from its node to a leaf. The rows take turns, so that their loads overlap."""
+    """Take each row from its node to a leaf. The rows take turns, so that their loads overlap.
+
+    Rows that have arrived are dropped in a pass of its own, or each step would wait for the one before.
+    """
     moving = node_ids[LANES:]
-    count = 0
+    positions = node_ids[2 * LANES :]
+    count = rows
     for row in span(0, rows):
-        moving[np.uint64(count)] = row
-        count += nodes[node_ids[row]].left != node_ids[row]
+        moving[row] = row
+        positions[row] = node_ids[row]
     while count:
+        for _ in range(_STEPS_PER_TURN):
+            for index in span(0, count):
+                node = nodes[positions[index]]
+                cell = node.offset + moving[index]
+                if node.set_start < 0:
+                    positions[index] = node.left + (np.uint8(bins[cell] - node.shift) >= node.min_right)
+                else:
+                    positions[index] = node.left + contains(right_sets, node.set_start, categories[cell])
         remaining = 0
         for index in span(0, count):
             row = moving[index]
-            node_id = np.uint64(node_ids[row])
-            for _ in range(_STEPS_PER_TURN):
-                node = nodes[node_id]
-                if node.set_start < 0:
-                    goes_right = np.uint8(bins[node.offset + row] - node.shift) >= node.min_right
-                    node_id = np.uint64(node.left + goes_right)
-                else:
-                    is_member = contains(right_sets, node.set_start, categories[node.offset + row])
-                    node_id = np.uint64(node.left + is_member)
-            node_ids[row] = node_id
+            position = positions[index]
+            node_ids[row] = position
             moving[np.uint64(remaining)] = row
-            remaining += nodes[node_id].left != node_id
+            positions[np.uint64(remaining)] = position
+            remaining += nodes[position].left != position
         count = remaining
 
 
