@@ -19,7 +19,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import stagewise as sw
-from stagewise.files.dates import strptime
+from stagewise.data.arrow_dates import strptime
 
 pytestmark = pytest.mark.filterwarnings("error")
 ROWS = np.arange(40)

@@ -1,13 +1,14 @@
 """The rows that a booster is trained on."""
 
-from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from stagewise.data.binning import NO_BINS, Binning
 from stagewise.data.matrix import EncodedTable
 from stagewise.data.targets import UNWEIGHTED
+from stagewise.data.texts import Texts
 from stagewise.features.base import FeatureTransform
 from stagewise.runtime.hashing import row_uniforms
 from stagewise.runtime.jit import Array
@@ -30,6 +31,13 @@ class Bins(Protocol):
     def take(self, rows: Array) -> "Bins": ...
 
 
+class LinearTerm(NamedTuple):
+    """A linear model that a booster starts from."""
+
+    trees: Sequence[Any]  # that stand for it in the model
+    scores: Array  # [row, output]: what they add
+
+
 class Dataset(NamedTuple):
     """Encoded features, their bins, and what goes with each row. Any of the arrays may be `Sharded`."""
 
@@ -45,6 +53,9 @@ class Dataset(NamedTuple):
     transforms: Sequence[FeatureTransform] = ()  # they gave the features of X that follow the caller's
     validation: "Dataset | None" = None  # rows that are scored after each round, and never trained on
     has_declared_structure: bool = False  # the caller gave `groups` or `times`, or ruled them out
+    texts: Mapping[int, Texts] = {}  # by column, those that may be read as text; dropped with X
+    has_declared_text: bool = False  # the caller chose them
+    linear_term: LinearTerm | None = None
 
     @property
     def n_rows(self) -> int:
@@ -62,7 +73,7 @@ class Dataset(NamedTuple):
 
     def without_table(self) -> "Dataset":
         """With the bins alone, so that the encoded table can be freed."""
-        return self._replace(X=None, validation=self.validation and self.validation.without_table())
+        return self._replace(X=None, texts={}, validation=self.validation and self.validation.without_table())
 
     def take(self, rows: Array) -> "Dataset":
         """Some of the rows, to train or validate on. They are not divided again, so they have no groups."""
@@ -75,6 +86,7 @@ class Dataset(NamedTuple):
             binned=None if self.binned is None else self.binned.take(rows),
             binning=self.binning,
             transforms=self.transforms,
+            linear_term=self.linear_term and self.linear_term._replace(scores=self.linear_term.scores[rows]),
         )
 
     def split(self, training_rows: Array, validation_rows: Array) -> "Dataset":

@@ -20,6 +20,12 @@ class Candidate(NamedTuple):
     tier: Tier = Tier.NONE  # of the derived features that it sees
     target_rounds: int | None = None  # about how many it should take, unless the caller set the rate
     has_own_seed: bool = False
+    has_linear_term: bool = False  # which it starts from
+    favours_recent_rows: bool = False
+
+    def is_like(self, other: "Candidate") -> bool:
+        """As they may be, where the caller has set most of the parameters."""
+        return self._replace(name=other.name, target_rounds=other.target_rounds) == other
 
     def after_pilot(self, pilot: TrainResult) -> "Candidate":
         """With a learning rate to suit its target. Small steps are worth it where few are needed."""
@@ -29,6 +35,10 @@ class Candidate(NamedTuple):
             1.5, max(0.3, round(len(pilot.rounds) / self.target_rounds, 1))
         )
         return self._replace(params=dataclasses.replace(self.params, learning_rate=round(rate, 6)))
+
+
+def tries_derived_features(n_rows: int, effort: str) -> bool:
+    return effort == "high" or (effort == "normal" and not is_large(n_rows))
 
 
 def choose_candidates(task: Task, dataset: Dataset, given: Mapping[str, Any], effort: str) -> list[Candidate]:
@@ -46,8 +56,9 @@ def choose_candidates(task: Task, dataset: Dataset, given: Mapping[str, Any], ef
         colsample_bynode=0.5,
         reg_lambda=1.0 if task.is_multiclass else 3.0,  # small Hessians would be stalled by a large penalty
     )
+    plain = Tier.TEXT if dataset.has_declared_text else Tier.NONE
     if effort == "low":
-        return [Candidate("leafwise", usual.with_overrides(given, task))]
+        return [Candidate("leafwise", usual.with_overrides(given, task), plain)]
     if task.is_multiclass:
         usual = dataclasses.replace(usual, multi_output_trees=True, learning_rate=0.2)
     slowing = 2 if effort == "high" else 1
@@ -58,7 +69,7 @@ def choose_candidates(task: Task, dataset: Dataset, given: Mapping[str, Any], ef
         rounds = None if rounds is None or "learning_rate" in given else rounds * slowing
         return Candidate(name, params, tier, rounds, has_own_seed=True)
 
-    pilot = candidate("leafwise", None)
+    pilot = candidate("leafwise", None, plain)
     has_many_rows = n_rows >= _MANY_ROWS
     by_level = candidate(
         "level by level",
@@ -74,6 +85,7 @@ def choose_candidates(task: Task, dataset: Dataset, given: Mapping[str, Any], ef
         candidate(
             "small trees",
             200,
+            Tier.TEXT,
             max_leaves=max(4, leaves // 4),
             reg_lambda=0.5,
             subsample=1.0,
@@ -81,9 +93,13 @@ def choose_candidates(task: Task, dataset: Dataset, given: Mapping[str, Any], ef
         ),
         candidate("random cuts", 300, Tier.ALL, extra_trees=True, colsample_bynode=0.3),
     ]
+    # This one is tried only on a table with text or a time order, and the next only with the latter.
+    linear = candidate("linear model and trees", 200, Tier.LINEAR, max_leaves=max(4, leaves // 2))
+    linear = linear._replace(has_linear_term=True)
+    recent = candidate("recent rows", 200, Tier.BASIC)._replace(favours_recent_rows=True)
     if effort == "high":
         large = candidate("large trees", 200, extra_trees=True, max_leaves=3 * leaves, reg_lambda=0.3)
-        return [pilot, *others, by_level, large]
-    if is_large(n_rows):
+        return [pilot, linear, *others, recent, by_level, large]
+    if not tries_derived_features(n_rows, effort):
         return [pilot]
-    return [pilot, by_level] if has_many_rows else [pilot, *others]
+    return [pilot, linear, by_level] if has_many_rows else [pilot, linear, *others, recent]

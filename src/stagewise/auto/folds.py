@@ -6,6 +6,7 @@ import numpy as np
 
 from stagewise.boosting.task import Task
 from stagewise.dataset import Dataset, is_large
+from stagewise.losses.quantile import Quantile
 from stagewise.runtime.hashing import derive_seed, row_uniforms
 from stagewise.runtime.jit import Array
 from stagewise.runtime.shards import mapped, on_each, summed, uniforms_for
@@ -17,6 +18,9 @@ _PARTS_IF_MANY = 10
 _MANY_ROWS = 100_000
 _ENOUGH_HELD_OUT = 2000
 _ENOUGH_GROUPS = 300
+_MAX_CUT_OFFS = 3
+_EARLIER_SHARE = 0.15  # of the rows, after each cut-off but the latest
+_MIN_ROWS_BEFORE_CUT_OFF = 200
 _INNER_FOLDS = 16
 # Periods are dealt to the folds in turn. If a fold were one period, its statistics would tell the time.
 _INNER_PERIODS = 128
@@ -126,6 +130,9 @@ def holdouts(dataset: Dataset, task: Task, seed: int) -> list[Split]:
     classes = strata(task, dataset.target)
     seed = derive_seed("holdout", seed)
     parts = _PARTS_IF_MANY if rows >= _MANY_ROWS else _PARTS
+    if dataset.times is not None and not _groups_persist(dataset):
+        # A quantile is calibrated by the level of the latest rows, which earlier ones would blur.
+        return _cut_offs(dataset.times, 1 / parts, 1 if isinstance(task.loss, Quantile) else _MAX_CUT_OFFS)
     splits = []
     for part in range(_split_count(rows, classes, dataset, parts)):
         if is_large(rows) and dataset.groups is None and dataset.times is None:
@@ -138,10 +145,21 @@ def holdouts(dataset: Dataset, task: Task, seed: int) -> list[Split]:
     return splits
 
 
+def _cut_offs(times: Array, share: float, most: int) -> list[Split]:
+    """The latest share of the rows; and if those are few, the rows after earlier cut-offs too (Tashman, 2000)."""
+    is_later = _latest_rows(times, share)
+    splits = [(np.flatnonzero(~is_later), np.flatnonzero(is_later))]
+    for earlier in range(1, min(most, math.ceil(_ENOUGH_HELD_OUT / (share * len(times))))):
+        is_after = _latest_rows(times, share + earlier * _EARLIER_SHARE)
+        held_out = is_after & ~is_later
+        if held_out.any() and (~is_after).sum() >= _MIN_ROWS_BEFORE_CUT_OFF:
+            splits.append((np.flatnonzero(~is_after), np.flatnonzero(held_out)))
+        is_later = is_after
+    return [split for split in splits if len(split[1])]
+
+
 def _split_count(rows: int, classes: Array | None, dataset: Dataset, parts: int) -> int:
     groups_persist = _groups_persist(dataset)
-    if dataset.times is not None and not groups_persist:
-        return 1
     # With a rare class, it is the rows outside the commonest class that tell models apart.
     telling = rows if classes is None else min(rows, 1 + 10 * (rows - int(_sizes(classes).max())))
     if dataset.groups is None:

@@ -42,7 +42,9 @@ def fit_regimes(
         )
 
     regimes = structure.regimes(allows)
-    needs_table = may_derive or params.estimator is not None or task.init_model is not None
+    needs_table = (
+        may_derive or dataset.has_declared_text or params.estimator is not None or task.init_model is not None
+    )
     # All are binned first, because shards let go of their table when boosting begins.
     datasets = [_dataset_for(regime, task, dataset, backend, needs_table) for regime in regimes]
     results: list[TrainResult] = []

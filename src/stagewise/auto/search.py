@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import math
+import statistics
 from collections.abc import Callable
 from typing import Any
 
@@ -11,7 +12,8 @@ import scipy
 
 from stagewise.auto.blend import Blender, Entry, combine
 from stagewise.auto.candidates import Candidate
-from stagewise.auto.feature_generator import FeatureGenerator, FoldDatasets
+from stagewise.auto.feature_generator import FeatureGenerator
+from stagewise.auto.fold_datasets import FoldDatasets
 from stagewise.auto.folds import Split, holdouts, split_rows, strata
 from stagewise.backends.base import Backend
 from stagewise.boosting.monitor import Cutoff, Monitor, Phase, Progress
@@ -55,11 +57,15 @@ def fit_automatic(
 
     # Derived features are many and alike, so each can do with fewer bins.
     keeps_bins = is_max_bin_set or dataset.n_rows >= _ROWS_FOR_ALL_BINS
-    folds = FoldDatasets(
-        dataset, splits, dataset.binning.params.max_bin if keeps_bins else _FEWER_BINS, backend
+    derived_bins = dataset.binning.params.max_bin if keeps_bins else _FEWER_BINS
+    if len(candidates) == 1 and not dataset.has_declared_text:
+        dataset = dataset._replace(texts={})
+    generator = FeatureGenerator(
+        task, dataset, splits[0][0] if splits else None, pilot_params.seed, backend.pool
     )
+    folds = FoldDatasets(dataset, splits, generator, derived_bins, backend)
     with contextlib.closing(Progress(monitor, 2 * len(candidates), "boosters")) as progress:
-        race = _Race(task, dataset, splits, folds, backend, monitor, progress)
+        race = _Race(task, dataset, splits, generator, folds, backend, monitor, progress)
         entries = race.search(candidates)
         if is_large(dataset.n_rows) and len(candidates) == 1 and task.kind != "survival":
             splits = _thin_out(entries[0].search, splits)
@@ -125,6 +131,7 @@ class _Race:
     task: Task
     dataset: Dataset
     splits: list[Split]  # none, if there is an `X_val`
+    generator: FeatureGenerator
     folds: FoldDatasets
     backend: Backend
     monitor: Monitor
@@ -133,22 +140,23 @@ class _Race:
     def __post_init__(self) -> None:
         n_rows = self.dataset.n_rows
         self._refits = bool(self.splits) and (n_rows < _ROWS_TO_SPARE or self.dataset.times is not None)
-        self._row_ratio = n_rows / len(self.splits[0][0]) if self.splits else 1.0
+        self._row_ratio = (
+            n_rows / statistics.fmean(len(rows) for rows, _ in self.splits) if self.splits else 1.0
+        )
         # What a refit costs, beside the search that it follows.
         self._refit_cost = self._row_ratio**2 / len(self.splits) if self._refits else 0.0
         self._min_distance = 0.0  # of a refit
 
     def search(self, candidates: list[Candidate]) -> list[Entry]:
-        entries = [self._search_one(candidates[0], [])]
-        pilot = entries[0].search
+        entries = self._pilots(candidates[0])
+        pilot = entries[-1]
         self.progress.finish_booster(2 * len(candidates) - 1)
         for position, candidate in enumerate(candidates[1:], 2):
-            if entries[-1].search.was_stopped or self._spare_seconds(entries) < entries[0].seconds / 2:
+            if not self._may_go_on(entries):
                 break
-            candidate = self._with_available_features(candidate, pilot).after_pilot(pilot)
-            tried = [(entry.candidate.params, entry.candidate.tier) for entry in entries]
-            if (candidate.params, candidate.tier) not in tried:
-                entries.append(self._search_one(candidate, entries))
+            suited = self._suited(candidate, pilot, entries)
+            if suited and not any(entry.candidate.is_like(suited) for entry in entries):
+                entries.append(self._search_one(suited, entries))
             self.progress.finish_booster(2 * len(candidates) - position)
         self._min_distance = self._distance_to_learn_the_latest(entries)
         return list(map(self._lengthened, entries)) if isinstance(self.task.loss, Quantile) else entries
@@ -217,17 +225,52 @@ class _Race:
             - self._refit_cost * sum(entry.seconds for entry in entries)
         )
 
-    def _with_available_features(self, candidate: Candidate, pilot: TrainResult) -> Candidate:
+    def _may_go_on(self, entries: list[Entry]) -> bool:
+        return not entries[-1].search.was_stopped and self._spare_seconds(entries) >= entries[0].seconds / 2
+
+    def _pilots(self, candidate: Candidate) -> list[Entry]:
+        """The pilot model; and the same with text features, which are kept only if they make it better."""
+        entries = [self._search_one(candidate._replace(tier=self.generator.tier_reached(candidate.tier)), [])]
+        if candidate.tier or not self.generator.tier_reached(Tier.TEXT):
+            return entries
+        if self._may_go_on(entries):
+            with_text = self._search_one(candidate._replace(name="with text", tier=Tier.TEXT), entries)
+            if self._best_loss(with_text.search) < self._best_loss(entries[0].search):
+                return [*entries, with_text]
+        self.folds.forget_text()
+        return entries
+
+    def _suited(self, candidate: Candidate, pilot: Entry, entries: list[Entry]) -> Candidate | None:
+        """With the features that the table has; or None, if the candidate is not for such a table."""
+        has_times = self.dataset.times is not None
+        tier = self._available(candidate.tier, pilot)
+        if candidate.has_linear_term and tier is not Tier.LINEAR:
+            return None
+        if candidate.favours_recent_rows and not has_times:
+            return None
+        if candidate.params.extra_trees and pilot.candidate.tier is Tier.TEXT:
+            return None  # it is the slowest, and adds least to the linear model
+        # Once a trend has been seen to pay, a member without it would only hold the blend back.
+        follows_trend = has_times and any(
+            entry.candidate.has_linear_term and self._best_loss(entry.search) < self._best_loss(pilot.search)
+            for entry in entries
+        )
+        candidate = candidate._replace(tier=tier, has_linear_term=candidate.has_linear_term or follows_trend)
+        return candidate.after_pilot(pilot.search)
+
+    def _best_loss(self, search: TrainResult) -> float:
+        losses = np.array(search.history["validation"])
+        return (-losses if self.task.loss.greater_is_better else losses).min()
+
+    def _available(self, tier: Tier, pilot: Entry) -> Tier:
+        """The highest tier of derived features, up to this one, that the table has."""
         X: Any = self.dataset.X
         is_too_sparse = scipy.sparse.issparse(X) and math.prod(X.shape) > _MAX_SPARSE_CELLS
-        if not candidate.tier or is_too_sparse or self.task.constraints.interactions is not None:
-            return candidate._replace(tier=Tier.NONE)
-        if self.folds.generator is None:
-            rows = self.splits[0][0] if self.splits else np.arange(self.dataset.n_rows)
-            self.folds.generator = FeatureGenerator(
-                pilot, self.dataset, rows, candidate.params.seed, self.backend.pool
-            )
-        return candidate._replace(tier=self.folds.generator.tier_reached(candidate.tier))
+        may_derive = not is_too_sparse and self.task.constraints.interactions is None
+        if tier > Tier.TEXT and may_derive and not self.generator.has_seen_pilot:
+            table = self.folds.table(Tier.TEXT, 0 if self.splits else None).table
+            self.generator.propose_after(pilot.search, table)
+        return self.generator.tier_reached(tier)
 
     def _lengthened(self, entry: Entry) -> Entry:
         """A band is calibrated by the search's held-out scores, so the search must go as far as the refit."""
@@ -242,7 +285,7 @@ class _Race:
 
         The refit must still learn them, so a random holdout says whether a short run is worth having.
         """
-        shortest = min(_distance(entry.search) for entry in entries)
+        shortest = min(_distance(entry.search) for entry in entries if not entry.candidate.has_linear_term)
         short_distance = _SHORT_DISTANCE if self.task.loss.has_newton_step else _SHORT_REWEIGHTED_DISTANCE
         if not self._refits or self.dataset.times is None or shortest >= short_distance:
             return 0.0

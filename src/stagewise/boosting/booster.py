@@ -42,6 +42,10 @@ class Booster:
                 dataset.validation.with_capped_weights(), self.base_score
             )
 
+        for state in self.states:
+            if state.dataset.linear_term is not None:
+                state.set_raw_scores(state.raw_scores() + state.dataset.linear_term.scores.T)
+
         choose_method = {"newton": _newton, "adaboost": _adaboost}.get(params.method, _friedman)
         loss, self.base_learner, self.step_rule = choose_method(params, task, self.state)
         self.loss = adapted(loss, self.state)
@@ -95,7 +99,7 @@ def adapted(loss: Loss, state: TrainingState) -> Loss:
 
 def _newton(params: BoosterParams, task: Task, state: TrainingState) -> tuple[Loss, BaseLearner, StepRule]:
     """XGBoost's method (Chen and Guestrin, 2016). Each leaf is already a Newton step."""
-    tree_params = params.in_training_units(task)
+    tree_params = params.in_training_units(task, state.dataset.transforms)
     if params.multi_output_trees:
         return task.loss, MultiOutputTreeLearner(state.dataset, tree_params, task.n_outputs), unit_step
     loss = task.loss.for_newton_trees()

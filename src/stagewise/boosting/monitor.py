@@ -89,9 +89,10 @@ class Recorder:
         self._boosters = boosters
         self._params = params = booster.params
         self._task = task = booster.task
-        transforms = booster.state.dataset.transforms
+        dataset = booster.state.dataset
+        linear_trees = dataset.linear_term.trees if dataset.linear_term else ()
         self._result = TrainResult(
-            params, task, transforms, booster.base_score, booster.base_learner.assemble
+            params, task, dataset.transforms, booster.base_score, booster.base_learner.assemble, linear_trees
         )
         self._early_stopping = _EarlyStopping(params, task)
         self._tracer = Tracer(booster) if monitor.trace else None

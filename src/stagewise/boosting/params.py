@@ -1,13 +1,15 @@
 """The parameters of one booster, in the caller's units."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, Self
 
 import numpy as np
 
 from stagewise.boosting.task import Task
-from stagewise.tree.params import TreeParams
+from stagewise.features.base import FeatureTransform
+from stagewise.features.pipeline import with_outputs
+from stagewise.tree.params import Constraints, TreeParams
 
 Method = Literal["newton", "friedman", "adaboost", "adaboost_r2"]
 SHAPE_PARAMETERS = ("growth", "max_depth", "max_leaves")
@@ -56,19 +58,31 @@ class BoosterParams(TreeParams):
             "max_leaves": None,
         }
 
-    def in_training_units(self, task: Task) -> TreeParams:
+    def in_training_units(self, task: Task, transforms: Sequence[FeatureTransform] = ()) -> TreeParams:
         """Training divides the weights by their median, and the target by a power of two."""
         penalties: dict[str, Any] = {}
         with np.errstate(over="ignore"):  # an infinite penalty forbids what a huge one would
             for name, power in {"reg_lambda": 0, "min_child_weight": 0, "reg_alpha": 1, "gamma": 2}.items():
                 relative = getattr(self, name) / task.median_weight
                 penalties[name] = float(np.ldexp(relative, -power * task.scale.exponent))
-        return dataclasses.replace(self, **penalties, constraints=task.constraints)
+        return dataclasses.replace(self, **penalties, constraints=_constraints_with(transforms, task))
 
     def reported(self, *more: str) -> dict[str, Any]:
         """Those that `chosen_params_` and `search_` show."""
         names = NEWTON_PARAMETERS if self.method == "newton" else ("learning_rate", "subsample")
         return {name: getattr(self, name) for name in (*names, *more)}
+
+
+def _constraints_with(transforms: Sequence[FeatureTransform], task: Task) -> Constraints:
+    """A derived feature may interact with whatever all of its columns may."""
+    if task.constraints.interactions is None:
+        return task.constraints
+    sets = [list(columns) for columns in task.constraints.interactions]
+    for transform, outputs in with_outputs(transforms, task.schema.width):
+        for features in sets:
+            if set(transform.columns).issubset(features):
+                features += range(outputs.start, outputs.stop)
+    return dataclasses.replace(task.constraints, interactions=sets)
 
 
 NEWTON_DEFAULTS = BoosterParams(reg_lambda=1.0, min_child_weight=0.1)

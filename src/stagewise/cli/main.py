@@ -72,6 +72,7 @@ PARAMETERS: dict[str, tuple[Any, str]] = {
 }
 COLUMN_LISTS = {
     "categorical": "treat its values as codes",
+    "text": "read it as text; without this, the automatic fit chooses",
     "drop": "leave it out",
     "increasing": "the prediction may only rise with it",
     "decreasing": "the prediction may only fall with it",
@@ -137,6 +138,7 @@ def _build_parser() -> argparse.ArgumentParser:
     train.add_argument("--task", choices=["classification", "regression"], help="instead of inferring it")
     for name, text in COLUMN_LISTS.items():
         _add_column_list(train, f"--{name}", text)
+    train.add_argument("--no-text", action="store_true", help="read no column as text")
     train.add_argument("--resume", type=Path, metavar="MODEL", help="add rounds to it, up to --n-estimators")
     train.add_argument(
         "--scheduler", metavar="ADDRESS", help="train on this Dask cluster, from Parquet files"

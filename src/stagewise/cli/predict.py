@@ -54,7 +54,7 @@ def _tables(estimator: Any, arguments: argparse.Namespace) -> Iterator[Any]:
     purpose = Purpose(batch_cells=_CELLS_PER_BATCH * growth, keeps_missing_rows=True)
     for file in read_data(arguments, estimator, purpose):
         kept = list(dict.fromkeys(map(file.find, arguments.keep)))
-        features = features_for(schema, file, [*target_names(estimator), *roles.values()], kept)
+        features = features_for(estimator.model_, file, [*target_names(estimator), *roles.values()], kept)
         columns = _predictions(estimator, features, read_roles(roles, file).get("offset"), arguments.times)
         if taken := columns.keys() & kept:
             raise ValueError(f"--keep {min(taken)} would clash with the output's column of that name.")

@@ -14,7 +14,6 @@ import pyarrow.compute as pc
 from stagewise.cli.main import ROLES
 from stagewise.data.cells import Kind
 from stagewise.data.encodings import NUMBER, Categories, Ordered
-from stagewise.data.schema import Schema
 from stagewise.data.targets import finite_numbers
 from stagewise.files.cells import as_codes, as_labels, as_levels, convert, decoded, infer
 from stagewise.files.libsvm import LABEL, sparse_features, with_dense_features
@@ -113,8 +112,9 @@ def to_numpy(column: Any) -> Array:
     return np.asarray(decoded(column))
 
 
-def features_for(schema: Schema, file: DataFile, others: Sequence[str], ids: Sequence[str] = ()) -> Any:
+def features_for(model: Model, file: DataFile, others: Sequence[str], ids: Sequence[str] = ()) -> Any:
     """The model's columns, read as they were in training, so that a code such as 007 stays a code."""
+    schema = model.schema
     if file.matrix is not None and schema.names is None:
         return sparse_features(file, schema.width)
     file = with_dense_features(file, schema.names)
@@ -138,7 +138,7 @@ def features_for(schema: Schema, file: DataFile, others: Sequence[str], ids: Seq
                 f"The model needs both {sources[source]!r} and {name!r}, but {file.path} has one."
             )
         if isinstance(encoding, Categories):
-            columns[name] = as_levels(file, source, encoding)
+            columns[name] = as_levels(file, source, encoding, position in model.text_columns)
         elif isinstance(encoding, Ordered):
             columns[name] = convert(file, source, encoding.kind, encoding.notation)
         else:
@@ -162,7 +162,7 @@ def rows_for(model: Model, names: list[str], roles: dict[str, str], file: DataFi
             targets[name] = as_levels(file, name, labels)
         else:
             targets[name] = infer(file, name)
-    features = features_for(model.schema, file, [*names, *roles.values()])
+    features = features_for(model, file, [*names, *roles.values()])
     return labelled_rows(features, targets, roles, file)
 
 

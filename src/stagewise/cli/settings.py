@@ -91,6 +91,7 @@ def _flag(name: str) -> str:
     spelt = {
         "monotone_constraints": "increasing or --decreasing",
         "interaction_constraints": "interact",
+        "text_features": "text",
         "warm_start": "resume",
     }
     return "--" + spelt.get(name, name.replace("_", "-"))

@@ -95,7 +95,7 @@ def run(arguments: argparse.Namespace) -> None:
     if resumed is not None:
         estimator.set_params(warm_start=False)
     estimator.save(output)  # now, so that a closed pipe or a failure in scoring cannot lose the fit
-    _print_columns(estimator.model_.schema)
+    _print_columns(estimator.model_.schema, estimator.model_.text_columns)
     print(f"Fitted {estimator.n_estimators_:,} rounds to {len(rows.target):,} rows in {seconds:.1f} s.")
 
     if needs_refit:
@@ -121,13 +121,16 @@ def _estimator_and_rows(
     names: list[str],
     roles: dict[str, str],
 ) -> tuple[Any, LabelledRows]:
+    text = list(map(file.find, arguments.text))
+    if text and arguments.no_text:
+        raise ValueError("Pass only one of --text and --no-text.")
     categorical = [] if arguments.resume else list(map(file.find, arguments.categorical))
     if file.partitions is not None:  # in partitions, the column of --time-order is not a feature
         features = choose_features(file, names, roles, categorical, [*arguments.drop, *roles.values()])
         rows = partitioned_rows(file, features, names, roles)
     elif resumed is None:
         features = choose_features(file, names, roles, categorical, arguments.drop)
-        rows = inferred_rows(file, features, names, roles, categorical)
+        rows = inferred_rows(file, features, names, roles, categorical + text)
     else:
         rows = rows_for(resumed.model_, names, roles, file)
     print_messages(file)
@@ -138,6 +141,8 @@ def _estimator_and_rows(
     estimator = new_estimator(arguments.method, task)
     declared = [name for name in categorical if name in features]
     settings = parameters | {"categorical_features": declared or None} | read_constraints(arguments, file)
+    if text or arguments.no_text:
+        settings["text_features"] = text
     owner = f"--method {arguments.method} for {task}"
     return with_parameters(estimator, settings, owner), rows._replace(target=target)
 
@@ -190,7 +195,7 @@ def _print_held_out_scores(
     print_scores(estimator, rows.take(held_out), names, raw_scores)
 
 
-def _print_columns(schema: Schema) -> None:
+def _print_columns(schema: Schema, text_columns: list[int]) -> None:
     """Every column by name, except that a long list of plain numbers is shortened."""
     print("Columns:")
     if schema.names is None:
@@ -198,7 +203,9 @@ def _print_columns(schema: Schema) -> None:
     by_kind = collections.defaultdict(list)
     for position, name in enumerate(schema.names or ()):
         encoding = schema.encodings.get(position, NUMBER)
-        if not isinstance(encoding, Categories):
+        if position in text_columns:
+            by_kind["text"].append(_printable(name))
+        elif not isinstance(encoding, Categories):
             by_kind[encoding.kind].append(_printable(name))
         elif encoding.levels:
             by_kind["category"].append(f"{_printable(name)} ({len(encoding.levels):,})")

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from stagewise.data.arrow_dates import read_by_formats
 from stagewise.data.cells import (
     EXACT_IN_FLOAT64,
     MISSING_AMONG_VALUES,
@@ -105,15 +106,16 @@ def _from_times(array: Any) -> Column:
     kind: Kind = "date" if pa.types.is_timestamp(array.type) else "duration"
     column = from_sum(kind, seconds.astype(np.float64), rest / per_second)
     if zone_name := getattr(array.type, "tz", None):
-        return dataclasses.replace(column, zone="UTC" if is_utc(zone_name) else "local")
+        return dataclasses.replace(column, zone="UTC" if is_utc(zone_name) else zone_name)
     return column
 
 
-def parse_with_arrow(texts: list[str], kind: Kind) -> Column | None:
+def parse_with_arrow(texts: list[str], kind: Kind, date_format: str) -> Column | None:
     """None unless the result is sure to be that of reading each text alone."""
     if not all(map(str.isascii, texts)):
         return None
-    array = parse(as_values(pa.array(texts, pa.large_string())), kind)
+    values = as_values(pa.array(texts, pa.large_string()))
+    array = read_by_formats(values, [date_format]).get(date_format) if date_format else parse(values, kind)
     if array is None:
         return None
     column = _from_arrow(array, "")

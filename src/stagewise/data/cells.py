@@ -13,11 +13,13 @@ from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 
+from stagewise.data.dates import read_by_format
 from stagewise.data.numerals import DECIMAL_MARKS, PLAIN_NUMBER, Numeral, read_numeral
 
 Kind = Literal["number", "boolean", "date", "duration", "text"]
-# The time zone that dates came with. "local" is any but UTC; "mixed" is local for some and none for others.
-Zone = Literal["", "UTC", "local", "mixed"]
+# The time zone that dates came with: a name, such as "UTC" or "Asia/Tokyo", or an offset, such as "+09:00".
+# It is "" for none, and "mixed" if some had none and some had one other than UTC.
+Zone = str
 EXACT_IN_FLOAT32 = 2**24
 EXACT_IN_FLOAT64 = 2**53
 MISSING_TEXTS = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "?", "<NA>", "NaT")
@@ -30,7 +32,7 @@ _MAX_EXACT_DIGITS = 32  # a double and its remainder hold no more
 _ISO_DATE = re.compile(
     r"\d{4}-\d\d(?P<day>-\d\d"
     r"(?:[T ](?:[01]\d|2[0-3])(?::\d\d(?::\d\d(?:\.(?P<fraction>\d{1,9}))?)?)?"
-    r"(?:Z|[-+]\d\d(?::?[0-5]\d)?)?)?)?",
+    r"(?:Z| ?[-+]\d\d(?::?[0-5]\d)?)?)?)?",
     re.ASCII,
 )
 _EPOCH = datetime.datetime(1970, 1, 1)
@@ -57,10 +59,13 @@ class Notation:
     symbol: str = ""  # a currency, or %
     missing_words: tuple[str, ...] = ()  # beyond the usual ones, in lower case
     needs_zone: bool = False  # its dates were in a time zone other than UTC
+    zone: Zone = ""  # that zone, for their calendar
+    date_format: str = ""  # for `strptime`; ISO 8601 is always read too
 
     @classmethod
     def for_zone(cls, zone: Zone) -> Self:
-        return cls(needs_zone=zone in ("local", "mixed"))
+        needs_zone = zone not in ("", "UTC")
+        return cls(needs_zone=needs_zone, zone=zone if needs_zone and zone != "mixed" else "")
 
     def read(self, text: str, kind: Kind) -> Value | None:
         """The value that the text spells, MISSING, or None if it is not of this kind."""
@@ -68,7 +73,8 @@ class Notation:
         if text in _MISSING_AMONG_VALUES or text.casefold() in self.missing_words:
             return MISSING
         if kind == "date":
-            return read_date(text)
+            moment = read_by_format(text, self.date_format) if self.date_format else None
+            return _instant(moment, 0) if moment else read_date(text)
         if kind == "duration":
             return None
         if (truth := _BOOLEANS.get(text.lower())) is not None:
@@ -136,7 +142,9 @@ def read_date(text: str) -> Value | None:
     if parts is None:
         return None
     try:
-        moment = datetime.datetime.fromisoformat(text if parts["day"] else f"{text}-01")
+        moment = datetime.datetime.fromisoformat(
+            text.replace(" +", "+").replace(" -", "-") if parts["day"] else f"{text}-01"
+        )
     except ValueError:  # such as 30 February
         return None
     nanoseconds = int(parts["fraction"].ljust(9, "0")[6:]) if parts["fraction"] else 0
@@ -156,8 +164,15 @@ def _instant(moment: datetime.datetime, nanoseconds: int) -> Value:
     offset = moment.utcoffset()
     if offset is None:
         return _seconds("date", datetime.datetime.__sub__(moment, _EPOCH), nanoseconds)
-    zone: Zone = "UTC" if is_utc(str(moment.tzinfo)) else "local"
+    # zoneinfo and pytz each have an attribute for the name.
+    name = getattr(moment.tzinfo, "key", None) or getattr(moment.tzinfo, "zone", None)
+    zone = "UTC" if is_utc(str(moment.tzinfo)) else name or _offset_text(offset)
     return _seconds("date", datetime.datetime.__sub__(moment, _EPOCH_IN_UTC), nanoseconds, zone)
+
+
+def _offset_text(offset: datetime.timedelta) -> str:
+    hours, minutes = divmod(abs(offset) // datetime.timedelta(minutes=1), 60)
+    return f"{'-' if offset.days < 0 else '+'}{hours:02}:{minutes:02}"
 
 
 def is_utc(zone_name: str) -> bool:

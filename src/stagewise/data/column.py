@@ -62,7 +62,7 @@ class Column:
         if is_plain and len(used) >= _MIN_LEVELS_FOR_ARROW and "pyarrow" in sys.modules:
             from stagewise.data.arrow import parse_with_arrow
 
-            plain = parse_with_arrow([texts[code] for code in used], kind)
+            plain = parse_with_arrow([texts[code] for code in used], kind, notation.date_format)
             if plain is not None:
                 return plain.take(positions[codes]), []
         values = []
@@ -92,10 +92,12 @@ def are_alike(kind: Kind, other: Kind) -> bool:
 
 
 def joined_zone(zones: set[Zone]) -> Zone:
-    if "mixed" in zones or zones >= {"local", ""}:
+    """Of several zones one stands for all, as the offsets of summer and winter are nearly the same."""
+    local_zones = zones - {"", "UTC"}
+    if "mixed" in zones or (local_zones and "" in zones):
         return "mixed"
-    if "local" in zones:
-        return "local"
+    if local_zones:
+        return min(local_zones)
     return "UTC" if zones == {"UTC"} else ""
 
 

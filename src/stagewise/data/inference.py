@@ -13,6 +13,7 @@ import numpy as np
 
 from stagewise.data.cells import MISSING, MISSING_AMONG_VALUES, PLAIN, Kind, Notation, read_date
 from stagewise.data.column import Column, rows_per_level
+from stagewise.data.dates import likely_formats
 from stagewise.data.encodings import Categories, Empty, Encoding, Ordered
 from stagewise.data.numerals import DECIMAL_MARKS, PLAIN_NUMBER, SYMBOL, read_numeral
 from stagewise.runtime.jit import Array
@@ -47,7 +48,8 @@ def learn_encoding(
         kind, notation = _kind_of_text(column, name, repeats)
         if kind != "text":
             column, _ = column.parsed(kind, notation)
-    notation = dataclasses.replace(notation, needs_zone=Notation.for_zone(column.zone).needs_zone)
+    zoned = Notation.for_zone(column.zone)
+    notation = dataclasses.replace(notation, needs_zone=zoned.needs_zone, zone=zoned.zone)
     if column.kind == "text" or as_category:
         # A level seen once can only be memorised. As missing, it teaches what to do with unseen levels.
         counts = level_counts(column, repeats)
@@ -100,7 +102,9 @@ def _kind_of_text(column: Column, name: str, repeats: Array | None) -> tuple[Kin
     cells = column.typed_cells.values()
     kinds = (cell.kind for cell in cells if cell.kind in ("date", "duration") or not cell.number.is_integer())
     typed_kind = next(kinds, None)
-    kind = typed_kind or _kind_of_most(list(counts))
+    sample = _sample_of(list(counts))
+    date_formats = likely_formats(sample)
+    kind = typed_kind or ("date" if date_formats else _kind_of_most(sample))
     if kind == "text":
         return "text", PLAIN
     words = {text: rows for text, rows in counts.items() if _is_word(text)}
@@ -116,6 +120,12 @@ def _kind_of_text(column: Column, name: str, repeats: Array | None) -> tuple[Kin
         if not (typed_kind or has_symbols) and (not is_varied or are_codes(counts)):
             return "text", PLAIN
         notation = _with_mark_and_symbol(notation, spelt, name)
+    if kind == "date" and date_formats:
+        readings = _readings(column, notation, date_formats)
+        if len(readings) > 1 and not is_varied:
+            return "text", PLAIN
+        _refuse_ambiguous_dates(column, readings, name)
+        notation = dataclasses.replace(notation, date_format=next(iter(readings)))
     _, strays = column.parsed(kind, notation)
     if not strays:
         return kind, notation
@@ -129,9 +139,37 @@ def _kind_of_text(column: Column, name: str, repeats: Array | None) -> tuple[Kin
     return "text", PLAIN
 
 
-def _kind_of_most(texts: list[str]) -> Kind:
-    """By a sample, so that ordinary text is not read any further."""
-    sample = [text.strip() for text in texts[:: max(1, len(texts) // _SAMPLE_SIZE)] if not _is_word(text)]
+def _sample_of(texts: list[str]) -> list[str]:
+    """Of the cells that may be values, so that ordinary text is not read any further."""
+    return [text.strip() for text in texts[:: max(1, len(texts) // _SAMPLE_SIZE)] if not _is_word(text)]
+
+
+def _readings(column: Column, notation: Notation, date_formats: list[str]) -> dict[str, Array]:
+    """The column by each format that fits the most cells, leaving out any that gives the same dates."""
+    parsed = {
+        date_format: column.parsed("date", dataclasses.replace(notation, date_format=date_format))
+        for date_format in date_formats
+    }
+    fewest_strays = min(len(strays) for _, strays in parsed.values())
+    readings: dict[str, Array] = {}
+    for date_format, (dates, strays) in parsed.items():
+        is_new = not any(np.array_equal(dates.values, other, equal_nan=True) for other in readings.values())
+        if is_new and len(strays) == fewest_strays:
+            readings[date_format] = dates.values
+    return readings
+
+
+def _refuse_ambiguous_dates(column: Column, readings: dict[str, Array], name: str) -> None:
+    first, *others = readings.values()
+    if others:
+        example = column.texts[int(column.values[np.argmax(~np.isnan(first) & (first != others[0]))])]
+        raise ValueError(
+            f"Column {name} is ambiguous: {example!r} may be {' or '.join(readings)}. "
+            "Convert the column to dates, or list it in categorical_features."
+        )
+
+
+def _kind_of_most(sample: list[str]) -> Kind:
     dates = sum(bool(read_date(text) or _DATE_LIKE.fullmatch(text)) for text in sample)
     numbers = sum(any(read_numeral(text, mark) for mark in DECIMAL_MARKS) for text in sample)
     if max(dates, numbers) <= 0.4 * len(sample):

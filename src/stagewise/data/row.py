@@ -6,7 +6,7 @@ leave the rest, and every error, to `Schema.encode`.
 
 import math
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import narwhals as nw
@@ -17,6 +17,7 @@ from stagewise.data.column import are_alike
 from stagewise.data.encodings import Categories, Coded, Empty, Encoding, Ordered
 from stagewise.data.numerals import number_text
 from stagewise.data.schema import Schema
+from stagewise.data.texts import normalized
 from stagewise.runtime.jit import Array
 
 _NUMBERS = frozenset(
@@ -119,6 +120,15 @@ class RowEncoder:
         if self._schema.quirks.zero_is_missing:
             values[: self._width] = self._schema.without_zeros(values[: self._width])
         return values
+
+    def texts(self, row: Any, positions: Iterable[int]) -> dict[int, str]:
+        """Some normalized cells of a row that `encode` has taken, so each is text or missing."""
+        if isinstance(row := row if type(row) is dict else _by_name(row), Mapping):
+            row = self._pick(row) if self._pick else [*row.values()]
+        return {
+            position: normalized(cell) if isinstance(cell := row[position], str) else ""
+            for position in positions
+        }
 
     def _read(self, cells: list[Any], readers: list[tuple[int, Reader]]) -> list[Any] | None:
         if len(cells) != self._width:

@@ -24,6 +24,7 @@ from stagewise.data.encodings import (
 from stagewise.data.inference import learn_encoding, learn_ranks, level_counts
 from stagewise.data.matrix import ShardedMatrix, issparse, to_device_of, to_host
 from stagewise.data.table import Table
+from stagewise.data.texts import Texts
 from stagewise.runtime.jit import Array
 from stagewise.runtime.shards import Sharded
 
@@ -58,13 +59,15 @@ class Schema:
         categorical_features: Sequence[Any] | None,
         ids: Collection[int] = (),
         monotone: Collection[int] = (),
+        texts: Collection[int] = (),
     ) -> tuple[Self, Any]:
         """The schema of a training table, and the table encoded by it.
 
         The columns at `ids` are categorical, and keep even the levels that have one row.
         Those at `monotone` that have an ordered categorical type are split by that order.
+        Those at `texts` are categorical, whatever their cells spell.
         """
-        declared = _declared_positions(table, categorical_features) | set(ids)
+        declared = declared_positions(table, categorical_features, "categorical_features") | {*ids, *texts}
         if isinstance(table, ShardedTable):
             schema = cls(table.width, table.names, table.learn_encodings(declared, monotone))
             return schema, schema.encode(table)
@@ -119,6 +122,11 @@ class Schema:
                     on_unknown(position, next(iter(counts)))
         assembled = _assemble(table, encoded, self.absent)
         return self.without_zeros(assembled) if self.quirks.zero_is_missing else assembled
+
+    def read_texts(self, table: Table, positions: Iterable[int]) -> dict[int, Texts]:
+        """The cells of some columns of a table that has been encoded."""
+        sources = self._find_columns(table, "X", "the model")
+        return {position: Texts.of(table.column(sources[position])) for position in positions}
 
     def unknown_levels(self, table: Table) -> dict[int, list[str]]:
         """By position, the levels that a fit to this table would keep, and that the schema lacks."""
@@ -258,13 +266,11 @@ def suggestion(wrong: str, choices: Sequence[str]) -> str:
     return f" Did you mean {folded[close[0]]!r}?" if close else ""
 
 
-def _declared_positions(table: Table, features: Sequence[Any] | None) -> set[int]:
+def declared_positions(table: Table, features: Sequence[Any] | None, parameter: str) -> set[int]:
     features = [] if features is None else list(features)
     if features and all(isinstance(feature, bool | np.bool_) for feature in features):
         if len(features) != table.width:
-            raise ValueError(
-                f"categorical_features is a mask of {len(features)}, but X has {table.width} columns."
-            )
+            raise ValueError(f"{parameter} is a mask of {len(features)}, but X has {table.width} columns.")
         return set(np.flatnonzero(features).tolist())
     by_label = {label: position for position, label in enumerate(table.labels or ())}
     positions = set()
@@ -275,7 +281,7 @@ def _declared_positions(table: Table, features: Sequence[Any] | None) -> set[int
             positions.add(int(feature))
         else:
             hint = suggestion(str(feature), table.names or [])
-            raise ValueError(f"categorical_features lists {feature!r}, which is not a column of X.{hint}")
+            raise ValueError(f"{parameter} lists {feature!r}, which is not a column of X.{hint}")
     return positions
 
 

@@ -22,12 +22,20 @@ from stagewise.dataset import Dataset, is_large
 from stagewise.estimators.arguments import FitArguments, open_backend
 from stagewise.estimators.fitted import FittedMethods
 from stagewise.estimators.parameters import check_parameter, refuse_unknown, seed_from, suggesting
-from stagewise.estimators.preparation import prepare_dataset, with_table_info
+from stagewise.estimators.preparation import prepare_dataset, with_table_info, with_text_fingerprint
 from stagewise.estimators.resuming import check_resumable, check_same_rows, info_after, with_new_categories
+from stagewise.estimators.text import shares_rows, with_text_features
+from stagewise.features.pipeline import with_derived_counts
 from stagewise.model.model import FitInfo, Model
 from stagewise.runtime.cache import working_clock
 from stagewise.runtime.thread_pool import ThreadPool
-from stagewise.structure.diagnostics import numbers_in_text, unused_features
+from stagewise.structure.diagnostics import (
+    numbers_in_text,
+    text_diagnostics,
+    trend_diagnostics,
+    unread_text,
+    unused_features,
+)
 from stagewise.structure.found import Structure
 from stagewise.structure.search import find_structure
 
@@ -107,6 +115,7 @@ class Estimator(FittedMethods):
         info = info._replace(chosen_params=self._bins_and_seed(init_model))
 
         with open_backend(self, arguments, validation, target_columns) as (backend, arguments, validation):
+            has_resumed_rows = shares_rows(init_model, arguments.X)
             if init_model is not None:
                 init_model = with_new_categories(init_model, arguments.X)
             prepare = functools.partial(
@@ -124,16 +133,19 @@ class Estimator(FittedMethods):
                 check_same_rows(init_model, info)
                 return self
 
-            bin_params = BinParams(info.chosen_params["max_bin"])
-            dataset = bin_dataset(dataset, task.schema.category_counts(), bin_params, backend)
-            if init_model is None and structure is None and not self._needs_table():
+            seed = info.chosen_params["random_state"]
+            info = info._replace(diagnostics=unread_text(task.schema, dataset, self._tries_text(dataset)))
+            if structure is None and dataset.has_declared_text:
+                dataset = with_text_features(task, dataset, seed, backend.pool, has_resumed_rows)
+            category_counts = with_derived_counts(task.schema.category_counts(), dataset.transforms)
+            dataset = bin_dataset(dataset, category_counts, BinParams(info.chosen_params["max_bin"]), backend)
+            if not (init_model or structure or dataset.has_declared_text or self._needs_table()):
                 dataset = dataset.without_table()
 
             def make_estimator(result: TrainResult) -> Estimator:
                 return copy.copy(self).set_model(self._final_model(result, dataset, info, backend.pool))
 
             monitor = self._monitor(began, make_estimator)
-            seed = info.chosen_params["random_state"]
             if structure is None:
                 params = self._booster_params(task, dataset, seed)
                 loop = train_adaboost_r2 if params.method == "adaboost_r2" else train
@@ -174,6 +186,10 @@ class Estimator(FittedMethods):
     def _may_shift_target(self) -> bool:
         """So that training works on numbers near zero."""
         return True
+
+    def _tries_text(self, dataset: Dataset) -> bool:
+        """Whether the fit reads text without being asked to."""
+        return False
 
     def _needs_table(self) -> bool:
         """Whether the bins are not enough to train on."""
@@ -223,6 +239,8 @@ class Estimator(FittedMethods):
         if result.params.method in ("adaboost", "adaboost_r2") or task.init_model:
             constant = best_base_score(task.loss, dataset, task.n_outputs, pool)
         rounds = task.first_round + len(result.rounds)
+        info = with_text_fingerprint(info, model, dataset, pool)
+        text = text_diagnostics(model, dataset.texts, info.diagnostics)
         info = info._replace(
             history={name: list(values) for name, values in result.history.items()},
             metric=task.loss.metric,
@@ -231,6 +249,12 @@ class Estimator(FittedMethods):
             by_round=self._statistics_by_round(result),
             scale=dataclasses.astuple(task.scale),
             search=result.search,
-            diagnostics=[*result.diagnostics, *numbers_in_text(model.schema), *unused_features(model)],
+            diagnostics=[
+                *result.diagnostics,
+                *numbers_in_text(model.schema),
+                *text,
+                *trend_diagnostics(model),
+                *unused_features(model),
+            ],
         )
         return dataclasses.replace(model, info=info_after(task.init_model, info) if task.init_model else info)

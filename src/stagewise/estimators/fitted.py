@@ -16,7 +16,7 @@ from sklearn.exceptions import NotFittedError
 from stagewise.backends.cuda.access import gpu_raw_scores
 from stagewise.backends.distributed.access import by_partition, is_partitioned
 from stagewise.data.matrix import EncodedTable, is_on_gpu, to_host
-from stagewise.data.table import in_column_order, warn_of_other_row_order
+from stagewise.data.table import in_column_order, open_table, warn_of_other_row_order
 from stagewise.data.targets import class_codes, label_indicators, read_columns, read_vector, read_weights
 from stagewise.estimators.parameters import check_parameter, parameters_to_json
 from stagewise.estimators.summary import describe_fit
@@ -24,13 +24,13 @@ from stagewise.explain.columns import position_in
 from stagewise.explain.contributions import shap_values
 from stagewise.explain.effects import (
     PartialDependence,
-    curves_along,
-    given_values,
+    grid_for,
     interaction_table,
-    usual_values,
+    with_columns,
 )
 from stagewise.explain.explanation import Explanation
 from stagewise.explain.nodes import leaf_indices, node_table
+from stagewise.explain.words import TextRows
 from stagewise.export.xgboost import xgboost_json
 from stagewise.links import HALF_LOGIT, SORTED
 from stagewise.losses.base import Loss, TaskKind
@@ -207,7 +207,11 @@ class FittedMethods(BaseEstimator):
         if model.n_outputs == 1:
             values = values[:, :, 0] * self.score_factor_
             base = base[:, 0] * self.score_factor_
-        return Explanation(values, base, encoded.copy(), *labels)
+        if not model.text_columns:
+            return Explanation(values, base, encoded.copy(), *labels)
+        texts = model.schema.read_texts(open_table(X), model.text_columns)
+        text_rows = TextRows(model, encoded, texts, self.score_factor_ * np.eye(model.n_outputs))
+        return Explanation(values, base, encoded[:, : model.schema.width], *labels, text_rows)
 
     @on_a_snapshot
     def partial_dependence(
@@ -231,12 +235,9 @@ class FittedMethods(BaseEstimator):
         weights = read_weights(sample_weight, "sample_weight", encoded.shape[0])
         if scale not in ("prediction", "score"):
             raise ValueError(f"scale must be 'prediction' or 'score', not {scale!r}.")
-        if not isinstance(values, numbers.Integral):
-            codes = given_values(model.schema, position, values)
-        elif int(values) < 2:
+        if isinstance(values, numbers.Integral) and int(values) < 2:
             raise ValueError(f"values must be a count of at least 2, or a list of values, not {values}.")
-        else:
-            codes = usual_values(model.schema, position, encoded, int(values))
+        shown, settings = grid_for(model, open_table(X), encoded, position, values)
 
         def predict(changed: EncodedTable) -> Array:
             scores = model.score_encoded(changed, self.n_jobs) + offsets
@@ -244,7 +245,7 @@ class FittedMethods(BaseEstimator):
                 return scores * self.score_factor_
             return model.inverse_link(scores).reshape(len(scores), -1)[:, -model.n_outputs :]
 
-        shown, curves = curves_along(predict, model.schema, encoded, position, codes)
+        curves = np.stack([predict(with_columns(encoded, setting)) for setting in settings], axis=1)
         curves = curves[:, :, 0] if model.n_outputs == 1 else curves
         mean = np.average(curves, axis=0, weights=weights)
         label = self._score_name() if scale == "score" else self._prediction_name()
@@ -274,7 +275,7 @@ class FittedMethods(BaseEstimator):
         def score(changed: EncodedTable) -> Array:
             return model.score_encoded(changed, self.n_jobs) * self.score_factor_
 
-        return interaction_table(score, model.schema, encoded, sorted(positions))
+        return interaction_table(score, model, encoded, sorted(positions))
 
     @on_a_snapshot
     def apply(self, X: Any) -> Array:

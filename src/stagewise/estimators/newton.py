@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 
-from stagewise.auto.candidates import Candidate, choose_candidates
+from stagewise.auto.candidates import Candidate, choose_candidates, tries_derived_features
 from stagewise.auto.regimes import fit_regimes
 from stagewise.auto.search import fit_automatic
 from stagewise.backends.base import Backend
@@ -63,6 +63,7 @@ class Boost(Estimator):
         monotone_constraints: Mapping[str | int, int] | Sequence[int] | None = None,
         interaction_constraints: Sequence[Sequence[str | int]] | None = None,
         categorical_features: Sequence[str | int] | None = None,
+        text_features: Sequence[str | int] | None = None,
         assume_independent: bool = False,
         early_stopping_rounds: int | None = None,
         eval_metric: Any = None,
@@ -140,6 +141,10 @@ class Boost(Estimator):
     def holds_out_rows(self, has_validation: bool = False) -> bool:
         return self.n_estimators is None
 
+    def _tries_text(self, dataset: Dataset) -> bool:
+        is_search = self.n_estimators is None and getattr(self, "estimator", None) is None
+        return is_search and tries_derived_features(dataset.n_rows, self._effort())
+
     def _search(
         self,
         task: Task,
@@ -196,6 +201,7 @@ class BoostRegressor(Regressor, Boost):
         monotone_constraints: Mapping[str | int, int] | Sequence[int] | None = None,
         interaction_constraints: Sequence[Sequence[str | int]] | None = None,
         categorical_features: Sequence[str | int] | None = None,
+        text_features: Sequence[str | int] | None = None,
         assume_independent: bool = False,
         early_stopping_rounds: int | None = None,
         eval_metric: Any = None,
@@ -248,6 +254,7 @@ class BoostClassifier(Classifier, Boost):
         monotone_constraints: Mapping[str | int, int] | Sequence[int] | None = None,
         interaction_constraints: Sequence[Sequence[str | int]] | None = None,
         categorical_features: Sequence[str | int] | None = None,
+        text_features: Sequence[str | int] | None = None,
         assume_independent: bool = False,
         early_stopping_rounds: int | None = None,
         eval_metric: Any = None,

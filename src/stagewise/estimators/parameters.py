@@ -64,7 +64,9 @@ _RULES: dict[str, _Rule] = {
     "max_bin": ("an integer from 2 to 65,535", lambda value: _is_integer(value) and 2 <= value < 2**16),
     **dict.fromkeys(["reg_lambda", "reg_alpha", "gamma", "min_child_weight"], _PENALTY),
     **dict.fromkeys(["subsample", "colsample_bytree", "colsample_bylevel", "colsample_bynode"], _SHARE),
-    "categorical_features": ("a list of column names or positions", _is_list),
+    **dict.fromkeys(
+        ["categorical_features", "text_features"], ("a list of column names or positions", _is_list)
+    ),
     "early_stopping_rounds": _COUNT,
     "time_limit": _POSITIVE,
     "callbacks": ("a list of functions", lambda value: _is_list(value) and all(map(callable, value))),

@@ -15,6 +15,7 @@ from stagewise.data.cells import PLAIN
 from stagewise.data.column import read_column
 from stagewise.data.encodings import Categories
 from stagewise.data.fingerprint import fingerprint
+from stagewise.data.inference import learn_encoding
 from stagewise.data.matrix import EncodedTable
 from stagewise.data.schema import Schema
 from stagewise.data.table import Table
@@ -33,6 +34,7 @@ from stagewise.dataset import Dataset, by_first_row
 from stagewise.estimators.arguments import FitArguments
 from stagewise.estimators.fitted import FittedMethods
 from stagewise.estimators.resuming import check_same_kind
+from stagewise.estimators.text import declared_text_positions, possible_texts
 from stagewise.export.xgboost import category_dtypes
 from stagewise.links import HALF_LOGIT, LOGIT, SEPARATE_LOGITS, SOFTMAX, SORTED, Link
 from stagewise.losses.base import TaskKind
@@ -77,12 +79,16 @@ def prepare_dataset(
         check_gpu_loss(loss)  # what a Custom loss calls is known only now
     class_weights = _class_weights(setting("class_weight"), classes, target, arguments.sample_weight)
 
+    declared_text = declared_text_positions(setting("text_features"), arguments.X)
     if init_model is not None:
+        declared_text = init_model.text_columns
         schema = init_model.schema
         X = schema.encode(arguments.X, owner=type(estimator).__name__)
     else:
         monotone = monotone_positions(setting("monotone_constraints"), arguments.X)
-        schema, X = Schema.learn(arguments.X, estimator.categorical_features, id_columns, monotone)
+        schema, X = Schema.learn(
+            arguments.X, estimator.categorical_features, id_columns, monotone, declared_text
+        )
 
     def to_dataset(rows: FitArguments, target: Array, X: EncodedTable) -> tuple[Dataset, float]:
         weights = rows.sample_weight
@@ -96,11 +102,16 @@ def prepare_dataset(
         return Dataset(target, relative, offset, keys, X=X), median
 
     dataset, median_weight = to_dataset(arguments, target, X)
+    texts = schema.read_texts(arguments.X, declared_text) if declared_text else {}
+    if setting("text_features") is None and init_model is None:
+        texts = possible_texts(arguments.X, schema, X, estimator.categorical_features)
+    dataset = dataset._replace(texts=texts, has_declared_text=bool(declared_text))
     if validation is not None and validation.X is not None:
         validation_target = _encode_target(kind, validation, classes, scale)
         loss.check_target(validation_target, "y_val")
         X_val = schema.encode(validation.X, "X_val")
-        dataset = dataset._replace(validation=to_dataset(validation, validation_target, X_val)[0])
+        held_out = to_dataset(validation, validation_target, X_val)[0]
+        dataset = dataset._replace(validation=held_out._replace(texts=schema.read_texts(validation.X, texts)))
 
     task = Task(
         kind=kind,
@@ -134,12 +145,21 @@ def with_table_info(info: FitInfo, table: Table, task: Task, dataset: Dataset, p
     sparse = None
     if scipy.sparse.issparse(table.numbers):
         sparse = "with gaps" if np.isnan(table.numbers.data).any() else "full"
-    return info._replace(
+    info = info._replace(
         has_text_names=table.labels is not None and all(isinstance(label, str) for label in table.labels),
         sparse=sparse,
         category_dtypes=category_dtypes(table, task.schema),
         fingerprint=fingerprint(dataset.X, dataset.target, pool),
     )
+    return with_text_fingerprint(info, task.init_model, dataset, pool) if task.init_model else info
+
+
+def with_text_fingerprint(info: FitInfo, model: Model, dataset: Dataset, pool: ThreadPool) -> FitInfo:
+    """Of the rows as `Model.encode` gives them. Without their text features, many would look the same."""
+    if not model.text_columns:
+        return info
+    X: Any = dataset.X
+    return info._replace(fingerprint=fingerprint(model.with_text(X, dataset.texts), dataset.target, pool))
 
 
 def scoring_split(
@@ -235,7 +255,8 @@ def _with_declared_structure(
 def _time_ranks(times: Array) -> Array:
     column = read_column(times, "time_order")
     if column.kind == "text":
-        column, _ = column.parsed("date", PLAIN)
+        notation = getattr(learn_encoding(column, False, "time_order"), "notation", PLAIN)
+        column, _ = column.parsed("date", notation)
     if np.isnan(column.values).any():
         raise ValueError("time_order must be dates or numbers, with no missing values.")
     return np.unique(column.values, return_inverse=True)[1]

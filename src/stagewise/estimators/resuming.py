@@ -6,6 +6,7 @@ from typing import Any
 
 from stagewise.boosting.task import Task
 from stagewise.data.table import Table
+from stagewise.features.base import TextTransform
 from stagewise.learners.componentwise import Componentwise
 from stagewise.model.curves import Curves
 from stagewise.model.editing import with_categories
@@ -22,7 +23,8 @@ def check_resumable(model: Model, n_estimators: int | None) -> None:
             "Set warm_start=False to fit a new one."
         )
     candidates = (model.info.search or {}).get("candidates", ())
-    if model.transforms or len(candidates) > 1 or len(getattr(model.terms, "vectors", ())):
+    has_formulas = not all(isinstance(transform, TextTransform) for transform in model.transforms)
+    if has_formulas or len(candidates) > 1 or len(getattr(model.terms, "vectors", ())):
         raise ValueError(
             "This model is a blend of boosters, so it has no next round. For one that can resume, "
             "fit with n_estimators set, or with effort='low'."

@@ -68,6 +68,7 @@ class BoostSurvival(Components, Boost):
         monotone_constraints: Mapping[str | int, int] | Sequence[int] | None = None,
         interaction_constraints: Sequence[Sequence[str | int]] | None = None,
         categorical_features: Sequence[str | int] | None = None,
+        text_features: Sequence[str | int] | None = None,
         assume_independent: bool = False,
         early_stopping_rounds: int | None = None,
         eval_metric: Any = None,
@@ -151,6 +152,8 @@ class BoostSurvival(Components, Boost):
         check_learner(self.estimator, "regressor", type(self).__name__)
         others = {name: getattr(self, name) for name in ("monotone_constraints", "interaction_constraints")}
         for_trees = [*self._given(), *(name for name, value in others.items() if value is not None)]
+        if self.text_features is not None and len(self.text_features):
+            for_trees.append("text_features")
         if self.device != "cpu":
             for_trees.append("device")
         if unusable := [name for name in for_trees if name not in _FOR_ANY_LEARNER]:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import numbers
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -12,8 +13,10 @@ import scipy.sparse
 from stagewise.data.cells import is_missing
 from stagewise.data.encodings import NUMBER, Categories, Ordered
 from stagewise.data.schema import Schema, names_of
-from stagewise.data.table import open_table
+from stagewise.data.table import Table, open_table
+from stagewise.data.texts import Texts
 from stagewise.explain.columns import codes_at, decoded
+from stagewise.model.model import Model
 from stagewise.runtime.jit import Array
 
 Scorer = Callable[[Any], Array]  # from encoded rows to [row, output]
@@ -57,9 +60,7 @@ def usual_values(schema: Schema, position: int, encoded: Any, most: int) -> Arra
 def given_values(schema: Schema, position: int, values: Any) -> Array:
     name = names_of(schema)[position]
     encoding = schema.encodings.get(position, NUMBER)
-    cells = np.asarray(values, object if isinstance(values, list | tuple) else None)
-    if cells.ndim != 1 or not len(cells):
-        raise ValueError(f"values must be a list of at least one value of {name!r}.")
+    cells = _as_cells(values, name)
     if isinstance(encoding, Ordered | Categories):  # dates are shown in UTC with no zone, and so taken back
         notation = dataclasses.replace(encoding.notation, needs_zone=False)
         encoding = dataclasses.replace(encoding, notation=notation)
@@ -73,15 +74,41 @@ def given_values(schema: Schema, position: int, values: Any) -> Array:
     return codes
 
 
-def curves_along(
-    predict: Scorer, schema: Schema, encoded: Any, position: int, codes: Array
-) -> tuple[Array, Array]:
-    """The values for people, and [row, value, output]."""
-    curves = [predict(_with_columns(encoded, {position: code})) for code in codes]
-    return decoded(schema, position, codes), np.stack(curves, axis=1)
+def grid_for(
+    model: Model, table: Table, encoded: Any, position: int, values: Any
+) -> tuple[Array, list[dict[int, Any]]]:
+    """The given values of a column, or so many of its own: for people, and as the encoded columns' values."""
+    schema = model.schema
+    is_count = isinstance(values, numbers.Integral)
+    if position not in model.text_columns:
+        codes = (
+            usual_values(schema, position, encoded, int(values))
+            if is_count
+            else given_values(schema, position, values)
+        )
+        return decoded(schema, position, codes), [{position: code} for code in codes]
+
+    texts = schema.read_texts(table, model.text_columns)
+    if is_count:
+        commonest = np.argsort(-np.bincount(texts[position].codes), kind="stable")[:values]
+        values = [texts[position].cells[code] or None for code in commonest]
+    column = open_table({"values": _as_cells(values, schema.name_of(position))}).column(0)
+    first_rows = np.zeros(len(column.values), np.intp)
+    texts = {other: cells.take(first_rows) for other, cells in texts.items()} | {position: Texts.of(column)}
+    rows = model.with_text(encoded[first_rows], texts)
+    rows[:, position] = schema.encodings[position].encode(column, repr(schema.name_of(position)))
+    settings = [{index: row[index] for index in model.encoded_positions(position)} for row in rows]
+    return np.array(values, object), settings
 
 
-def interaction_table(score: Scorer, schema: Schema, encoded: Any, positions: Sequence[int]) -> Any:
+def _as_cells(values: Any, name: str) -> Array:
+    cells = np.asarray(values, object if isinstance(values, list | tuple) else None)
+    if cells.ndim != 1 or not len(cells):
+        raise ValueError(f"values must be a list of at least one value of {name!r}.")
+    return cells
+
+
+def interaction_table(score: Scorer, model: Model, encoded: Any, positions: Sequence[int]) -> Any:
     """Swap one column of a pair for another row's, then the other, then both.
 
     If the two changes add up, the pair does not interact. A quarter of the mean squared shortfall is the
@@ -90,13 +117,17 @@ def interaction_table(score: Scorer, schema: Schema, encoded: Any, positions: Se
     rows, others = np.random.default_rng(0).integers(encoded.shape[0], size=(2, _PAIRS_OF_ROWS))
     sample = encoded[rows]
     donors = encoded[others]
-    swapped = {position: codes_at(schema, donors, position) for position in positions}
+    schema = model.schema
+    swapped = {
+        position: {index: codes_at(schema, donors, index) for index in model.encoded_positions(position)}
+        for position in positions
+    }
     before = score(sample)
-    alone = {position: score(_with_columns(sample, {position: swapped[position]})) for position in positions}
+    alone = {position: score(with_columns(sample, swapped[position])) for position in positions}
     pairs = list(itertools.combinations(positions, 2))
     strengths = []
     for pair in pairs:
-        both = score(_with_columns(sample, {position: swapped[position] for position in pair}))
+        both = score(with_columns(sample, swapped[pair[0]] | swapped[pair[1]]))
         shortfall = (both - alone[pair[0]]) - (alone[pair[1]] - before)
         strengths.append(np.hypot.reduce(shortfall.ravel()) / np.sqrt(4 * shortfall.size))
     names = names_of(schema)
@@ -105,7 +136,7 @@ def interaction_table(score: Scorer, schema: Schema, encoded: Any, positions: Se
     return table.sort_by([("strength", "descending")])
 
 
-def _with_columns(encoded: Any, columns: Mapping[int, Any]) -> Any:
+def with_columns(encoded: Any, columns: Mapping[int, Any]) -> Any:
     """A copy, with a value or a vector in place of some columns."""
     if not scipy.sparse.issparse(encoded):
         changed = encoded.astype(np.float64)

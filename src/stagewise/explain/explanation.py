@@ -8,6 +8,7 @@ import numpy as np
 from stagewise.data.schema import Schema, names_of, suggestion
 from stagewise.data.targets import read_weights
 from stagewise.explain.columns import cell_text, codes_at, decoded, position_in
+from stagewise.explain.words import TextRows, word_table
 from stagewise.runtime.extras import require_extra
 from stagewise.runtime.jit import Array
 
@@ -30,6 +31,7 @@ class Explanation:
     """The classes, quantiles or positions along the third axis."""
     scale: str
     """What the raw score is, in words."""
+    text_rows: TextRows | None = dataclasses.field(default=None, repr=False)
 
     @property
     def feature_names(self) -> list[str]:
@@ -43,7 +45,11 @@ class Explanation:
             raise TypeError("An explanation is indexed by rows alone. Index its values, or call to_shap().")
         kept = np.atleast_1d(np.arange(len(self))[rows])
         return dataclasses.replace(
-            self, values=self.values[kept], base_values=self.base_values[kept], data=self.data[kept]
+            self,
+            values=self.values[kept],
+            base_values=self.base_values[kept],
+            data=self.data[kept],
+            text_rows=self.text_rows and self.text_rows.take(kept),
         )
 
     def of(self, label: Any) -> Self:
@@ -57,7 +63,18 @@ class Explanation:
             base_values=self.base_values[:, output],
             output_names=None,
             scale=f"{self.scale} ({self.output_names[output]})",
+            text_rows=self.text_rows and self.text_rows._replace(factors=self.text_rows.factors[:, [output]]),
         )
+
+    def words(self) -> Any:
+        """An Arrow table of the words in each row's text columns, with the strongest of a cell first.
+
+        A word's `effect` is how far the raw score would fall without it. Index the rows first if they are
+        many, since each word is scored by itself.
+        """
+        if not isinstance(self.values, np.ndarray):
+            raise TypeError("words needs the rows in memory. Explain a part of the table, computed.")
+        return word_table(self.text_rows, self.output_names)
 
     def importances(self, sample_weight: Any = None) -> Array:
         """The mean size of each column's values."""
@@ -65,10 +82,12 @@ class Explanation:
         return np.average(sizes, axis=0, weights=read_weights(sample_weight, "sample_weight", len(self)))
 
     def column(self, column: str | int) -> Array:
-        """One column of the rows, as numbers, dates or categories."""
+        """One column of the rows, as numbers, dates, categories or text."""
         return self.column_at(position_in(self.schema, column))
 
     def column_at(self, position: int) -> Array:
+        if self.text_rows and position in self.text_rows.texts:
+            return self.text_rows.cells(position)
         return decoded(self.schema, position, codes_at(self.schema, self.data, position))
 
     def to_shap(self) -> Any:

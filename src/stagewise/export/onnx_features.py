@@ -15,10 +15,11 @@ from stagewise.data.numerals import number_text
 from stagewise.data.schema import NEAR_ZERO, Schema
 from stagewise.export.graph import Graph
 from stagewise.features.arithmetic import Arithmetic
-from stagewise.features.base import FeatureTransform
+from stagewise.features.base import FeatureTransform, TextTransform
 from stagewise.features.calendar import DAY, DAYS_IN_400_YEARS, FARTHEST_DAY, Calendar
 from stagewise.features.ridge import RidgeFeature
 from stagewise.features.target_encoding import TargetEncoding, digit_count
+from stagewise.features.trend import Trend
 from stagewise.runtime.jit import Array
 
 _INT64 = np.iinfo(np.int64)  # its least value means missing, as it is in NumPy's dates
@@ -140,6 +141,13 @@ def derived_values(op: Graph, transform: FeatureTransform, columns: Sequence[str
             values = _target_encoding(op, transform, columns)
         case RidgeFeature():
             values = _ridge(op, transform, columns)
+        case Trend():
+            values = _trend(op, transform, columns)
+        case TextTransform():
+            raise ValueError(
+                "ONNX has no operators for the n-grams or the numbers in a text, which this model reads. "
+                "Fit it with text_features=[], or serve it with stagewise."
+            )
         case _:
             raise ValueError(
                 f"ONNX export does not know the feature transform {transform.kind!r}. "
@@ -156,6 +164,9 @@ def _modulo(op: Graph, values: str, divisor: float) -> str:
 
 def _calendar(op: Graph, calendar: Calendar, seconds: str) -> str:
     part = calendar.part
+    if any(calendar.offsets):
+        changes_passed = op.count_below(np.array(calendar.changes, float) - 0.5, op("Floor", seconds))
+        seconds = op("Add", seconds, op("Gather", np.array(calendar.offsets, float), changes_passed))
     time = _modulo(op, seconds, DAY)
     if part == "time of day":
         return time
@@ -190,4 +201,25 @@ def _ridge(op: Graph, ridge: RidgeFeature, columns: Sequence[str]) -> str:
         clipped = op("Clip", op.filled(values, centre), low, high)
         centred = op("Div", op("Sub", op("Div", clipped, 2.0), centre / 2), high / 2 - low / 2)
         terms.append(op("Mul", op.filled(centred, 0), np.array(slopes, float)))
+    return op.total(terms)
+
+
+def _trend(op: Graph, trend: Trend, columns: Sequence[str]) -> str:
+    terms = [_ridge(op, trend.linear_part(), columns[len(trend.curves) :])] if trend.slopes else []
+    times = op.filled(columns[0], trend.latest)
+    for values, (knot_list, groups, heights) in zip(columns, trend.curves, strict=False):
+        knots = np.array(knot_list, float)
+        before = op.count_below(knots[1:-1], times)
+        elapsed = op("Sub", times, op("Gather", knots, before))
+        share = op("Clip", op("Div", elapsed, op("Gather", np.diff(knots), before)), 0.0, 1.0)
+        if groups:  # any other group has the curve after the last, which is zero
+            keys = np.array(groups, float)
+            nearest = op.count_below(keys, values)
+            is_known = op("Equal", op("Gather", np.append(keys, np.nan), nearest), values)
+            before = op("Add", before, op("Mul", op("Where", is_known, nearest, len(keys)), len(knots)))
+        table = np.pad(heights, ((0, 1), (0, 0), (0, 0))).transpose(0, 2, 1).reshape(-1, trend.n_outputs)
+        first = op("Squeeze", before, [1])
+        low = op("Gather", table, first)
+        high = op("Gather", table, op("Add", first, 1))
+        terms.append(op("Add", low, op("Mul", share, op("Sub", high, low))))
     return op.total(terms)

@@ -179,6 +179,8 @@ def _plain_forest(model: Model) -> Forest:
         raise ValueError("XGBoost's format holds only trees, and this model has other learners.")
     if not is_ours(model.link.inverse):
         raise _refusal(f"the link {model.link.name!r}", "Serve the model with stagewise.")
+    if model.text_columns:
+        raise _refusal("features of text", "Fit with text_features=[] and n_estimators set.")
     if model.transforms:
         raise _refusal("the automatic fit's derived columns", "Fit with n_estimators set, or use to_onnx.")
     if model.median_weights is not None:

@@ -1,5 +1,5 @@
 """Derived features. Each file is one kind of `FeatureTransform`, which importing it makes known."""
 
-from stagewise.features import arithmetic, calendar, ridge, target_encoding
+from stagewise.features import arithmetic, calendar, quantities, ridge, target_encoding, text, trend
 
-__all__ = ["arithmetic", "calendar", "ridge", "target_encoding"]
+__all__ = ["arithmetic", "calendar", "quantities", "ridge", "target_encoding", "text", "trend"]

@@ -2,12 +2,13 @@
 
 import dataclasses
 import enum
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from stagewise.data.texts import Texts
 from stagewise.runtime.jit import Array, inline, kernel_for, named_after, span
 from stagewise.runtime.thread_pool import ThreadPool, parallel_for
 
@@ -29,9 +30,11 @@ class Tier(enum.IntEnum):
     """A candidate of the automatic fit sees the derived features up to some tier."""
 
     NONE = 0
-    BASIC = 1
-    COMMON = 2
-    ALL = 3
+    TEXT = 1
+    BASIC = 2
+    COMMON = 3
+    ALL = 4
+    LINEAR = 5  # a linear model of all those, which the candidate also starts from
 
 
 class GradientPairs(NamedTuple):
@@ -51,7 +54,7 @@ class FitContext(NamedTuple):
     category_counts: Array  # [column]; -1 for a number
     columns: list[int]  # those that may be used, from the most useful to the pilot model
     numeric_columns: list[int]  # in the same order
-    date_columns: list[int]
+    date_columns: Mapping[int, str]  # with each one's time zone
     may_interact: bool  # whether a transform may read more than one column
     gradients: GradientPairs  # of the constant model
     folds: Array  # each row's inner fold, for cross-fitting
@@ -59,6 +62,16 @@ class FitContext(NamedTuple):
     training_rows: Array
     sample_rows: Array  # some of those, enough to choose by
     residuals: GradientPairs  # of the pilot model, on `sample_rows`
+
+
+class TextContext(NamedTuple):
+    """As `FitContext`, for the transforms that read text. They come first, and need no pilot model."""
+
+    texts: Mapping[int, Texts]  # by column
+    is_declared: bool  # the caller asked for them all
+    gradients: GradientPairs
+    folds: Array
+    training_rows: Array
 
 
 class Proposal(NamedTuple):
@@ -69,8 +82,9 @@ class Proposal(NamedTuple):
     # those rows' own [output, row] values. These must not depend on a row's own target.
     cross_fit: Callable[[Array, Array], tuple["FeatureTransform", Array]]
     tier: Tier = Tier.COMMON
-    linear_outputs: int = 0  # so many of its first outputs are on the scale of the raw score
+    linear_outputs: int = 0  # so many of its first outputs suit a linear model
     replaced_columns: Sequence[int] = ()  # a candidate that sees it does not see these
+    columns: Sequence[int] = ()  # that it reads, if it has linear outputs
 
 
 @dataclasses.dataclass(frozen=True)
@@ -84,12 +98,13 @@ class FeatureTransform:
     evaluator: ClassVar[Callable[..., None]]  # make it with `compiled(formula)`
 
     def __init_subclass__(cls) -> None:
-        TRANSFORM_KINDS[cls.kind] = cls
+        if hasattr(cls, "kind"):
+            TRANSFORM_KINDS[cls.kind] = cls
 
     @classmethod
     def propose(cls, context: FitContext, earlier: Sequence[Proposal]) -> list[Proposal]:
         """Those of this kind that are worth trying. Validation decides whether any is kept."""
-        raise NotImplementedError
+        return []
 
     def describe(self, names: Sequence[str]) -> str:
         """For people, from the names of its columns."""
@@ -134,6 +149,19 @@ class FeatureTransform:
             ThreadPool(1).job_queue, steps, np.arange(n_inputs), self.parameters(), False, table
         )
         return table[n_inputs:]
+
+
+@dataclasses.dataclass(frozen=True)
+class TextTransform(FeatureTransform):
+    """One that reads the cells of a text column. It has no formula, since an encoded table has no text."""
+
+    @classmethod
+    def propose_for(cls, context: TextContext, column: int) -> list[Proposal]:
+        raise NotImplementedError
+
+    def read(self, cells: Sequence[str]) -> Array:
+        """[output, cell], from normalized cells."""
+        raise NotImplementedError
 
 
 def compiled(formula: Formula) -> Callable[..., None]:

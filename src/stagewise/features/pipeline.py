@@ -7,13 +7,14 @@ width of the table's floats.
 import dataclasses
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from stagewise.data.matrix import EncodedTable, dense
-from stagewise.features.base import BLOCK_ROWS, STEP, TRANSFORM_KINDS, FeatureTransform
+from stagewise.data.texts import Texts, normalized
+from stagewise.features.base import BLOCK_ROWS, STEP, TRANSFORM_KINDS, FeatureTransform, TextTransform
 from stagewise.runtime.jit import Array, unchecked
 from stagewise.runtime.thread_pool import ThreadPool, thread_count
 
@@ -22,6 +23,11 @@ _CELLS_PER_THREAD = 2**17
 
 def count_outputs(transforms: Sequence[FeatureTransform]) -> int:
     return sum(transform.n_outputs for transform in transforms)
+
+
+def with_derived_counts(category_counts: Array, transforms: Sequence[FeatureTransform]) -> Array:
+    """The columns' numbers of categories, and then -1 for each derived feature, as for any number."""
+    return np.append(category_counts, [-1] * count_outputs(transforms)).astype(int)
 
 
 def with_outputs(
@@ -38,9 +44,22 @@ class Pipeline:
 
     def __init__(self, transforms: Sequence[FeatureTransform], n_columns: int) -> None:
         self.n_features = n_columns + count_outputs(transforms)
+        self._n_columns = n_columns
+        placed = list(with_outputs(transforms, n_columns))
+        self._readers = [(reader, outputs) for reader, outputs in placed if isinstance(reader, TextTransform)]
+        # For each text feature of an encoded table, its position among the features, and its column.
+        self._text_features = [
+            feature for _, part in self._readers for feature in range(part.start, part.stop)
+        ]
+        self._text_sources = [
+            reader.columns[0] for reader, _ in self._readers for _ in range(reader.n_outputs)
+        ]
+        self.text_columns = sorted(set(self._text_sources))
+
         self._calls = []
         self._lone_job_queue = ThreadPool(1).job_queue
-        for kind, run in itertools.groupby(with_outputs(transforms, n_columns), lambda pair: type(pair[0])):
+        formulas = (pair for pair in placed if not isinstance(pair[0], TextTransform))
+        for kind, run in itertools.groupby(formulas, lambda pair: type(pair[0])):
             steps = []
             columns: list[int] = []
             parameters = [np.empty(0)]
@@ -55,6 +74,27 @@ class Pipeline:
             evaluator = unchecked(kind.evaluator, self._lone_job_queue, *arguments, np.empty((0, 0)))
             self._calls.append((evaluator, arguments))
 
+    def with_text(self, X: Array, texts: Mapping[int, Texts]) -> Array:
+        """The caller's columns of X, followed by the text features. This is the table that `extend` takes."""
+        if not self._readers:
+            return X
+        cells = {column: list(map(normalized, texts[column].cells)) for column in self.text_columns}
+        parts = [X[:, : self._n_columns].T]
+        for reader, _ in self._readers:
+            [column] = reader.columns
+            parts.append(reader.read(cells[column]).astype(np.float32)[:, texts[column].codes])
+        return np.concatenate(parts).T
+
+    def positions_of(self, column: int) -> list[int]:
+        """In a table from `with_text`: a column of the caller's, and the text features that come from it."""
+        sources = enumerate(self._text_sources, self._n_columns)
+        return [column, *(position for position, source in sources if source == column)]
+
+    def fill_text(self, values: Array, cells: Mapping[int, str]) -> None:
+        """The text features of one row, from its normalized cells."""
+        for reader, outputs in self._readers:
+            values[outputs] = reader.read([cells[reader.columns[0]]])[:, 0].astype(np.float32)
+
     def fill(self, table: Array, job_queue: Array | None = None) -> None:
         """The derived features of a contiguous [feature, row] table of doubles."""
         job_queue = self._lone_job_queue if job_queue is None else job_queue
@@ -62,12 +102,12 @@ class Pipeline:
             evaluator(job_queue, *arguments, table)
 
     def extend(self, X: EncodedTable, n_jobs: int | None = 1) -> EncodedTable:
-        """X, followed by its derived features."""
+        """The caller's columns, followed by all the derived features."""
         if not self._calls:
             return X
-        n_rows, n_columns = X.shape
+        n_rows = X.shape[0]
         table = np.empty((self.n_features, n_rows))
-        table[:n_columns] = dense(X).T
+        table[: self._n_columns], table[self._text_features] = np.split(dense(X).T, [self._n_columns])
         useful = min(table.size // _CELLS_PER_THREAD, math.ceil(n_rows / BLOCK_ROWS))
         with ThreadPool(thread_count(n_jobs, useful)) as pool:
             self.fill(table, pool.job_queue)
@@ -132,6 +172,8 @@ def transforms_from_json(entries: list[dict[str, Any]], n_columns: int) -> list[
     for transform, outputs in with_outputs(transforms, n_columns):
         if not all(type(column) is int and 0 <= column < outputs.start for column in transform.columns):
             raise ValueError("a derived feature reads one that is not there")
+        if isinstance(transform, TextTransform) and max(transform.columns) >= n_columns:
+            raise ValueError("a text feature reads a derived one")
         if not transform.is_well_formed() or transform.parameters().dtype != float:
             raise ValueError("the parts of a derived feature do not match")
     return transforms

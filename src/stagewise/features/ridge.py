@@ -6,7 +6,7 @@ Trees follow a slanted boundary slowly, and one split on this feature follows it
 import dataclasses
 import functools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,7 @@ _PENALTIES = 10.0 ** np.arange(-5, 1.1, 0.5)  # as shares of the rows' weight, f
 _TAIL = 0.001
 _MAX_ROWS = 50_000
 _MAX_COLUMNS = 256
-_MAX_TARGET_ENCODINGS = 128
+_MAX_DERIVED = 128
 _LARGEST = float(np.finfo(float).max)
 
 
@@ -59,16 +59,12 @@ class RidgeFeature(FeatureTransform):
 
     @classmethod
     def propose(cls, context: FitContext, earlier: Sequence[Proposal]) -> list[Proposal]:
-        """One, on the numeric columns and the target encodings."""
-        encodings: list[int] = []
-        first = context.X.shape[1]
-        for proposal in earlier:
-            encodings += range(first, first + proposal.linear_outputs)
-            first += proposal.n_outputs
-        columns = sorted(context.numeric_columns[:_MAX_COLUMNS]) + encodings[:_MAX_TARGET_ENCODINGS]
+        columns = linear_inputs(context, earlier)
         if len(columns) < 2 or not context.may_interact:
             return []
-        return [Proposal(len(context.gradients.hessians), functools.partial(_cross_fit, context, columns))]
+        return [
+            Proposal(len(context.gradients.hessians), functools.partial(cross_fit_ridge, context, columns))
+        ]
 
     def describe(self, names: Sequence[str]) -> str:
         return f"a linear model of {len(names)} columns"
@@ -91,12 +87,33 @@ class RidgeFeature(FeatureTransform):
         return sizes / sizes.sum(axis=0)
 
     def column_effects(self, output: int, X: Array, response: Response) -> Iterable[Array]:
-        """Each column's mean move when it comes first and when it comes last."""
+        return effects_of_terms(self.terms(output, X), response)
+
+    def terms(self, output: int, X: Array) -> list[Array]:
+        """What each column adds."""
         inputs = zip(self.columns, self.bounds, self.slopes, strict=True)
-        terms = [slopes[output] * _scaled_column(X[:, column], bounds) for column, bounds, slopes in inputs]
-        whole = sum(terms, np.zeros(len(X)))
-        whole_move = response(whole) - response(np.zeros(1))
-        return ((whole_move + (response(term) - response(whole - term))) / 2 for term in terms)
+        return [slopes[output] * _scaled_column(X[:, column], bounds) for column, bounds, slopes in inputs]
+
+
+def effects_of_terms(terms: Sequence[Array], response: Response) -> Iterable[Array]:
+    """For a feature that is their sum: each one's mean move when it comes first and when it comes last."""
+    whole = sum(terms[1:], terms[0])
+    whole_move = response(whole) - response(np.zeros(1))
+    return ((whole_move + (response(term) - response(whole - term))) / 2 for term in terms)
+
+
+def linear_inputs(
+    context: FitContext, earlier: Sequence[Proposal], without: Collection[int] = ()
+) -> list[int]:
+    """The numeric columns, and derived features such as target encodings. None reads those `without`."""
+    derived: list[int] = []
+    first = context.X.shape[1]
+    for proposal in earlier:
+        if not any(column in without for column in proposal.columns):
+            derived += range(first, first + proposal.linear_outputs)
+        first += proposal.n_outputs
+    numeric = [column for column in context.numeric_columns if column not in without]
+    return sorted(numeric[:_MAX_COLUMNS]) + derived[:_MAX_DERIVED]
 
 
 def _scaled_column(values: Array, bounds: Sequence[float]) -> Array:
@@ -115,7 +132,7 @@ def _bounds_of(values: Array) -> list[float]:
     )
 
 
-def _cross_fit(
+def cross_fit_ridge(
     context: FitContext, columns: list[int], X: Array, training_rows: Array
 ) -> tuple[RidgeFeature, Array]:
     """The inner folds choose the penalty. A training row's value comes from the model of the other folds."""

@@ -202,12 +202,24 @@ def _assess(groups: Array, gradients: GradientPairs, folds: Array | None) -> _As
     sums = _left_out_pairs(groups, gradients, folds)
     best = _Assessment(0.0, _PRIORS[-1], 0.0)
     for prior in _PRIORS:
-        steps = _newton_steps(sums, prior)
-        gains = (steps * (2 * gradients.negative_gradients - steps * gradients.hessians)).sum(axis=0)
-        best = max(
-            best, _Assessment(gains.sum(), prior, gains.sum() / np.sqrt(np.square(gains).sum() + 1e-300))
-        )
+        gains = row_gains(_newton_steps(sums, prior), gradients)
+        best = max(best, _Assessment(gains.sum(), prior, standard_errors(gains)))
     return best
+
+
+def left_out_steps(groups: Array, gradients: GradientPairs, folds: Array | None) -> Array:
+    """Each row's target encoding by the other folds, at the best prior."""
+    return _newton_steps(_left_out_pairs(groups, gradients, folds), _assess(groups, gradients, folds).prior)
+
+
+def row_gains(steps: Array, gradients: GradientPairs) -> Array:
+    """Twice the fall in each row's loss, to the second order, from [output, row] steps."""
+    return (steps * (2 * gradients.negative_gradients - steps * gradients.hessians)).sum(axis=0)
+
+
+def standard_errors(gains: Array) -> float:
+    """How far their sum is above zero."""
+    return gains.sum() / np.sqrt(np.square(gains).sum() + 1e-300)
 
 
 def _proposal(context: FitContext, cuts: Mapping[int, ColumnBinning]) -> Proposal:
@@ -231,7 +243,11 @@ def _proposal(context: FitContext, cuts: Mapping[int, ColumnBinning]) -> Proposa
 
     n_steps = len(context.gradients.hessians)
     return Proposal(
-        n_steps + 1, cross_fit, Tier.BASIC if len(cuts) == 1 else Tier.ALL, linear_outputs=n_steps
+        n_steps + 1,
+        cross_fit,
+        Tier.BASIC if len(cuts) == 1 else Tier.ALL,
+        linear_outputs=n_steps,
+        columns=list(cuts),
     )
 
 
@@ -271,10 +287,7 @@ def _combinations(context: FitContext) -> list[dict[int, ColumnBinning]]:
 
     gradients = context.gradients.take(rows)
     for column in columns:
-        groups = _groups_of(X, cuts_of((column,)))
-        steps = _newton_steps(
-            _left_out_pairs(groups, gradients, folds), _assess(groups, gradients, folds).prior
-        )
+        steps = left_out_steps(_groups_of(X, cuts_of((column,))), gradients, folds)
         gradients = GradientPairs(
             gradients.negative_gradients - gradients.hessians * steps, gradients.hessians
         )

@@ -1,5 +1,6 @@
 """Giving a file's text a type: the one that it looks like in training, and the model's afterwards."""
 
+import dataclasses
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -10,6 +11,8 @@ import pyarrow.compute as pc
 
 from stagewise.data.arrow import as_text, as_values, with_nulls
 from stagewise.data.cells import MISSING_TEXTS, PLAIN, SPREADSHEET_ERRORS, Notation
+from stagewise.data.column import joined_zone
+from stagewise.data.dates import ISO
 from stagewise.data.encodings import Categories, tidy
 from stagewise.data.inference import FEW_LEVELS, WORDS_FOR_MISSING, are_codes, missing_words
 from stagewise.data.numerals import SYMBOL
@@ -22,7 +25,7 @@ _SIGNED = r"^[-+\x{2212}(]?[$€£¥]?\s?-?(\d+([.,'\s\x{a0}\x{202f}]\d{3})*([.,
 _NUMBER_LIKE = _SIGNED + r"\s?[-%$€£)]?$"
 _WITH_UNIT = _SIGNED + r"\s\pL{1,6}$|^-?\d+[.,]\d+\pL{1,3}$"
 _MAX_COMPARED = 10_000
-_OFFSET = r":\d\d(\.\d+)? ?[-+](0[1-9]|1\d|00:?[1-9])"  # from UTC
+_OFFSET = r":\d\d(?:\.\d+)? ?(?P<hours>[-+]\d\d):?(?P<minutes>\d\d)?$"  # from UTC
 _SAMPLE_ROWS = 2**10
 _KINDS = ("number", "boolean", "date", "duration")
 _INTERCHANGEABLE = {"number": ("number", "boolean"), "boolean": ("boolean", "number")}
@@ -47,7 +50,7 @@ def infer(file: DataFile, name: str) -> Any:
     for kind in kinds if may_have_type else ():
         if (parsed := read_as(file, name, values, kind)) is not None:
             _warn_of_spreadsheet_errors(file, name, values)
-            return parsed
+            return _in_own_zone(parsed, values)
     text = as_labels(file, name)
     # Read as categories, numbers or dates with a typo among them would silently lose their order.
     # Among a few values, such as 0, 1, 2 and "3+", that does no harm.
@@ -87,8 +90,11 @@ def convert(file: DataFile, name: str, kind: str, notation: Notation = PLAIN) ->
     raise ValueError(_error_message(file, name, values, kind))
 
 
-def as_levels(file: DataFile, name: str, categories: Categories) -> Any:
-    """Each text is spelt as the known level that it stands for, even if that is NA."""
+def as_levels(file: DataFile, name: str, categories: Categories, is_text: bool = False) -> Any:
+    """Each text is spelt as the known level that it stands for, even if that is NA.
+
+    In a column that is read as text, new values are to be expected.
+    """
     raw = _decoded_text(file, name)
     if categories.source != "text":
         try:
@@ -113,7 +119,8 @@ def as_levels(file: DataFile, name: str, categories: Categories) -> Any:
             texts.append(levels[position])
         else:
             texts.append(None if text in MISSING_TEXTS else text)
-    _warn_of_unknown(file, name, texts, levels)
+    if not is_text:
+        _warn_of_unknown(file, name, texts, levels)
     return pa.array(texts, pa.large_string()).take(coded.indices)
 
 
@@ -124,8 +131,11 @@ def notation_of(file: DataFile, name: str, typed: Any) -> Notation:
         return PLAIN
     words = _missing_words(name, as_values(raw)) if ("words", name) in file.reading.messages else ()
     if pa.types.is_timestamp(typed.type):
-        has_offset = bool(typed.type.tz) and pc.match_substring_regex(raw, _OFFSET).true_count > 0
-        return Notation(missing_words=words, needs_zone=has_offset)
+        spelling = file.reading.spellings.get(name, ISO)
+        notation = Notation.for_zone(typed.type.tz or "")
+        return dataclasses.replace(
+            notation, missing_words=words, date_format="" if spelling == ISO else spelling
+        )
     mark = file.reading.spellings.get(name, "")
     if mark == "." and not pc.match_substring(raw, ",").true_count:
         mark = ""
@@ -148,6 +158,15 @@ def as_codes(file: DataFile, name: str) -> Any:
 
 def decoded(column: Any) -> Any:
     return column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
+
+
+def _in_own_zone(parsed: Any, values: Any) -> Any:
+    """Dates that were written with an offset from UTC keep it, as they do in a frame."""
+    if not getattr(parsed.type, "tz", None):
+        return parsed
+    parts = pc.unique(pc.extract_regex(values, _OFFSET).drop_null()).to_pylist()
+    offsets = {f"{part['hours']}:{part['minutes'] or '00'}" for part in parts}
+    return parsed.cast(pa.timestamp(parsed.type.unit, joined_zone({"UTC", *offsets} - {"+00:00", "-00:00"})))
 
 
 def _decoded_text(file: DataFile, name: str) -> Any:

@@ -12,9 +12,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from stagewise.data.arrow import as_values, parse
+from stagewise.data.arrow_dates import FIRST_CELLS
 from stagewise.data.cells import SPREADSHEET_ERRORS
 from stagewise.files.dates import read_dates
-from stagewise.files.reading import FIRST_CELLS, Options
+from stagewise.files.reading import Options
 
 _INTEGER = pa.int64()
 _DOUBLE = pa.float64()

@@ -14,7 +14,6 @@ from stagewise.runtime.jit import Array
 
 FORMATS = ("csv", "parquet", "excel", "jsonl", "arff", "libsvm")
 MAX_ROW_BYTES = 2**24  # of CSV, in UTF-8
-FIRST_CELLS = 64  # of a column: a type or a format is tried on these first, since most fail at once
 _SHORT_REPR = reprlib.Repr()
 _SHORT_REPR.maxstring = 60
 

@@ -7,8 +7,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from stagewise.data.arrow import as_values, parse
+from stagewise.data.arrow_dates import read_clocks
+from stagewise.data.dates import ISO
 from stagewise.data.numerals import DECIMAL_MARKS, read_numeral
-from stagewise.files.dates import ISO, read_clocks, read_dates
+from stagewise.files.dates import read_dates
 from stagewise.files.reading import DataFile, Options, quoted
 
 _SMALL_INTEGER = r"^[^\d,]*\d{1,3}\D*$"  # with any sign or symbol

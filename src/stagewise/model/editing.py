@@ -9,20 +9,20 @@ import numpy as np
 from stagewise.data.encodings import Categories
 from stagewise.features.pipeline import pruned
 from stagewise.model.curves import Curves
-from stagewise.model.forest import MODEL_NODE, Forest
+from stagewise.model.forest import MODEL_NODE, Forest, TreeTerm
 from stagewise.model.model import Model
 from stagewise.runtime.bitsets import packed
 from stagewise.runtime.jit import Array
 
 
 def merged(models: Sequence[Model], weights: Array, base_score: Array) -> Model:
-    """`weights` is [model, output]. Those with derived features have the same ones, in one order."""
+    """`weights` is [model, output]. Each one's transforms are the first few of one list."""
     first = models[0]
     if not isinstance(first.terms, Forest):  # then it is the only one
         return dataclasses.replace(first, base_score=base_score)
     forests = (_weighted(model.terms, row) for model, row in zip(models, weights, strict=True))  # type: ignore[arg-type]
     forest = functools.reduce(Forest.followed_by, forests)
-    transforms = next((model.transforms for model in models if model.transforms), ())
+    transforms = max((model.transforms for model in models), key=len)
     transforms, moved = pruned(transforms, first.schema.width, forest.nodes["column"])
     forest.nodes["column"] = moved[forest.nodes["column"]]
     rounds = sum(model.rounds for model in models)
@@ -38,6 +38,28 @@ def _weighted(forest: Forest, weights: Array) -> Forest:
     nodes["gain"] *= factors
     vectors = (forest.vectors.reshape(-1, len(weights)) * weights).ravel()
     return dataclasses.replace(forest, nodes=nodes, vectors=vectors)
+
+
+def step_tree(feature: int, thresholds: Array, heights: Array, covers: Array, output: int) -> TreeTerm:
+    """A step function of one feature, as a balanced tree. The number of steps must be a power of two."""
+    nodes = np.zeros(2 * len(heights) - 1, MODEL_NODE)
+    leaves = nodes[len(thresholds) :]
+    leaves["value"] = heights
+    leaves["weight"] = covers
+    count = len(heights) // 2  # of the nodes in a level
+    while count:
+        level = nodes[count - 1 : 2 * count - 1]
+        left, right = nodes[2 * count - 1 : 4 * count - 1].reshape(count, 2).T
+        steps = len(heights) // count
+        level["column"] = feature
+        level["threshold"] = thresholds[steps // 2 - 1 :: steps]
+        level["left"] = np.arange(2 * count - 1, 4 * count - 1, 2)
+        level["weight"] = left["weight"] + right["weight"]
+        right_share = right["weight"] / np.maximum(level["weight"], 1e-300)
+        level["value"] = left["value"] + right_share * (right["value"] - left["value"])
+        level["gain"] = left["weight"] * right_share * np.square(right["value"] - left["value"])
+        count //= 2
+    return TreeTerm(nodes, np.empty(0, np.uint32), output)
 
 
 def with_categories(model: Model, new_categories: Mapping[int, Sequence[str]]) -> Model:

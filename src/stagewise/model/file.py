@@ -10,7 +10,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from stagewise.data.schema import Schema
-from stagewise.features.pipeline import count_outputs, transform_to_json, transforms_from_json
+from stagewise.features.pipeline import transform_to_json, transforms_from_json, with_derived_counts
 from stagewise.links import SEPARATE_LOGITS, Link, link_named
 from stagewise.model.baseline import baseline_from_json
 from stagewise.model.curves import Curves
@@ -21,7 +21,7 @@ from stagewise.model.model import FitInfo, Gating, Model
 from stagewise.runtime.files import replacing
 from stagewise.runtime.jit import Array
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 _MAGIC = b"\x89STGWS\r\n"
 # Magic, version, length of the body, its SHA-256; then a CRC-32 of those. Every version begins so.
 _ENVELOPE = struct.Struct("<8sIQ32s")
@@ -162,7 +162,7 @@ def _parse(body: bytes, version: int) -> tuple[Model, dict[str, Any]]:
         terms = Forest(
             nodes, arrays["right_sets"], arrays["tree_starts"], arrays["tree_outputs"], arrays["vectors"]
         )
-        category_counts = np.append(schema.category_counts(), [-1] * count_outputs(transforms)).astype(int)
+        category_counts = with_derived_counts(schema.category_counts(), transforms)
         terms.check(category_counts, outputs)
         *firsts, covered = terms.round_starts(outputs)
         rounds = len(firsts)

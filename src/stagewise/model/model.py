@@ -15,8 +15,9 @@ from stagewise.data.row import RowEncoder, as_table, only_row
 from stagewise.data.schema import Schema
 from stagewise.data.table import in_column_order, open_table
 from stagewise.data.targets import finite_numbers, read_columns
+from stagewise.data.texts import Texts
 from stagewise.features.base import FeatureTransform
-from stagewise.features.pipeline import Pipeline, column_shares, count_outputs
+from stagewise.features.pipeline import Pipeline, column_shares, count_outputs, with_derived_counts
 from stagewise.links import SEPARATE_LOGITS, Link
 from stagewise.model.baseline import Baseline
 from stagewise.model.curves import Curves, CurveTerm
@@ -157,7 +158,7 @@ class Model:
         return self.classes is not None and self.link is SEPARATE_LOGITS
 
     def encode(self, X: Any, owner: str = "the model", checks_names: bool = True) -> EncodedTable:
-        """A table as the floats that the terms read. `owner` is for messages."""
+        """A table as floats: its columns, and then any text features. `owner` is for messages."""
         table = open_table(X)
         encoded = self.schema.encode(table, owner=owner, on_unknown=self._warn_of_unknown)
         # Other libraries make up names for a model that was fitted to an array.
@@ -166,7 +167,24 @@ class Model:
                 f"X does not have valid feature names, but {owner} was fitted with feature "
                 "names. Its columns were matched by position."
             )
-        return encoded
+        return (
+            self.with_text(encoded, self.schema.read_texts(table, self.text_columns))
+            if self.text_columns
+            else encoded
+        )
+
+    @property
+    def text_columns(self) -> list[int]:
+        """The positions of those that are read as text."""
+        return self._pipeline.text_columns
+
+    def with_text(self, encoded: Array, texts: Mapping[int, Texts]) -> Array:
+        """Encoded rows, with the text features of these cells in place of any that they had."""
+        return self._pipeline.with_text(encoded, texts)
+
+    def encoded_positions(self, position: int) -> list[int]:
+        """All that stand for one of the caller's columns in an encoded table."""
+        return self._pipeline.positions_of(position)
 
     def score_encoded(self, encoded: EncodedTable, n_jobs: int | None) -> Array:
         """[row, output], with no offset."""
@@ -218,7 +236,7 @@ class Model:
 
     def category_counts(self) -> Array:
         """As the schema's, with the derived features."""
-        return np.append(self.schema.category_counts(), [-1] * count_outputs(self.transforms)).astype(int)
+        return with_derived_counts(self.schema.category_counts(), self.transforms)
 
     def importances(self) -> Array:
         """Each column's share of the gain of all terms."""
@@ -234,6 +252,8 @@ class Model:
             return None
         if (values := self._row_encoder.encode(row, self._pipeline.n_features)) is None:
             return None
+        if text_columns := self._pipeline.text_columns:
+            self._pipeline.fill_text(values, self._row_encoder.texts(row, text_columns))
         if self.transforms:
             self._pipeline.fill(values.reshape(-1, 1))
         return self._row_predictor.raw_scores(values)
@@ -246,6 +266,8 @@ class Model:
         return self.inverse_link(scores)
 
     def _warn_of_unknown(self, position: int, example: str) -> None:
+        if position in self.text_columns:
+            return
         # Another library's estimator may not say which columns it uses.
         if isinstance(self.terms, EstimatorTerms) or self.importances()[position] > 0:
             warn_caller(

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from stagewise.features.base import TextTransform
 from stagewise.model.forest import EVERY_OUTPUT, Forest
 from stagewise.model.model import Model
 from stagewise.runtime.jit import Array
@@ -12,10 +13,14 @@ from stagewise.runtime.jit import Array
 def reference_raw_scores(model: Model, encoded: Array) -> Array:
     """[row, output], for a model of trees and a dense table from `Model.encode`."""
     assert isinstance(model.terms, Forest) and model.median_weights is None
-    features = np.asarray(encoded, float)
+    features, text_features = np.hsplit(np.asarray(encoded, float), [model.schema.width])
     with np.errstate(over="ignore"):
         for transform in model.transforms:
-            features = np.hstack([features, transform.transform(features).T.astype(np.float32)])
+            if isinstance(transform, TextTransform):
+                values, text_features = np.hsplit(text_features, [transform.n_outputs])
+            else:
+                values = transform.transform(features).T.astype(np.float32)
+            features = np.hstack([features, values])
 
     sums = np.zeros((len(features), model.n_outputs))
     for tree in model.terms.trees(model.category_counts(), model.n_outputs):

@@ -17,6 +17,7 @@ from stagewise.plot.canvas import BLUE, GREY, RED, lay_out_x, one_axes, plain
 from stagewise.runtime.jit import Array
 
 _LOW_TO_HIGH = LinearSegmentedColormap.from_list("rising", [BLUE, "#9467bd", RED]).with_extremes(bad=GREY)
+_WORDS_IN_LABEL = 3
 _MAX_DOTS = 3000
 _SWARM_BINS = 80
 _MAX_COLOURED_CATEGORIES = 9
@@ -51,14 +52,11 @@ def waterfall(
     if row not in range(-len(explanation), len(explanation)):
         raise ValueError(f"row must be from 0 to {len(explanation) - 1}, not {row!r}.")
     one = explanation[row]
-    names = explanation.feature_names
     values = one.values[0]
     base = float(one.base_values[0])
     order = np.argsort(-np.abs(values), kind="stable")
     top, rest = np.split(order, [len(order) if len(order) <= _at_least_one(most) else most - 1])
-    labels = [
-        f"{plain(names[column], 24)} = {plain(cell_text(one.column_at(column)[0]), 20)}" for column in top
-    ]
+    labels = [_cell_label(one, column) for column in top]
     labels += [f"{len(rest):,} other columns"] * bool(len(rest))
     steps = np.append(values[top], values[rest].sum())[: len(labels)][::-1]
     ends = base + np.cumsum(steps)
@@ -171,6 +169,18 @@ def partial_dependence(
     above = {"loc": "lower center", "bbox_to_anchor": (0.5, 1), "borderaxespad": 0, "frameon": False}
     ax.legend(fontsize="small", ncols=2, handlelength=1.2, columnspacing=1, **above)
     return ax
+
+
+def _cell_label(one: Explanation, position: int) -> str:
+    """Of a single row. A text is shown by the words that did most to move the score its way."""
+    name = plain(one.feature_names[position], 24)
+    if one.text_rows and position in one.text_rows.texts:
+        words, effects = one.text_rows.word_effects(0, position)
+        pushes = effects[:, 0] * np.sign(one.values[0, position])
+        strongest = [words[index] for index in np.argsort(-pushes, kind="stable") if pushes[index] > 0]
+        if strongest:
+            return f"{name} has {plain(', '.join(strongest[:_WORDS_IN_LABEL]), 28)}"
+    return f"{name} = {plain(cell_text(one.column_at(position)[0]), 20)}"
 
 
 def _check_type(result: Any, expected: type, call: str) -> None:

@@ -15,6 +15,7 @@ from stagewise.model.forest import Forest
 from stagewise.plot.canvas import plain
 from stagewise.report.blocks import THIRD, WHOLE, Block, Section, Table, chart
 from stagewise.report.scored_data import RowError, ScoredData, largest
+from stagewise.report.words import word_tables
 from stagewise.runtime.jit import Array
 
 _MAX_COLUMNS = 12
@@ -42,7 +43,7 @@ def column_sections(data: ScoredData) -> list[Section]:
         explanation = estimator.explain(rows.features, rows.metadata.get("offset"))
         sizes = explanation.importances(data.weights[sample])
         lead = f"How far each column moves the model's raw score, by its SHAP values on {len(sample):,} rows."
-        blocks = _shap_charts(explanation, sizes) if sizes.any() else []
+        blocks = [*_shap_charts(explanation, sizes), *word_tables(explanation)] if sizes.any() else []
     if not (top := largest(sizes, _MAX_COLUMNS)):
         return [Section("What matters", "No column changes the prediction for these rows.", [])]
     return [Section("What matters", lead, blocks), _effects(data, top)]
@@ -118,7 +119,8 @@ def _effects(data: ScoredData, top: list[int]) -> Section:
     names = names_of(schema)
     is_category = schema.category_counts() >= 0
     blocks = list[Block]()
-    for position in top[:_MAX_EFFECTS]:
+    text_columns = estimator.model_.text_columns  # their words are shown instead
+    for position in [position for position in top if position not in text_columns][:_MAX_EFFECTS]:
         name = names[position]
         effect = estimator.partial_dependence(
             rows.features, name, 10 if is_category[position] else 30, **given
@@ -149,9 +151,13 @@ def _at_fault(explanation: Explanation, error: RowError) -> Explanation:
     if error.against is None:
         return explained
     rival = explanation.of(names[error.against])
+    text_rows = explained.text_rows
+    if text_rows and rival.text_rows:
+        text_rows = text_rows._replace(factors=text_rows.factors - rival.text_rows.factors)
     return dataclasses.replace(
         explained,
         values=explained.values - rival.values,
         base_values=explained.base_values - rival.base_values,
+        text_rows=text_rows,
         scale=f"lead of {names[error.output]} over {names[error.against]}",
     )

@@ -130,7 +130,8 @@ def _columns(estimator: Any) -> Table:
     schema = estimator.model_.schema
     by_kind = collections.defaultdict(list)
     for position, name in enumerate(names_of(schema)):
-        by_kind[schema.encodings.get(position, NUMBER).kind].append(name)
+        is_text = position in estimator.model_.text_columns
+        by_kind["text" if is_text else schema.encodings.get(position, NUMBER).kind].append(name)
     by_kind["derived"] = (estimator.search_ or {}).get("derived", [])
     roles = estimator.model_.info.roles or {}
     by_kind |= {role.replace("_", " "): [name] for role, name in roles.items() if isinstance(name, str)}

@@ -1,6 +1,6 @@
 """What a fit noticed and did, as the entries of `diagnostics_`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,16 +8,21 @@ import numpy as np
 from stagewise.boosting.task import Task
 from stagewise.data.encodings import Ordered
 from stagewise.data.schema import Schema
+from stagewise.data.texts import MAX_CHARACTERS, Texts
+from stagewise.dataset import Dataset
+from stagewise.features.trend import Trend
 from stagewise.model.forest import Forest
 from stagewise.model.gates import Gate, KnownValues, features_of
 from stagewise.model.model import Model
 from stagewise.runtime.jit import Array
+from stagewise.runtime.warning import warn_caller
 from stagewise.structure.found import Regime, Repeats, Structure, Times
 
 Diagnostic = dict[str, Any]
 _MAX_LISTED = 8
 _MAX_COLUMNS = 1000  # a sparse matrix may have millions that are unused
 _MIN_OVERSAMPLING = 1.5
+_MIN_LOST_SHARE = 0.1
 _OVERRIDE = "The arguments {} and assume_independent override this."
 
 
@@ -56,6 +61,57 @@ def numbers_in_text(schema: Schema) -> list[Diagnostic]:
             )
             diagnostics.append(_diagnostic("values in text", schema, [position], message))
     return diagnostics
+
+
+def unread_text(schema: Schema, dataset: Dataset, is_tried: bool) -> list[Diagnostic]:
+    """An entry for each column of which a category would lose much. One of sentences also gets a warning."""
+    diagnostics = []
+    for position, texts in () if dataset.has_declared_text else dataset.texts.items():
+        lost_share = np.count_nonzero(texts.row_counts() == 1) / dataset.n_rows
+        if lost_share < _MIN_LOST_SHARE or texts.are_ids():
+            continue
+        remedy = "Reading it as text did not lower the held-out loss."
+        if not is_tried:
+            remedy = "To read it as text, list it in the text_features of a Boost estimator, or pass --text."
+        message = (
+            f"{_listed(schema, [position])} was read as a category, so the {lost_share:.0%} of its cells "
+            f"that occur only once count as missing. {remedy}"
+        )
+        diagnostics.append(_diagnostic("unread text", schema, [position], message))
+        if not is_tried and lost_share > 0.5 and texts.are_sentences():
+            warn_caller(message)
+    return diagnostics
+
+
+def text_diagnostics(
+    model: Model, texts: Mapping[int, Texts], unread: Sequence[Diagnostic]
+) -> list[Diagnostic]:
+    """What the model reads as text; and the entries from `unread_text` that still hold."""
+    schema = model.schema
+    positions = model.text_columns
+    if not positions:
+        return list(unread)
+    message = (
+        f"The model reads {_listed(schema, positions)} as text, and so holds words from it. "
+        "text_features=[] turns that off."
+    )
+    if cut := [position for position in positions if max(map(len, texts[position].cells)) > MAX_CHARACTERS]:
+        message += (
+            f" Only the first {MAX_CHARACTERS:,} characters of a cell of {_listed(schema, cut)} are read."
+        )
+    read = _diagnostic("text", schema, positions, message)
+    return [read, *(entry for entry in unread if entry["columns"][0] not in read["columns"])]
+
+
+def trend_diagnostics(model: Model) -> list[Diagnostic]:
+    """One entry, or none if the model follows no trend."""
+    trend = next((transform for transform in model.transforms if isinstance(transform, Trend)), None)
+    if trend is None:
+        return []
+    time, *groups = positions = trend.columns[: len(trend.curves)]
+    for_each = f", overall and for each {_listed(model.schema, groups)}" if groups else ""
+    message = f"The model follows a level and a damped trend in {_listed(model.schema, [time])}{for_each}."
+    return [_diagnostic("trend", model.schema, positions, message)]
 
 
 def unused_features(model: Model) -> list[Diagnostic]:

@@ -1,0 +1,233 @@
+"""A linear model for a booster to start from, so that its trees need only fit what that leaves.
+
+Trees cannot go beyond the values that they saw, and need many splits to follow one score closely. The
+linear model is a derived feature. It enters the model as one tree that splits it into fine, even steps, over
+all the values that its trend can reach. So the model is still a sum of trees.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import scipy
+
+from stagewise.boosting.base_score import best_base_score
+from stagewise.boosting.task import Task
+from stagewise.dataset import Dataset, LinearTerm, capped_weights
+from stagewise.features.base import FeatureTransform, FitContext, GradientPairs, Proposal, Tier
+from stagewise.features.ridge import cross_fit_ridge, linear_inputs
+from stagewise.features.trend import Trend, cross_fit_trend, group_columns
+from stagewise.links import IDENTITY, LOG, SORTED
+from stagewise.losses.evaluation import GradientBuffers, Workspace
+from stagewise.model.editing import step_tree
+from stagewise.model.forest import EVERY_OUTPUT
+from stagewise.runtime.jit import Array
+from stagewise.runtime.thread_pool import ThreadPool
+
+_MIN_TIME_CORRELATION = 0.95
+_RISING_CORRELATION = 0.9
+_MIN_TIMES = 4
+_MAX_GROUP_COLUMNS = 3
+_MAX_OUTPUTS_WITH_TREND = 8
+_TAIL = 0.001
+_MAX_ZERO_SHARE = 0.05  # for a model of the target's logarithm
+_MIN_MEAN_SHARE = 0.02  # under a log link, the least that a linear model of the mean may predict
+_STEPS_FOR_AMOUNTS = 1024
+_STEPS_FOR_CLASSES = 64
+_MAX_SLOPE = 2.0**10
+_GAIN_FACTOR = 5.0  # trees that take a tenth of each step would count the same gain about so many times
+
+
+class _Response(NamedTuple):
+    """What the linear model is fitted to, and how its [output, row] values become uncalibrated scores."""
+
+    gradients: GradientPairs
+    to_scores: Callable[[Array], Array]
+
+
+class LinearModel:
+    def __init__(
+        self,
+        task: Task,
+        dataset: Dataset,
+        context: FitContext,
+        all_gradients: GradientPairs,
+        earlier: Sequence[Proposal],
+        pool: ThreadPool,
+    ) -> None:
+        """`all_gradients` are the constant model's, with no outputs mixed."""
+        self._task = task
+        self._dataset = dataset.without_features()
+        self._pool = pool
+        self._responses = _responses_of(task, dataset) or [_Response(all_gradients, lambda values: values)]
+        self._context = context
+        time_column, rising = _time_columns(context, dataset.times)
+        self._covariates = linear_inputs(context, earlier, without=rising)
+        self._n_outputs = len(self._responses[0].gradients.hessians)
+        self._time_and_groups = []
+        if time_column is not None and self._n_outputs <= _MAX_OUTPUTS_WITH_TREND:
+            self._time_and_groups = [time_column, *group_columns(context, time_column, _MAX_GROUP_COLUMNS)]
+
+    def proposals(self) -> list[Proposal]:
+        has_inputs = self._covariates or self._time_and_groups
+        return [Proposal(self._n_outputs, self._cross_fit, Tier.LINEAR)] if has_inputs else []
+
+    def term(self, transform: FeatureTransform, table: Array, rows: Array) -> Callable[[Array], LinearTerm]:
+        """From the training rows of a table that ends with the proposal's features, for any such table."""
+        task = self._task
+        features = range(table.shape[1] - self._n_outputs, table.shape[1])
+        margin = transform.largest_forecast_move() if isinstance(transform, Trend) else 0.0
+        n_steps = _STEPS_FOR_AMOUNTS if task.kind == "regression" else _STEPS_FOR_CLASSES
+        values = table[rows, features.start :].astype(float)
+        grid = np.linspace(values.min(axis=0) - margin, values.max(axis=0) + margin, 2 * n_steps + 1, axis=1)
+        thresholds = grid[:, 2:-1:2]
+        sources = np.arange(task.n_outputs) % len(features)  # a band's quantiles share one
+
+        def steps_of(table: Array) -> Array:
+            return np.array(
+                [thresholds[source].searchsorted(table[:, features[source]]) for source in sources]
+            )
+
+        steps = steps_of(table)[:, rows]
+        heights = self._responses[0].to_scores(grid[:, 1::2])[sources]
+        heights, hessians = self._calibrated(heights, steps, self._dataset.take(rows))
+        trees = []
+        for output, source in enumerate(sources):
+            covers = np.bincount(steps[output], hessians[output], n_steps)
+            tree = step_tree(features[source], thresholds[source], heights[output], covers, output)
+            tree.nodes["gain"] *= _GAIN_FACTOR
+            if task.is_multiclass:  # as the other trees are, since gates pair trees off
+                vectors = heights[output][:, None] * np.eye(task.n_outputs)[output]
+                tree = tree._replace(output=EVERY_OUTPUT, vectors=vectors.ravel())
+            trees.append(tree)
+        return lambda table: LinearTerm(trees, np.take_along_axis(heights, steps_of(table), 1).T)
+
+    def _cross_fit(self, X: Array, rows: Array) -> tuple[FeatureTransform, Array]:
+        """The first call settles which response fits better."""
+        fits = []
+        for response in self._responses:
+            context = self._context._replace(gradients=response.gradients)
+            if self._time_and_groups:
+                fits.append(cross_fit_trend(context, self._time_and_groups, self._covariates, X, rows))
+            else:
+                fits.append(cross_fit_ridge(context, self._covariates, X, rows))
+        best = 0
+        if len(fits) > 1:
+            plain = self._responses[0].gradients.take(rows)
+            scores = (response.to_scores(fit[1]) for response, fit in zip(self._responses, fits, strict=True))
+            link = np.exp if self._task.link is LOG else np.asarray
+            best = int(np.argmax([_explained(link(values), plain) for values in scores]))
+        self._responses = [self._responses[best]]
+        return fits[best]
+
+    def _calibrated(self, heights: Array, steps: Array, training: Dataset) -> tuple[Array, Array]:
+        """The [output, step] heights, stretched and shifted to suit the loss; and the weighted Hessians.
+
+        The shift leaves the best base score where it was, as it is for the other members of the blend.
+        """
+        loss = self._task.loss
+        weights = training.weights_or_ones()
+        means = np.average(np.take_along_axis(heights, steps, 1), axis=1, weights=weights)
+        heights = heights - means[:, None]
+        changes = np.take_along_axis(heights, steps, 1)
+        base_score = best_base_score(loss, training, len(heights), self._pool)
+        buffers = GradientBuffers.at_constant(training, base_score)
+        constant = buffers.raw_scores.copy()
+        shifts = np.zeros((len(heights), 1))
+
+        def derivative(slope: float) -> float:
+            buffers.raw_scores[:] = constant + slope * changes + shifts
+            loss.for_newton_trees().adapted(buffers).differentiate(buffers, Workspace.of(self._pool))
+            return float(np.nan_to_num(buffers.gradients * weights * changes).sum())
+
+        for _ in range(2):
+            slope = _root_above_zero(derivative)
+            offset = slope * changes.T + (0 if training.offset is None else training.offset)
+            shifted = best_base_score(loss, training._replace(offset=offset), len(heights), self._pool)
+            shifts = (shifted - base_score)[:, None]
+        derivative(0.0)
+        hessians = buffers.hessians * weights if loss.has_newton_step else np.tile(weights, (len(heights), 1))
+        return slope * heights + shifts, np.maximum(hessians, 0)
+
+
+def _root_above_zero(rising: Callable[[float], float]) -> float:
+    if rising(0.0) >= 0:
+        return 0.0
+    high = 1.0
+    while rising(high) < 0:
+        if high >= _MAX_SLOPE:  # the loss falls for ever, as it does where the classes are separate
+            return high
+        high *= 2
+    return float(scipy.optimize.brentq(rising, 0.0, high, xtol=1e-9, rtol=1e-4, disp=False))
+
+
+def _explained(predictions: Array, response: GradientPairs) -> float:
+    """By the best line through them."""
+    weights = response.hessians
+    centred = predictions - np.average(predictions, axis=1, weights=weights)[:, None]
+    covariance = (centred * response.negative_gradients).sum()
+    return float(covariance * abs(covariance) / ((weights * centred * centred).sum() + 1e-300))
+
+
+def _responses_of(task: Task, dataset: Dataset) -> list[_Response]:
+    """For a regression, the target and perhaps its logarithm: growth often multiplies, and does not add.
+
+    Gradients would not do, since those of a robust loss say only which side of the constant a row is on.
+    """
+    if task.kind != "regression" or task.link not in (IDENTITY, LOG, SORTED):
+        return []
+    target = dataset.target.reshape(dataset.n_rows, -1).T + task.scale.origin
+    weights = dataset._replace(weights=capped_weights(dataset.weights)).weights_or_ones()[None]
+    if dataset.offset is not None and task.link is LOG:
+        exposure = np.exp(dataset.offset.T - dataset.offset.max())
+        target = target / np.maximum(exposure, 1e-300)
+        weights = weights * exposure
+    elif dataset.offset is not None:
+        target = target - dataset.offset.T[: len(target)]
+    weights = np.broadcast_to(weights / weights.mean(), target.shape)
+
+    if task.link is LOG:
+        floor = _MIN_MEAN_SHARE * np.average(target, axis=1, weights=weights)[:, None]
+        responses = [_response(target, weights, lambda means: np.log(np.maximum(means, floor)))]
+    else:
+        responses = [_response(target, weights, np.asarray)]
+    if target.min() >= 0 and np.mean(target == 0) <= _MAX_ZERO_SHARE:
+        logarithms = np.log(np.maximum(target, target.min(where=target > 0, initial=np.inf) / 2))
+        responses.append(_response(logarithms, weights, np.asarray if task.link is LOG else _bounded_exp))
+    return responses
+
+
+def _bounded_exp(logarithms: Array) -> Array:
+    return np.exp(np.minimum(logarithms, 100))
+
+
+def _response(target: Array, weights: Array, to_scores: Callable[[Array], Array]) -> _Response:
+    """Standardised, and with its wildest values brought in."""
+    low, high = np.quantile(target, [_TAIL, 1 - _TAIL], axis=1, keepdims=True)
+    target = np.clip(target, low, high)
+    mean = np.average(target, axis=1, weights=weights)[:, None]
+    spread = np.sqrt(np.average(np.square(target - mean), axis=1, weights=weights))[:, None] + 1e-300
+    gradients = GradientPairs(weights * (target - mean) / spread, weights)
+    return _Response(gradients, lambda values: to_scores(mean + spread * values))
+
+
+def _time_columns(context: FitContext, times: Array | None) -> tuple[int | None, list[int]]:
+    """The column that tells the time, if any does; and all that rise or fall with it."""
+    if times is None:
+        return None, []
+    rows = context.sample_rows
+    ranks = scipy.stats.rankdata(times[rows])
+    rising = []
+    clocks = []
+    for column in context.numeric_columns:
+        values = context.X[rows, column]
+        is_known = np.isfinite(values)
+        n_values = len(np.unique(values[is_known]))
+        if n_values < _MIN_TIMES or np.ptp(ranks[is_known]) == 0 or is_known.mean() < 0.5:
+            continue
+        correlation = np.corrcoef(scipy.stats.rankdata(values[is_known]), ranks[is_known])[0, 1]
+        if abs(correlation) > _RISING_CORRELATION:
+            rising.append(column)
+        if correlation > _MIN_TIME_CORRELATION:
+            clocks.append((column in context.date_columns, correlation, column))
+    return (max(clocks)[-1], rising) if clocks else (None, [])

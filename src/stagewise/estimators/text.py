@@ -1,0 +1,98 @@
+"""The `text_features` parameter: which columns a fit may read as text, and a plain fit that does."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from stagewise.auto.feature_generator import FeatureGenerator
+from stagewise.boosting.task import Task
+from stagewise.data.encodings import Categories
+from stagewise.data.fingerprint import overlap, row_hashes
+from stagewise.data.matrix import dense
+from stagewise.data.schema import Schema, declared_positions
+from stagewise.data.table import Table
+from stagewise.data.texts import Texts, has_rare_levels
+from stagewise.dataset import Dataset
+from stagewise.features.base import Tier
+from stagewise.features.pipeline import Pipeline, with_outputs
+from stagewise.features.text import TextScore
+from stagewise.model.model import Model
+from stagewise.runtime.shards import Sharded
+from stagewise.runtime.thread_pool import ThreadPool
+
+_MAX_CHOSEN = 16
+
+
+def declared_text_positions(text_features: Sequence[Any] | None, table: Table) -> list[int]:
+    positions = sorted(declared_positions(table, text_features, "text_features"))
+    if positions and isinstance(table, Sharded):
+        raise ValueError(
+            "text_features needs the rows in one process, so it cannot be used with a table in partitions. "
+            "Read the table into memory."
+        )
+    for position in positions:
+        column = table.column(position)
+        if column.kind != "text" and not column.is_empty():
+            raise TypeError(
+                f"text_features lists column {table.describe(position)}, which holds {column.kind}s."
+            )
+    return positions
+
+
+def possible_texts(table: Table, schema: Schema, X: Any, categorical_features: Any) -> dict[int, Texts]:
+    """The columns of strings that a category could not learn well, with the most distinct cells first."""
+    if not isinstance(X, np.ndarray):
+        return {}
+    codes = declared_positions(table, categorical_features, "categorical_features")
+    texts = {}
+    for position, encoding in schema.encodings.items():
+        is_string = isinstance(encoding, Categories) and encoding.source == "text" and not encoding.is_ordered
+        if not is_string or position in codes:
+            continue
+        # A level with one row is encoded as missing. This first look spares reading most columns again.
+        counts = np.bincount(np.nan_to_num(X[:, position], nan=-1).astype(np.intp) + 1)
+        if has_rare_levels(np.append(counts[1:], np.ones(counts[0], int)), len(X)):
+            column = Texts.of(table.column(position))
+            if has_rare_levels(column.row_counts(), len(X)):
+                texts[position] = column
+    chosen = sorted(texts, key=lambda position: -len(texts[position].cells))[:_MAX_CHOSEN]
+    return {position: texts[position] for position in sorted(chosen)}
+
+
+def with_text_features(
+    task: Task, dataset: Dataset, seed: int, pool: ThreadPool, has_resumed_rows: bool
+) -> Dataset:
+    """For a fit that holds out no rows. The dataset is not binned yet.
+
+    A resumed model keeps its text features. On rows that those were fitted to, they are cross-fitted again.
+    """
+    X: Any = dataset.X
+    # Copies share an inner fold, or each would show the text score the other's target.
+    keys = np.column_stack([row_hashes(X).view(np.int64), *(texts.codes for texts in dataset.texts.values())])
+    groups = np.unique(keys, axis=0, return_inverse=True)[1] if dataset.groups is None else dataset.groups
+    generator = FeatureGenerator(task, dataset._replace(groups=groups), None, seed, pool)
+    transforms, table = generator.cross_fit(np.arange(dataset.n_rows), Tier.TEXT)
+    if task.init_model is not None:
+        scores = {
+            transform.columns[0]: table[:, outputs]
+            for transform, outputs in with_outputs(transforms, task.schema.width)
+            if isinstance(transform, TextScore) and has_resumed_rows
+        }
+        transforms = list(task.init_model.transforms)
+        table = task.init_model.with_text(X, dataset.texts)
+        for transform, outputs in with_outputs(transforms, task.schema.width):
+            if isinstance(transform, TextScore):
+                table[:, outputs] = scores.get(transform.columns[0], table[:, outputs])
+    validation = dataset.validation
+    if validation is not None:
+        X_val = Pipeline(transforms, task.schema.width).with_text(dense(validation.X), validation.texts)
+        validation = validation._replace(X=X_val)
+    return dataset._replace(X=table, transforms=transforms, validation=validation)
+
+
+def shares_rows(model: Model | None, table: Table) -> bool:
+    """Whether the model reads text, and was fitted to some of these rows."""
+    if model is None or not model.text_columns or model.info.fingerprint is None:
+        return False
+    return overlap(model.info.fingerprint, model.encode(table, checks_names=False)).share > 0
