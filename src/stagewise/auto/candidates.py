@@ -22,6 +22,7 @@ class Candidate(NamedTuple):
     has_own_seed: bool = False
     has_linear_term: bool = False  # which it starts from
     favours_recent_rows: bool = False
+    is_spared_by_text: bool = False  # the linear model and the second pilot give a blend enough variety
 
     def is_like(self, other: "Candidate") -> bool:
         """As they may be, where the caller has set most of the parameters."""
@@ -80,26 +81,31 @@ def choose_candidates(task: Task, dataset: Dataset, given: Mapping[str, Any], ef
         max_leaves=None,
     )
     depth = leaves.bit_length()
-    others = [
-        candidate("derived columns", 200, Tier.COMMON, growth="depthwise", max_depth=depth, max_leaves=None),
-        candidate(
-            "small trees",
-            200,
-            Tier.TEXT,
-            max_leaves=max(4, leaves // 4),
-            reg_lambda=0.5,
-            subsample=1.0,
-            colsample_bynode=1.0,
-        ),
-        candidate("random cuts", 300, Tier.ALL, extra_trees=True, colsample_bynode=0.3),
-    ]
+    derived = candidate(
+        "derived columns", 200, Tier.COMMON, growth="depthwise", max_depth=depth, max_leaves=None
+    )
+    small = candidate(
+        "small trees",
+        200,
+        Tier.TEXT,
+        max_leaves=max(4, leaves // 4),
+        reg_lambda=0.5,
+        subsample=1.0,
+        colsample_bynode=1.0,
+    )
+    extra = candidate("random cuts", 300, Tier.ALL, extra_trees=True, colsample_bynode=0.3)
     # This one is tried only on a table with text or a time order, and the next only with the latter.
     linear = candidate("linear model and trees", 200, Tier.LINEAR, max_leaves=max(4, leaves // 2))
     linear = linear._replace(has_linear_term=True)
     recent = candidate("recent rows", 200, Tier.BASIC)._replace(favours_recent_rows=True)
     if effort == "high":
-        large = candidate("large trees", 200, extra_trees=True, max_leaves=3 * leaves, reg_lambda=0.3)
-        return [pilot, linear, *others, recent, by_level, large]
+        large = candidate(
+            "large trees", 200, Tier.TEXT, extra_trees=True, max_leaves=3 * leaves, reg_lambda=0.3
+        )
+        return [pilot, linear, derived, small, extra, recent, by_level, large]
     if not tries_derived_features(n_rows, effort):
         return [pilot]
-    return [pilot, linear, by_level] if has_many_rows else [pilot, linear, *others, recent]
+    if has_many_rows:
+        return [pilot, linear, by_level]
+    others = (other._replace(is_spared_by_text=True) for other in (small, extra))
+    return [pilot, linear, derived, *others, recent]

@@ -23,6 +23,7 @@ from stagewise.boosting.task import Task
 from stagewise.boosting.train import train
 from stagewise.dataset import Dataset, is_large
 from stagewise.features.base import Tier
+from stagewise.features.trend import Trend
 from stagewise.losses.quantile import Quantile
 from stagewise.runtime.cache import working_clock
 from stagewise.runtime.hashing import derive_seed
@@ -115,6 +116,10 @@ def _distance(result: TrainResult) -> float:
     return len(result.rounds) * result.params.learning_rate
 
 
+def _has_trend(entry: Entry) -> bool:
+    return entry.candidate.has_linear_term and isinstance(entry.search.transforms[-1], Trend)
+
+
 def _thin_out(search: TrainResult, splits: list[Split]) -> list[Split]:
     """Keep enough of the held-out rows to report on and calibrate by, in this process's memory."""
     thinned = []
@@ -170,7 +175,8 @@ class _Race:
             final = search = entries[index].search
             if self._refits:
                 rounds = round(len(search.rounds) * math.sqrt(self._row_ratio))  # more rows bear more rounds
-                rounds = max(rounds, round(self._min_distance / search.params.learning_rate))
+                if not _has_trend(entries[index]):  # which has the level of the latest rows already
+                    rounds = max(rounds, round(self._min_distance / search.params.learning_rate))
                 refit = self._train(candidate, _for_rounds(candidate.params, rounds), phase="refit")
                 # A refit that was cut short has learnt less than the search did.
                 final = refit if len(refit.rounds) >= 0.9 * len(search.rounds) else search
@@ -248,13 +254,15 @@ class _Race:
             return None
         if candidate.favours_recent_rows and not has_times:
             return None
-        if candidate.params.extra_trees and pilot.candidate.tier is Tier.TEXT:
-            return None  # it is the slowest, and adds least to the linear model
+        if candidate.is_spared_by_text and pilot.candidate.tier is Tier.TEXT:
+            return None
         # Once a trend has been seen to pay, a member without it would only hold the blend back.
         follows_trend = has_times and any(
             entry.candidate.has_linear_term and self._best_loss(entry.search) < self._best_loss(pilot.search)
             for entry in entries
         )
+        if follows_trend:  # and the calendar, since the linear model has no days of the week
+            tier = max(tier, self._available(Tier.BASIC, pilot))
         candidate = candidate._replace(tier=tier, has_linear_term=candidate.has_linear_term or follows_trend)
         return candidate.after_pilot(pilot.search)
 

@@ -88,11 +88,14 @@ def _by_every_method(X: Array, y: Array) -> Iterator[Any]:
 
 
 def _fit_with_derived_features(X: Array, y: Array) -> None:
-    """A date and a category bring out the calendar's kernel and those of target encoding."""
+    """A date, a category and a text bring out the kernels of every kind of transform."""
     table = pa.table(
         {"date": (1000 * X[:, 0]).astype(int).astype("M8[D]"), "kind": _classes(y, 9).astype(str)}
     )
-    sw.BoostRegressor(**_QUICK_SEARCH).fit(table, y).predict(table)
+    table = table.append_column("note", pa.array([f"about {number:.2f} kg" for number in y]))
+    model = sw.BoostRegressor(text_features=["note"], **_QUICK_SEARCH)
+    model.fit(table, y, time_order=table["date"]).predict(table)
+    sw.BoostRegressor(**_QUICK_SEARCH).fit(table.select(["date", "kind"]), y).predict(table)
 
 
 def _fit_in_shards(X: Array, y: Array) -> None:

@@ -13,7 +13,7 @@ from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 
-from stagewise.data.dates import read_by_format
+from stagewise.data.dates import ISO, read_by_format
 from stagewise.data.numerals import DECIMAL_MARKS, PLAIN_NUMBER, Numeral, read_numeral
 
 Kind = Literal["number", "boolean", "date", "duration", "text"]
@@ -73,8 +73,7 @@ class Notation:
         if text in _MISSING_AMONG_VALUES or text.casefold() in self.missing_words:
             return MISSING
         if kind == "date":
-            moment = read_by_format(text, self.date_format) if self.date_format else None
-            return _instant(moment, 0) if moment else read_date(text)
+            return self._date(text)
         if kind == "duration":
             return None
         if (truth := _BOOLEANS.get(text.lower())) is not None:
@@ -86,6 +85,12 @@ class Notation:
             return None
         is_whole = numeral.plain.removeprefix("-").isdecimal() and len(numeral.plain) <= _MAX_EXACT_DIGITS
         return _number(int(numeral.plain) if is_whole else float(numeral.plain))
+
+    def _date(self, text: str) -> Value | None:
+        if not self.date_format and (date := read_date(text)):
+            return date
+        moment = read_by_format(text, self.date_format or ISO)
+        return _instant(moment, 0) if moment else read_date(text)
 
     def _numeral(self, text: str) -> Numeral | None:
         if self.decimal_mark or PLAIN_NUMBER.fullmatch(text):

@@ -13,7 +13,7 @@ import numpy as np
 
 from stagewise.data.cells import MISSING, MISSING_AMONG_VALUES, PLAIN, Kind, Notation, read_date
 from stagewise.data.column import Column, rows_per_level
-from stagewise.data.dates import likely_formats
+from stagewise.data.dates import ISO, likely_formats
 from stagewise.data.encodings import Categories, Empty, Encoding, Ordered
 from stagewise.data.numerals import DECIMAL_MARKS, PLAIN_NUMBER, SYMBOL, read_numeral
 from stagewise.runtime.jit import Array
@@ -125,7 +125,8 @@ def _kind_of_text(column: Column, name: str, repeats: Array | None) -> tuple[Kin
         if len(readings) > 1 and not is_varied:
             return "text", PLAIN
         _refuse_ambiguous_dates(column, readings, name)
-        notation = dataclasses.replace(notation, date_format=next(iter(readings)))
+        [date_format] = readings
+        notation = dataclasses.replace(notation, date_format="" if date_format == ISO else date_format)
     _, strays = column.parsed(kind, notation)
     if not strays:
         return kind, notation

@@ -8,16 +8,17 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from stagewise.data.numerals import DECIMAL_MARKS, read_numeral
+from stagewise.data.numerals import read_numeral
 from stagewise.data.texts import normalized
 from stagewise.features.base import Proposal, TextContext, TextTransform, Tier
 from stagewise.features.target_encoding import left_out_steps, row_gains, standard_errors
 from stagewise.runtime.jit import Array
 
 ANY_UNIT = ""  # the first number in the cell, as it is written
+_CURRENCIES = set("$€£¥₹")
 _QUANTITY = re.compile(
     r"(?P<currency>[$€£¥₹] ?)?(?<![a-z0-9.,])(?P<number>(?:(?<!\S)-)?[0-9]+(?:[.,][0-9]+)*)"
-    r"(?: ?(?P<unit>[a-z\u00e0-\u052f]+|[%°$€£¥₹\u3040-\u9fff]))?"
+    r"(?: ?(?P<unit>[a-z\u00e0-\u052f]+[23]?(?![a-z0-9])|[%°$€£¥₹\u3040-\u9fff]))?"
 )
 # Units that measure the same thing share a feature. Each has its size in the first of its line.
 _SIZES = (
@@ -56,11 +57,15 @@ class Quantities(TextTransform):
         """The commonest units, if their numbers tell something of the target."""
         texts = context.texts[column]
         sample = texts.codes[:: math.ceil(len(texts.codes) / _SAMPLE_ROWS)].tolist()
-        found = [quantities_in(normalized(texts.cells[code])) for code in sample if texts.cells[code]]
-        counts = collections.Counter(unit for quantities in found for unit in quantities)
+        cells = [normalized(texts.cells[code]) for code in sample if texts.cells[code]]
+        counts = collections.Counter(unit for cell in cells for unit in quantities_in(cell))
         if texts.are_ids() and not context.is_declared:
-            del counts[ANY_UNIT]
-        units = [unit for unit, count in counts.most_common(_MAX_UNITS) if count >= _MIN_SHARE * len(found)]
+            # "12 kmpl" and "Weight: 12 kg" are amounts, but "order 12 of 2024" and "C12" are not.
+            are_amounts = 2 * sum(bool(_QUANTITY.match(cell)) for cell in cells) > len(cells)
+            for unit in list(counts):
+                if unit == ANY_UNIT or not (are_amounts or unit in _CONVERSIONS or unit in _CURRENCIES):
+                    del counts[unit]
+        units = [unit for unit, count in counts.most_common(_MAX_UNITS) if count >= _MIN_SHARE * len(cells)]
         if not units:
             return []
         values = cls([column], units).read(list(map(normalized, texts.cells)))[:, texts.codes]
@@ -96,7 +101,7 @@ def quantities_in(text: str) -> dict[str, float]:
     """By unit, the first number in a normalized text. 1,234 is over a thousand, and 1,23 a little over 1."""
     found: dict[str, float] = {}
     for currency, digits, unit in _QUANTITY.findall(text):
-        numeral = next(filter(None, (read_numeral(digits, mark) for mark in DECIMAL_MARKS)), None)
+        numeral = read_numeral(digits, ".") or read_numeral(digits, ",")
         if numeral is None:
             continue
         number = float(numeral.plain)

@@ -33,6 +33,12 @@ def damped_trend(first: Array, second: Array) -> Array:
     return 2 * np.minimum(first, second) - 1 + np.exp(-first) + np.exp(-second) - np.exp(-abs(first - second))
 
 
+def steady_trend(first: Array, second: Array) -> Array:
+    """One slope for all of training, which fades in a forecast as that of `damped_trend` does."""
+    first, second = (np.minimum(times, 1) - np.expm1(np.minimum(1 - times, 0)) for times in (first, second))
+    return first * second
+
+
 def passing_spell(first: Array, second: Array) -> Array:
     """Such as bad weather. A forecast soon forgets it."""
     return np.exp(-abs(first - second) / _PASSING_TIME)
@@ -43,6 +49,9 @@ def season(length: float, sharpness: float) -> Covariance:
         return np.exp(sharpness * (np.cos(2 * np.pi * (first - second) / length) - 1))
 
     return covariance
+
+
+LASTING = (constant, drifting_level, damped_trend, steady_trend)
 
 
 class Smoothed(NamedTuple):

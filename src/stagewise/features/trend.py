@@ -265,8 +265,7 @@ def _overall_curve(timeline: _Timeline, periods: _Periods, residuals: GradientPa
     """And the [output, row] values that the other periods give."""
     future = 1 + timeline.period * np.arange(1, _HORIZON / timeline.period + 2)
     knots = np.unique([*periods.times, 1.0, *future])
-    lasting = [smoothing.constant, smoothing.drifting_level, smoothing.damped_trend]
-    covariances = [*lasting, smoothing.passing_spell, *timeline.seasons()]
+    covariances = [*smoothing.LASTING, smoothing.passing_spell, *timeline.seasons()]
     weights = np.bincount(periods.codes, residuals.hessians)[None]
     heights = []
     left_out = []
@@ -274,8 +273,8 @@ def _overall_curve(timeline: _Timeline, periods: _Periods, residuals: GradientPa
         smoothed = smoothing.smooth(
             covariances, periods.times, np.bincount(periods.codes, sums)[None], weights, knots
         )
-        trend = _held_back(smoothed.components[: len(lasting)].sum(axis=0), knots)
-        passing = smoothed.components[len(lasting) :].sum(axis=0)
+        trend = _held_back(smoothed.components[: len(smoothing.LASTING)].sum(axis=0), knots)
+        passing = smoothed.components[len(smoothing.LASTING) :].sum(axis=0)
         passing[:, -1] = 0  # the season at the horizon must not last for ever
         heights.append(trend + passing)
         left_out.append(smoothed.left_out[0, periods.codes])
@@ -302,7 +301,7 @@ def _group_curves(
     left_out = np.zeros_like(residuals.negative_gradients)
     for output, sums in enumerate(residuals.negative_gradients):
         in_proportion = _in_proportion(overall, output, timeline)
-        covariances = [smoothing.constant, smoothing.drifting_level, smoothing.damped_trend, in_proportion]
+        covariances = [*smoothing.LASTING, in_proportion]
         smoothed = smoothing.smooth(
             covariances, periods.times, by_cell(sums), by_cell(residuals.hessians), knots
         )

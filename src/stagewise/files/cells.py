@@ -25,7 +25,7 @@ _SIGNED = r"^[-+\x{2212}(]?[$€£¥]?\s?-?(\d+([.,'\s\x{a0}\x{202f}]\d{3})*([.,
 _NUMBER_LIKE = _SIGNED + r"\s?[-%$€£)]?$"
 _WITH_UNIT = _SIGNED + r"\s\pL{1,6}$|^-?\d+[.,]\d+\pL{1,3}$"
 _MAX_COMPARED = 10_000
-_OFFSET = r":\d\d(?:\.\d+)? ?(?P<hours>[-+]\d\d):?(?P<minutes>\d\d)?$"  # from UTC
+_OFFSET = r"[\d ](?P<hours>[-+]\d\d):?(?P<minutes>\d\d)?$"  # from UTC
 _SAMPLE_ROWS = 2**10
 _KINDS = ("number", "boolean", "date", "duration")
 _INTERCHANGEABLE = {"number": ("number", "boolean"), "boolean": ("boolean", "number")}
@@ -83,8 +83,9 @@ def convert(file: DataFile, name: str, kind: str, notation: Notation = PLAIN) ->
     values = _without_words(as_values(raw), notation.missing_words)
     if notation.symbol and (symbol := _symbol_in(values)) not in ("", notation.symbol):
         raise ValueError(f"Column {name!r} was in {notation.symbol} in training, but is in {symbol} here.")
+    trained_spelling = notation.date_format if kind == "date" else notation.decimal_mark
     for candidate in _INTERCHANGEABLE.get(kind, (kind,)):
-        if (parsed := read_as(file, name, values, candidate, notation.decimal_mark)) is not None:
+        if (parsed := read_as(file, name, values, candidate, trained_spelling)) is not None:
             _warn_of_spreadsheet_errors(file, name, values)
             return parsed
     raise ValueError(_error_message(file, name, values, kind))
@@ -164,7 +165,8 @@ def _in_own_zone(parsed: Any, values: Any) -> Any:
     """Dates that were written with an offset from UTC keep it, as they do in a frame."""
     if not getattr(parsed.type, "tz", None):
         return parsed
-    parts = pc.unique(pc.extract_regex(values, _OFFSET).drop_null()).to_pylist()
+    endings = pc.unique(pc.utf8_slice_codeunits(values, -len(" +05:30")))
+    parts = pc.extract_regex(endings, _OFFSET).drop_null().to_pylist()
     offsets = {f"{part['hours']}:{part['minutes'] or '00'}" for part in parts}
     return parsed.cast(pa.timestamp(parsed.type.unit, joined_zone({"UTC", *offsets} - {"+00:00", "-00:00"})))
 

@@ -54,7 +54,7 @@ def read_numbers(values: Any, mark: str) -> Any:
     return None if numbers is None else numbers.take(coded.indices)
 
 
-def read_as(file: DataFile, name: str, values: Any, kind: str, trained_mark: str = "") -> Any:
+def read_as(file: DataFile, name: str, values: Any, kind: str, trained_spelling: str = "") -> Any:
     """The cells as one kind, or None if any is not of it."""
     reading = file.reading
     readings = readings_of(values, kind, reading.options)
@@ -72,7 +72,9 @@ def read_as(file: DataFile, name: str, values: Any, kind: str, trained_mark: str
     if others and all(first.equals(other) for other in others):
         _warn_of_century(file, name, values, next(iter(readings)), first)
         return first
-    spelling = _settle(file, name, values, kind, readings, trained_mark) if others else next(iter(readings))
+    spelling = (
+        _settle(file, name, values, kind, readings, trained_spelling) if others else next(iter(readings))
+    )
     reading.spellings[name] = spelling
     if spelling not in (".", ISO) or (spelling == "." and parse(values, "number") is None):
         # The example is the first cell that is more than digits.
@@ -97,7 +99,7 @@ def _warn_of_century(file: DataFile, name: str, values: Any, spelling: str, date
 
 
 def _settle(
-    file: DataFile, name: str, values: Any, kind: str, readings: dict[str, Any], trained_mark: str
+    file: DataFile, name: str, values: Any, kind: str, readings: dict[str, Any], trained_spelling: str
 ) -> str:
     """By the file's other columns, or else by the training file."""
     reading = file.reading
@@ -111,8 +113,12 @@ def _settle(
         return trained.pop()
     # A file with another separator than the training file's may well come from a program that writes 1.234.
     is_other_source = "separator" in reading.in_training and not is_same_source
-    if trained_mark and not unambiguous and not (is_other_source and parse(values, kind) is not None):
-        return trained_mark
+    if (
+        trained_spelling in readings
+        and not unambiguous
+        and not (is_other_source and parse(values, kind) is not None)
+    ):
+        return trained_spelling
     # Semicolons suggest a locale where 1.234 is over a thousand. Elsewhere it is what programs write.
     if kind == "number" and separator != ";" and parse(values, kind) is not None:
         return "."
