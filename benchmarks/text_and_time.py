@@ -168,9 +168,7 @@ def time_one_row() -> None:
     )
     calls = (lambda: model.predict_proba_one({"review": review}), lambda: pipeline.predict_proba([review]))
     seconds = [min(timeit.repeat(call, number=200, repeat=5)) / 200 for call in calls]
-    print(
-        f"One review of 30 words: {seconds[0] * 1e6:.0f} µs, and scikit-learn {seconds[1] / seconds[0]:.1f} times that."
-    )
+    print(f"One review of 30 words: {seconds[0] * 1e6:.0f} µs; scikit-learn {seconds[1] * 1e6:.0f} µs.")
 
 
 if __name__ == "__main__":

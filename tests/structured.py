@@ -52,4 +52,8 @@ def daily(days, per_day=10, seed=0):
 
 def found(model):
     """The kinds of structure that the fit reported."""
-    return [diagnostic["kind"] for diagnostic in model.diagnostics_ if diagnostic["kind"] != "unused columns"]
+    return [
+        diagnostic["kind"]
+        for diagnostic in model.diagnostics_
+        if diagnostic["kind"] not in ("unused columns", "trend")
+    ]

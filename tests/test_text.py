@@ -3,6 +3,7 @@
 import pickle
 import re
 import warnings
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -108,7 +109,7 @@ def test_no_row_sees_its_own_target():
     rows = np.arange(len(X))
     negative_gradients = Y[None].copy()
     context = TextContext(
-        {0: texts}, True, GradientPairs(negative_gradients, np.ones((1, len(X)))), rows % 16, rows
+        {0: texts}, True, True, GradientPairs(negative_gradients, np.ones((1, len(X)))), rows % 16, rows
     )
     [proposal] = TextScore.propose_for(context, 0)
     before = proposal.cross_fit(None, rows)[1][0]
@@ -170,7 +171,7 @@ def test_the_sparse_solvers_match_dense_ones(monkeypatch):
 
 
 def test_every_way_to_predict_gives_the_same_bits(model, tmp_path):
-    odd = [None, "", " NA ", "\ud800 \0 superb", "lovely " * 5000, "ＳＵＰＥＲＢ", X["review"][0]]
+    odd = [None, "", " NA ", "\ud800 \0 superb", "lovely " * 5000, "\uff33UPERB", X["review"][0]]
     frame = pd.concat([NEW[:20], pd.DataFrame({"review": pd.Series(odd, dtype=object), "price": 0.0})])
     expected = model.predict(frame)
     model.save(tmp_path / "m.sw")
@@ -326,7 +327,7 @@ def test_refusals_name_the_parameter(model, tmp_path):
     for export in (model.to_onnx, model.to_xgboost):
         with pytest.raises(ValueError, match=r"text_features=\[\]"):
             export(tmp_path / "m")
-    with pytest.raises(ValueError, match="text_features lists 'reviw'.*'review'"):
+    with pytest.raises(ValueError, match=r"text_features lists 'reviw'.*'review'"):
         sw.BoostRegressor(text_features=["reviw"]).fit(X, Y)
     with pytest.raises(TypeError, match="text_features lists column 'price', which holds numbers"):
         sw.BoostRegressor(text_features=["price"]).fit(X, Y)
@@ -361,7 +362,6 @@ def test_the_command_reads_text_as_python_does(run):
     expected = sw.BoostRegressor(**PLAIN).fit(X, Y).predict(pd.read_csv("new.csv"))
     np.testing.assert_allclose(pd.read_csv("out.csv").iloc[:, -1], expected, atol=1e-6)
     assert run("report", "m.sw", "new.csv", "-o", "page.html")[0] == 0
-    with open("page.html", encoding="utf-8") as page:
-        assert re.search(r"(?s)Words in review.*excellent.*terrible", page.read())
+    assert re.search(r"(?s)Words in review.*excellent.*terrible", Path("page.html").read_text("utf-8"))
     assert run("train", "train.csv", "--no-text", *flags)[::2] == (0, "")
     assert sw.load("m.sw").text_features == []

@@ -67,9 +67,11 @@ def test_holdouts_keep_groups_whole_and_take_the_latest():
     splits = holdouts(Dataset(groups, groups=groups), REGRESSION, 0)
     assert sorted(np.concatenate([held_out for _, held_out in splits])) == list(range(500))
     assert all(set(groups[train]).isdisjoint(groups[held_out]) for train, held_out in splits)
-    ((train, held_out),) = holdouts(Dataset(groups, times=groups), REGRESSION, 0)
-    assert groups[train].max() < groups[held_out].min()
-    assert 90 < len(held_out) < 125
+    splits = holdouts(Dataset(groups, times=groups), REGRESSION, 0)
+    assert all(groups[train].max() < groups[held_out].min() for train, held_out in splits)
+    assert [len(held_out) for _, held_out in splits] == pytest.approx([100, 75, 75], abs=15)
+    latest_half = np.flatnonzero(groups > groups[splits[-1][0]].max())
+    assert sorted(np.concatenate([held_out for _, held_out in splits])) == list(latest_half)
 
 
 def test_a_time_order_may_be_dates():
@@ -81,7 +83,7 @@ def test_a_time_order_may_be_dates():
         for each in (days, dates, dates.strftime("%Y-%m-%d"))
     ]
     assert histories[0] == histories[1] == histories[2]
-    assert min(histories[0]["validation"]) > 49
+    assert min(histories[0]["validation"]) > 49 / np.sqrt(3)  # the latest of three cut-offs misses the jump
 
 
 def test_class_weights_are_sample_weights():

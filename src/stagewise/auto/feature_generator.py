@@ -62,7 +62,12 @@ class FeatureGenerator:
         if dataset.texts:
             gradients = _gradient_pairs(task.loss, self._constant, pool, _MAX_UNMIXED_OUTPUTS)
             context = TextContext(
-                dataset.texts, dataset.has_declared_text, gradients, self._folds, self._training_rows
+                dataset.texts,
+                dataset.has_declared_text,
+                task.classes is not None,
+                gradients,
+                self._folds,
+                self._training_rows,
             )
             kinds = [kind for kind in TRANSFORM_KINDS.values() if issubclass(kind, TextTransform)]
             for column, kind in itertools.product(dataset.texts, kinds):

@@ -1,5 +1,7 @@
 """The datasets that the automatic fit's candidates are trained on."""
 
+from typing import Any
+
 import numpy as np
 
 from stagewise.auto.candidates import Candidate
@@ -71,20 +73,24 @@ class FoldDatasets:
         return np.arange(self._dataset.n_rows) if split is None else self._splits[split][0]
 
     def _with_derived(self, candidate: Candidate, split: int | None) -> Dataset:
-        transforms, table = self.table(Tier.LINEAR if candidate.has_linear_term else candidate.tier, split)
-        dataset = self._dataset._replace(X=table, binned=None, transforms=transforms)
-        validation = dataset.validation
-        if validation is not None:
-            pipeline = Pipeline(transforms, validation.X.shape[1])
-            X_val = pipeline.extend(pipeline.with_text(dense(to_host(validation.X)), validation.texts))
-            validation = validation._replace(X=X_val)
+        derived = self.table(Tier.LINEAR if candidate.has_linear_term else candidate.tier, split)
+        transforms, table = derived
+        linear_term_of = None
         if candidate.has_linear_term:
-            scored = self._generator.linear_term(DerivedTable(transforms, table), self._training_rows(split))
-            dataset = dataset._replace(linear_term=scored(table))
-            validation = validation and validation._replace(linear_term=scored(validation.X))
-        dataset = (
-            dataset._replace(validation=validation) if split is None else dataset.split(*self._splits[split])
-        )
+            linear_term_of = self._generator.linear_term(derived, self._training_rows(split))
+
+        def with_table(dataset: Dataset, X: Any) -> Dataset:
+            linear_term = linear_term_of(X) if linear_term_of else None
+            return dataset._replace(X=X, binned=None, transforms=transforms, linear_term=linear_term)
+
+        dataset = with_table(self._dataset, table)
+        if split is not None:
+            dataset = dataset.split(*self._splits[split])
+        elif dataset.validation is not None:
+            X_val: Any = dense(to_host(dataset.validation.X))
+            pipeline = Pipeline(transforms, X_val.shape[1])
+            X_val = pipeline.extend(pipeline.with_text(X_val, dataset.validation.texts))
+            dataset = dataset._replace(validation=with_table(dataset.validation, X_val))
         category_counts = self._generator.category_counts(candidate.tier)[: table.shape[1]]
         return bin_dataset(dataset, category_counts, self._bin_params, self._backend).without_table()
 

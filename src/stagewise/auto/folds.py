@@ -146,7 +146,7 @@ def holdouts(dataset: Dataset, task: Task, seed: int) -> list[Split]:
 
 
 def _cut_offs(times: Array, share: float, most: int) -> list[Split]:
-    """The latest share of the rows; and if those are few, the rows after earlier cut-offs too (Tashman, 2000)."""
+    """The latest share of the rows; and if those are few, the rows after earlier cut-offs too."""
     is_later = _latest_rows(times, share)
     splits = [(np.flatnonzero(~is_later), np.flatnonzero(is_later))]
     for earlier in range(1, min(most, math.ceil(_ENOUGH_HELD_OUT / (share * len(times))))):

@@ -104,7 +104,7 @@ class LinearModel:
 
     def _cross_fit(self, X: Array, rows: Array) -> tuple[FeatureTransform, Array]:
         """The first call settles which response fits better."""
-        fits = []
+        fits: list[tuple[FeatureTransform, Array]] = []
         for response in self._responses:
             context = self._context._replace(gradients=response.gradients)
             if self._time_and_groups:

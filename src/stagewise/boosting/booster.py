@@ -154,6 +154,9 @@ def _base_score(params: BoosterParams, task: Task, dataset: Dataset, pool: Threa
         if task.has_offset:
             raise ValueError("AdaBoost takes no offset. Use a gradient boosting estimator.")
         return np.zeros(task.n_outputs)
+    if dataset.linear_term is not None:
+        offset = 0 if dataset.offset is None else dataset.offset
+        dataset = dataset._replace(offset=dataset.linear_term.scores + offset)
     base_score = best_base_score(task.loss, dataset, task.n_outputs, pool)
     # On the rows that a resumed model was fitted to, that is its own, before the model's units rounded it.
     if task.init_model is None or np.array_equal(task.in_model_units(base_score), task.init_model.base_score):

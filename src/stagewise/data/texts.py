@@ -59,7 +59,7 @@ class Texts(NamedTuple):
 def has_rare_levels(row_counts: Array, n_rows: int) -> bool:
     """Whether a column has anything to learn that a category could not."""
     rare_rows = row_counts[row_counts < _ENOUGH_ROWS_PER_LEVEL].sum()
-    return np.count_nonzero(row_counts) >= _MIN_DISTINCT and rare_rows >= _MIN_RARE_SHARE * n_rows
+    return bool(np.count_nonzero(row_counts) >= _MIN_DISTINCT and rare_rows >= _MIN_RARE_SHARE * n_rows)
 
 
 def normalized(cell: str) -> str:

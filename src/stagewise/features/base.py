@@ -69,6 +69,7 @@ class TextContext(NamedTuple):
 
     texts: Mapping[int, Texts]  # by column
     is_declared: bool  # the caller asked for them all
+    has_classes: bool
     gradients: GradientPairs
     folds: Array
     training_rows: Array

@@ -39,11 +39,12 @@ class Vocabulary:
     def __init__(self, hashes: Array, idf: Array) -> None:
         """`hashes` are rising."""
         self.hashes = hashes
-        self.idf = idf.astype(np.float32)
+        self.idf = idf
         is_known = np.zeros(2**HASH_BITS, bool)
         is_known[hashes] = True
-        self._bits = np.packbits(is_known, bitorder="little").view(np.int64)
-        self._counts_before = hashes.searchsorted(np.arange(0, 2**HASH_BITS, 64)).astype(np.int32)
+        bits = np.packbits(is_known, bitorder="little").view(np.int64)
+        counts_before = hashes.searchsorted(np.arange(0, 2**HASH_BITS, 64)).astype(np.int32)
+        self._arrays = (bits, counts_before, idf.astype(np.float32))
 
     @classmethod
     def learn(cls, texts: Sequence[str], row_counts: Array, max_size: int) -> Self:
@@ -56,25 +57,25 @@ class Vocabulary:
         idf = 1 + np.log((1 + row_counts.sum()) / (1 + frequencies[hashes]))
         return cls(hashes, idf.astype(np.float16))
 
-    def tfidf(self, texts: Sequence[str]) -> Iterator[tuple[SparseRows, Array]]:
-        """Of some normalized texts at a time: their matrix, and how many words each has."""
-        for _, characters in _chunks(texts):
-            room = _NGRAMS_PER_CHARACTER * len(characters)
-            starts = np.empty(len(characters) + 1, np.int64)
-            rows = SparseRows(starts, np.empty(room, np.uint32), np.empty(room, np.float32))
-            lengths = np.empty(len(characters), np.int32)
-            count = _fill_tfidf(
-                characters, self._bits, self._counts_before, self.idf, _scratch(characters), *rows, lengths
-            )
-            size = starts[count]
-            yield SparseRows(starts[: count + 1], rows.ngrams[:size], rows.values[:size]), lengths[:count]
-
     def matrix(self, texts: Sequence[str]) -> SparseRows:
-        """Of all the texts."""
-        parts = [SparseRows(*map(np.copy, rows)) for rows, _ in self.tfidf(texts)]
-        starts, ngrams, values = zip(*parts, strict=True)
-        sizes = np.concatenate([[0], *map(np.diff, starts)])
-        return SparseRows(np.cumsum(sizes), np.concatenate(ngrams), np.concatenate(values))
+        """The TF-IDF of normalized texts."""
+        starts = np.zeros(len(texts) + 1, np.int64)
+        ngrams = []
+        values = []
+        for first, characters in _chunks(texts):
+            room = _NGRAMS_PER_CHARACTER * len(characters)
+            part = SparseRows(starts[first:], np.empty(room, np.int32), np.empty(room, np.float32))
+            size = _fill_rows(characters, *self._arrays, _scratch(characters), *part)
+            ngrams.append(part.ngrams[:size].copy())
+            values.append(part.values[:size].copy())
+        return SparseRows(starts, np.concatenate(ngrams).view(np.uint32), np.concatenate(values))
+
+    def products(self, texts: Sequence[str], weights: Array) -> Array:
+        """[text, output]: that matrix times [n-gram, output] weights; and last, each text's number of words."""
+        products = np.zeros((len(texts), weights.shape[1] + 1))
+        for first, characters in _chunks(texts):
+            _multiply(characters, *self._arrays, _scratch(characters), weights, products[first:])
+        return products
 
 
 def _chunks(texts: Sequence[str]) -> Iterator[tuple[int, Array]]:
@@ -192,8 +193,34 @@ def _count_rows(characters: Array, row_counts: Array, scratch: Array, frequencie
         text += 1
 
 
+@inline
+def _weigh(hashes: Array, bits: Array, counts_before: Array, idf: Array, ngrams: Array, values: Array) -> int:
+    """The TF-IDF of one text's known n-grams. Returns their number. `ngrams` may be `hashes` itself."""
+    size = first_spelling = 0
+    word_squares = spelling_squares = 0.0
+    for index in span(0, len(hashes)):
+        value = np.int64(hashes[index])
+        word = bits[value >> 6]
+        if not (word >> (value & 63)) & 1:
+            continue
+        ngrams[size] = counts_before[value >> 6] + count_bits(word & ((1 << (value & 63)) - 1))
+        values[size] = idf[ngrams[size]]
+        square = values[size] * values[size]
+        size += 1
+        if value & 1:
+            spelling_squares += square
+        else:
+            word_squares += square
+            first_spelling = size
+    word_factor = 1 / np.sqrt(2 * word_squares)
+    spelling_factor = 1 / np.sqrt(2 * spelling_squares)
+    for entry in range(size):
+        values[entry] *= word_factor if entry < first_spelling else spelling_factor
+    return size
+
+
 @kernel
-def _fill_tfidf(
+def _fill_rows(
     characters: Array,
     bits: Array,
     counts_before: Array,
@@ -202,43 +229,35 @@ def _fill_tfidf(
     starts: Array,
     ngrams: Array,
     values: Array,
-    lengths: Array,
 ) -> int:
-    """Returns the number of texts."""
-    first = text = size = starts[0] = 0
+    """Returns the number of entries. `starts` goes on from its first value."""
+    first = text = size = 0
     while first < len(characters):
-        count, lengths[text], first = _hash_text(characters, first, scratch)
-        word_squares = spelling_squares = 0.0
-        first_spelling = size
-        for index in span(0, count):
-            value = np.int64(scratch[0, index])
-            if not (bits[value >> 6] >> (value & 63)) & 1:
-                continue
-            position = counts_before[value >> 6] + count_bits(bits[value >> 6] & ((1 << (value & 63)) - 1))
-            ngrams[size] = position
-            values[size] = weight = idf[position]
-            size += 1
-            if value & 1:
-                spelling_squares += weight * weight
-            else:
-                word_squares += weight * weight
-                first_spelling = size
-        word_factor = 1 / np.sqrt(2 * word_squares)
-        spelling_factor = 1 / np.sqrt(2 * spelling_squares)
-        for entry in range(starts[text], size):
-            values[entry] *= word_factor if entry < first_spelling else spelling_factor
+        count, _, first = _hash_text(characters, first, scratch)
+        size += _weigh(scratch[0, :count], bits, counts_before, idf, ngrams[size:], values[size:])
         text += 1
-        starts[text] = size
-    return text
+        starts[text] = starts[0] + size
+    return size
 
 
 @kernel
-def multiply(starts: Array, ngrams: Array, values: Array, weights: Array, out: Array) -> None:
-    """Into [text, output], from the parts of `SparseRows` and [n-gram, output] weights."""
-    for text in range(len(starts) - 1):
+def _multiply(
+    characters: Array,
+    bits: Array,
+    counts_before: Array,
+    idf: Array,
+    scratch: Array,
+    weights: Array,
+    out: Array,
+) -> None:
+    ngrams = scratch[0]
+    values = scratch[1].view(np.float32)
+    first = text = 0
+    while first < len(characters):
         totals = out[text]
-        for output in span(0, weights.shape[1]):
-            totals[output] = 0.0
-        for entry in span(starts[text], starts[text + 1]):
-            for output in span(0, weights.shape[1]):
-                totals[output] += values[entry] * weights[ngrams[entry], output]
+        count, totals[-1], first = _hash_text(characters, first, scratch)
+        for entry in span(0, _weigh(ngrams[:count], bits, counts_before, idf, ngrams, values)):
+            row = weights[np.uint32(ngrams[entry])]
+            for output in span(0, len(row)):
+                totals[output] += values[entry] * row[output]
+        text += 1

@@ -1,7 +1,8 @@
 """Ridge regression on a sparse matrix, and its singular vectors.
 
-The regression is by conjugate gradients (Hestenes and Stiefel, 1952). Cross-fitting needs a model for each fold and one for all the rows. They differ only in their weights, so
-they are solved side by side, one in each lane of a vector, for about the cost of one.
+The regression is by conjugate gradients (Hestenes and Stiefel, 1952). Cross-fitting needs a model for each
+fold and one for all the rows. They differ only in their weights, so they are solved side by side, one in each
+lane of a vector, for about the cost of one.
 """
 
 from typing import NamedTuple
@@ -41,9 +42,11 @@ def fit_ridges(
     scales = np.sqrt(weights / (weights + prior.penalty)).astype(np.float32)
     diagonal = 1 - scales * scales
     residuals = (scales * sums / np.maximum(weights, 1e-300)).astype(np.float32)
-    directions = residuals.copy()
+    directions: Array = residuals.copy()
     solution = np.zeros_like(residuals)
-    variances = _prior_variances(matrix, width, sums, weights) if prior.is_adaptive else np.float32(1)
+    variances = np.ones((1, MODELS), np.float32)
+    if prior.is_adaptive:
+        variances = _prior_variances(matrix, width, sums, weights)
     squares = _dot(residuals, residuals)
     goal = _TOLERANCE**2 * squares
     for _ in range(_MAX_STEPS):
@@ -63,7 +66,7 @@ def fit_ridges(
 
 
 def leading_directions(matrix: SparseRows, width: int, weights: Array) -> Array:
-    """[direction, column]: about the first right singular vectors, by subspace iteration (Halko et al., 2011)."""
+    """[direction, column]: about the first right singular vectors, by subspace iteration."""
     roots = np.sqrt(weights, dtype=np.float32)[:, None]
     vectors = row_uniforms(derive_seed("directions"), len(roots) * WIDTH).reshape(-1, WIDTH) - 0.5
     with threadpool_limits(1, "blas"):  # more threads would sum in another order

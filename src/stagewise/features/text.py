@@ -1,8 +1,8 @@
 """A text's score: a ridge regression on its TF-IDF, fitted to the constant model's gradients.
 
 A tree can ask about a few words, and a linear model adds up the evidence of them all. The score is
-cross-fitted, as a target encoding is. After the scores come the text's leading singular components (Deerwester
-et al., 1990), by which trees can tell kinds of text apart, and then its number of words.
+cross-fitted, as a target encoding is. After the scores come the text's leading singular components, as in
+latent semantic analysis. By those, trees can tell kinds of text apart. Last comes its number of words.
 """
 
 import base64
@@ -14,7 +14,7 @@ import numpy as np
 
 from stagewise.data.texts import Texts, normalized
 from stagewise.features.base import GradientPairs, Proposal, TextContext, TextTransform, Tier
-from stagewise.features.ngrams import HASH_BITS, Vocabulary, multiply
+from stagewise.features.ngrams import HASH_BITS, Vocabulary
 from stagewise.features.sparse_ridge import DIRECTIONS, MODELS, Prior, fit_ridges, leading_directions
 from stagewise.features.target_encoding import left_out_steps, row_gains, standard_errors
 from stagewise.runtime.hashing import derive_seed, row_uniforms
@@ -24,7 +24,7 @@ MAX_NGRAMS = 2**16  # of one column
 _MAX_BYTES = 2**21  # of all the columns' n-grams
 _MAX_CHARACTERS_TO_FIT = 2**25  # of a column's distinct cells; beyond that it is fitted to a sample
 _FOLDS = MODELS - 1  # the last model is of all the rows
-_PENALTIES = (9.0, 3.0, 1.0, 0.3, 0.1, 0.03)
+_PENALTIES = (9.0, 3.0, 1.0, 0.3, 0.1, 0.03)  # in rows
 _OUTPUTS_TO_CHOOSE_BY = 3
 _MIN_STANDARD_ERRORS = 2.0
 _LARGEST_WEIGHT = float(np.finfo(np.float16).max)
@@ -48,7 +48,7 @@ class TextScore(TextTransform):
         fitter = _Fitter(context, column)
         if not len(fitter.vocabulary.hashes):
             return []
-        steps = fitter.choose_prior()
+        steps = fitter.choose_penalty()
         if not (context.is_declared or _beats_the_category(context, texts, steps)):
             return []
         n_scores = len(context.gradients.hessians)
@@ -63,17 +63,11 @@ class TextScore(TextTransform):
 
     def is_well_formed(self) -> bool:
         hashes = self._hashes
-        are_hashes = (np.diff(hashes) > 0).all() and hashes[-1] < 2**HASH_BITS
+        are_hashes = bool((np.diff(hashes) > 0).all() and hashes[-1] < 2**HASH_BITS)
         return len(self.columns) == 1 and are_hashes and len(_from_base64(self.idf, "<f2")) == len(hashes)
 
     def read(self, cells: Sequence[str]) -> Array:
-        values = np.empty((len(cells), self.n_outputs))
-        first = 0
-        for matrix, lengths in self._vocabulary.tfidf(cells):
-            multiply(*matrix, self._weights, values[first:])
-            values[first : first + len(lengths), -1] = lengths
-            first += len(lengths)
-        return values.T
+        return self._vocabulary.products(cells, self._weights).T
 
     @functools.cached_property
     def _hashes(self) -> Array:
@@ -125,32 +119,23 @@ class _Fitter:
         max_ngrams = min(MAX_NGRAMS, _MAX_BYTES // len(context.texts) // bytes_per_ngram)
         self.vocabulary = Vocabulary.learn(fitted_cells, texts.row_counts()[self._is_fitted], max_ngrams)
         self._matrix = self.vocabulary.matrix(fitted_cells)
-        self._prior = Prior(_PENALTIES[0])
+        self._penalty = _PENALTIES[0]
 
-    def choose_prior(self) -> Array:
-        """Lower the penalty while that gains, and then try an adaptive one.
-
-        Returns the training rows' left-out steps, for a few of the outputs.
-        """
+    def choose_penalty(self) -> Array:
+        """Lower it while that gains. Returns the training rows' left-out steps, for a few of the outputs."""
         rows = self._context.training_rows
         gradients = GradientPairs(*(part[:_OUTPUTS_TO_CHOOSE_BY, rows] for part in self._context.gradients))
-
-        @functools.cache
-        def steps_with(prior: Prior) -> Array:
-            return self._fit(rows, gradients, prior)[1]
-
-        def gain_with(prior: Prior) -> float:
-            return row_gains(steps_with(prior), gradients).sum()
-
-        for prior in map(Prior, _PENALTIES[1:]):
-            if gain_with(prior) <= gain_with(self._prior):
+        best_steps = self._fit(rows, gradients, self._penalty)[1]
+        for penalty in _PENALTIES[1:]:
+            steps = self._fit(rows, gradients, penalty)[1]
+            if row_gains(steps, gradients).sum() <= row_gains(best_steps, gradients).sum():
                 break
-            self._prior = prior
-        self._prior = max(self._prior, self._prior._replace(is_adaptive=True), key=gain_with)
-        return steps_with(self._prior)
+            best_steps = steps
+            self._penalty = penalty
+        return best_steps
 
     def cross_fit(self, _: Array, rows: Array) -> tuple[TextScore, Array]:
-        weights, steps = self._fit(rows, self._context.gradients.take(rows), self._prior)
+        weights, steps = self._fit(rows, self._context.gradients.take(rows), self._penalty)
         weights = np.vstack([weights, self._directions]).T
         score = TextScore(
             [self._column],
@@ -168,7 +153,7 @@ class _Fitter:
         row_counts = np.bincount(self._codes, minlength=len(self._cells))[self._is_fitted]
         return leading_directions(self._matrix, len(self.vocabulary.hashes), row_counts)
 
-    def _fit(self, rows: Array, gradients: GradientPairs, prior: Prior) -> tuple[Array, Array]:
+    def _fit(self, rows: Array, gradients: GradientPairs, penalty: float) -> tuple[Array, Array]:
         """The [output, n-gram] weights of all the rows; and [output, row], each by the other folds."""
         is_fitted = self._is_fitted[self._codes[rows]]
         cells = (np.cumsum(self._is_fitted) - 1)[self._codes[rows]]
@@ -188,7 +173,7 @@ class _Fitter:
                 len(self.vocabulary.hashes),
                 by_model(negative_gradients),
                 by_model(np.maximum(hessians, 0)),
-                prior,
+                Prior(penalty, is_adaptive=self._context.has_classes),  # amounts are too noisy for that
             )
             weights.append(coefficients[:, -1].copy())
             steps.append(predictions[cells, folds] * is_fitted)

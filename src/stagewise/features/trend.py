@@ -131,7 +131,7 @@ class Trend(FeatureTransform):
 
     def column_shares(self) -> Array:
         ranges = [np.ptp(heights, axis=(0, 2)) for _, _, heights in self.curves]
-        sizes = np.abs([*ranges, *self.slopes]) + 1e-300
+        sizes = np.abs(np.vstack([*ranges, *self.slopes])) + 1e-300
         return sizes / sizes.sum(axis=0)
 
     def column_effects(self, output: int, X: Array, response: Response) -> Iterable[Array]:
