@@ -61,6 +61,8 @@ nav:
       - docs/classic-methods.md
       - docs/plots.md
   - Fit your task:
+      - docs/text.md
+      - docs/time.md
       - docs/intervals.md
       - docs/counts.md
       - docs/ranking.md

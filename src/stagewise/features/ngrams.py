@@ -71,7 +71,7 @@ class Vocabulary:
         return SparseRows(starts, np.concatenate(ngrams).view(np.uint32), np.concatenate(values))
 
     def products(self, texts: Sequence[str], weights: Array) -> Array:
-        """[text, output]: that matrix times [n-gram, output] weights; and last, each text's number of words."""
+        """[text, output]: that matrix times [n-gram, output] weights; and last, the number of words."""
         products = np.zeros((len(texts), weights.shape[1] + 1))
         for first, characters in _chunks(texts):
             _multiply(characters, *self._arrays, _scratch(characters), weights, products[first:])
