@@ -19,7 +19,7 @@ def reviews(rows, seed=0, words=10):
     return pd.DataFrame({"review": list(map(" ".join, cells)), "price": price}), signal
 
 
-def shops(days=730, flat_days=0, growth=1.35, count=16, seed=0):
+def shops(days=730, flat_days=0, growth=1.35, count=16, season_size=0.1, seed=0):
     """The table, its sales, their means, and which rows are past. The others are the next 90 days."""
     rng = np.random.default_rng(seed)
     day = np.repeat(np.arange(days + 90), count)
@@ -28,6 +28,6 @@ def shops(days=730, flat_days=0, growth=1.35, count=16, seed=0):
     X["discount"] = rng.random(len(X))
     years = (np.minimum(day, days - flat_days) if flat_days else day) / 365
     level = np.resize(rng.lognormal(4, 0.5, count), len(X)) * np.resize(growth, len(X)) ** years
-    season = 1 + 0.1 * np.sin(2 * np.pi * day / 365.25)
+    season = 1 + season_size * np.sin(2 * np.pi * day / 365.25)
     mean = level * season * np.where(day % 7 == 4, 1.4, 1) * (1 + 0.3 * X["discount"].to_numpy())
     return X, rng.poisson(mean), mean, day < days

@@ -56,5 +56,5 @@ def depths_of(nodes):
 
 
 # All that a holdout needs to know of a task.
-REGRESSION = types.SimpleNamespace(kind="regression", classes=None)
+REGRESSION = types.SimpleNamespace(kind="regression", classes=None, loss=None)
 CLASSIFICATION = types.SimpleNamespace(kind="classification", classes=[0, 1])

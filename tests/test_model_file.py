@@ -142,3 +142,30 @@ def test_saving_keeps_links_and_permissions(good, tmp_path):
     sw.load(good).save(tmp_path / "link")
     assert (tmp_path / "real").read_bytes() == good.read_bytes()
     assert (tmp_path / "real").stat().st_mode & 0o777 == 0o600
+
+
+@pytest.mark.parametrize(
+    ("kind", "field", "damage"),
+    [
+        ("text score", "idf", lambda text: text[8:]),
+        ("text score", "weights", lambda text: text[8:]),
+        ("text score", "hashes", lambda text: "////////" + text[8:]),
+        ("text score", "columns", lambda _: [0, 1]),
+        ("quantities", "units", lambda units: [[]] * len(units)),
+        ("calendar", "offsets", lambda _: []),
+        ("trend", "curves", lambda curves: [[curves[0][0][1:], *curves[0][1:]], *curves[1:]]),
+        (
+            "trend",
+            "curves",
+            lambda curves: [*curves[:-1], [curves[-1][0], [*curves[-1][1], 9], curves[-1][2]]],
+        ),
+        ("trend", "bounds", lambda bounds: bounds[1:]),
+    ],
+)
+def test_a_derived_feature_whose_parts_do_not_match_is_refused(kind, field, damage, good):
+    line, _, arrays = zlib.decompress((SAVED / "format-4-trend.sw").read_bytes()[ENVELOPE:]).partition(b"\n")
+    header = json.loads(line)
+    entry = next(entry for entry in header["derived"] if entry["kind"] == kind)
+    entry[field] = damage(entry[field])
+    with pytest.raises(ValueError, match="is altered"):
+        load_bytes(file.seal(zlib.compress(json.dumps(header).encode() + b"\n" + arrays)), good)

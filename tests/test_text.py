@@ -74,7 +74,10 @@ def test_japanese_needs_no_spaces():
         ("23.4 kmpl", {"": 23.4, "kmpl": 23.4}),
         ("190Nm@ 1,750-2750rpm", {"": 190, "nm": 190, "rpm": 2750}),
         ("1,5 kg", {"": 1.5, "g": 1500}),
-        ("from $1.2M, -5°", {"": 1.2, "$": 1.2e6, "°": -5}),
+        (".5 kilograms, \u22122 m or 1 500 h", {"": 0.5, "g": 500, "m": -2, "hour": 1500}),
+        ("Rs. 1,001", {"": 1001, "rs": 1001}),
+        ("800K", {"": 8e5, "k": 800}),
+        ("from $1.2M, -5°", {"": 1.2e6, "$": 1.2e6, "°": -5}),
         ("築３年", {"": 3, "年": 3}),
         ("A320 v1.2.3", {}),
     ],
@@ -96,6 +99,29 @@ def test_ids_that_follow_the_target_are_not_read(pattern):
     frame = X.iloc[order].assign(review=[pattern.format(1000 + row) for row in range(len(X))])
     model = sw.BoostRegressor(assume_independent=True, **QUICK).fit(frame, Y[order])
     assert "text" not in kinds(model)
+
+
+@pytest.mark.parametrize("pattern", ["USD {:.0f}", "approx {:.0f} sq ft", "约{:.0f}平米", "about {:.1f}"])
+def test_amounts_among_words_are_not_taken_for_ids(pattern):
+    amounts = np.random.default_rng(0).uniform(200, 5000, 900)
+    frame = pd.DataFrame({"cell": list(map(pattern.format, amounts))})
+    model = sw.BoostRegressor(**QUICK).fit(frame[:600], amounts[:600])
+    assert r2_score(amounts[600:], model.predict(frame[600:])) > 0.99
+
+
+def test_a_long_common_beginning_does_not_hide_the_text():
+    greeting = "Thank you for writing to us. " * 5
+    model = sw.BoostRegressor(**QUICK).fit(X.assign(review=greeting + X["review"]), Y)
+    assert r2_score(NEW_SIGNAL, model.predict(NEW.assign(review=greeting + NEW["review"]))) > 0.8
+
+
+def test_a_words_effect_counts_the_category_of_a_cell_that_recurs():
+    is_special = np.arange(len(X)) % 3 == 0
+    frame = X.assign(review=X["review"].mask(is_special, "Daily Special"))
+    model = sw.BoostRegressor(**PLAIN).fit(frame, Y + 9 * is_special)
+    effects = {entry["word"]: entry["effect"] for entry in model.explain(frame[:1]).words().to_pylist()}
+    without = model.predict_one(["special", X["price"][0]])
+    assert effects["daily"] == pytest.approx(model.predict(frame[:1])[0] - without)
 
 
 def test_text_of_pure_noise_is_left_out_and_named():
@@ -307,6 +333,25 @@ def test_a_resumed_fit_is_the_uninterrupted_one(tmp_path):
     assert r2_score(NEW_SIGNAL, resumed.predict(NEW)) > 0.8
 
 
+def test_resuming_on_old_and_new_rows_keeps_the_components():
+    rng = np.random.default_rng(0)
+    topics = rng.integers(4, size=2400)
+    vocabularies = np.array(["".join(word) for word in rng.choice(LETTERS, (160, 5))]).reshape(4, 40)
+    cells = [" ".join(rng.choice(vocabularies[topic], 6)) for topic in topics]
+    frame = pd.DataFrame({"review": cells, "x": rng.normal(size=2400)})
+    y = np.array([-3, -1, 1, 3])[topics] * frame["x"]
+    model = sw.BoostRegressor(**PLAIN | {"max_depth": 5}).fit(frame[:1200], y[:1200])
+    before = model.score(frame[2000:], y[2000:])
+    model.set_params(warm_start=True, n_estimators=60).fit(frame[:2000], y[:2000])
+    assert model.score(frame[2000:], y[2000:]) > max(0.8, before - 0.02)
+
+
+def test_a_warm_start_says_that_it_cannot_add_text():
+    model = sw.BoostRegressor(n_estimators=2, text_features=[], warm_start=True).fit(X, Y)
+    with pytest.warns(UserWarning, match="does not read 'review' as text, and a warm start cannot"):
+        model.set_params(n_estimators=3, text_features=["review"]).fit(X, Y)
+
+
 @pytest.mark.parametrize(
     "estimator", [sw.BoostRegressor(n_estimators=3), sw.BoostRegressor(effort="low"), sw.AdaBoostRegressor()]
 )
@@ -333,6 +378,9 @@ def test_refusals_name_the_parameter(model, tmp_path):
         sw.BoostRegressor(text_features=["price"]).fit(X, Y)
     with pytest.raises(ValueError, match="text_features must be a list"):
         sw.BoostRegressor(text_features="review").fit(X, Y)
+    ordered = X.astype({"review": pd.CategoricalDtype(X["review"], ordered=True)})
+    with pytest.raises(ValueError, match="'review' is in both text_features and monotone_constraints"):
+        sw.BoostRegressor(monotone_constraints={"review": 1}, **PLAIN).fit(ordered, Y)
     X.assign(y=Y).to_parquet(tmp_path / "rows.parquet")
     rows = sw.scan_parquet(tmp_path / "rows.parquet")
     with pytest.raises(ValueError, match="text_features needs the rows in one process"):

@@ -50,6 +50,27 @@ def test_each_shop_has_its_own_trend():
     np.testing.assert_allclose(totals["predicted"], totals["mean"], rtol=0.05)
 
 
+def test_a_short_last_day_does_not_steer_the_forecast():
+    is_last = X["date"] == X["date"][PAST].max()
+    model = sw.BoostRegressor(**QUICK)
+    model.fit(X[PAST], np.where(is_last, SALES / 10, SALES)[PAST], time_order=X["date"][PAST])
+    assert model.predict(X[~PAST]).sum() == pytest.approx(MEAN[~PAST].sum(), rel=0.05)
+
+
+def test_a_count_of_days_is_the_time_and_not_a_group():
+    frame, sales, _, _ = shops(days=210, season_size=0)
+    days = frame.assign(date=(frame["date"] - frame["date"][0]).dt.days)
+    model = sw.BoostRegressor(**QUICK).fit(days, sales, time_order=days["date"])
+    assert [entry["columns"] for entry in model.diagnostics_ if entry["kind"] == "trend"] == [
+        ["date", "shop"]
+    ]
+
+
+def test_a_flat_table_gets_a_flat_forecast():
+    later = forecast(growth=1.0)
+    assert later["predicted"].sum() == pytest.approx(later["mean"].sum(), rel=0.02)
+
+
 def test_the_trend_cannot_run_away(model):
     last_week = X[PAST].tail(7 * 16)
     now = model.predict(last_week).sum()
@@ -117,6 +138,10 @@ def test_every_loss_takes_a_trend_with_weights_and_a_constraint(name):
     signs = None if name == "multiclass" else {"b": 1}
     model = case.kind(loss=case.loss, monotone_constraints=signs, **QUICK)
     scores = model.fit(frame, y, weights, time_order=frame["day"], **others).raw_scores(frame)
+    if name not in ("lambdamart", "rankboost"):  # a query's rows share their time, so that has no say
+        assert (model.raw_scores(frame.assign(day=600)) - model.raw_scores(frame.assign(day=500)))[
+            :, -1
+        ].mean() > 0
     assert "linear model and trees" in [candidate["name"] for candidate in model.search_["candidates"]]
     assert np.corrcoef(scores[-300:, -1], signal[-300:])[0, 1] > 0.7
     if signs:
@@ -138,6 +163,7 @@ def test_recent_rows_count_for_more_where_an_effect_has_changed():
     y = slope * x[:, 0] + rng.normal(0, 0.3, 4000)
     model = sw.BoostRegressor(**QUICK).fit(x, y, time_order=np.arange(4000))
     assert model.search_["splits"] == 3
+    assert max(model.search_["candidates"], key=lambda entry: entry["weight"])["name"] == "recent rows"
     assert np.polyfit(x[:, 0], model.predict(x), 1)[0] > 0.9  # with equal weights it is 0.5; at the end, 2
 
 
@@ -243,6 +269,17 @@ def test_dates_that_may_be_day_or_month_first_are_refused():
     frame = pd.DataFrame({"month": pd.date_range("2020-01-01", periods=40, freq="MS").strftime("%d/%m/%Y")})
     with pytest.raises(ValueError, match=r"'month' is ambiguous: '01/02/2020' may be .*categorical_features"):
         sw.BoostRegressor(n_estimators=1).fit(frame, np.arange(40))
+
+
+def test_versions_are_not_dates():
+    frame = pd.DataFrame({"version": [f"3.{1 + row % 9}.{10 + row % 20}" for row in range(400)]})
+    assert sw.BoostRegressor(n_estimators=1).fit(frame, np.arange(400)).model_.schema.category_counts() == 180
+
+
+def test_a_zone_with_an_unknown_name_is_no_error():
+    zone = datetime.timezone(datetime.timedelta(hours=-2), "BRST")
+    frame = pd.DataFrame({"when": pd.date_range("2021-01-01", periods=300, tz=zone)})
+    assert sw.BoostRegressor(**QUICK).fit(frame, np.arange(300)).score(frame, np.arange(300)) > 0.9
 
 
 def test_time_order_may_be_spelt_in_any_of_the_ways():

@@ -22,7 +22,7 @@ class Candidate(NamedTuple):
     has_own_seed: bool = False
     has_linear_term: bool = False  # which it starts from
     favours_recent_rows: bool = False
-    is_spared_by_text: bool = False  # the linear model and the second pilot give a blend enough variety
+    is_skipped_with_text: bool = False  # the linear model and the second pilot give a blend enough variety
 
     def is_like(self, other: "Candidate") -> bool:
         """As they may be, where the caller has set most of the parameters."""
@@ -107,5 +107,5 @@ def choose_candidates(task: Task, dataset: Dataset, given: Mapping[str, Any], ef
         return [pilot]
     if has_many_rows:
         return [pilot, linear, by_level]
-    others = (other._replace(is_spared_by_text=True) for other in (small, extra))
+    others = (other._replace(is_skipped_with_text=True) for other in (small, extra))
     return [pilot, linear, derived, *others, recent]

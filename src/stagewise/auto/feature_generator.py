@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +16,6 @@ from stagewise.boosting.result import TrainResult
 from stagewise.boosting.task import Task
 from stagewise.data.encodings import NUMBER, Ordered
 from stagewise.data.matrix import dense, to_host
-from stagewise.data.texts import normalized
 from stagewise.dataset import Dataset, LinearTerm, capped_weights
 from stagewise.features.base import (
     TRANSFORM_KINDS,
@@ -59,39 +58,43 @@ class FeatureGenerator:
         self._proposals: list[Proposal] = []
         self._linear_model: LinearModel | None = None
         self.has_seen_pilot = False
-        if dataset.texts:
-            gradients = _gradient_pairs(task.loss, self._constant, pool, _MAX_UNMIXED_OUTPUTS)
-            context = TextContext(
-                dataset.texts,
-                dataset.has_declared_text,
-                task.classes is not None,
-                gradients,
-                self._folds,
-                self._training_rows,
-            )
-            kinds = [kind for kind in TRANSFORM_KINDS.values() if issubclass(kind, TextTransform)]
-            for column, kind in itertools.product(dataset.texts, kinds):
-                self._proposals += kind.propose_for(context, column)
+
+    def propose_text(self) -> None:
+        kinds = [kind for kind in TRANSFORM_KINDS.values() if issubclass(kind, TextTransform)]
+        for column, kind in itertools.product(self._dataset.texts, kinds):
+            self._proposals += kind.propose_for(self.text_context(), column)
 
     def forget_text(self) -> None:
         self._proposals.clear()
 
-    def propose_after(self, pilot: TrainResult, table: Array) -> None:
-        """Every other kind of `FeatureTransform` makes its proposals. The table has the pilot's features."""
+    def text_context(self) -> TextContext:
+        return TextContext(
+            texts=self._dataset.texts,
+            is_declared=self._dataset.has_declared_text,
+            has_classes=self._task.classes is not None,
+            gradients=self._unmixed_gradients,
+            folds=self._folds,
+            training_rows=self._training_rows,
+        )
+
+    def propose_after(self, pilot: TrainResult, table_for: Callable[[Tier], Array]) -> None:
+        """The other kinds of `FeatureTransform` make their proposals, and then the linear model.
+
+        `table_for` gives the features so far, as the training rows give them.
+        """
         self.has_seen_pilot = True
         task = self._task
-        context = self._fit_context(pilot, table)
+        context = self._fit_context(pilot, table_for(Tier.TEXT))
         has_text = bool(self._proposals)
         for kind in sorted(TRANSFORM_KINDS.values(), key=lambda kind: kind.order):
             self._proposals += kind.propose(context, self._proposals)
         # On other tables the ridge regression does as well, as a feature.
         suits_linear_model = has_text or self._dataset.times is not None
         if suits_linear_model and context.may_interact and task.n_outputs <= _MAX_UNMIXED_OUTPUTS:
-            gradients = _gradient_pairs(task.loss, self._constant, self._pool, _MAX_UNMIXED_OUTPUTS)
             self._linear_model = LinearModel(
-                task, self._dataset, context, gradients, self._proposals, self._pool
+                task, self._dataset, context, self._unmixed_gradients, self._proposals, self._pool
             )
-            self._proposals += self._linear_model.proposals()
+            self._proposals += self._linear_model.propose(table_for(Tier.ALL))
 
     def tier_reached(self, tier: Tier) -> Tier:
         """The lowest tier that has the same features."""
@@ -130,8 +133,7 @@ class FeatureGenerator:
                 outputs = slice(first, first + proposal.n_outputs)
                 table[training_rows, outputs] = values.T.astype(np.float32)
                 if isinstance(transform, TextTransform):
-                    cells, codes = self._dataset.texts[transform.columns[0]].take(other_rows)
-                    values = transform.read(list(map(normalized, cells)))[:, codes]
+                    values = transform.read_rows(self._dataset.texts[transform.columns[0]].take(other_rows))
                 else:
                     values = transform.transform(held_out)
                 held_out[:, outputs] = values.T.astype(np.float32)
@@ -145,10 +147,18 @@ class FeatureGenerator:
         assert self._linear_model is not None
         return self._linear_model.term(derived.transforms[-1], derived.table, training_rows)
 
+    def replaced_by_linear_term(self, transforms: Sequence[FeatureTransform]) -> list[int]:
+        assert self._linear_model is not None
+        return self._linear_model.replaced_features(transforms)
+
     @functools.cached_property
     def _constant(self) -> GradientBuffers:
         base_score = best_base_score(self._task.loss, self._dataset, self._task.n_outputs, self._pool)
         return GradientBuffers.at_constant(self._dataset, base_score)
+
+    @functools.cached_property
+    def _unmixed_gradients(self) -> GradientPairs:
+        return _gradient_pairs(self._task.loss, self._constant, self._pool, _MAX_UNMIXED_OUTPUTS)
 
     @functools.cached_property
     def _training_rows(self) -> Array:

@@ -92,6 +92,8 @@ class FoldDatasets:
             X_val = pipeline.extend(pipeline.with_text(X_val, dataset.validation.texts))
             dataset = dataset._replace(validation=with_table(dataset.validation, X_val))
         category_counts = self._generator.category_counts(candidate.tier)[: table.shape[1]]
+        if candidate.has_linear_term:
+            category_counts[self._generator.replaced_by_linear_term(transforms)] = 0
         return bin_dataset(dataset, category_counts, self._bin_params, self._backend).without_table()
 
 

@@ -5,6 +5,7 @@ linear model is a derived feature. It enters the model as one tree that splits i
 all the values that its trend can reach. So the model is still a sum of trees.
 """
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -15,8 +16,11 @@ from stagewise.boosting.base_score import best_base_score
 from stagewise.boosting.task import Task
 from stagewise.dataset import Dataset, LinearTerm, capped_weights
 from stagewise.features.base import FeatureTransform, FitContext, GradientPairs, Proposal, Tier
+from stagewise.features.calendar import Calendar
+from stagewise.features.pipeline import with_outputs
 from stagewise.features.ridge import cross_fit_ridge, linear_inputs
-from stagewise.features.trend import Trend, cross_fit_trend, group_columns
+from stagewise.features.trend import Trend
+from stagewise.features.trend_fitting import cross_fit_trend, group_columns
 from stagewise.links import IDENTITY, LOG, SORTED
 from stagewise.losses.evaluation import GradientBuffers, Workspace
 from stagewise.model.editing import step_tree
@@ -34,15 +38,17 @@ _MAX_ZERO_SHARE = 0.05  # for a model of the target's logarithm
 _MIN_MEAN_SHARE = 0.02  # under a log link, the least that a linear model of the mean may predict
 _STEPS_FOR_AMOUNTS = 1024
 _STEPS_FOR_CLASSES = 64
+_CALIBRATION_SWEEPS = 2  # the values are centred, so the slope and the shift hardly affect each other
 _MAX_SLOPE = 2.0**10
 _GAIN_FACTOR = 5.0  # trees that take a tenth of each step would count the same gain about so many times
 
 
-class _Response(NamedTuple):
+class _Regressand(NamedTuple):
     """What the linear model is fitted to, and how its [output, row] values become uncalibrated scores."""
 
     gradients: GradientPairs
     to_scores: Callable[[Array], Array]
+    is_logarithm: bool = False  # its errors are then about as often high as low, so outliers can be dropped
 
 
 class LinearModel:
@@ -59,18 +65,42 @@ class LinearModel:
         self._task = task
         self._dataset = dataset.without_features()
         self._pool = pool
-        self._responses = _responses_of(task, dataset) or [_Response(all_gradients, lambda values: values)]
+        regressands = _regressands_of(task, dataset) or [_Regressand(all_gradients, np.asarray)]
+        self._regressands = regressands
+        self._regressand = regressands[0]
         self._context = context
         time_column, rising = _time_columns(context, dataset.times)
+        self._rising = rising
         self._covariates = linear_inputs(context, earlier, without=rising)
-        self._n_outputs = len(self._responses[0].gradients.hessians)
+        self._n_outputs = len(regressands[0].gradients.hessians)
         self._time_and_groups = []
         if time_column is not None and self._n_outputs <= _MAX_OUTPUTS_WITH_TREND:
-            self._time_and_groups = [time_column, *group_columns(context, time_column, _MAX_GROUP_COLUMNS)]
+            self._time_and_groups = [
+                time_column,
+                *group_columns(context, time_column, rising, _MAX_GROUP_COLUMNS),
+            ]
 
-    def proposals(self) -> list[Proposal]:
-        has_inputs = self._covariates or self._time_and_groups
-        return [Proposal(self._n_outputs, self._cross_fit, Tier.LINEAR)] if has_inputs else []
+    def replaced_features(self, transforms: Sequence[FeatureTransform]) -> list[int]:
+        """Trees on top of a trend see nothing else that rises with time.
+
+        Every later row falls in the last bin of such a feature, so the noise of the last few rows would be
+        added to every forecast.
+        """
+        features = list(self._rising) if self._time_and_groups else []
+        for transform, outputs in with_outputs(transforms, self._task.schema.width):
+            if not isinstance(transform, Calendar | Trend) and set(transform.columns) & set(features):
+                features += range(outputs.start, outputs.stop)
+        return features
+
+    def propose(self, derived: Array) -> list[Proposal]:
+        """`derived` has the earlier proposals' features, as the context's training rows give them."""
+        if not (self._covariates or self._time_and_groups):
+            return []
+        if len(self._regressands) > 1:
+            self._regressand = max(
+                self._regressands, key=lambda regressand: self._explained(regressand, derived)
+            )
+        return [Proposal(self._n_outputs, functools.partial(self._cross_fit, self._regressand), Tier.LINEAR)]
 
     def term(self, transform: FeatureTransform, table: Array, rows: Array) -> Callable[[Array], LinearTerm]:
         """From the training rows of a table that ends with the proposal's features, for any such table."""
@@ -89,7 +119,7 @@ class LinearModel:
             )
 
         steps = steps_of(table)[:, rows]
-        heights = self._responses[0].to_scores(grid[:, 1::2])[sources]
+        heights = self._regressand.to_scores(grid[:, 1::2])[sources]
         heights, hessians = self._calibrated(heights, steps, self._dataset.take(rows))
         trees = []
         for output, source in enumerate(sources):
@@ -102,23 +132,23 @@ class LinearModel:
             trees.append(tree)
         return lambda table: LinearTerm(trees, np.take_along_axis(heights, steps_of(table), 1).T)
 
-    def _cross_fit(self, X: Array, rows: Array) -> tuple[FeatureTransform, Array]:
-        """The first call settles which response fits better."""
-        fits: list[tuple[FeatureTransform, Array]] = []
-        for response in self._responses:
-            context = self._context._replace(gradients=response.gradients)
-            if self._time_and_groups:
-                fits.append(cross_fit_trend(context, self._time_and_groups, self._covariates, X, rows))
-            else:
-                fits.append(cross_fit_ridge(context, self._covariates, X, rows))
-        best = 0
-        if len(fits) > 1:
-            plain = self._responses[0].gradients.take(rows)
-            scores = (response.to_scores(fit[1]) for response, fit in zip(self._responses, fits, strict=True))
-            link = np.exp if self._task.link is LOG else np.asarray
-            best = int(np.argmax([_explained(link(values), plain) for values in scores]))
-        self._responses = [self._responses[best]]
-        return fits[best]
+    def _cross_fit(self, regressand: _Regressand, X: Array, rows: Array) -> tuple[FeatureTransform, Array]:
+        context = self._context._replace(gradients=regressand.gradients)
+        if not self._time_and_groups:
+            return cross_fit_ridge(context, self._covariates, X, rows)
+        return cross_fit_trend(
+            context, self._time_and_groups, self._covariates, regressand.is_logarithm, X, rows
+        )
+
+    def _explained(self, regressand: _Regressand, X: Array) -> float:
+        """How much of the target's own variation the best line through its predictions explains."""
+        rows = self._context.training_rows
+        scores = regressand.to_scores(self._cross_fit(regressand, X, rows)[1])
+        predictions = np.exp(scores) if self._task.link is LOG else scores
+        weighted_target, weights = self._regressands[0].gradients.take(rows)
+        centred = predictions - np.average(predictions, axis=1, weights=weights)[:, None]
+        covariance = (centred * weighted_target).sum()
+        return float(covariance * abs(covariance) / ((weights * centred * centred).sum() + 1e-300))
 
     def _calibrated(self, heights: Array, steps: Array, training: Dataset) -> tuple[Array, Array]:
         """The [output, step] heights, stretched and shifted to suit the loss; and the weighted Hessians.
@@ -135,17 +165,20 @@ class LinearModel:
         constant = buffers.raw_scores.copy()
         shifts = np.zeros((len(heights), 1))
 
-        def derivative(slope: float) -> float:
+        def differentiate_at(slope: float) -> None:
             buffers.raw_scores[:] = constant + slope * changes + shifts
             loss.for_newton_trees().adapted(buffers).differentiate(buffers, Workspace.of(self._pool))
+
+        def derivative(slope: float) -> float:
+            differentiate_at(slope)
             return float(np.nan_to_num(buffers.gradients * weights * changes).sum())
 
-        for _ in range(2):
+        for _ in range(_CALIBRATION_SWEEPS):
             slope = _root_above_zero(derivative)
             offset = slope * changes.T + (0 if training.offset is None else training.offset)
             shifted = best_base_score(loss, training._replace(offset=offset), len(heights), self._pool)
             shifts = (shifted - base_score)[:, None]
-        derivative(0.0)
+        differentiate_at(0.0)
         hessians = buffers.hessians * weights if loss.has_newton_step else np.tile(weights, (len(heights), 1))
         return slope * heights + shifts, np.maximum(hessians, 0)
 
@@ -161,15 +194,7 @@ def _root_above_zero(rising: Callable[[float], float]) -> float:
     return float(scipy.optimize.brentq(rising, 0.0, high, xtol=1e-9, rtol=1e-4, disp=False))
 
 
-def _explained(predictions: Array, response: GradientPairs) -> float:
-    """By the best line through them."""
-    weights = response.hessians
-    centred = predictions - np.average(predictions, axis=1, weights=weights)[:, None]
-    covariance = (centred * response.negative_gradients).sum()
-    return float(covariance * abs(covariance) / ((weights * centred * centred).sum() + 1e-300))
-
-
-def _responses_of(task: Task, dataset: Dataset) -> list[_Response]:
+def _regressands_of(task: Task, dataset: Dataset) -> list[_Regressand]:
     """For a regression, the target and perhaps its logarithm: growth often multiplies, and does not add.
 
     Gradients would not do, since those of a robust loss say only which side of the constant a row is on.
@@ -188,27 +213,29 @@ def _responses_of(task: Task, dataset: Dataset) -> list[_Response]:
 
     if task.link is LOG:
         floor = _MIN_MEAN_SHARE * np.average(target, axis=1, weights=weights)[:, None]
-        responses = [_response(target, weights, lambda means: np.log(np.maximum(means, floor)))]
+        regressands = [_regressand(target, weights, lambda means: np.log(np.maximum(means, floor)))]
     else:
-        responses = [_response(target, weights, np.asarray)]
+        lowest = 0.0 if target.min() >= 0 else -np.inf
+        regressands = [_regressand(target, weights, lambda means: np.maximum(means, lowest))]
     if target.min() >= 0 and np.mean(target == 0) <= _MAX_ZERO_SHARE:
         logarithms = np.log(np.maximum(target, target.min(where=target > 0, initial=np.inf) / 2))
-        responses.append(_response(logarithms, weights, np.asarray if task.link is LOG else _bounded_exp))
-    return responses
+        to_scores = np.asarray if task.link is LOG else _bounded_exp
+        regressands.append(_regressand(logarithms, weights, to_scores)._replace(is_logarithm=True))
+    return regressands
 
 
 def _bounded_exp(logarithms: Array) -> Array:
     return np.exp(np.minimum(logarithms, 100))
 
 
-def _response(target: Array, weights: Array, to_scores: Callable[[Array], Array]) -> _Response:
+def _regressand(target: Array, weights: Array, to_scores: Callable[[Array], Array]) -> _Regressand:
     """Standardised, and with its wildest values brought in."""
     low, high = np.quantile(target, [_TAIL, 1 - _TAIL], axis=1, keepdims=True)
     target = np.clip(target, low, high)
     mean = np.average(target, axis=1, weights=weights)[:, None]
     spread = np.sqrt(np.average(np.square(target - mean), axis=1, weights=weights))[:, None] + 1e-300
     gradients = GradientPairs(weights * (target - mean) / spread, weights)
-    return _Response(gradients, lambda values: to_scores(mean + spread * values))
+    return _Regressand(gradients, lambda values: to_scores(mean + spread * values))
 
 
 def _time_columns(context: FitContext, times: Array | None) -> tuple[int | None, list[int]]:
@@ -218,7 +245,7 @@ def _time_columns(context: FitContext, times: Array | None) -> tuple[int | None,
     rows = context.sample_rows
     ranks = scipy.stats.rankdata(times[rows])
     rising = []
-    clocks = []
+    candidates = []
     for column in context.numeric_columns:
         values = context.X[rows, column]
         is_known = np.isfinite(values)
@@ -229,5 +256,5 @@ def _time_columns(context: FitContext, times: Array | None) -> tuple[int | None,
         if abs(correlation) > _RISING_CORRELATION:
             rising.append(column)
         if correlation > _MIN_TIME_CORRELATION:
-            clocks.append((column in context.date_columns, correlation, column))
-    return (max(clocks)[-1], rising) if clocks else (None, [])
+            candidates.append((column in context.date_columns, correlation, column))
+    return (max(candidates)[-1], rising) if candidates else (None, [])

@@ -59,11 +59,11 @@ def fit_automatic(
     # Derived features are many and alike, so each can do with fewer bins.
     keeps_bins = is_max_bin_set or dataset.n_rows >= _ROWS_FOR_ALL_BINS
     derived_bins = dataset.binning.params.max_bin if keeps_bins else _FEWER_BINS
-    if len(candidates) == 1 and not dataset.has_declared_text:
-        dataset = dataset._replace(texts={})
     generator = FeatureGenerator(
         task, dataset, splits[0][0] if splits else None, pilot_params.seed, backend.pool
     )
+    if dataset.has_declared_text or len(candidates) > 1:
+        generator.propose_text()
     folds = FoldDatasets(dataset, splits, generator, derived_bins, backend)
     with contextlib.closing(Progress(monitor, 2 * len(candidates), "boosters")) as progress:
         race = _Race(task, dataset, splits, generator, folds, backend, monitor, progress)
@@ -159,9 +159,10 @@ class _Race:
         for position, candidate in enumerate(candidates[1:], 2):
             if not self._may_go_on(entries):
                 break
-            suited = self._suited(candidate, pilot, entries)
-            if suited and not any(entry.candidate.is_like(suited) for entry in entries):
-                entries.append(self._search_one(suited, entries))
+            if self._applies(candidate, pilot):
+                candidate = self._with_features(candidate, pilot, entries).after_pilot(pilot.search)
+                if not any(entry.candidate.is_like(candidate) for entry in entries):
+                    entries.append(self._search_one(candidate, entries))
             self.progress.finish_booster(2 * len(candidates) - position)
         self._min_distance = self._distance_to_learn_the_latest(entries)
         return list(map(self._lengthened, entries)) if isinstance(self.task.loss, Quantile) else entries
@@ -214,10 +215,8 @@ class _Race:
         """A candidate is dropped if, having come as far as the leader did, it is still well behind."""
         if not earlier or self.task.loss.greater_is_better:
             return Cutoff()
-        leader = min(
-            (entry.search for entry in earlier), key=lambda search: min(search.history["validation"])
-        )
-        loss = min(leader.history["validation"])
+        leader = min((entry.search for entry in earlier), key=self._best_loss)
+        loss = self._best_loss(leader)
         return Cutoff(
             max(_MIN_ROUNDS_TO_JUDGE, _distance(leader) / params.learning_rate),
             loss + _FAR_BEHIND * abs(loss),
@@ -246,25 +245,23 @@ class _Race:
         self.folds.forget_text()
         return entries
 
-    def _suited(self, candidate: Candidate, pilot: Entry, entries: list[Entry]) -> Candidate | None:
-        """With the features that the table has; or None, if the candidate is not for such a table."""
-        has_times = self.dataset.times is not None
-        tier = self._available(candidate.tier, pilot)
-        if candidate.has_linear_term and tier is not Tier.LINEAR:
-            return None
-        if candidate.favours_recent_rows and not has_times:
-            return None
-        if candidate.is_spared_by_text and pilot.candidate.tier is Tier.TEXT:
-            return None
-        # Once a trend has been seen to pay, a member without it would only hold the blend back.
-        follows_trend = has_times and any(
+    def _applies(self, candidate: Candidate, pilot: Entry) -> bool:
+        """Some candidates are only for tables with text or a time order, and some only for those without."""
+        if candidate.has_linear_term:
+            return self._available(Tier.LINEAR, pilot) is Tier.LINEAR
+        if candidate.favours_recent_rows:
+            return self.dataset.times is not None
+        return not (candidate.is_skipped_with_text and pilot.candidate.tier is Tier.TEXT)
+
+    def _with_features(self, candidate: Candidate, pilot: Entry, entries: list[Entry]) -> Candidate:
+        """Once a trend has been seen to pay, a member without it would only hold the blend back."""
+        follows_trend = self.dataset.times is not None and any(
             entry.candidate.has_linear_term and self._best_loss(entry.search) < self._best_loss(pilot.search)
             for entry in entries
         )
-        if follows_trend:  # and the calendar, since the linear model has no days of the week
-            tier = max(tier, self._available(Tier.BASIC, pilot))
-        candidate = candidate._replace(tier=tier, has_linear_term=candidate.has_linear_term or follows_trend)
-        return candidate.after_pilot(pilot.search)
+        if follows_trend:  # with the calendar, since the linear model has no days of the week
+            candidate = candidate._replace(has_linear_term=True, tier=max(candidate.tier, Tier.BASIC))
+        return candidate._replace(tier=self._available(candidate.tier, pilot))
 
     def _best_loss(self, search: TrainResult) -> float:
         losses = np.array(search.history["validation"])
@@ -276,8 +273,8 @@ class _Race:
         is_too_sparse = scipy.sparse.issparse(X) and math.prod(X.shape) > _MAX_SPARSE_CELLS
         may_derive = not is_too_sparse and self.task.constraints.interactions is None
         if tier > Tier.TEXT and may_derive and not self.generator.has_seen_pilot:
-            table = self.folds.table(Tier.TEXT, 0 if self.splits else None).table
-            self.generator.propose_after(pilot.search, table)
+            split = 0 if self.splits else None
+            self.generator.propose_after(pilot.search, lambda tier: self.folds.table(tier, split).table)
         return self.generator.tier_reached(tier)
 
     def _lengthened(self, entry: Entry) -> Entry:

@@ -19,7 +19,8 @@ MAX_LENGTH = 100
 FIRST_YEAR = 1000  # the year 24, from %Y, is not what was meant
 _CELLS_TO_TRY = 3
 _OTHER_THAN_ISO = re.compile(
-    r"\d{4}[/年]\d|\d{1,4}\.\d\d?\.\d|\d\d?[-/]\d\d?[-/]\d|(\w+, )?(\d\d?[- ])?[A-Za-z]{3,9}[- ]\d"
+    r"\d{4}[/年]\d|\d\d?[-/]\d\d?[-/]\d|(\w+, )?(\d\d?[- ])?[A-Za-z]{3,9}[- ]\d"
+    r"|\d{4}\.\d\d?\.\d|\d\d?\.\d\d?\.\d{4}|\d\d\.\d\d\.\d\d"  # but not a version, such as 3.9.28
     r"|\d{4}-\d\d?-\d\d?.*[CM]$|\d{4}-(\d-|\d\d-\d\b)"
 )
 _CLOCK_CODES = ("%H", "%I", "%X", "%c")
@@ -75,10 +76,10 @@ def _by_any(cell: str, formats: Sequence[str]) -> datetime.datetime | None:
 
 
 def time_zone(name: str) -> datetime.tzinfo:
-    """From its name in the IANA database, or an offset such as +05:30."""
+    """From its name in the IANA database, or an offset such as +05:30. Any other name counts as UTC."""
     if name.startswith(("+", "-")):
         return datetime.timezone(datetime.datetime.strptime(name, "%z").utcoffset() or datetime.timedelta())
-    return zoneinfo.ZoneInfo(name)
+    return zoneinfo.ZoneInfo(name) if name in _known_zones() else datetime.UTC
 
 
 def parsed(cell: str, cell_format: str) -> datetime.datetime:

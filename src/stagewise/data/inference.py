@@ -135,7 +135,7 @@ def _kind_of_text(column: Column, name: str, repeats: Array | None) -> tuple[Kin
     if typed_kind or are_slips or are_other_units:
         raise TypeError(
             f"Column {name} mixes {kind}s with values such as {max(strays, key=len)!r}. "
-            "Turn those into missing values, or list the column in categorical_features."
+            "Turn those into missing values, or list the column in categorical_features or text_features."
         )
     return "text", PLAIN
 

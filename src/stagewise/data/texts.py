@@ -40,11 +40,11 @@ class Texts(NamedTuple):
         """For each cell; 0 for a missing one."""
         return np.bincount(self.codes, minlength=len(self.cells)) * np.array(list(map(bool, self.cells)))
 
-    def are_ids(self) -> bool:
-        """Hashes, or cells that differ only in their digits. Those often follow the order of the file,
-        which may follow the target, and validation on the same file would not show the harm."""
+    def differ_only_in_digits(self) -> bool:
+        """As ids and hashes do. Those often follow the order of the file, which may follow the target, and
+        validation on the same file would not show the harm."""
         sample = self._sample()
-        patterns = {_DIGITS.sub("0", _HEXADECIMAL.sub("0", cell[:100])) for cell in sample}
+        patterns = {_DIGITS.sub("0", _HEXADECIMAL.sub("0", cell[:MAX_CHARACTERS])) for cell in sample}
         return _CELLS_PER_PATTERN * len(patterns) <= len(sample)
 
     def are_sentences(self) -> bool:

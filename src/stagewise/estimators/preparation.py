@@ -34,7 +34,12 @@ from stagewise.dataset import Dataset, by_first_row
 from stagewise.estimators.arguments import FitArguments
 from stagewise.estimators.fitted import FittedMethods
 from stagewise.estimators.resuming import check_same_kind
-from stagewise.estimators.text import declared_text_positions, possible_texts
+from stagewise.estimators.text import (
+    check_not_monotone,
+    declared_text_positions,
+    possible_texts,
+    resumed_text_positions,
+)
 from stagewise.export.xgboost import category_dtypes
 from stagewise.links import HALF_LOGIT, LOGIT, SEPARATE_LOGITS, SOFTMAX, SORTED, Link
 from stagewise.losses.base import TaskKind
@@ -81,11 +86,12 @@ def prepare_dataset(
 
     declared_text = declared_text_positions(setting("text_features"), arguments.X)
     if init_model is not None:
-        declared_text = init_model.text_columns
+        declared_text = resumed_text_positions(init_model, declared_text)
         schema = init_model.schema
         X = schema.encode(arguments.X, owner=type(estimator).__name__)
     else:
         monotone = monotone_positions(setting("monotone_constraints"), arguments.X)
+        check_not_monotone(declared_text, monotone, arguments.X)
         schema, X = Schema.learn(
             arguments.X, estimator.categorical_features, id_columns, monotone, declared_text
         )
@@ -103,7 +109,7 @@ def prepare_dataset(
 
     dataset, median_weight = to_dataset(arguments, target, X)
     texts = schema.read_texts(arguments.X, declared_text) if declared_text else {}
-    if setting("text_features") is None and init_model is None:
+    if setting("text_features") is None and not declared_text:
         texts = possible_texts(arguments.X, schema, X, estimator.categorical_features)
     dataset = dataset._replace(texts=texts, has_declared_text=bool(declared_text))
     if validation is not None and validation.X is not None:
@@ -255,10 +261,15 @@ def _with_declared_structure(
 def _time_ranks(times: Array) -> Array:
     column = read_column(times, "time_order")
     if column.kind == "text":
-        notation = getattr(learn_encoding(column, False, "time_order"), "notation", PLAIN)
+        try:
+            notation = getattr(learn_encoding(column, False, "time_order"), "notation", PLAIN)
+        except (TypeError, ValueError) as error:
+            raise ValueError("time_order has text that is not clearly dates. Convert it to dates.") from error
         column, _ = column.parsed("date", notation)
-    if np.isnan(column.values).any():
-        raise ValueError("time_order must be dates or numbers, with no missing values.")
+    if n_missing := np.count_nonzero(np.isnan(column.values)):
+        raise ValueError(
+            f"time_order must be dates or numbers, with no missing values. It has {n_missing:,}."
+        )
     return np.unique(column.values, return_inverse=True)[1]
 
 

@@ -39,7 +39,9 @@ def describe_fit(name: str, model: Model) -> str:
         ),
     ]
     if search["derived"]:
-        listed = "; ".join(entry if entry.isprintable() else repr(entry) for entry in search["derived"])
+        listed = "; ".join(
+            entry if entry.isprintable() else repr(entry) for entry in dict.fromkeys(search["derived"])
+        )
         lines += textwrap.wrap(
             f"Derived features: {listed}.", _WIDTH, subsequent_indent="  ", max_lines=4, placeholder=" ..."
         )

@@ -20,6 +20,7 @@ from stagewise.features.text import TextScore
 from stagewise.model.model import Model
 from stagewise.runtime.shards import Sharded
 from stagewise.runtime.thread_pool import ThreadPool
+from stagewise.runtime.warning import warn_caller
 
 _MAX_CHOSEN = 16
 
@@ -38,6 +39,24 @@ def declared_text_positions(text_features: Sequence[Any] | None, table: Table) -
                 f"text_features lists column {table.describe(position)}, which holds {column.kind}s."
             )
     return positions
+
+
+def check_not_monotone(texts: Sequence[int], monotone: Sequence[int], table: Table) -> None:
+    if both := set(texts) & set(monotone):
+        raise ValueError(
+            f"Column {table.describe(min(both))} is in both text_features and monotone_constraints, but a "
+            "text's features cannot be held monotone. Leave it out of one."
+        )
+
+
+def resumed_text_positions(model: Model, declared: Sequence[int]) -> list[int]:
+    """A resumed model reads the columns that it did before."""
+    for position in sorted(set(declared) - set(model.text_columns)):
+        warn_caller(
+            f"The model does not read {model.schema.name_of(position)!r} as text, and a warm start cannot "
+            "add that. Set warm_start=False for text_features to count."
+        )
+    return model.text_columns
 
 
 def possible_texts(table: Table, schema: Schema, X: Any, categorical_features: Any) -> dict[int, Texts]:
@@ -65,25 +84,24 @@ def with_text_features(
 ) -> Dataset:
     """For a fit that holds out no rows. The dataset is not binned yet.
 
-    A resumed model keeps its text features. On rows that those were fitted to, they are cross-fitted again.
+    A resumed model keeps its text features. But its scores have seen the targets of the rows that it was
+    fitted to, so if any of those are here, the scores are fitted again.
     """
     X: Any = dataset.X
     # Copies share an inner fold, or each would show the text score the other's target.
     keys = np.column_stack([row_hashes(X).view(np.int64), *(texts.codes for texts in dataset.texts.values())])
     groups = np.unique(keys, axis=0, return_inverse=True)[1] if dataset.groups is None else dataset.groups
     generator = FeatureGenerator(task, dataset._replace(groups=groups), None, seed, pool)
-    transforms, table = generator.cross_fit(np.arange(dataset.n_rows), Tier.TEXT)
-    if task.init_model is not None:
-        scores = {
-            transform.columns[0]: table[:, outputs]
-            for transform, outputs in with_outputs(transforms, task.schema.width)
-            if isinstance(transform, TextScore) and has_resumed_rows
-        }
+    if task.init_model is None:
+        generator.propose_text()
+        transforms, table = generator.cross_fit(np.arange(dataset.n_rows), Tier.TEXT)
+    else:
         transforms = list(task.init_model.transforms)
         table = task.init_model.with_text(X, dataset.texts)
-        for transform, outputs in with_outputs(transforms, task.schema.width):
-            if isinstance(transform, TextScore):
-                table[:, outputs] = scores.get(transform.columns[0], table[:, outputs])
+        for index, (transform, outputs) in enumerate(with_outputs(transforms, task.schema.width)):
+            if has_resumed_rows and isinstance(transform, TextScore):
+                transforms[index], values = transform.refitted(generator.text_context())
+                table[:, outputs] = values.T.astype(np.float32)
     validation = dataset.validation
     if validation is not None:
         X_val = Pipeline(transforms, task.schema.width).with_text(dense(validation.X), validation.texts)

@@ -107,7 +107,7 @@ def _forests_by_regime(model: Model, encoded: Any, n_jobs: int | None) -> Iterat
 
 def _responses(paths: Paths, width: int, outputs: int, pool: ThreadPool) -> dict[int, Response]:
     """The main effect of each derived feature that has a split. `paths.columns` has every feature."""
-    splits = paths.steps[paths.steps["left"] > 0]
+    splits = paths.steps[(paths.steps["left"] > 0) & (paths.steps["probability"] > 0)]  # none beyond a gate
     used = np.unique(splits["column"][splits["column"] >= width]).tolist()
     grid = np.zeros((_POINTS + 2, len(paths.columns)))
     for feature in used:

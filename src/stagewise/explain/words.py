@@ -2,19 +2,25 @@
 
 import collections
 import re
+import string
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
 
+from stagewise.data.encodings import Categories
 from stagewise.data.texts import Texts, normalized
 from stagewise.model.model import Model
 from stagewise.runtime.jit import Array
 
 _UNSPACED = "\u2e80-\u9fff"  # Chinese and Japanese, where each pair of characters stands for a word
 _WORD = re.compile(
-    rf"(?=([{_UNSPACED}]{{2}}|(?<![{_UNSPACED}])[{_UNSPACED}]))|([^\s{_UNSPACED}!-/:-@\[-`{{-~]+(?:['.,]\w+)*|[!?])"
+    rf"""
+    (?=( [{_UNSPACED}]{{2}} | (?<![{_UNSPACED}])[{_UNSPACED}] ))  # pairs, which overlap; or one by itself
+    | ( [^\s{_UNSPACED}{re.escape(string.punctuation)}]+ (?:['.,]\w+)* | [!?] )  # such as don't, or 1.5
+    """,
+    re.VERBOSE,
 )
 
 
@@ -45,6 +51,9 @@ class TextRows(NamedTuple):
         variants = [text, *(_without(text, word_spans) for word_spans in spans.values())]
         copies = self.take(np.full(len(variants), row))
         texts = {**copies.texts, position: Texts(variants, np.arange(len(variants)))}
+        categories = self.model.schema.encodings[position]
+        if isinstance(categories, Categories):  # a cell that loses a word is another category, or none
+            copies.encoded[1:, position] = [categories.find(normalized(cell)) for cell in variants[1:]]
         scores = self.model.score_encoded(self.model.with_text(copies.encoded, texts), 1)
         return list(spans), (scores[0] - scores[1:]) @ self.factors
 

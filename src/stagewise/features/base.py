@@ -8,7 +8,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from stagewise.data.texts import Texts
+from stagewise.data.texts import Texts, normalized
 from stagewise.runtime.jit import Array, inline, kernel_for, named_after, span
 from stagewise.runtime.thread_pool import ThreadPool, parallel_for
 
@@ -163,6 +163,10 @@ class TextTransform(FeatureTransform):
     def read(self, cells: Sequence[str]) -> Array:
         """[output, cell], from normalized cells."""
         raise NotImplementedError
+
+    def read_rows(self, texts: Texts) -> Array:
+        """[output, row], rounded as every feature is."""
+        return self.read(list(map(normalized, texts.cells))).astype(np.float32)[:, texts.codes]
 
 
 def compiled(formula: Formula) -> Callable[..., None]:

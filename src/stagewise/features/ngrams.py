@@ -17,7 +17,7 @@ from stagewise.runtime.simd import count_bits
 HASH_BITS = 22  # the lowest is 1 for a character n-gram
 _SHORTEST_NGRAM = 3
 _LONGEST_NGRAM = 4
-_SPELT_CHARACTERS = 400  # the character n-grams come from these first ones; a long text has words enough
+_CHARACTERS_FOR_NGRAMS = 400  # only the first give character n-grams; a long text has words enough
 _NGRAMS_PER_CHARACTER = 2 + _LONGEST_NGRAM - _SHORTEST_NGRAM + 1
 _CHARACTERS_AT_ONCE = 2**18
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
@@ -110,9 +110,9 @@ def _mixed(state: int, more: int) -> int:
 
 
 @inline
-def _finished(state: int, is_spelling: int) -> int:
+def _finished(state: int, is_of_characters: int) -> int:
     top = (np.uint64(state) * _MULTIPLIER) >> np.uint64(65 - HASH_BITS)
-    return 2 * np.int64(top) + is_spelling  # type: ignore[return-value]
+    return 2 * np.int64(top) + is_of_characters  # type: ignore[return-value]
 
 
 @inline
@@ -134,7 +134,7 @@ def _hash_words(text: Array, hashes: Array) -> int:
 
 
 @inline
-def _hash_spellings(text: Array, hashes: Array) -> int:
+def _hash_character_ngrams(text: Array, hashes: Array) -> int:
     """Returns the number of character n-grams."""
     count = 0
     for first in range(len(text)):
@@ -179,8 +179,8 @@ def _hash_text(characters: Array, first: int, scratch: Array) -> tuple[int, int,
     text = characters[first:stop]
     hashes = scratch[0]
     words = _hash_words(text, hashes)
-    spellings = _hash_spellings(text[:_SPELT_CHARACTERS], hashes[2 * words :])
-    return _drop_repeats(hashes[: 2 * words + spellings], scratch[1]), words, stop + 1
+    character_ngrams = _hash_character_ngrams(text[:_CHARACTERS_FOR_NGRAMS], hashes[2 * words :])
+    return _drop_repeats(hashes[: 2 * words + character_ngrams], scratch[1]), words, stop + 1
 
 
 @kernel
@@ -196,8 +196,8 @@ def _count_rows(characters: Array, row_counts: Array, scratch: Array, frequencie
 @inline
 def _weigh(hashes: Array, bits: Array, counts_before: Array, idf: Array, ngrams: Array, values: Array) -> int:
     """The TF-IDF of one text's known n-grams. Returns their number. `ngrams` may be `hashes` itself."""
-    size = first_spelling = 0
-    word_squares = spelling_squares = 0.0
+    size = word_entries = 0
+    word_squares = character_squares = 0.0
     for index in span(0, len(hashes)):
         value = np.int64(hashes[index])
         word = bits[value >> 6]
@@ -208,14 +208,14 @@ def _weigh(hashes: Array, bits: Array, counts_before: Array, idf: Array, ngrams:
         square = values[size] * values[size]
         size += 1
         if value & 1:
-            spelling_squares += square
+            character_squares += square
         else:
             word_squares += square
-            first_spelling = size
+            word_entries = size
     word_factor = 1 / np.sqrt(2 * word_squares)
-    spelling_factor = 1 / np.sqrt(2 * spelling_squares)
+    character_factor = 1 / np.sqrt(2 * character_squares)
     for entry in range(size):
-        values[entry] *= word_factor if entry < first_spelling else spelling_factor
+        values[entry] *= word_factor if entry < word_entries else character_factor
     return size
 
 

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from stagewise.data.matrix import EncodedTable, dense
-from stagewise.data.texts import Texts, normalized
+from stagewise.data.texts import Texts
 from stagewise.features.base import BLOCK_ROWS, STEP, TRANSFORM_KINDS, FeatureTransform, TextTransform
 from stagewise.runtime.jit import Array, unchecked
 from stagewise.runtime.thread_pool import ThreadPool, thread_count
@@ -78,12 +78,8 @@ class Pipeline:
         """The caller's columns of X, followed by the text features. This is the table that `extend` takes."""
         if not self._readers:
             return X
-        cells = {column: list(map(normalized, texts[column].cells)) for column in self.text_columns}
-        parts = [X[:, : self._n_columns].T]
-        for reader, _ in self._readers:
-            [column] = reader.columns
-            parts.append(reader.read(cells[column]).astype(np.float32)[:, texts[column].codes])
-        return np.concatenate(parts).T
+        features = (reader.read_rows(texts[reader.columns[0]]) for reader, _ in self._readers)
+        return np.concatenate([X[:, : self._n_columns].T, *features]).T
 
     def positions_of(self, column: int) -> list[int]:
         """In a table from `with_text`: a column of the caller's, and the text features that come from it."""

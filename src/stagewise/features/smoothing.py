@@ -5,6 +5,7 @@ A series is a sum of components, such as a level that drifts and a slope that fa
 make the best forecasts from each period to the next. Times run from 0 to 1 over the training rows.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -14,7 +15,7 @@ from stagewise.runtime.jit import Array
 
 Covariance = Callable[[Array, Array], Array]  # of a component at a column of times and at a row of them
 
-_PASSING_TIME = 0.03
+_TRANSIENT_TIME = 0.03
 _STEPS = 40
 _MAX_SERIES_TO_CHOOSE_BY = 32
 
@@ -39,9 +40,9 @@ def steady_trend(first: Array, second: Array) -> Array:
     return first * second
 
 
-def passing_spell(first: Array, second: Array) -> Array:
+def transient(first: Array, second: Array) -> Array:
     """Such as bad weather. A forecast soon forgets it."""
-    return np.exp(-abs(first - second) / _PASSING_TIME)
+    return np.exp(-abs(first - second) / _TRANSIENT_TIME)
 
 
 def season(length: float, sharpness: float) -> Covariance:
@@ -66,7 +67,7 @@ def smooth(
     means = sums / np.where(weights > 0, weights, np.inf)
     matrices = np.array([covariance(times[:, None], times) for covariance in covariances])
     matrices = np.concatenate([matrices, np.eye(len(times))[None]])  # what a period's rows have in common
-    sample = slice(None, None, -(-len(means) // _MAX_SERIES_TO_CHOOSE_BY))
+    sample = slice(None, None, math.ceil(len(means) / _MAX_SERIES_TO_CHOOSE_BY))
     variances, noise = _likeliest_variances(matrices, means[sample], weights[sample])
 
     precisions = _precisions(matrices, variances, noise, weights)

@@ -30,7 +30,7 @@ _FEW_CATEGORIES = 4  # a column with so few needs no encoding
 _MAX_CATEGORICAL_COLUMNS = 64
 _NUMBERS_AS_CODES = 12
 _MIN_ROWS_PER_CODE = 8
-_MIN_STANDARD_ERRORS = 2.0
+_MIN_Z_SCORE = 2.0
 _COMBINED_COLUMNS = 9
 _MAX_KEY_COLUMNS = 3
 _MAX_KEY_VALUES = 40  # a number with more is binned
@@ -194,7 +194,7 @@ def _newton_steps(sums: GradientPairs, prior: float) -> Array:
 class _Assessment(NamedTuple):
     gain: float  # on rows that are left out
     prior: float
-    standard_errors: float  # of that gain
+    z_score: float  # of that gain
 
 
 def _assess(groups: Array, gradients: GradientPairs, folds: Array | None) -> _Assessment:
@@ -203,7 +203,7 @@ def _assess(groups: Array, gradients: GradientPairs, folds: Array | None) -> _As
     best = _Assessment(0.0, _PRIORS[-1], 0.0)
     for prior in _PRIORS:
         gains = row_gains(_newton_steps(sums, prior), gradients)
-        best = max(best, _Assessment(gains.sum(), prior, standard_errors(gains)))
+        best = max(best, _Assessment(gains.sum(), prior, z_score(gains)))
     return best
 
 
@@ -217,7 +217,7 @@ def row_gains(steps: Array, gradients: GradientPairs) -> Array:
     return (steps * (2 * gradients.negative_gradients - steps * gradients.hessians)).sum(axis=0)
 
 
-def standard_errors(gains: Array) -> float:
+def z_score(gains: Array) -> float:
     """How far their sum is above zero."""
     return gains.sum() / np.sqrt(np.square(gains).sum() + 1e-300)
 
@@ -259,7 +259,7 @@ def _numeric_codes(context: FitContext) -> Iterator[dict[int, ColumnBinning]]:
         values = np.unique(X[np.isfinite(X[:, column]), column]).astype(float)
         if _MAX_KEY_VALUES < len(values) < len(X) / _MIN_ROWS_PER_CODE:
             cuts = {column: values[:-1].tolist()}
-            if _assess(_groups_of(X, cuts), context.residuals, folds).standard_errors > _MIN_STANDARD_ERRORS:
+            if _assess(_groups_of(X, cuts), context.residuals, folds).z_score > _MIN_Z_SCORE:
                 yield cuts
 
 
@@ -296,9 +296,7 @@ def _combinations(context: FitContext) -> list[dict[int, ColumnBinning]]:
     untried: set[tuple[int, ...]] = set(itertools.combinations(sorted(columns), 2))
     for _ in range(_MAX_KEY_COLUMNS - 1):
         for combination in sorted(filter(is_allowed, untried)):
-            worth[combination] = _assess(
-                _groups_of(X, cuts_of(combination)), gradients, folds
-            ).standard_errors
+            worth[combination] = _assess(_groups_of(X, cuts_of(combination)), gradients, folds).z_score
         best = sorted(worth, key=lambda combination: -worth[combination])[:wanted]
         untried = {
             tuple(sorted({*combination, column})) for combination in best[:3] for column in columns

@@ -13,10 +13,17 @@ from collections.abc import Sequence
 import numpy as np
 
 from stagewise.data.texts import Texts, normalized
-from stagewise.features.base import GradientPairs, Proposal, TextContext, TextTransform, Tier
+from stagewise.features.base import (
+    FeatureTransform,
+    GradientPairs,
+    Proposal,
+    TextContext,
+    TextTransform,
+    Tier,
+)
 from stagewise.features.ngrams import HASH_BITS, Vocabulary
 from stagewise.features.sparse_ridge import DIRECTIONS, MODELS, Prior, fit_ridges, leading_directions
-from stagewise.features.target_encoding import left_out_steps, row_gains, standard_errors
+from stagewise.features.target_encoding import left_out_steps, row_gains, z_score
 from stagewise.runtime.hashing import derive_seed, row_uniforms
 from stagewise.runtime.jit import Array
 
@@ -26,7 +33,7 @@ _MAX_CHARACTERS_TO_FIT = 2**25  # of a column's distinct cells; beyond that it i
 _FOLDS = MODELS - 1  # the last model is of all the rows
 _PENALTIES = (9.0, 3.0, 1.0, 0.3, 0.1, 0.03)  # in rows
 _OUTPUTS_TO_CHOOSE_BY = 3
-_MIN_STANDARD_ERRORS = 2.0
+_MIN_Z_SCORE = 2.0
 _LARGEST_WEIGHT = float(np.finfo(np.float16).max)
 
 
@@ -43,7 +50,7 @@ class TextScore(TextTransform):
     @classmethod
     def propose_for(cls, context: TextContext, column: int) -> list[Proposal]:
         texts = context.texts[column]
-        if texts.are_ids() and not context.is_declared:
+        if texts.differ_only_in_digits() and not context.is_declared:
             return []
         fitter = _Fitter(context, column)
         if not len(fitter.vocabulary.hashes):
@@ -53,6 +60,15 @@ class TextScore(TextTransform):
             return []
         n_scores = len(context.gradients.hessians)
         return [Proposal(n_scores + DIRECTIONS + 1, fitter.cross_fit, Tier.TEXT, linear_outputs=n_scores)]
+
+    def refitted(self, context: TextContext) -> tuple[FeatureTransform, Array]:
+        """With scores that are cross-fitted to the training rows anew, and their [output, row] values.
+
+        The vocabulary and the components stay, since a resumed model's trees split on those.
+        """
+        fitter = _Fitter(context, self.columns[0], self._vocabulary, self._weights[:, -DIRECTIONS:].T)
+        fitter.choose_penalty()
+        return fitter.cross_fit(np.empty(0), context.training_rows)
 
     def describe(self, names: Sequence[str]) -> str:
         return f"words of {names[0]}"
@@ -97,7 +113,7 @@ def _beats_the_category(context: TextContext, texts: Texts, steps: Array) -> boo
     by_category = left_out_steps(texts.codes[rows], gradients, context.folds[rows] % _FOLDS)
     category_gains = row_gains(by_category, gradients)
     return any(
-        standard_errors(row_gains(rival, gradients) - category_gains) > _MIN_STANDARD_ERRORS
+        z_score(row_gains(rival, gradients) - category_gains) > _MIN_Z_SCORE
         for rival in (steps, (steps + by_category) / 2)
     )
 
@@ -105,7 +121,13 @@ def _beats_the_category(context: TextContext, texts: Texts, steps: Array) -> boo
 class _Fitter:
     """The TF-IDF of a column's distinct cells. The vocabulary owes nothing to the target."""
 
-    def __init__(self, context: TextContext, column: int) -> None:
+    def __init__(
+        self,
+        context: TextContext,
+        column: int,
+        vocabulary: Vocabulary | None = None,
+        directions: Array | None = None,
+    ) -> None:
         texts = context.texts[column]
         self._context = context
         self._column = column
@@ -117,7 +139,9 @@ class _Fitter:
 
         bytes_per_ngram = 4 + 2 * (len(context.gradients.hessians) + DIRECTIONS)
         max_ngrams = min(MAX_NGRAMS, _MAX_BYTES // len(context.texts) // bytes_per_ngram)
-        self.vocabulary = Vocabulary.learn(fitted_cells, texts.row_counts()[self._is_fitted], max_ngrams)
+        row_counts = texts.row_counts()[self._is_fitted]
+        self.vocabulary = vocabulary or Vocabulary.learn(fitted_cells, row_counts, max_ngrams)
+        self._given_directions = directions
         self._matrix = self.vocabulary.matrix(fitted_cells)
         self._penalty = _PENALTIES[0]
 
@@ -150,6 +174,8 @@ class _Fitter:
 
     @functools.cached_property
     def _directions(self) -> Array:
+        if self._given_directions is not None:
+            return self._given_directions
         row_counts = np.bincount(self._codes, minlength=len(self._cells))[self._is_fitted]
         return leading_directions(self._matrix, len(self.vocabulary.hashes), row_counts)
 

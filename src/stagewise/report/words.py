@@ -29,7 +29,7 @@ def word_tables(explanation: Explanation) -> Iterator[Table]:
 
     labels = list(map(str, sample.output_names or [""]))
     spreads = np.atleast_1d(np.abs(sample.values).sum(axis=(0, 1)))
-    note = f"How far the score falls without the word, on average. Of {len(sample):,} rows, so many have it."
+    note = f"The mean fall in the score without the word, in those of {len(sample):,} rows that have it."
     for name in map(sample.schema.name_of, texts):
         for label in (labels[output] for output in sorted(largest(spreads, _MAX_OUTPUTS))):
             falling = [

@@ -68,17 +68,18 @@ def unread_text(schema: Schema, dataset: Dataset, is_tried: bool) -> list[Diagno
     diagnostics = []
     for position, texts in () if dataset.has_declared_text else dataset.texts.items():
         lost_share = np.count_nonzero(texts.row_counts() == 1) / dataset.n_rows
-        if lost_share < _MIN_LOST_SHARE or texts.are_ids():
+        looks_like_ids = texts.differ_only_in_digits()
+        if lost_share < _MIN_LOST_SHARE or (looks_like_ids and lost_share == 1):  # that one is just unused
             continue
-        remedy = "Reading it as text did not lower the held-out loss."
-        if not is_tried:
-            remedy = "To read it as text, list it in the text_features of a Boost estimator, or pass --text."
+        remedy = "To read it as text, list it in the text_features of a Boost estimator, or pass --text."
+        if is_tried:
+            remedy = f"The automatic fit did not choose its words or numbers. {remedy}"
         message = (
             f"{_listed(schema, [position])} was read as a category, so the {lost_share:.0%} of its cells "
             f"that occur only once count as missing. {remedy}"
         )
         diagnostics.append(_diagnostic("unread text", schema, [position], message))
-        if not is_tried and lost_share > 0.5 and texts.are_sentences():
+        if not is_tried and lost_share > 0.5 and not looks_like_ids and texts.are_sentences():
             warn_caller(message)
     return diagnostics
 
