@@ -40,6 +40,11 @@ def steady_trend(first: Array, second: Array) -> Array:
     return first * second
 
 
+def ended_trend(end: float) -> Covariance:
+    """One slope, up to that time. The other components would need many more periods to see so sharp a bend."""
+    return lambda first, second: np.minimum(first, end) * np.minimum(second, end)
+
+
 def transient(first: Array, second: Array) -> Array:
     """Such as bad weather. A forecast soon forgets it."""
     return np.exp(-abs(first - second) / _TRANSIENT_TIME)
@@ -58,6 +63,7 @@ LASTING = (constant, drifting_level, damped_trend, steady_trend)
 class Smoothed(NamedTuple):
     components: Array  # [component, series, knot]
     left_out: Array  # [series, period]: each mean as the other periods predict it
+    log_likelihood: float  # up to a constant
 
 
 def smooth(
@@ -77,7 +83,11 @@ def smooth(
         for variance, covariance in zip(variances[:-1], covariances, strict=True)
     ]
     diagonals = np.einsum("spp->sp", precisions)
-    return Smoothed(np.array(components), means - coefficients / np.where(weights > 0, diagonals, np.inf))
+    left_out = means - coefficients / np.where(weights > 0, diagonals, np.inf)
+    log_determinants = np.linalg.slogdet(precisions + (weights == 0)[:, None] * np.eye(len(times)))[1]
+    return Smoothed(
+        np.array(components), left_out, (log_determinants.sum() - (coefficients * means).sum()) / 2
+    )
 
 
 def _precisions(matrices: Array, variances: Array, noise: float, weights: Array) -> Array:

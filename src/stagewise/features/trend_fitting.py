@@ -25,6 +25,8 @@ _MIN_YEARS_FOR_SEASONS = 1.1
 _STRAY_SHARE = 0.001  # of the times, at each end, which must not stretch the periods
 _HORIZON = 3.0  # in training spans, after which the curves are level
 _GROUP_HORIZONS = 1 + _HORIZON * 0.6 ** np.arange(10)[::-1]
+_TREND_ENDS = (0.6, 0.75, 0.83, 0.88, 0.92, 0.95)  # the times at which growth may have stopped
+_MIN_EVIDENCE_OF_AN_END = 2.5  # in log-likelihood; with less, a season and an end could mimic growth
 _MIN_ROWS_PER_GROUP = 8
 _SWEEPS = 5
 _ORDINARY_SHARE = 0.95
@@ -176,16 +178,20 @@ def _overall_curve(timeline: _Timeline, periods: _Periods, residuals: GradientPa
     """And the [output, row] values that the other periods give."""
     future = 1 + timeline.period * np.arange(1, _HORIZON / timeline.period + 2)
     knots = np.unique([*periods.times, 1.0, *future])
-    covariances = [*smoothing.LASTING, smoothing.transient, *timeline.seasons()]
+    temporary = [smoothing.transient, *timeline.seasons()]
     weights = np.bincount(periods.codes, residuals.hessians)[None]
     heights = []
     left_out = []
-    for sums in residuals.negative_gradients:
-        smoothed = smoothing.smooth(
-            covariances, periods.times, np.bincount(periods.codes, sums)[None], weights, knots
+    for row_sums in residuals.negative_gradients:
+        sums = np.bincount(periods.codes, row_sums)[None]
+        smoothed, with_ends = (
+            smoothing.smooth([*temporary, *smoothing.LASTING, *ends], periods.times, sums, weights, knots)
+            for ends in ((), map(smoothing.ended_trend, _TREND_ENDS))
         )
-        trend = _clipped_forecast(smoothed.components[: len(smoothing.LASTING)].sum(axis=0), knots)
-        passing = smoothed.components[len(smoothing.LASTING) :].sum(axis=0)
+        if with_ends.log_likelihood > smoothed.log_likelihood + _MIN_EVIDENCE_OF_AN_END:
+            smoothed = with_ends
+        passing = smoothed.components[: len(temporary)].sum(axis=0)
+        trend = _clipped_forecast(smoothed.components[len(temporary) :].sum(axis=0), knots)
         passing[:, -1] = 0  # the season at the horizon must not last for ever
         heights.append(trend + passing)
         left_out.append(smoothed.left_out[0, periods.codes])

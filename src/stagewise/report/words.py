@@ -11,12 +11,13 @@ from stagewise.report.scored_data import largest
 
 _MAX_OUTPUTS = 3
 _MAX_WORDS = 6  # in each direction
+_PRIOR_ROWS = 5  # with no effect, so that a word seen once does not lead
 _MAX_WORK = 2**26  # in characters read: a text is read again for each of its words
 _ROW_COST = 200  # that of scoring a row at all, as a length of text
 
 
 def word_tables(explanation: Explanation) -> Iterator[Table]:
-    """The words whose effects add up to most, upwards and downwards."""
+    """The words with the largest mean effects, upwards and downwards."""
     if explanation.text_rows is None:
         return
     texts = explanation.text_rows.texts
@@ -25,7 +26,9 @@ def word_tables(explanation: Explanation) -> Iterator[Table]:
     words = sample.words()
     keys = [name for name in ("column", "output", "word") if name in words.column_names]
     totals = words.group_by(keys, use_threads=False).aggregate([("effect", "sum"), ("effect", "count")])
-    entries = totals.sort_by([("effect_sum", "descending")]).to_pylist()
+    entries = sorted(
+        totals.to_pylist(), key=lambda entry: -entry["effect_sum"] / (entry["effect_count"] + _PRIOR_ROWS)
+    )
 
     labels = list(map(str, sample.output_names or [""]))
     spreads = np.atleast_1d(np.abs(sample.values).sum(axis=(0, 1)))
