@@ -161,6 +161,17 @@ def test_only_a_large_table_is_kept_on_disk(files, most_values, spills, monkeypa
     assert opening.called == spills
 
 
+def test_both_layouts_of_the_bins_are_kept_on_disk(files, monkeypatch):
+    expected = fit(REGRESSOR(**QUICK), files)
+    monkeypatch.setattr(batches, "_MAX_VALUES_IN_MEMORY", 0)
+    monkeypatch.setattr(batches, "_MIN_BYTES_ON_DISK", 1)
+    store = batches._SpillStore
+    with mock.patch.object(store, "store", autospec=True, side_effect=store.store) as storing:
+        assert_same_bits(fit(REGRESSOR(**QUICK), files), expected)
+    arrays = [call.args[1] for call in storing.call_args_list if isinstance(call.args[1], np.ndarray)]
+    assert {array.ndim for array in arrays if array.dtype == np.uint8} >= {2, 3}  # by feature, and in tiles
+
+
 def test_resuming_and_metrics_on_rows_in_memory(files):
     def fitted(table):
         estimator = CLASSIFIER(n_estimators=2, warm_start=True, eval_metric="auc", subsample=0.8)

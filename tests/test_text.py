@@ -64,8 +64,7 @@ def test_japanese_needs_no_spaces():
     )
     model = sw.BoostClassifier(**QUICK).fit(frame[:600], is_good[:600])
     assert roc_auc_score(is_good[600:], model.predict_proba(frame[600:])[:, 1]) > 0.99
-    strongest = model.explain(frame[600:601]).words()["word"][0].as_py()
-    assert set(strongest) & set("高低")
+    assert opinions[600] in model.explain(frame[600:601]).words()["word"][:3].to_pylist()  # pairs overlap
 
 
 @pytest.mark.parametrize(
@@ -155,7 +154,9 @@ def test_a_plain_fit_does_not_memorise_copies():
 def naive_ngrams(text):
     words = re.findall(r"[a-z0-9\xc0-\u1fff]+|\S", text)
     padded = f" {text} "
-    spellings = {padded[first : first + size] for size in (3, 4) for first in range(len(padded) - size + 1)}
+    spellings = {
+        padded[first : first + size] for size in (2, 3, 4) for first in range(len(padded) - size + 1)
+    }
     return {*words, *zip(["", *words], words, strict=False)}, spellings
 
 

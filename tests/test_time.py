@@ -148,12 +148,15 @@ def test_every_loss_takes_a_trend_with_weights_and_a_constraint(name):
         assert (model.raw_scores(frame.assign(b=frame["b"] + 0.5)) >= scores).all()
 
 
-def test_counts_with_exposure_follow_their_rate():
-    exposure = np.random.default_rng(0).uniform(0.1, 2, len(X))
-    claims = np.random.default_rng(1).poisson(MEAN * exposure / 100)
-    model = sw.BoostRegressor(loss="poisson", **QUICK)
-    model.fit(X[PAST], claims[PAST], offset=np.log(exposure[PAST]), time_order=X["date"][PAST])
-    assert model.predict(X[~PAST], 0).sum() == pytest.approx(MEAN[~PAST].sum() / 100, rel=0.08)
+def test_small_counts_with_exposure_follow_their_rate():
+    totals = []
+    for rng in map(np.random.default_rng, range(4)):  # one such forecast is off by about 3% through noise
+        exposure = rng.uniform(0.1, 2, len(X))
+        claims = rng.poisson(MEAN * exposure / 100)
+        model = sw.BoostRegressor(loss="poisson", **QUICK)
+        model.fit(X[PAST], claims[PAST], offset=np.log(exposure[PAST]), time_order=X["date"][PAST])
+        totals.append(model.predict(X[~PAST], 0).sum())
+    assert np.mean(totals) == pytest.approx(MEAN[~PAST].sum() / 100, rel=0.04)
 
 
 def test_recent_rows_count_for_more_where_an_effect_has_changed():

@@ -34,8 +34,9 @@ _MIN_TIMES = 4
 _MAX_GROUP_COLUMNS = 3
 _MAX_OUTPUTS_WITH_TREND = 8
 _TAIL = 0.001
-_MAX_ZERO_SHARE = 0.05  # for a model of the target's logarithm
+_MAX_ZERO_SHARE = 0.05  # for taking the target's logarithm
 _MIN_MEAN_SHARE = 0.02  # under a log link, the least that a linear model of the mean may predict
+_MIN_STARTING_SHARE = 0.1  # of the overall mean; from far lower, a Poisson step would overshoot
 _STEPS_FOR_AMOUNTS = 1024
 _STEPS_FOR_CLASSES = 64
 _CALIBRATION_SWEEPS = 2  # the values are centred, so the slope and the shift hardly affect each other
@@ -49,6 +50,7 @@ class _Regressand(NamedTuple):
     gradients: GradientPairs
     to_scores: Callable[[Array], Array]
     is_logarithm: bool = False  # its errors are then about as often high as low, so outliers can be dropped
+    is_poisson: bool = False  # `gradients` has the weighted target itself, for `_poisson_step`
 
 
 class LinearModel:
@@ -96,7 +98,10 @@ class LinearModel:
         """`derived` has the earlier proposals' features, as the context's training rows give them."""
         if not (self._covariates or self._time_and_groups):
             return []
-        if len(self._regressands) > 1:
+        if self._regressands[-1].is_poisson:
+            # Noisy counts cannot show whether growth adds or multiplies, and it usually multiplies.
+            self._regressand = self._regressands[-1 if self._time_and_groups else 0]
+        elif len(self._regressands) > 1:
             self._regressand = max(
                 self._regressands, key=lambda regressand: self._explained(regressand, derived)
             )
@@ -133,18 +138,43 @@ class LinearModel:
         return lambda table: LinearTerm(trees, np.take_along_axis(heights, steps_of(table), 1).T)
 
     def _cross_fit(self, regressand: _Regressand, X: Array, rows: Array) -> tuple[FeatureTransform, Array]:
-        context = self._context._replace(gradients=regressand.gradients)
+        gradients = (
+            self._poisson_step(regressand.gradients, X, rows)
+            if regressand.is_poisson
+            else regressand.gradients
+        )
+        context = self._context._replace(gradients=gradients)
         if not self._time_and_groups:
             return cross_fit_ridge(context, self._covariates, X, rows)
         return cross_fit_trend(
             context, self._time_and_groups, self._covariates, regressand.is_logarithm, X, rows
         )
 
+    def _predictions(self, regressand: _Regressand, X: Array, rows: Array) -> Array:
+        """Cross-fitted, and in proportion to the target."""
+        scores = regressand.to_scores(self._cross_fit(regressand, X, rows)[1])
+        return np.exp(scores) if self._task.link is LOG else scores
+
+    def _poisson_step(self, target: GradientPairs, X: Array, rows: Array) -> GradientPairs:
+        """Zeros have no logarithm. So take one step of iteratively reweighted least squares for a Poisson
+        regression, from the means of the plain linear model."""
+        weighted_target, weights = target.take(rows)
+        overall_mean = weighted_target.sum(axis=1, keepdims=True) / weights.sum(axis=1, keepdims=True)
+        means = np.maximum(
+            self._predictions(self._regressands[0], X, rows), _MIN_STARTING_SHARE * overall_mean + 1e-300
+        )
+        hessians = weights * means
+        sums = hessians * (np.log(means) - 1) + weighted_target
+        sums -= hessians * (sums.sum(axis=1, keepdims=True) / hessians.sum(axis=1, keepdims=True))
+        step = GradientPairs(*np.zeros((2, *target.hessians.shape)))
+        step.negative_gradients[:, rows] = sums / hessians.mean()
+        step.hessians[:, rows] = hessians / hessians.mean()
+        return step
+
     def _explained(self, regressand: _Regressand, X: Array) -> float:
         """How much of the target's own variation the best line through its predictions explains."""
         rows = self._context.training_rows
-        scores = regressand.to_scores(self._cross_fit(regressand, X, rows)[1])
-        predictions = np.exp(scores) if self._task.link is LOG else scores
+        predictions = self._predictions(regressand, X, rows)
         weighted_target, weights = self._regressands[0].gradients.take(rows)
         centred = predictions - np.average(predictions, axis=1, weights=weights)[:, None]
         covariance = (centred * weighted_target).sum()
@@ -217,11 +247,16 @@ def _regressands_of(task: Task, dataset: Dataset) -> list[_Regressand]:
     else:
         lowest = 0.0 if target.min() >= 0 else -np.inf
         regressands = [_regressand(target, weights, lambda means: np.maximum(means, lowest))]
-    if target.min() >= 0 and np.mean(target == 0) <= _MAX_ZERO_SHARE:
-        logarithms = np.log(np.maximum(target, target.min(where=target > 0, initial=np.inf) / 2))
-        to_scores = np.asarray if task.link is LOG else _bounded_exp
-        regressands.append(_regressand(logarithms, weights, to_scores)._replace(is_logarithm=True))
-    return regressands
+    if target.min() < 0 or not target.any():
+        return regressands
+    to_scores = np.asarray if task.link is LOG else _bounded_exp
+    if np.mean(target == 0) > _MAX_ZERO_SHARE:
+        return [
+            *regressands,
+            _Regressand(GradientPairs(weights * target, weights), to_scores, is_poisson=True),
+        ]
+    logarithms = np.log(np.maximum(target, target.min(where=target > 0, initial=np.inf) / 2))
+    return [*regressands, _regressand(logarithms, weights, to_scores)._replace(is_logarithm=True)]
 
 
 def _bounded_exp(logarithms: Array) -> Array:

@@ -39,7 +39,7 @@ from stagewise.tree.quantization import (
 )
 from stagewise.tree.split_queue import PoolLimits
 from stagewise.tree.tile_sums import STRIDE
-from stagewise.tree.tiles import NO_TILES, TILE_BYTES, choose_bytes, lay_out_tiles
+from stagewise.tree.tiles import NO_TILES, TILE_BYTES, Tiles, choose_bytes, lay_out_tiles
 
 _BUDGET = PoolLimits(histogram_bytes=2**26, slots_per_split=8, max_batch=128)
 _SHARD_ROWS = 2**16
@@ -205,10 +205,11 @@ class CpuState:
 
     def _lay_out_tiles(self, max_leaves: int) -> None:
         if self._tiles is NO_TILES:
-            self._tiles = lay_out_tiles(
-                self.pool.job_queue, self._binned.by_feature, self.dataset.binning, max_leaves
-            )
+            self._tiles = self._new_tiles(max_leaves)
             self._builder = self._builder._replace(tiles=self._tiles.with_own_digits())
+
+    def _new_tiles(self, max_leaves: int) -> Tiles:
+        return lay_out_tiles(self.pool.job_queue, self._binned.by_feature, self.dataset.binning, max_leaves)
 
     def _make_room(self, n_nodes: int, slots: int) -> None:
         self._partition = self._partition.with_room(n_nodes)

@@ -15,7 +15,7 @@ from stagewise.runtime.jit import Array, inline, kernel, span
 from stagewise.runtime.simd import count_bits
 
 HASH_BITS = 22  # the lowest is 1 for a character n-gram
-_SHORTEST_NGRAM = 3
+_SHORTEST_NGRAM = 2
 _LONGEST_NGRAM = 4
 _CHARACTERS_FOR_NGRAMS = 400  # only the first give character n-grams; a long text has words enough
 _NGRAMS_PER_CHARACTER = 2 + _LONGEST_NGRAM - _SHORTEST_NGRAM + 1

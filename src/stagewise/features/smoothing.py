@@ -41,7 +41,7 @@ def steady_trend(first: Array, second: Array) -> Array:
 
 
 def ended_trend(end: float) -> Covariance:
-    """One slope, up to that time. The other components would need many more periods to see so sharp a bend."""
+    """One slope, up to that time. The other components need many more periods to see so sharp a bend."""
     return lambda first, second: np.minimum(first, end) * np.minimum(second, end)
 
 

@@ -96,16 +96,16 @@ class BatchExecutor(Executor):
         values = sum(table.rows * table.width for table in tables)
         self._pool = ThreadPool(thread_count(n_jobs, values // 10_000)).__enter__()
         self._spilled = _SpillStore()
-        self._spill = self._spilled.store if values > _MAX_VALUES_IN_MEMORY else None
+        spill = self._spilled.store if values > _MAX_VALUES_IN_MEMORY else None
         self._shards = []
         reply_buffer = ReplyBuffer()
         for group in in_groups(range(len(rows)), rows, max(_MIN_SHARD_ROWS, sum(rows) // _MAX_SHARDS)):
             shard = {position: partitions[position] for position in group}
-            self._shards.append(Shard(shard, self._pool, reply_buffer))
+            self._shards.append(Shard(shard, self._pool, reply_buffer, spill))
 
     def _send(self, request: Request) -> Iterator[Any]:
         for shard in self._shards:
-            answers = shard.serve(request, self._spill)
+            answers = shard.serve(request)
             self._spilled.release_pages()
             yield from answers
         pa.default_memory_pool().release_unused()

@@ -29,7 +29,8 @@ class Key:
 
 
 # What every shard starts with. A partition's position is its index among all the table's.
-POOL, REPLY_BUFFER, PARTITIONS, POSITIONS = map(Key, range(-4, 0))
+SPILL, POOL, REPLY_BUFFER, PARTITIONS, POSITIONS = map(Key, range(-5, 0))
+Spill = Callable[[Any], Any]  # it may move an array to disk, and gives back anything else as it is
 
 
 class Call(NamedTuple):
@@ -59,16 +60,27 @@ class ReplyBuffer:
 class Shard:
     """Some partitions, by rising position, and the values that a fit has made of them."""
 
-    def __init__(self, partitions: Mapping[int, Partition], pool: ThreadPool, buffer: ReplyBuffer) -> None:
-        self._values: dict[Key, Any] = {POOL: pool, REPLY_BUFFER: buffer, PARTITIONS: partitions}
+    def __init__(
+        self,
+        partitions: Mapping[int, Partition],
+        pool: ThreadPool,
+        buffer: ReplyBuffer,
+        spill: Spill | None = None,
+    ) -> None:
+        self._values: dict[Key, Any] = {
+            SPILL: spill,
+            POOL: pool,
+            REPLY_BUFFER: buffer,
+            PARTITIONS: partitions,
+        }
         self._values[POSITIONS] = list(partitions)
 
-    def serve(self, request: Request, spill: Callable[[object], object] | None = None) -> list[Any]:
-        """The answer, or nothing if the last call is not for this shard. `spill` moves results to disk."""
+    def serve(self, request: Request) -> list[Any]:
+        """The answer, or nothing if the last call is not for this shard."""
         answers = []
         try:
             for call in request.calls:
-                answers = self._run(call, spill)
+                answers = self._run(call)
         except Exception as error:
             first = self._values[POSITIONS][0]
             error.add_note(f"Any count is of one shard, whose first partition is {first}.")
@@ -77,12 +89,13 @@ class Shard:
             self._values.pop(key, None)
         return answers
 
-    def _run(self, call: Call, spill: Callable[[object], object] | None) -> list[Any]:
+    def _run(self, call: Call) -> list[Any]:
         if call.rows is not None and not len(self._values[call.rows].positions):
             return []
         result = call.function(*substituted(call.arguments, self._look_up))
         if call.result is None:
             return [result]
+        spill = self._values[SPILL]
         self._values[call.result] = substituted(result, spill) if spill else result
         return [(result.shape, result.dtype) if isinstance(result, np.ndarray) else None]
 

@@ -15,7 +15,14 @@ import numpy as np
 from stagewise.backends.base import Gradients, TrainingState
 from stagewise.backends.cpu import CpuBackend, CpuState, even_shards
 from stagewise.backends.distributed.arrays import ByOutput, RowRanges, ShardedArray
-from stagewise.backends.distributed.executor import PARTITIONS, REPLY_BUFFER, ReplyBuffer, ShardFunction
+from stagewise.backends.distributed.executor import (
+    PARTITIONS,
+    REPLY_BUFFER,
+    SPILL,
+    ReplyBuffer,
+    ShardFunction,
+    Spill,
+)
 from stagewise.backends.distributed.table import PartitionedMatrix
 from stagewise.data.binned import BinnedTable, joined_bins
 from stagewise.data.binning import Binning
@@ -46,6 +53,7 @@ from stagewise.tree.quantization import (
 )
 from stagewise.tree.split_queue import PoolLimits, split_next_kernel
 from stagewise.tree.splitting import find_splits_kernel
+from stagewise.tree.tiles import Tiles
 
 _BUDGET = PoolLimits(histogram_bytes=2**28, slots_per_split=4, max_batch=256)  # a batch is a round trip
 _MANTISSA_BITS = 52
@@ -91,7 +99,9 @@ class DistributedState:
         self._numbering = numbering = binned.numbering
         sent = dataset.without_features()._replace(binned=binned, binning=dataset.binning)
         self._executor = executor = numbering.executor
-        self.ref = executor.submit(numbering.ref, ShardState, sent, base_score, numbering, pool, REPLY_BUFFER)
+        self.ref = executor.submit(
+            numbering.ref, ShardState, sent, base_score, numbering, pool, REPLY_BUFFER, SPILL
+        )
         if executor.can_lose_shards:
             executor.record(self.ref, ShardState.check, numbering.ask_partitions(ShardState.checksums, self))
         self._measurements: dict[int, Measurement] = {}  # each output's latest
@@ -261,7 +271,13 @@ class ShardState(CpuState):
     """Rows are partitioned lazily: when a tree arrives, they are sent down the splits that are new in it."""
 
     def __init__(
-        self, dataset: Dataset, base_score: Array, ranges: RowRanges, pool: ThreadPool, buffer: ReplyBuffer
+        self,
+        dataset: Dataset,
+        base_score: Array,
+        ranges: RowRanges,
+        pool: ThreadPool,
+        buffer: ReplyBuffer,
+        spill: Spill | None,
     ) -> None:
         # In a stretch of consecutive rows, their local and global indices differ by a constant.
         shifts = ranges.firsts - ranges.starts[:-1]
@@ -272,8 +288,14 @@ class ShardState(CpuState):
         super().__init__(dataset, base_score, pool, starts)
         self._ranges = ranges
         self._reply_buffer = buffer
+        self._spill = spill
         self._n_partitioned = 1  # nodes that have their rows
         self._words_per_bin = 1
+
+    def _new_tiles(self, max_leaves: int) -> Tiles:
+        """They are as large as the bins, so they go to disk if those do."""
+        tiles = super()._new_tiles(max_leaves)
+        return tiles._replace(bins=self._spill(tiles.bins)) if self._spill else tiles
 
     def tally(self, loss: Loss, measurement: Measurement | None) -> tuple[Array, Array | None]:
         """The loss, and in the same round trip a measurement of its derivatives."""
