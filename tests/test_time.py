@@ -6,6 +6,7 @@ import zoneinfo
 import numpy as np
 import onnxruntime
 import pandas as pd
+import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -280,8 +281,7 @@ def test_versions_are_not_dates():
 
 
 def test_a_zone_with_an_unknown_name_is_no_error():
-    zone = datetime.timezone(datetime.timedelta(hours=-2), "BRST")
-    frame = pd.DataFrame({"when": pd.date_range("2021-01-01", periods=300, tz=zone)})
+    frame = pa.table({"when": pa.array(86_400 * np.arange(300), pa.timestamp("s", "BRST"))})
     assert sw.BoostRegressor(**QUICK).fit(frame, np.arange(300)).score(frame, np.arange(300)) > 0.9
 
 
