@@ -19,7 +19,9 @@ MAX_LENGTH = 100
 FIRST_YEAR = 1000  # the year 24, from %Y, is not what was meant
 _CELLS_TO_TRY = 3
 _OTHER_THAN_ISO = re.compile(
-    r"\d{4}[/年]\d|\d\d?[-/]\d\d?[-/]\d|(\w+, )?(\d\d?[- ])?[A-Za-z]{3,9}[- ]\d"
+    r"\d{4}[/年]\d|\d\d?[-/]\d\d?[-/]\d"
+    # Only the names of months, or every format would be tried on labels such as "store 12".
+    r"|(\w+, )?(\d\d?[- ])?(?i:(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*)[- ]\d"
     r"|\d{4}\.\d\d?\.\d|\d\d?\.\d\d?\.\d{4}|\d\d\.\d\d\.\d\d"  # but not a version, such as 3.9.28
     r"|\d{4}-\d\d?-\d\d?.*[CM]$|\d{4}-(\d-|\d\d-\d\b)"
 )
