@@ -16,12 +16,12 @@ from stagewise.data.column import Column, rows_per_level
 from stagewise.data.dates import ISO, likely_formats
 from stagewise.data.encodings import Categories, Empty, Encoding, Ordered
 from stagewise.data.numerals import DECIMAL_MARKS, PLAIN_NUMBER, SYMBOL, read_numeral
+from stagewise.data.texts import ENOUGH_ROWS_PER_LEVEL
 from stagewise.runtime.jit import Array
 
 FEW_LEVELS = 12  # so few lose nothing as categories
 _MAX_STEPS = 4096
 _SAMPLE_SIZE = 200
-_ENOUGH_ROWS_PER_LEVEL = 20  # to learn each level by itself
 _MAX_LEVELS_IN_BINS = 255  # so few codes lose little as numbers, as each has a bin
 _MIN_CODE_LENGTH = 4
 _MAX_OTHER_WORDS = 3
@@ -180,7 +180,7 @@ def _kind_of_most(sample: list[str]) -> Kind:
 
 def _are_thin(level_count: int, counts: Mapping[str, int]) -> bool:
     """Whether so many levels would each have too few rows to be learnt by themselves."""
-    return level_count * _ENOUGH_ROWS_PER_LEVEL > sum(counts.values())
+    return level_count * ENOUGH_ROWS_PER_LEVEL > sum(counts.values())
 
 
 def are_codes(counts: Mapping[str, int]) -> bool:

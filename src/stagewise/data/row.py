@@ -123,12 +123,15 @@ class RowEncoder:
 
     def texts(self, row: Any, positions: Iterable[int]) -> dict[int, str]:
         """Some normalized cells of a row that `encode` has taken, so each is text or missing."""
-        if isinstance(row := row if type(row) is dict else _by_name(row), Mapping):
+        if type(row) is not dict:
+            row = _by_name(row)
+        if isinstance(row, Mapping):
             row = self._pick(row) if self._pick else [*row.values()]
-        return {
-            position: normalized(cell) if isinstance(cell := row[position], str) else ""
-            for position in positions
-        }
+        texts = {}
+        for position in positions:
+            cell = row[position]
+            texts[position] = normalized(cell) if isinstance(cell, str) else ""
+        return texts
 
     def _read(self, cells: list[Any], readers: list[tuple[int, Reader]]) -> list[Any] | None:
         if len(cells) != self._width:

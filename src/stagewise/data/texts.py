@@ -13,7 +13,7 @@ from stagewise.runtime.jit import Array
 
 MAX_CHARACTERS = 10_000  # of a cell; the rest is not read
 _MIN_DISTINCT = 20
-_ENOUGH_ROWS_PER_LEVEL = 20  # to learn it as a category
+ENOUGH_ROWS_PER_LEVEL = 20  # to learn each level by itself
 _MIN_RARE_SHARE = 0.02
 _SAMPLE_SIZE = 500
 _CELLS_PER_PATTERN = 20
@@ -30,7 +30,8 @@ class Texts(NamedTuple):
     @classmethod
     def of(cls, column: Column) -> Self:
         cells, codes = column.levels()
-        return cls(["", *cells], codes + 1).take(slice(None))
+        texts = cls(["", *cells], codes + 1)
+        return texts.take(slice(None))  # drops the cells that no row has
 
     def take(self, rows: Array | slice) -> Self:
         used, codes = np.unique(self.codes[rows], return_inverse=True)
@@ -58,7 +59,7 @@ class Texts(NamedTuple):
 
 def has_rare_levels(row_counts: Array, n_rows: int) -> bool:
     """Whether a column has anything to learn that a category could not."""
-    rare_rows = row_counts[row_counts < _ENOUGH_ROWS_PER_LEVEL].sum()
+    rare_rows = row_counts[row_counts < ENOUGH_ROWS_PER_LEVEL].sum()
     return bool(np.count_nonzero(row_counts) >= _MIN_DISTINCT and rare_rows >= _MIN_RARE_SHARE * n_rows)
 
 

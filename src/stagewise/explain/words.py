@@ -47,7 +47,8 @@ class TextRows(NamedTuple):
         text = normalized(cells[codes[row]])
         spans = collections.defaultdict(list)
         for match in _WORD.finditer(text):
-            spans[match[match.lastindex or 0]].append(match.span(match.lastindex or 0))
+            group = match.lastindex or 0
+            spans[match[group]].append(match.span(group))
         variants = [text, *(_without(text, word_spans) for word_spans in spans.values())]
         copies = self.take(np.full(len(variants), row))
         texts = {**copies.texts, position: Texts(variants, np.arange(len(variants)))}

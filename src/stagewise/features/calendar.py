@@ -84,17 +84,17 @@ def _offsets_of(zone_name: str) -> tuple[tuple[float, ...], tuple[float, ...]]:
     zone = time_zone(zone_name or "+00:00")
 
     def offset_at(second: int) -> float:
-        return (
-            datetime.datetime.fromtimestamp(second, zone).utcoffset() or datetime.timedelta()
-        ).total_seconds()
+        offset = datetime.datetime.fromtimestamp(second, zone).utcoffset()
+        return offset.total_seconds() if offset else 0.0
 
+    is_fixed = zone.utcoffset(None) is not None
+    weeks = () if is_fixed else _WEEKS_WITH_OFFSETS
     changes = []
     offsets = [offset_at(0)]
-    for start, stop in itertools.pairwise(_WEEKS_WITH_OFFSETS if zone.utcoffset(None) is None else ()):
+    for start, stop in itertools.pairwise(weeks):
         if offset_at(stop) != offsets[-1]:
             week = range(start, stop)
-            changes.append(
-                start + bisect.bisect(week, False, key=lambda time: offset_at(time) != offsets[-1])
-            )
+            unchanged_seconds = bisect.bisect(week, False, key=lambda time: offset_at(time) != offsets[-1])
+            changes.append(start + unchanged_seconds)
             offsets.append(offset_at(stop))
     return tuple(changes), tuple(offsets)

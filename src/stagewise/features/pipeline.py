@@ -103,7 +103,9 @@ class Pipeline:
             return X
         n_rows = X.shape[0]
         table = np.empty((self.n_features, n_rows))
-        table[: self._n_columns], table[self._text_features] = np.split(dense(X).T, [self._n_columns])
+        columns = dense(X).T
+        table[: self._n_columns] = columns[: self._n_columns]
+        table[self._text_features] = columns[self._n_columns :]
         useful = min(table.size // _CELLS_PER_THREAD, math.ceil(n_rows / BLOCK_ROWS))
         with ThreadPool(thread_count(n_jobs, useful)) as pool:
             self.fill(table, pool.job_queue)

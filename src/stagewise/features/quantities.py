@@ -127,7 +127,8 @@ class Quantities(TextTransform):
 
     def describe(self, names: Sequence[str]) -> str:
         units = ", ".join(filter(None, self.units))
-        return f"numbers in {names[0]}" + f" ({units})" * bool(units)
+        description = f"numbers in {names[0]}"
+        return f"{description} ({units})" if units else description
 
     @property
     def n_outputs(self) -> int:
@@ -144,8 +145,9 @@ class Quantities(TextTransform):
 def quantities_in(text: str) -> dict[str, float]:
     """By unit, the first number in a normalized text. 1,234 is over a thousand, and 1,23 a little over 1."""
     found: dict[str, float] = {}
-    # Most prose has no digit, and that is far quicker to see.
-    for currency, sign, digits, unit in _QUANTITY.findall(text) if _DIGIT.search(text) else ():
+    if not _DIGIT.search(text):  # most prose has no digit, and that is far quicker to see
+        return found
+    for currency, sign, digits, unit in _QUANTITY.findall(text):
         numeral = read_numeral(digits, ".") or read_numeral(digits, ",")
         if numeral is None:
             continue

@@ -77,7 +77,8 @@ class Trend(FeatureTransform):
 
     def describe(self, names: Sequence[str]) -> str:
         groups = " and ".join(names[1 : len(self.curves)])
-        return f"a linear model with a trend in {names[0]}" + f", for each {groups}" * bool(groups)
+        description = f"a linear model with a trend in {names[0]}"
+        return f"{description}, for each {groups}" if groups else description
 
     @property
     def n_outputs(self) -> int:

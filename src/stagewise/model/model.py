@@ -167,11 +167,9 @@ class Model:
                 f"X does not have valid feature names, but {owner} was fitted with feature "
                 "names. Its columns were matched by position."
             )
-        return (
-            self.with_text(encoded, self.schema.read_texts(table, self.text_columns))
-            if self.text_columns
-            else encoded
-        )
+        if not self.text_columns:
+            return encoded
+        return self.with_text(encoded, self.schema.read_texts(table, self.text_columns))
 
     @property
     def text_columns(self) -> list[int]:

@@ -65,8 +65,10 @@ def numbers_in_text(schema: Schema) -> list[Diagnostic]:
 
 def unread_text(schema: Schema, dataset: Dataset, is_tried: bool) -> list[Diagnostic]:
     """An entry for each column of which a category would lose much. One of sentences also gets a warning."""
+    if dataset.has_declared_text:
+        return []
     diagnostics = []
-    for position, texts in () if dataset.has_declared_text else dataset.texts.items():
+    for position, texts in dataset.texts.items():
         lost_share = np.count_nonzero(texts.row_counts() == 1) / dataset.n_rows
         looks_like_ids = texts.differ_only_in_digits()
         if lost_share < _MIN_LOST_SHARE or (looks_like_ids and lost_share == 1):  # that one is just unused
