@@ -31,7 +31,10 @@ _MIN_LOGIT_LEAF_WEIGHT = 1e-3
 
 
 class Booster:
-    def __init__(self, params: BoosterParams, task: Task, dataset: Dataset, backend: Backend) -> None:
+    def __init__(
+        self, params: BoosterParams, task: Task, dataset: Dataset, backend: Backend, keeps_terms: bool = True
+    ) -> None:
+        """A booster that keeps no terms serves only to score its validation rows."""
         self.params = params
         self.task = task
         self.base_score = _base_score(params, task, dataset, backend.pool)
@@ -55,6 +58,7 @@ class Booster:
             for state in self.states:
                 _replay(task.init_model, state, task, backend.pool.threads)
         self.state.compute_gradients(self.loss)
+        self._keeps_terms = keeps_terms
         self._terms: list[Term] = []
         self._steps: list[Step] = []
 
@@ -77,7 +81,8 @@ class Booster:
         """Add a scaled learner to the model, and to the raw scores of the training and validation rows."""
         for state in self.states:
             learner.add_to(state)
-        self._terms += learner.terms()
+        if self._keeps_terms:
+            self._terms += learner.terms()
         self._steps.append(step)
 
     def finish_round(self) -> RoundResult:

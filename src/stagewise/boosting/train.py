@@ -19,7 +19,9 @@ def train(
     params: BoosterParams, task: Task, datasets: Sequence[Dataset], backend: Backend, monitor: Monitor
 ) -> TrainResult:
     """Boost on one dataset. Given several folds, it boosts on each in step, and stops by their mean loss."""
-    boosters = [Booster(params, task, dataset, backend) for dataset in datasets]
+    boosters = [
+        Booster(params, task, dataset, backend, keeps_terms=dataset is datasets[0]) for dataset in datasets
+    ]
     with Recorder(monitor, boosters) as recorder:
         for round_number in range(task.first_round, params.n_estimators):
             for booster in boosters:

@@ -10,10 +10,10 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from stagewise.features.base import FeatureTransform, FitContext, Proposal, Response, compiled
 from stagewise.runtime.jit import Array, inline, span
+from stagewise.runtime.thread_pool import one_blas_thread
 
 _PENALTIES = 10.0 ** np.arange(-5, 1.1, 0.5)  # as shares of the rows' weight, for standardised columns
 _TAIL = 0.001
@@ -148,7 +148,7 @@ def cross_fit_ridge(
     weights = context.gradients.hessians[:, rows].mean(axis=0)
     targets = context.gradients.negative_gradients[:, rows].T
 
-    with threadpool_limits(1, "blas"):  # more threads would sum in another order
+    with one_blas_thread():
         masks = [context.folds[rows] == fold for fold in range(folds.max() + 1)]
         grams = np.array([design[mask].T @ (design[mask] * weights[mask, None]) for mask in masks])
         products = np.array([design[mask].T @ targets[mask] for mask in masks])

@@ -8,12 +8,12 @@ lane of a vector, for about the cost of one.
 from typing import NamedTuple
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from stagewise.features.ngrams import SparseRows
 from stagewise.runtime.hashing import derive_seed, row_uniforms
 from stagewise.runtime.jit import Array, kernel, span
 from stagewise.runtime.simd import WIDTH, full, load, store
+from stagewise.runtime.thread_pool import one_blas_thread
 
 MODELS = DIRECTIONS = WIDTH
 _POWER_STEPS = 4
@@ -69,7 +69,7 @@ def leading_directions(matrix: SparseRows, width: int, weights: Array) -> Array:
     """[direction, column]: about the first right singular vectors, by subspace iteration."""
     roots = np.sqrt(weights, dtype=np.float32)[:, None]
     vectors = row_uniforms(derive_seed("directions"), len(roots) * WIDTH).reshape(-1, WIDTH) - 0.5
-    with threadpool_limits(1, "blas"):  # more threads would sum in another order
+    with one_blas_thread():
         for _ in range(_POWER_STEPS):
             coefficients = _transposed_times(matrix, width, roots * vectors)
             basis = np.linalg.svd(roots * _times(matrix, coefficients), full_matrices=False)[0]

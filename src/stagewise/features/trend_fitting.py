@@ -4,7 +4,6 @@ import math
 from typing import NamedTuple, Self
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from stagewise.features import smoothing
 from stagewise.features.base import (
@@ -15,6 +14,7 @@ from stagewise.features.calendar import DAY
 from stagewise.features.ridge import RidgeFeature, cross_fit_ridge
 from stagewise.features.trend import Curves, Trend
 from stagewise.runtime.jit import Array
+from stagewise.runtime.thread_pool import one_blas_thread
 
 _MAX_CURVES = 1000  # for the groups of one column, of which the largest get them
 _WEEK = 7 * DAY
@@ -129,7 +129,7 @@ def cross_fit_trend(
     def residuals_after(fitted: Array) -> GradientPairs:
         return GradientPairs(gradients.negative_gradients - weights * (excess + fitted), weights)
 
-    with threadpool_limits(1, "blas"):  # more threads would sum in another order
+    with one_blas_thread():
         overall, left_out = _overall_curve(timeline, periods, residuals_after(values + group_effects))
         values += left_out
         curves = [overall]

@@ -14,7 +14,7 @@ from stagewise.data.targets import TargetScale
 from stagewise.links import IDENTITY, Link, link_named
 from stagewise.losses.evaluation import Evaluation, FormulaArguments, GradientBuffers, Workspace
 from stagewise.runtime.jit import Array, is_ours
-from stagewise.runtime.sums import tally_total
+from stagewise.runtime.sums import EXPONENTS, pool_tallies, tally_total
 
 TaskKind = Literal["regression", "classification", "ranking", "survival"]
 LossTerms = tuple[float, float, float]  # what a formula gives for a row: its loss, gradient and Hessian
@@ -111,11 +111,12 @@ class Loss:
 
     def tally(self, buffers: GradientBuffers, workspace: Workspace) -> Array:
         """As `differentiate`, but the loss is left as integers, to which other rows' can be added."""
-        workspace.tallies.fill(0)
         evaluation = self.evaluation(len(buffers.raw_scores))
         for arguments in self.passes(len(buffers.raw_scores)):
             evaluation.run(buffers, arguments, workspace)
-        return workspace.tallies.sum(axis=(0, 1))[None]
+        pooled = np.zeros((1, EXPONENTS), np.int64)
+        pool_tallies(workspace.tallies, pooled)
+        return pooled
 
     def total(self, tally: Array, n_outputs: int) -> float:
         return tally_total(tally) / (1 if self.evaluation(n_outputs).is_joint else n_outputs)

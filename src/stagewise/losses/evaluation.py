@@ -69,7 +69,7 @@ class Workspace(NamedTuple):
     @classmethod
     def of(cls, pool: ThreadPool) -> Self:
         entries = np.empty((pool.threads, 2, BLOCK_ROWS), np.int32)
-        tallies = np.empty((pool.threads, _TALLIES, EXPONENTS), np.int64)
+        tallies = np.zeros((pool.threads, _TALLIES, EXPONENTS), np.int64)
         return cls(pool.job_queue, np.empty((pool.threads, 3, BLOCK_ROWS)), entries, tallies)
 
 

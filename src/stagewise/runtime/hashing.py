@@ -1,5 +1,6 @@
 """Random numbers as hashes of what they are for, so that no order of work can change them."""
 
+import functools
 import hashlib
 
 import numpy as np
@@ -55,5 +56,6 @@ def row_uniforms(seed: int, rows: int) -> Array:
     return uniforms
 
 
+@functools.lru_cache(maxsize=2**13, typed=True)  # every fold asks for the same seeds, in every round
 def derive_seed(*purpose: object) -> int:
     return int.from_bytes(hashlib.blake2b(repr(purpose).encode(), digest_size=7).digest())

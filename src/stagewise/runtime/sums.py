@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from stagewise.runtime.intrinsics import bits_of_float32
-from stagewise.runtime.jit import Array, inline, kernel
+from stagewise.runtime.jit import Array, inline, kernel, span
 from stagewise.runtime.shards import Sharded, mapped, summed
 
 EXPONENTS = 256
@@ -36,9 +36,26 @@ def add_to_tally(values: Array, tally: Array) -> None:
             tally[exponent] += amount
 
 
+@kernel
+def pool_tallies(tallies: Array, pooled: Array) -> None:
+    """Move the counts of [thread, copy, exponent] tallies to one, which leaves them ready for another sum."""
+    for thread in range(tallies.shape[0]):
+        for copy in range(tallies.shape[1]):
+            for exponent in span(0, EXPONENTS):
+                pooled[0, exponent] += tallies[thread, copy, exponent]
+                tallies[thread, copy, exponent] = 0
+
+
+@kernel
 def tally_total(tallies: Array) -> float:
-    """The sum held in the threads' tallies, one to a row."""
-    return float((tallies.sum(axis=0) * _UNITS).sum())
+    """The sum held in some tallies, one to a row."""
+    total = 0.0
+    for exponent in range(EXPONENTS):
+        count = 0
+        for index in range(len(tallies)):
+            count += tallies[index, exponent]
+        total += count * _UNITS[exponent]
+    return total
 
 
 def order_free_sum(values: Array) -> float:

@@ -69,6 +69,19 @@ def _openmp_pools() -> Any:
     return threadpoolctl.ThreadpoolController().select(user_api="openmp")
 
 
+def one_blas_thread() -> Any:
+    """A context for matrix products, which more threads would sum in another order."""
+    return _blas_pools().limit(limits=1)
+
+
+@functools.cache
+def _blas_pools() -> Any:
+    """Finding them takes milliseconds. SciPy has a library of its own, which must be loaded by then."""
+    import scipy.linalg  # noqa: F401
+
+    return threadpoolctl.ThreadpoolController().select(user_api="blas")
+
+
 class ThreadPool:
     """The calling thread and its helper threads, which live as long as the `with` block."""
 
