@@ -43,6 +43,40 @@ def words(rows: int, columns: int, per_row: int = 50) -> Labelled:
     return X, (truth - np.median(truth) + rng.logistic(size=rows) > 0).astype(int)
 
 
+def sales(rows: int, seed: int = 0) -> tuple[pd.DataFrame, np.ndarray, np.ndarray]:
+    """Shops, items, dates and ratios. Returns the table, its target, and the target without its noise."""
+    world = np.random.default_rng(0)  # the same shops and items, whatever the seed
+    shop_effects, shop_traits = world.normal(size=(2, 400))
+    item_effects, item_traits, log_prices = world.normal(size=(3, 5000))
+    rng = np.random.default_rng([seed, rows])
+    shop = rng.integers(0, 400, rows)
+    item = (5000 * rng.random(rows) ** 2).astype(int)
+    day = rng.integers(0, 1095, rows)
+    channel = rng.integers(0, 4, rows)
+    list_price = np.exp(3 + log_prices[item] + 0.2 * rng.normal(size=rows))
+    price = list_price * rng.uniform(0.5, 1, rows)
+    visits, staff = rng.lognormal(0, 0.6, (2, rows))
+    weather = rng.normal(size=(4, rows))
+    truth = 0.6 * shop_effects[shop] + 0.7 * item_effects[item] + 0.3 * shop_traits[shop] * item_traits[item]
+    truth += 2 * np.cos(6 * price / list_price) * (1 + 0.2 * channel) + np.tanh(visits / staff - 1)
+    truth += 0.5 * (day % 7 < 2) * (1 + shop_traits[shop]) + 0.5 * np.sin(2 * np.pi * day / 365.25)
+    truth += 0.3 * weather[0] * (weather[1] > 0)
+    frame = pd.DataFrame(
+        {
+            "shop": pd.Categorical.from_codes(shop, [f"shop {code}" for code in range(400)]),
+            "item": pd.Categorical.from_codes(item, [f"item {code}" for code in range(5000)]),
+            "channel": pd.Categorical.from_codes(channel, ["till", "web", "phone", "app"]),
+            "day": np.datetime64("2022-01-01", "s") + day * 86_400,
+            "price": price,
+            "list_price": list_price,
+            "visits": visits,
+            "staff": staff,
+            **{f"weather_{index}": values for index, values in enumerate(weather)},
+        }
+    )
+    return frame, truth + rng.normal(size=rows), truth
+
+
 def from_r(
     package: str, name: str, target: str, drop: tuple[str, ...] = (), codes: tuple[str, ...] = ()
 ) -> Labelled:

@@ -150,3 +150,18 @@ def _projection(transform, columns):
             columns, transform.bounds, transform.slopes, strict=True
         )
     )
+
+
+def _network(transform, columns):
+    inputs = [
+        np.where(np.isnan(values), missing, np.interp(values, knots, heights))
+        for values, (knots, heights, missing) in zip(columns, transform.scalings, strict=True)
+    ]
+    total = 0
+    for layers in transform.networks:
+        values = np.array(inputs)
+        for matrix in map(np.array, layers):
+            sums = matrix[:-1].T @ values + matrix[-1][:, None]
+            values = sums * (1 + sums / np.sqrt(sums**2 + 2)) / 2
+        total = total + sums
+    return total

@@ -57,4 +57,4 @@ def depths_of(nodes):
 
 # All that a holdout needs to know of a task.
 REGRESSION = types.SimpleNamespace(kind="regression", classes=None, loss=None)
-CLASSIFICATION = types.SimpleNamespace(kind="classification", classes=[0, 1])
+CLASSIFICATION = types.SimpleNamespace(kind="classification", classes=[0, 1], loss=None)

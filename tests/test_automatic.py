@@ -1,15 +1,20 @@
 """The automatic fit: its derived columns, its blend, and its account of itself."""
 
+import itertools
+import types
+
 import numpy as np
 import pandas as pd
 import pytest
 from sklearn.metrics import log_loss
 
 import stagewise as sw
+from stagewise.auto.candidates import choose_candidates
+from stagewise.dataset import Dataset
 from stagewise.features.base import FitContext, GradientPairs
 from stagewise.features.calendar import Calendar
 from stagewise.features.target_encoding import TargetEncoding
-from tables import HASTY, labels_from, mixed, numbers, raw_scores, rmse
+from tables import HASTY, REGRESSION, labels_from, mixed, numbers, raw_scores, rmse
 
 
 @pytest.fixture(scope="module")
@@ -198,10 +203,72 @@ def test_the_checkpoint_of_a_default_fit_resumes(tmp_path):
 
 
 @pytest.mark.parametrize(("most_cells", "growth"), [(2**18, "symmetric"), (100, "depthwise")])
-def test_a_large_table_gets_symmetric_trees_if_their_histograms_fit(most_cells, growth, monkeypatch):
-    monkeypatch.setattr("stagewise.auto.candidates._MANY_ROWS", 1000)
+def test_derived_features_get_symmetric_trees_if_their_histograms_fit(most_cells, growth, monkeypatch):
     monkeypatch.setattr("stagewise.auto.candidates._MAX_SYMMETRIC_CELLS", most_cells)
     frame, y = mixed(3000)
     model = sw.BoostRegressor(**HASTY).fit(frame[:2000], y[:2000])
-    assert [each["parameters"]["growth"] for each in model.search_["candidates"]] == ["leafwise", growth]
+    growths = {each["name"]: each["parameters"]["growth"] for each in model.search_["candidates"]}
+    assert growths["derived features"] == growth
     assert model.score(frame[2000:], y[2000:]) > 0.8
+
+
+def test_the_recipe_has_no_cliff():
+    """From each size to one 5% larger: the same candidates, with much the same settings and training rows."""
+    task = types.SimpleNamespace(
+        **vars(REGRESSION), n_outputs=1, is_multiclass=False, median_weight=1, mean_hessian=1
+    )
+    earlier = None
+    for rows in np.geomspace(1000, 30_000_000, 210).astype(int).tolist():
+        dataset = Dataset(np.broadcast_to(0.0, rows))
+        candidates = [each.slowed() for each in choose_candidates(task, dataset, {}, "normal")]
+        settings = {
+            each.name: (each.params.learning_rate, each.params.max_leaves or 1) for each in candidates
+        }
+        for name, (rate, leaves) in (earlier or {}).items():
+            assert settings[name][0] == pytest.approx(rate, rel=0.2)
+            assert settings[name][1] == pytest.approx(leaves, rel=0.05, abs=1)
+        assert earlier is None or settings.keys() == earlier.keys()
+        earlier = settings
+
+
+def test_a_search_with_long_steps_is_refitted_with_short_ones():
+    X, y = numbers()
+    told = sw.BoostRegressor(learning_rate=0.3).fit(X, y)
+    assert {each["parameters"]["learning_rate"] for each in told.search_["candidates"]} == {0.3}
+    assert told.chosen_params_["learning_rate"] == 0.3
+    model = sw.BoostRegressor().fit(X, y)
+    lead = max(model.search_["candidates"], key=lambda each: each["weight"])
+    assert model.chosen_params_["learning_rate"] == lead["parameters"]["learning_rate"]
+    assert lead["rounds"] > np.argmin(model.history_["validation"]) * 2
+
+
+def test_a_feature_that_only_copies_a_column_is_not_derived():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"length": rng.uniform(30, 60, 1000), "year": rng.integers(2007, 2010, 1000)})
+    y = np.sin(frame["length"] / 3) + (frame["year"] == 2008) + rng.normal(0, 0.1, 1000)
+    derived = sw.BoostRegressor(**HASTY).fit(frame, y).search_["derived"]
+    assert not {f"{a} {sign} {b}" for a, b in itertools.permutations(frame) for sign in "*/"} & set(derived)
+
+
+def test_derived_features_that_trees_hardly_use_are_dropped():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(rng.uniform(1, 9, (3000, 6)), columns=["debt", "income", *"abcd"])
+    y = np.tanh(frame["debt"] / frame["income"] - 1) + rng.normal(0, 0.02, 3000)
+    derived = sw.BoostRegressor(**HASTY).fit(frame, y).search_["derived"]
+    formulas = [each for each in derived if len(each.split()) == 3]
+    assert formulas and all(set(each.split()[::2]) == {"debt", "income"} for each in formulas)
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_a_rare_class_does_not_throw_a_leaf_far_out(classes):
+    X, _ = numbers(3000)
+    y = np.where(X[:, 0] > 0.98, classes - 1, (X[:, 1] > 0) * (classes - 2))
+    first_trees = []
+
+    def keep_the_first_tree(latest):
+        first_trees.append(latest.estimator().model_.terms)
+        return True
+
+    sw.BoostClassifier(learning_rate=1.0, callbacks=[keep_the_first_tree]).fit(X, y)
+    leaves = first_trees[0].vectors if classes > 2 else first_trees[0].nodes["value"]
+    assert 1 < np.abs(leaves).max() <= 2

@@ -12,13 +12,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import stagewise as sw
+from business import reviews
 from partitioned import FEATURES, assert_same_bits, uneven_cuts, whole_table
 from stagewise.auto.folds import holdouts
 from stagewise.backends.distributed import batches, summaries
 from stagewise.backends.distributed.arrays import Numbering, RowRanges
 from stagewise.backends.distributed.state import _choose_rounding, measure_rows, round_rows
 from stagewise.backends.distributed.workers import share_out
-from stagewise.boosting.task import Task
 from stagewise.data.table import open_table
 from stagewise.dataset import Dataset, capped_weights
 from stagewise.losses.averages import weighted_quantile
@@ -26,10 +26,13 @@ from stagewise.runtime.hashing import row_uniforms
 from stagewise.runtime.sums import order_free_sum
 from stagewise.runtime.thread_pool import ThreadPool
 from stagewise.tree.quantization import FIELDS, LARGEST, MAX_ROWS, Derivatives, needs_two_words
+from tables import CLASSIFICATION, rmse
 
 TABLE = whole_table()
 TABLE["grade"] = np.digitize(TABLE.y, [2, 5, 8])
 TABLE["query weight"] = 1.0 + TABLE["query"] % 3
+TABLE["day"] = pd.Timestamp("2024-01-01") + pd.to_timedelta(np.arange(3000) // 10, "D")
+TABLE["day as text"] = TABLE["day"].dt.strftime("%d/%m/%Y")
 TABLE["heavy"] = TABLE.weight**2
 QUICK = {"n_estimators": 3, "subsample": 0.7, "max_depth": 4}
 
@@ -99,45 +102,94 @@ def test_the_same_bits(files, case):
 
 AUTOMATIC = {
     "quantiles": (REGRESSOR, {"loss": sw.losses.Quantile([0.1, 0.8]), "effort": "low"}, "y", WEIGHTED),
-    "counts": (REGRESSOR, {"loss": "poisson"}, ["count", "grade"], {"groups": "street"}),
-    "classes": (CLASSIFIER, {}, "label", {}),
+    "counts": (REGRESSOR, {"loss": "poisson"}, ["count", "grade"], {"groups": "street", **OFFSET}),
+    "classes": (CLASSIFIER, {}, "label", WEIGHTED),
     "validation": (CLASSIFIER, {}, "flag", {"X_val": FEATURES, "y_val": "flag"}),
     "ranking": (RANKER, {}, "grade", {"qid": "query"}),
+    "time order": (REGRESSOR, {}, "y", {"time_order": "day"}),
+    "times as text": (REGRESSOR, {"loss": "quantile"}, "y", {"time_order": "day as text", **WEIGHTED}),
+    "high effort": (REGRESSOR, {"effort": "high"}, "y", {}),
 }
 
 
 def briefly(kind, **parameters):
-    return kind(callbacks=[lambda latest: latest.number == 3], max_leaves=6, **parameters)
+    return kind(learning_rate=0.9, early_stopping_rounds=1, **parameters)
 
 
+@pytest.fixture
+def large_at_1000_rows(monkeypatch):
+    monkeypatch.setattr("stagewise.dataset.LARGE_ROWS", 1000)
+    monkeypatch.setattr("stagewise.auto.search._MAX_SCORED_ROWS", 500)
+    monkeypatch.setattr("stagewise.auto.search._MAX_ROUNDS", 6)
+    monkeypatch.setattr("stagewise.auto.folds._ENOUGH_HELD_OUT", 500)
+    monkeypatch.delattr("stagewise.backends.distributed.table.PartitionedTable.collected")
+
+
+@pytest.mark.usefixtures("large_at_1000_rows")
 @pytest.mark.parametrize("case", AUTOMATIC)
 def test_the_automatic_fit_of_many_rows(files, monkeypatch, case):
-    monkeypatch.setattr("stagewise.dataset.LARGE_ROWS", 1000)
-    monkeypatch.setattr("stagewise.auto.search._MAX_SCORED_ROWS", 1000)
-    monkeypatch.setattr("stagewise.auto.search._ROWS_TO_SPARE", 0 if case == "counts" else 10**6)
-    monkeypatch.delattr("stagewise.backends.distributed.table.PartitionedTable.collected")
+    monkeypatch.setattr("stagewise.auto.search._MAX_ROW_RATIO_TO_SPARE", 2 if case == "counts" else 1)
     kind, parameters, y, roles = AUTOMATIC[case]
     ours, local = (fit(briefly(kind, **parameters), table, y, **roles) for table in (files, TABLE))
     assert_same_bits(ours, local)
-    assert len(ours.search_["candidates"]) == 1 and 600 < ours.search_["held_out_rows"] < 1400
+    assert 400 < ours.search_["held_out_rows"] < 600
+    assert case == "quantiles" or "target encoding of street" in ours.search_["derived"]
+
+
+@pytest.mark.usefixtures("large_at_1000_rows")
+def test_a_large_tables_target_encoding_counts_every_row(files):
+    model = fit(briefly(REGRESSOR), files).model_
+    [encoding] = (each for each in model.transforms if list(each.columns) == [FEATURES.index("street")])
+    counts = TABLE["street"].value_counts().sort_index()
+    assert encoding.statistics[-1][: sum(counts > 1)] == counts[counts > 1].tolist()
+
+
+@pytest.mark.usefixtures("large_at_1000_rows")
+@pytest.mark.parametrize("has_validation", [False, True])
+def test_a_large_tables_text_is_read_and_does_not_leak(tmp_path, has_validation):
+    frame, sentiment = reviews(4000)
+    table = frame.assign(y=sentiment + np.random.default_rng(0).normal(size=4000))
+    table.loc[5, "review"] = None
+    table, new = table[:3000], table[3000:]
+    ours, local = (
+        briefly(REGRESSOR).fit(
+            rows[list(frame)],
+            rows["y"],
+            **({"X_val": rows[list(frame)], "y_val": rows["y"]} if has_validation else {}),
+        )
+        for rows in (scanned(table, tmp_path, [0, 900, 2000, 3000]), table)
+    )
+    assert_same_bits(ours, local)
+    assert ours.model_.text_columns
+    if not has_validation:
+        assert ours.search_["loss"] == pytest.approx(rmse(ours.predict(new[list(frame)]), new["y"]), rel=0.1)
+
+
+@pytest.mark.usefixtures("large_at_1000_rows")
+def test_a_large_table_follows_a_trend(tmp_path):
+    frame = TABLE[["day", "shop"]]
+    table = frame.assign(y=np.arange(3000) / 100 + TABLE["offset"])
+    ours, local = (
+        briefly(REGRESSOR).fit(rows[list(frame)], rows["y"], time_order=rows["day"])
+        for rows in (scanned(table, tmp_path, [0, 1000, 2600, 3000]), table)
+    )
+    assert_same_bits(ours, local)
+    assert ours.predict(frame[-1:].assign(day=frame["day"].max() + pd.Timedelta(days=50))) > 33
 
 
 def test_the_automatic_fit_of_few_rows_gathers_them(files, monkeypatch):
     monkeypatch.setattr("stagewise.dataset.LARGE_ROWS", 2900)  # more than have any weight
-    ours, local = (fit(briefly(REGRESSOR, effort="high"), table, **WEIGHTED) for table in (files, TABLE))
+    monkeypatch.delattr("stagewise.auto.fold_datasets.LargeTable")
+    ours, local = (fit(briefly(REGRESSOR), table, **WEIGHTED) for table in (files, TABLE))
     assert_same_bits(ours, local)
-    with pytest.raises(ValueError, match="effort='high' needs"):
-        fit(REGRESSOR(effort="high"), files)
 
 
 def test_a_large_holdout_keeps_rare_classes_in_training(monkeypatch):
     monkeypatch.setattr("stagewise.dataset.LARGE_ROWS", 1000)
-    classes = np.append(np.arange(100_000) % 2, 2 + np.arange(450) // 9)
-    [(train, held_out)] = holdouts(
-        Dataset(classes), mock.Mock(Task, kind="classification", classes=np.arange(52)), 0
-    )
-    assert np.array_equal(np.union1d(train, held_out), np.arange(len(classes)))
-    assert np.bincount(classes[held_out]) == pytest.approx([5000, 5000], rel=0.05)
+    classes = np.append(np.arange(200_000) % 2, 2 + np.arange(450) // 9)
+    [(train, held_out)] = holdouts(Dataset(classes), CLASSIFICATION, 0)
+    assert (train != held_out).all()
+    assert np.bincount(classes[held_out]) == pytest.approx([10_000, 10_000], rel=0.05)
 
 
 def test_a_wild_target_widens_the_words(tmp_path, monkeypatch):
@@ -283,7 +335,6 @@ def test_folders_globs_and_lists(tmp_path):
         (REGRESSOR(device="cuda"), {}, "device='cuda' needs"),
         (REGRESSOR(eval_metric=["mae", max]), {}, "A function as eval_metric needs"),
         (REGRESSOR(eval_metric="mae"), {"X_val": FEATURES, "y_val": "y"}, "eval_metric needs"),
-        (REGRESSOR(), {"time_order": "a"}, "time_order needs"),
     ],
 )
 def test_refusals_come_before_any_work(files, monkeypatch, estimator, roles, message):

@@ -10,7 +10,7 @@ import pytest
 from sklearn.metrics import log_loss
 
 import stagewise as sw
-from stagewise.auto.folds import holdouts
+from stagewise.auto.folds import holdouts, rows_of
 from stagewise.boosting import monitor
 from stagewise.dataset import Dataset
 from tables import CLASSIFICATION, labels_from, mixed, numbers, rmse
@@ -156,7 +156,7 @@ def test_the_automatic_fit_does_not_learn_noise():
 
 def test_holdouts_are_disjoint_and_leave_every_class_to_train_on():
     classes = np.repeat([0, 1, 2, 3], [200, 50, 2, 1])
-    splits = holdouts(Dataset(classes), CLASSIFICATION, 3)
+    splits = list(map(rows_of, holdouts(Dataset(classes), CLASSIFICATION, 3)))
     assert sorted(np.concatenate([held_out for _, held_out in splits])) == list(range(252))
     for train, held_out in splits:
         assert sorted([*train, *held_out]) == list(range(253))

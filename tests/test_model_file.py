@@ -84,6 +84,12 @@ def test_every_format_version_still_opens(version):
     np.testing.assert_allclose(curves.ravel(), expected["survival"])
 
 
+def test_a_saved_network_is_among_them():
+    assert "network" in {
+        transform.kind for transform in sw.load(SAVED / "format-5-trees.sw").model_.transforms
+    }
+
+
 def test_truncation_anywhere_is_named(good):
     content = good.read_bytes()
     for length in [*range(70), len(content) // 2, len(content) - 1]:

@@ -10,7 +10,7 @@ from sklearn import datasets
 from sklearn.utils import shuffle
 
 import stagewise as sw
-from stagewise.auto.folds import holdouts, inner_folds
+from stagewise.auto.folds import holdouts, inner_folds, rows_of
 from stagewise.dataset import Dataset
 from stagewise.estimators.arguments import FitArguments
 from stagewise.estimators.preparation import prepare_dataset
@@ -232,7 +232,7 @@ def test_nearest_neighbours_are_those_of_a_naive_search(rows, features, seed):
 
 def test_groups_that_last_are_held_out_at_their_latest():
     groups, times = np.divmod(np.arange(2000), 10)
-    splits = holdouts(Dataset(groups, groups=groups, times=times), REGRESSION, 0)
+    splits = list(map(rows_of, holdouts(Dataset(groups, groups=groups, times=times), REGRESSION, 0)))
     assert sorted(np.concatenate([held_out for _, held_out in splits])) == np.flatnonzero(times >= 8).tolist()
     for train, held_out in splits:
         assert set(groups[train]).isdisjoint(groups[held_out]) and times[train].max() < 8

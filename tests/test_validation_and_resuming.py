@@ -5,7 +5,7 @@ from sklearn import metrics
 from sklearn.base import clone
 
 import stagewise as sw
-from stagewise.auto.folds import holdouts
+from stagewise.auto.folds import holdouts, rows_of
 from stagewise.dataset import Dataset
 from tables import REGRESSION, labels_from, mixed, numbers, rmse
 
@@ -64,10 +64,10 @@ def test_groups_keep_repeated_rows_from_leaking():
 
 def test_holdouts_keep_groups_whole_and_take_the_latest():
     groups = np.random.default_rng(0).integers(0, 40, 500)
-    splits = holdouts(Dataset(groups, groups=groups), REGRESSION, 0)
+    splits = list(map(rows_of, holdouts(Dataset(groups, groups=groups), REGRESSION, 0)))
     assert sorted(np.concatenate([held_out for _, held_out in splits])) == list(range(500))
     assert all(set(groups[train]).isdisjoint(groups[held_out]) for train, held_out in splits)
-    splits = holdouts(Dataset(groups, times=groups), REGRESSION, 0)
+    splits = list(map(rows_of, holdouts(Dataset(groups, times=groups), REGRESSION, 0)))
     assert all(groups[train].max() < groups[held_out].min() for train, held_out in splits)
     assert [len(held_out) for _, held_out in splits] == pytest.approx([100, 75, 75], abs=15)
     latest_half = np.flatnonzero(groups > groups[splits[-1][0]].max())

@@ -18,11 +18,17 @@ from stagewise.runtime.sums import order_free_sum
 _SAMPLE_SEED = 0x617
 _MAX_WEIGHT_SHARE = 0.05
 _MIN_DECIDING_ROWS = 5
-LARGE_ROWS = 2_000_000  # from here the fit needs only sums of the rows, so that a cluster can match it
+# From here the automatic fit needs only a sample of the rows and sums over them, so a cluster can match it.
+LARGE_ROWS = 500_000
 
 
 def is_large(n_rows: int) -> bool:
     return n_rows >= LARGE_ROWS
+
+
+def largest_sample() -> int:
+    """As many rows as a table that is not quite large has, so that a few more rows change little."""
+    return LARGE_ROWS
 
 
 class Bins(Protocol):
@@ -31,10 +37,11 @@ class Bins(Protocol):
     def take(self, rows: Array) -> "Bins": ...
 
 
-class LinearTerm(NamedTuple):
-    """A linear model that a booster starts from."""
+class InitialTerm(NamedTuple):
+    """A linear model or a neural network that a booster starts from."""
 
     trees: Sequence[Any]  # that stand for it in the model
+    base_score: Array  # that they were fitted on top of
     scores: Array  # [row, output]: what they add
 
 
@@ -55,7 +62,7 @@ class Dataset(NamedTuple):
     has_declared_structure: bool = False  # the caller gave `groups` or `times`, or ruled them out
     texts: Mapping[int, Texts] = {}  # by column, those that may be read as text; dropped with X
     has_declared_text: bool = False  # the caller chose them
-    linear_term: LinearTerm | None = None
+    initial_term: InitialTerm | None = None
 
     @property
     def n_rows(self) -> int:
@@ -86,22 +93,24 @@ class Dataset(NamedTuple):
             binned=None if self.binned is None else self.binned.take(rows),
             binning=self.binning,
             transforms=self.transforms,
-            linear_term=self.linear_term and self.linear_term._replace(scores=self.linear_term.scores[rows]),
+            initial_term=self.initial_term
+            and self.initial_term._replace(scores=self.initial_term.scores[rows]),
         )
 
     def split(self, training_rows: Array, validation_rows: Array) -> "Dataset":
         return self.take(training_rows)._replace(validation=self.take(validation_rows))
 
-    def subsample(self, max_rows: int) -> tuple[Array, "Dataset"]:
-        """All the rows, or about so many in whole queries: which they are, and a copy in this process."""
+    def sample_mask(self, max_rows: int) -> Array:
+        """Of all the rows, or of about so many in whole queries."""
         share = max_rows / self.n_rows
         if self.keys is None:
-            rows = np.flatnonzero(uniforms_for(self.target, _SAMPLE_SEED) < share)
-        else:
-            uniforms = row_uniforms(_SAMPLE_SEED, int(self.keys.max()) + 1)
-            rows = np.flatnonzero(
-                mapped(np.take, (uniforms < share) | (uniforms == uniforms.min()), self.keys)
-            )
+            return uniforms_for(self.target, _SAMPLE_SEED) < share
+        uniforms = mapped(np.take, row_uniforms(_SAMPLE_SEED, int(self.keys.max()) + 1), self.keys)
+        return (uniforms < share) | (uniforms == uniforms.min())
+
+    def subsample(self, max_rows: int) -> tuple[Array, "Dataset"]:
+        """The rows of `sample_mask`: which they are, and a copy in this process."""
+        rows = np.flatnonzero(self.sample_mask(max_rows))
         return rows, Dataset(*map(gathered, self.without_features().take(rows)))
 
     def with_capped_weights(self) -> "Dataset":

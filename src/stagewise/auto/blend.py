@@ -35,6 +35,14 @@ _SUM_PENALTY = 1e4  # on a sum that is held at 1
 _PRIOR_PRECISION = 30.0  # towards equal weights
 
 
+class Entry(NamedTuple):
+    candidate: Candidate
+    search: TrainResult
+    seconds: float
+    weights: Array  # for each output
+    final: TrainResult | None = None  # if it is in the blend
+
+
 class Blender:
     """The held-out rows of every split, with each split's constant model. A *member* is a list by split."""
 
@@ -64,18 +72,18 @@ class Blender:
             weight += buffers.weights_or_ones().sum()
         return self._task.loss.report(total / weight, self._task.scale)
 
-    def weigh(self, members: list[list[ScoredRows]]) -> Array:
-        """[member, output]. On typical rows their sum is free, which calibrates the blend."""
-        kept = list(range(len(members)))
+    def weighed(self, entries: list[Entry]) -> list[Entry]:
+        """New weights for those that have any. On typical rows the sum is free, which calibrates."""
+        kept = [index for index, entry in enumerate(entries) if entry.weights.any()] or [0]
         while True:
-            kept_weights = self._solve([members[index] for index in kept])
+            kept_weights = self._solve([entries[index].search.validation_scores for index in kept])
             shares = (kept_weights / (kept_weights.sum(axis=0) + 1e-300)).max(axis=1)
             if len(kept) == 1 or shares.min() >= _MIN_SHARE:
                 break
             del kept[int(shares.argmin())]
-        weights = np.zeros((len(members), self._task.n_outputs))
+        weights = np.zeros((len(entries), self._task.n_outputs))
         weights[kept] = kept_weights
-        return weights
+        return [entry._replace(weights=row) for entry, row in zip(entries, weights, strict=True)]
 
     def _changes(self, members: list[list[ScoredRows]], split: int) -> Array:
         """[member, output, row], from the constant model."""
@@ -115,14 +123,6 @@ class Blender:
             squares = squares + np.square(row_gradients).sum(axis=1)
             total_hessian = total_hessian + row_hessians.sum(axis=1)
         return gradient, hessian, squares / (total_hessian + 1e-300)
-
-
-class Entry(NamedTuple):
-    candidate: Candidate
-    search: TrainResult
-    seconds: float
-    weights: Array = np.zeros(1)  # for each output
-    final: TrainResult | None = None  # if it is in the blend
 
 
 def combine(
@@ -195,16 +195,17 @@ def _blend_training_scores(
     """The blend's scores on the rows that it was fitted to, if they were kept."""
     if lead is None or (len(members) == 1 and (members[0][1] == 1).all()):
         return lead
-    constant = GradientBuffers.at_constant(lead.dataset, lead.base_score).raw_scores
+    offset = lead.dataset.offset
+    constant = lead.base_score + (0 if offset is None else offset)
     # A member whose refit ran out of time has other rows, so the rest stand in for it.
     alike = [
-        (member.training_scores.raw_scores, weights)
+        (member.training_scores.raw_scores.T, weights)
         for member, weights in members
-        if member.training_scores and member.training_scores.raw_scores.shape == constant.shape
+        if member.training_scores and member.training_scores.dataset.n_rows == lead.dataset.n_rows
     ]
-    change = sum(weights[:, None] * (scores - constant) for scores, weights in alike)
+    change = sum(weights * (scores - constant) for scores, weights in alike)
     share = sum(weights.sum() for _, weights in alike) / (sum(weights.sum() for _, weights in members) or 1)
-    return lead._replace(raw_scores=constant + change / (share or 1))
+    return lead._replace(raw_scores=(change / (share or 1) + constant).T)
 
 
 def _record(entries: list[Entry], blender: Blender, scores: list[Array], model: Model) -> dict[str, Any]:
@@ -222,7 +223,9 @@ def _record(entries: list[Entry], blender: Blender, scores: list[Array], model: 
                 "loss": blender.loss([fold.raw_scores for fold in entry.search.validation_scores]),
                 "weight": float(entry.weights.mean()),
                 "rounds": len((entry.final or entry.search).rounds),
-                "parameters": entry.candidate.params.reported("extra_trees", "multi_output_trees"),
+                "parameters": (entry.final or entry.search).params.reported(
+                    "extra_trees", "multi_output_trees"
+                ),
             }
             for entry in entries
         ],

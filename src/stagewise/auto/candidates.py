@@ -1,28 +1,42 @@
 """The boosters that the automatic fit tries. They are unlike on purpose: that is what a blend gains from."""
 
 import dataclasses
+import math
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
 
 from stagewise.boosting.params import NEWTON_DEFAULTS, BoosterParams
 from stagewise.boosting.result import TrainResult
 from stagewise.boosting.task import Task
-from stagewise.dataset import Dataset, is_large
+from stagewise.dataset import Dataset
 from stagewise.features.base import Tier
 
-_MANY_ROWS = 200_000
 _MAX_SYMMETRIC_CELLS = 2**18  # a symmetric tree holds a whole level's histograms
+_MIN_RATE_FACTOR = 0.15  # of the pilot model's learning rate
+_MAX_RATE_FACTOR = 1.75
+_MAX_OVERRUN = 2.0  # of a candidate's target for its rounds
+_MAX_RAISED_RATE = 0.3
+_MAX_LOGIT_STEP = 1.5
+_MIN_LEAVES = 12
+_MAX_LEAVES = 255
+_HIGH_EFFORT_FACTOR = 1.5
 
 
 class Candidate(NamedTuple):
     name: str  # `search_` shows it, and it seeds the booster
     params: BoosterParams
     tier: Tier = Tier.NONE  # of the derived features that it sees
-    target_rounds: int | None = None  # about how many it should take, unless the caller set the rate
+    target_rounds: int | None = None  # about how many its search should take, unless the caller set the rate
+    slowing: float = 1.0  # the booster that is kept has a learning rate so many times lower than the search's
     has_own_seed: bool = False
-    has_linear_term: bool = False  # which it starts from
-    favours_recent_rows: bool = False
-    is_skipped_with_text: bool = False  # the linear model and the second pilot give a blend enough variety
+    has_initial_model: bool = False  # which it starts from
+    needs: Literal["network", "linear model", "time order"] | None = None  # it is not tried without
+
+    @property
+    def favours_recent_rows(self) -> bool:
+        return self.needs == "time order"
 
     def is_like(self, other: "Candidate") -> bool:
         """As they may be, where the caller has set most of the parameters."""
@@ -32,27 +46,36 @@ class Candidate(NamedTuple):
         """With a learning rate to suit its target. Small steps are worth it where few are needed."""
         if self.target_rounds is None:
             return self
-        rate = pilot.params.learning_rate * min(
-            1.5, max(0.3, round(len(pilot.rounds) / self.target_rounds, 1))
-        )
-        return self._replace(params=dataclasses.replace(self.params, learning_rate=round(rate, 6)))
+        usual = self.params.learning_rate
+        rate = len(pilot.rounds) * pilot.params.learning_rate / self.target_rounds
+        rate = min(max(rate, _MIN_RATE_FACTOR * usual), _MAX_RATE_FACTOR * usual)
+        return self._replace(params=dataclasses.replace(self.params, learning_rate=round(rate, 3)))
 
-
-def tries_derived_features(n_rows: int, effort: str) -> bool:
-    return effort == "high" or (effort == "normal" and not is_large(n_rows))
+    def slowed(self, distance: float = 0.0) -> "Candidate":
+        """The booster to keep. If it has far to go, its rate is raised to spare it too many rounds."""
+        rate = self.params.learning_rate / self.slowing
+        if self.target_rounds is not None:
+            needed_rate = distance / (_MAX_OVERRUN * self.slowing * self.target_rounds)
+            rate = max(rate, min(needed_rate, _MAX_RAISED_RATE))
+        if rate != self.params.learning_rate:
+            rate = round(rate, 4)
+        params = dataclasses.replace(self.params, learning_rate=rate)
+        return self._replace(params=params, target_rounds=None, slowing=1.0)
 
 
 def choose_candidates(task: Task, dataset: Dataset, given: Mapping[str, Any], effort: str) -> list[Candidate]:
-    """The first is the pilot model. What the caller set overrides them all."""
+    """The first is the pilot model. What the caller set overrides them all.
+
+    Every setting changes gradually with the number of rows, so that more rows never get a worse recipe.
+    """
     n_rows = dataset.n_rows
-    # More rows bear larger trees and, to keep the wait short, longer steps.
-    leaves = 12 if n_rows < 3_000 else 31 if n_rows < 100_000 else 63
+    leaves = min(max(round(1.2 * n_rows ** (1 / 3)), _MIN_LEAVES), _MAX_LEAVES)  # more rows bear larger trees
     usual = dataclasses.replace(
         NEWTON_DEFAULTS,
         growth="leafwise",
         max_depth=None,
         max_leaves=leaves,
-        learning_rate=0.1 if n_rows * task.n_outputs >= 10_000 else 0.05,
+        learning_rate=round(_by_size(n_rows * task.n_outputs, {2_000: 0.05, 10_000: 0.1}), 2),
         subsample=0.8,
         colsample_bynode=0.5,
         reg_lambda=1.0 if task.is_multiclass else 3.0,  # small Hessians would be stalled by a large penalty
@@ -60,52 +83,51 @@ def choose_candidates(task: Task, dataset: Dataset, given: Mapping[str, Any], ef
     plain = Tier.TEXT if dataset.has_declared_text else Tier.NONE
     if effort == "low":
         return [Candidate("leafwise", usual.with_overrides(given, task), plain)]
-    if task.is_multiclass:
-        usual = dataclasses.replace(usual, multi_output_trees=True, learning_rate=0.2)
-    slowing = 2 if effort == "high" else 1
-    usual = dataclasses.replace(usual, learning_rate=usual.learning_rate / slowing)
 
-    def candidate(name: str, rounds: int | None, tier: Tier = Tier.NONE, **changes: Any) -> Candidate:
+    # A search only has to find how far to go and how to blend, which long steps do almost as well as short.
+    # Short steps gain the less, the more rows there are.
+    thoroughness = _HIGH_EFFORT_FACTOR if effort == "high" else 1.0
+    search_rate = round((0.4 if task.is_multiclass else 2 * usual.learning_rate) / thoroughness, 3)
+    slowing = round(_by_size(n_rows, {50_000: 2.5, 1_000_000: 1.0}), 1)
+    rounds_factor = thoroughness * _by_size(n_rows, {50_000: 1.0, 1_000_000: 1.5})
+    usual = dataclasses.replace(usual, multi_output_trees=task.is_multiclass, learning_rate=search_rate)
+    if task.classes is not None:  # where a class is rare, its Hessians are small and Newton's step overshoots
+        usual = dataclasses.replace(usual, max_delta_step=_MAX_LOGIT_STEP)
+
+    def candidate(name: str, rounds: int | None, tier: Tier, **changes: Any) -> Candidate:
         params = dataclasses.replace(usual, **changes).with_overrides(given, task)
-        rounds = None if rounds is None or "learning_rate" in given else rounds * slowing
-        return Candidate(name, params, tier, rounds, has_own_seed=True)
+        if "learning_rate" in given:
+            return Candidate(name, params, tier, has_own_seed=True)
+        target_rounds = None if rounds is None else round(rounds * rounds_factor)
+        return Candidate(name, params, tier, target_rounds, slowing, has_own_seed=True)
 
-    pilot = candidate("leafwise", None, plain)
-    has_many_rows = n_rows >= _MANY_ROWS
-    by_level = candidate(
-        "level by level",
-        600 if has_many_rows else 250,
-        Tier.ALL if has_many_rows else Tier.BASIC,
-        growth="symmetric" if dataset.binning.cells <= _MAX_SYMMETRIC_CELLS else "depthwise",
-        max_depth=8 if has_many_rows else 6,
-        max_leaves=None,
-    )
-    depth = leaves.bit_length()
+    smaller = round(0.75 * leaves)
+    pilot = candidate("leafwise", None, plain, max_leaves=smaller, subsample=0.85, colsample_bynode=0.55)
     derived = candidate(
-        "derived columns", 200, Tier.COMMON, growth="depthwise", max_depth=depth, max_leaves=None
-    )
-    small = candidate(
-        "small trees",
-        200,
-        Tier.TEXT,
-        max_leaves=max(4, leaves // 4),
-        reg_lambda=0.5,
+        "derived features",
+        70,
+        Tier.ALL,
+        growth="symmetric" if dataset.binning.cells <= _MAX_SYMMETRIC_CELLS else "depthwise",
+        max_depth=round(math.log2(leaves) + 1.3),
+        max_leaves=None,
+        reg_lambda=usual.reg_lambda / 3,
         subsample=1.0,
-        colsample_bynode=1.0,
+        colsample_bytree=0.5,
     )
-    extra = candidate("random cuts", 300, Tier.ALL, extra_trees=True, colsample_bynode=0.3)
-    # This one is tried only on a table with text or a time order, and the next only with the latter.
-    linear = candidate("linear model and trees", 200, Tier.LINEAR, max_leaves=max(4, leaves // 2))
-    linear = linear._replace(has_linear_term=True)
-    recent = candidate("recent rows", 200, Tier.BASIC)._replace(favours_recent_rows=True)
-    if effort == "high":
-        large = candidate(
-            "large trees", 200, Tier.TEXT, extra_trees=True, max_leaves=3 * leaves, reg_lambda=0.3
-        )
-        return [pilot, linear, derived, small, extra, recent, by_level, large]
-    if not tries_derived_features(n_rows, effort):
-        return [pilot]
-    if has_many_rows:
-        return [pilot, linear, by_level]
-    others = (other._replace(is_skipped_with_text=True) for other in (small, extra))
-    return [pilot, linear, derived, *others, recent]
+    network = candidate("network and trees", 90, plain, max_leaves=smaller)
+    network = network._replace(has_initial_model=True, needs="network")
+    linear = candidate("linear model and trees", 100, Tier.INITIAL, max_leaves=leaves // 2)
+    linear = linear._replace(has_initial_model=True, needs="linear model")
+    recent = candidate("recent rows", 100, Tier.BASIC)._replace(needs="time order")
+    extra = candidate("extra trees", 100, Tier.ALL, extra_trees=True, colsample_bynode=0.3)
+    large = candidate("large trees", 100, Tier.TEXT, max_leaves=2 * leaves, colsample_bynode=0.3)
+
+    # The tree that holds a network would break the caller's limit.
+    is_size_limited = given.get("max_depth") or given.get("max_leaves")
+    candidates = [pilot, linear, derived, extra if is_size_limited else network, recent]
+    return [*candidates, extra, large] if effort == "high" else candidates
+
+
+def _by_size(size: int, values: Mapping[int, float]) -> float:
+    """Between the values that two sizes have, by the logarithm."""
+    return float(np.interp(math.log(size), np.log(list(values)), list(values.values())))

@@ -10,13 +10,18 @@ from typing import NamedTuple
 import numpy as np
 
 from stagewise.auto.folds import inner_folds
-from stagewise.auto.linear_term import LinearModel
+from stagewise.auto.gradient_pairs import gradient_pairs
+from stagewise.auto.initial_term import InitialModel, StepFunctions, fit_step_functions
+from stagewise.auto.linear_model import LinearModel
+from stagewise.auto.network import NetworkModel, NetworkParams
+from stagewise.auto.network_inputs import choose_inputs
+from stagewise.auto.screening import screened
 from stagewise.boosting.base_score import best_base_score
-from stagewise.boosting.result import TrainResult
+from stagewise.boosting.result import ScoredRows, TrainResult
 from stagewise.boosting.task import Task
 from stagewise.data.encodings import NUMBER, Ordered
 from stagewise.data.matrix import dense, to_host
-from stagewise.dataset import Dataset, LinearTerm, capped_weights
+from stagewise.dataset import Dataset
 from stagewise.features.base import (
     TRANSFORM_KINDS,
     FeatureTransform,
@@ -29,13 +34,13 @@ from stagewise.features.base import (
 )
 from stagewise.losses.base import Loss
 from stagewise.losses.evaluation import GradientBuffers, Workspace
-from stagewise.runtime.hashing import derive_seed, row_uniforms
+from stagewise.runtime.hashing import derive_seed
 from stagewise.runtime.jit import Array
 from stagewise.runtime.thread_pool import ThreadPool
 
 _ROWS_TO_CHOOSE_BY = 40_000
-_MAX_OUTPUTS = 8
-_MAX_UNMIXED_OUTPUTS = 64  # text tells many classes apart, and a linear term needs an output for each
+_MIN_ROWS_FOR_NETWORK = 200
+_MAX_UNMIXED_OUTPUTS = 64  # text tells many classes apart, and an initial model needs an output for each
 
 
 class DerivedTable(NamedTuple):
@@ -55,17 +60,17 @@ class FeatureGenerator:
         self._given_rows = training_rows
         self._seed = seed
         self._pool = pool
-        self._proposals: list[Proposal] = []
-        self._linear_model: LinearModel | None = None
+        self.proposals: list[Proposal] = []
+        self._initial_model: InitialModel | None = None
         self.has_seen_pilot = False
 
     def propose_text(self) -> None:
         kinds = [kind for kind in TRANSFORM_KINDS.values() if issubclass(kind, TextTransform)]
         for column, kind in itertools.product(self._dataset.texts, kinds):
-            self._proposals += kind.propose_for(self.text_context(), column)
+            self.proposals += kind.propose_for(self.text_context(), column)
 
     def forget_text(self) -> None:
-        self._proposals.clear()
+        self.proposals.clear()
 
     def text_context(self) -> TextContext:
         return TextContext(
@@ -77,35 +82,56 @@ class FeatureGenerator:
             training_rows=self._training_rows,
         )
 
-    def propose_after(self, pilot: TrainResult, table_for: Callable[[Tier], Array]) -> None:
-        """The other kinds of `FeatureTransform` make their proposals, and then the linear model.
+    def propose_after(
+        self, pilot: TrainResult, table_for: Callable[[Tier], Array], network: NetworkParams, deadline: float
+    ) -> None:
+        """The other kinds of `FeatureTransform` make their proposals, and then the initial model.
 
         `table_for` gives the features so far, as the training rows give them.
         """
         self.has_seen_pilot = True
         task = self._task
-        context = self._fit_context(pilot, table_for(Tier.TEXT))
-        has_text = bool(self._proposals)
-        for kind in sorted(TRANSFORM_KINDS.values(), key=lambda kind: kind.order):
-            self._proposals += kind.propose(context, self._proposals)
-        # On other tables the ridge regression does as well, as a feature.
-        suits_linear_model = has_text or self._dataset.times is not None
-        if suits_linear_model and context.may_interact and task.n_outputs <= _MAX_UNMIXED_OUTPUTS:
-            self._linear_model = LinearModel(
-                task, self._dataset, context, self._unmixed_gradients, self._proposals, self._pool
+        table = table_for(Tier.TEXT)
+        importances, context = self._fit_context(pilot, table)
+        has_text = bool(self.proposals)
+        kinds = sorted(TRANSFORM_KINDS.values(), key=lambda kind: kind.order)
+        proposals: list[Proposal] = []
+        for kind in (kind for kind in kinds if not kind.reads_derived):
+            proposals += kind.propose(context, [*self.proposals, *proposals])
+        self.proposals += screened(
+            proposals, pilot, self._dataset._replace(X=table), context.sample_rows, self._pool
+        )
+        for kind in (kind for kind in kinds if kind.reads_derived):
+            self.proposals += kind.propose(context, self.proposals)
+
+        if not context.may_interact or task.n_outputs > _MAX_UNMIXED_OUTPUTS:
+            return
+        table = table_for(Tier.ALL)
+        if has_text or self._dataset.times is not None:
+            self._initial_model = LinearModel(
+                task, self._dataset, context, self._unmixed_gradients, self.proposals, self._pool
             )
-            self._proposals += self._linear_model.propose(table_for(Tier.ALL))
+        elif not task.loss.compares_rows and self._dataset.n_rows >= _MIN_ROWS_FOR_NETWORK:
+            constant = GradientBuffers.at_constant(self._dataset.with_capped_weights(), self._base_score)
+            inputs = choose_inputs(context, self.proposals, table, importances)
+            noise = _unexplained_share(task.loss, pilot.validation_scores[0], self._pool)
+            seed = derive_seed("network", self._seed)
+            self._initial_model = NetworkModel(task.loss, constant, inputs, noise, network, seed, deadline)
+        if self._initial_model is not None:
+            self.proposals += self._initial_model.propose(table)
+
+    @property
+    def has_network(self) -> bool:
+        return isinstance(self._initial_model, NetworkModel)
 
     def tier_reached(self, tier: Tier) -> Tier:
         """The lowest tier that has the same features."""
-        return max(
-            (proposal.tier for proposal in self._proposals if proposal.tier <= tier), default=Tier.NONE
-        )
+        return max((proposal.tier for proposal in self.proposals if proposal.tier <= tier), default=Tier.NONE)
 
     def category_counts(self, tier: Tier) -> Array:
         """For the table of `cross_fit`. A count of 0 hides a feature from the trees."""
         counts = self._task.schema.category_counts().tolist()
-        for proposal in self._proposals:
+        for proposal in self.proposals:
             counts += [-1 if proposal.tier <= tier else 0] * proposal.n_outputs
             for column in proposal.replaced_columns if proposal.tier <= tier else ():
                 counts[column] = 0
@@ -116,8 +142,8 @@ class FeatureGenerator:
     ) -> DerivedTable:
         """The transforms that these rows give, up to that tier. It goes on from any `earlier` result."""
         transforms, known = earlier or ([], dense(to_host(self._dataset.X)))
-        needed = [index for index, proposal in enumerate(self._proposals, 1) if proposal.tier <= tier]
-        proposals = self._proposals[len(transforms) : max(needed, default=0)]
+        needed = [index for index, proposal in enumerate(self.proposals, 1) if proposal.tier <= tier]
+        proposals = self.proposals[len(transforms) : max(needed, default=0)]
         if not proposals:
             return DerivedTable(transforms, known)
         n_rows, first = known.shape
@@ -142,23 +168,29 @@ class FeatureGenerator:
         table[other_rows] = held_out
         return DerivedTable(transforms, table)
 
-    def linear_term(self, derived: DerivedTable, training_rows: Array) -> Callable[[Array], LinearTerm]:
-        """From the result of `cross_fit` for `Tier.LINEAR`."""
-        assert self._linear_model is not None
-        return self._linear_model.term(derived.transforms[-1], derived.table, training_rows)
+    def step_functions(self, derived: DerivedTable, training_rows: Array) -> StepFunctions:
+        """For the initial model, from the result of `cross_fit` for `Tier.INITIAL`."""
+        assert self._initial_model is not None
+        transform = derived.transforms[-1]
+        first = derived.table.shape[1] - transform.n_outputs
+        training = self._dataset.without_features()._replace(X=derived.table[:, first:]).take(training_rows)
+        return fit_step_functions(self._initial_model, transform, self._task, training, first, self._pool)
 
-    def replaced_by_linear_term(self, transforms: Sequence[FeatureTransform]) -> list[int]:
-        assert self._linear_model is not None
-        return self._linear_model.replaced_features(transforms)
+    def replaced_by_initial_model(self, transforms: Sequence[FeatureTransform]) -> list[int]:
+        assert self._initial_model is not None
+        return self._initial_model.replaced_features(transforms)
+
+    @functools.cached_property
+    def _base_score(self) -> Array:
+        return best_base_score(self._task.loss, self._dataset, self._task.n_outputs, self._pool)
 
     @functools.cached_property
     def _constant(self) -> GradientBuffers:
-        base_score = best_base_score(self._task.loss, self._dataset, self._task.n_outputs, self._pool)
-        return GradientBuffers.at_constant(self._dataset, base_score)
+        return GradientBuffers.at_constant(self._dataset, self._base_score)
 
     @functools.cached_property
     def _unmixed_gradients(self) -> GradientPairs:
-        return _gradient_pairs(self._task.loss, self._constant, self._pool, _MAX_UNMIXED_OUTPUTS)
+        return gradient_pairs(self._task.loss, self._constant, self._pool, _MAX_UNMIXED_OUTPUTS)
 
     @functools.cached_property
     def _training_rows(self) -> Array:
@@ -168,7 +200,8 @@ class FeatureGenerator:
     def _folds(self) -> Array:
         return inner_folds(self._dataset, self._seed)
 
-    def _fit_context(self, pilot: TrainResult, table: Array) -> FitContext:
+    def _fit_context(self, pilot: TrainResult, table: Array) -> tuple[Array, FitContext]:
+        """With each column's importance to the pilot model."""
         task = self._task
         dataset = self._dataset
         pool = self._pool
@@ -182,7 +215,8 @@ class FeatureGenerator:
         sample_rows = training_rows[:: math.ceil(len(training_rows) / _ROWS_TO_CHOOSE_BY)]
 
         varying = dataset.binning.features["column"]
-        ranked = varying[np.argsort(-early_model.importances()[varying], kind="stable")].tolist()
+        importances = early_model.importances()
+        ranked = varying[np.argsort(-importances[varying], kind="stable")].tolist()
         # Nothing that is derived from a monotone column could be held monotone.
         columns = [column for column in ranked if column not in task.constraints.signs]
         category_counts = task.schema.category_counts()
@@ -192,7 +226,7 @@ class FeatureGenerator:
             for column in columns
             if category_counts[column] < 0 and not getattr(encodings[column], "steps", ())
         ]
-        return FitContext(
+        return importances, FitContext(
             X=table[:, : task.schema.width],
             category_counts=category_counts,
             columns=columns,
@@ -203,31 +237,23 @@ class FeatureGenerator:
                 if isinstance(encoding := encodings[column], Ordered) and encoding.kind == "date"
             },
             may_interact=not pilot.params.grows_stumps,  # stumps ask that no two columns interact
-            gradients=_gradient_pairs(task.loss, self._constant, pool),
+            gradients=gradient_pairs(task.loss, self._constant, pool),
             folds=self._folds,
             are_rows_dependent=dataset.groups is not None or dataset.times is not None,
             training_rows=training_rows,
             sample_rows=sample_rows,
-            residuals=_gradient_pairs(
+            residuals=gradient_pairs(
                 task.loss, self._constant.moved_to(np.ascontiguousarray(scores.T)), pool
             ).take(sample_rows),
         )
 
 
-def _gradient_pairs(
-    loss: Loss, buffers: GradientBuffers, pool: ThreadPool, max_outputs: int = _MAX_OUTPUTS
-) -> GradientPairs:
-    """Many outputs are mixed down to a few."""
-    loss.for_newton_trees().adapted(buffers).differentiate(buffers, Workspace.of(pool))
-    weights = buffers._replace(weights=capped_weights(buffers.weights)).weights_or_ones()
-    gradients = -buffers.gradients * weights
-    hessians = buffers.hessians * weights if loss.has_newton_step else np.tile(weights, (len(gradients), 1))
-    if len(gradients) > max_outputs:
-        uniforms = row_uniforms(derive_seed("mixture"), max_outputs * len(gradients))
-        mixtures = np.sign(uniforms - 0.5).reshape(max_outputs, -1)
-        gradients = np.array([(signs[:, None] * gradients).sum(axis=0) for signs in mixtures])
-        hessians = np.tile(hessians.sum(axis=0), (max_outputs, 1))
-    return GradientPairs(
-        gradients / (np.abs(gradients).mean() or 1),
-        hessians / (hessians.mean(axis=1, keepdims=True) + 1e-300),
-    )
+def _unexplained_share(loss: Loss, held_out: ScoredRows, pool: ThreadPool) -> float:
+    """Of the gradients' sum of squares. For squared error it is 1 - R²."""
+    constant = GradientBuffers.at_constant(held_out.dataset, held_out.base_score)
+    loss = loss.for_newton_trees().adapted(constant)
+    squares = []
+    for buffers in (constant, constant.moved_to(held_out.raw_scores)):
+        loss.differentiate(buffers, Workspace.of(pool))
+        squares.append((np.square(buffers.gradients, dtype=float) * buffers.weights_or_ones()).sum())
+    return float(squares[1] / squares[0]) if squares[1] < squares[0] < np.inf else 1.0

@@ -6,22 +6,25 @@ import numpy as np
 
 from stagewise.boosting.task import Task
 from stagewise.dataset import Dataset, is_large
+from stagewise.features.base import INNER_FOLDS
 from stagewise.losses.quantile import Quantile
 from stagewise.runtime.hashing import derive_seed, row_uniforms
 from stagewise.runtime.jit import Array
 from stagewise.runtime.shards import mapped, on_each, summed, uniforms_for
 
 Split = tuple[Array, Array]  # the training rows, and the held-out ones
+Masks = tuple[Array, Array]  # of the same
 
 _PARTS = 5
-_PARTS_IF_MANY = 10
-_MANY_ROWS = 100_000
+_USUAL_SPLITS = 3  # more would hardly choose better rounds or weights
+_PLENTY_HELD_OUT = 20_000
+_MIN_SHARE = 0.01
+_MIN_LATEST_SHARE = 0.1  # a shorter span would say little of a forecast
 _ENOUGH_HELD_OUT = 2000
-_ENOUGH_GROUPS = 300
+_ENOUGH_GROUPS = 300  # or rows, if they are in no groups
 _MAX_CUT_OFFS = 3
 _EARLIER_SHARE = 0.15  # of the rows, after each cut-off but the latest
 _MIN_ROWS_BEFORE_CUT_OFF = 200
-_INNER_FOLDS = 16
 # Periods are dealt to the folds in turn. If a fold were one period, its statistics would tell the time.
 _INNER_PERIODS = 128
 _GROUPS_PER_CLASS = 10  # with fewer, the groups are not stratified
@@ -29,9 +32,7 @@ _MAX_PERSISTING_SHARE = 0.05
 _MIN_TO_SPARE_SOME = 10  # chance could hold out the whole of a smaller class
 
 
-def split_rows(
-    dataset: Dataset, classes: Array | None, share: float, seed: int, part: int = 0
-) -> tuple[Array, Array]:
+def split_rows(dataset: Dataset, classes: Array | None, share: float, seed: int, part: int = 0) -> Masks:
     """Masks of the training rows, and of about a share that is held out: the latest, or whole groups, or some
     of every class. The parts of one key do not overlap.
 
@@ -67,7 +68,7 @@ def _groups_persist(dataset: Dataset) -> bool:
 def _latest_rows(times: Array, share: float) -> Array:
     if not times.any():
         raise ValueError("time_order is the same for every row, so there are no later rows to validate on.")
-    stops = np.cumsum(_sizes(times))
+    stops = np.cumsum(sizes_of(times))
     return times >= max(1, stops.searchsorted(math.ceil((len(times) - 1) * (1 - share)), side="right"))
 
 
@@ -110,10 +111,10 @@ def _held_out_at_random(target: Array, classes: Array | None, share: float, seed
     held_out = (uniforms >= part * share) & (uniforms < (part + 1) * share)
     if classes is None:
         return held_out
-    return held_out & mapped(np.take, _sizes(classes) >= _MIN_TO_SPARE_SOME, classes)
+    return held_out & mapped(np.take, sizes_of(classes) >= _MIN_TO_SPARE_SOME, classes)
 
 
-def _sizes(codes: Array) -> Array:
+def sizes_of(codes: Array) -> Array:
     return summed(np.bincount, codes, None, int(codes.max()) + 1)
 
 
@@ -124,61 +125,68 @@ def strata(task: Task, target: Array) -> Array | None:
     return target if task.classes is not None and target.ndim == 1 else None
 
 
-def holdouts(dataset: Dataset, task: Task, seed: int) -> list[Split]:
-    """(Training rows, held-out rows): one split, or on a small table several, whose losses are averaged."""
-    rows = dataset.n_rows
+def holdouts(dataset: Dataset, task: Task, seed: int, is_thorough: bool = False) -> list[Masks]:
+    """One split, or on a small table several, whose losses are averaged."""
     classes = strata(task, dataset.target)
     seed = derive_seed("holdout", seed)
-    parts = _PARTS_IF_MANY if rows >= _MANY_ROWS else _PARTS
     if dataset.times is not None and not _groups_persist(dataset):
+        share = min(max(_PLENTY_HELD_OUT / dataset.n_rows, _MIN_LATEST_SHARE), 1 / _PARTS)
         # A quantile is calibrated by the level of the latest rows, which earlier ones would blur.
-        return _cut_offs(dataset.times, 1 / parts, 1 if isinstance(task.loss, Quantile) else _MAX_CUT_OFFS)
+        return _cut_offs(dataset.times, share, 1 if isinstance(task.loss, Quantile) else _MAX_CUT_OFFS)
+    # Quantiles and survival curves are calibrated by the held-out rows, so they need many.
+    needs_many = is_thorough or isinstance(task.loss, Quantile) or task.kind == "survival"
+    share, count = _share_and_count(dataset, classes, _PARTS if needs_many else _USUAL_SPLITS)
     splits = []
-    for part in range(_split_count(rows, classes, dataset, parts)):
-        if is_large(rows) and dataset.groups is None and dataset.times is None:
-            held_out = _held_out_at_random(dataset.target, classes, 1 / parts, seed, part)
+    for part in range(count):
+        if is_large(dataset.n_rows) and dataset.groups is None and dataset.times is None:
+            held_out = _held_out_at_random(dataset.target, classes, share, seed, part)
             train = ~held_out
         else:
-            train, held_out = split_rows(dataset, classes, 1 / parts, seed, part)
+            train, held_out = split_rows(dataset, classes, share, seed, part)
         if train.any() and held_out.any():
-            splits.append((np.flatnonzero(train), np.flatnonzero(held_out)))
+            splits.append((train, held_out))
     return splits
 
 
-def _cut_offs(times: Array, share: float, most: int) -> list[Split]:
+def rows_of(masks: Masks) -> Split:
+    return np.flatnonzero(masks[0]), np.flatnonzero(masks[1])
+
+
+def _cut_offs(times: Array, share: float, most: int) -> list[Masks]:
     """The latest share of the rows; and if those are few, the rows after earlier cut-offs too."""
     is_later = _latest_rows(times, share)
-    splits = [(np.flatnonzero(~is_later), np.flatnonzero(is_later))]
+    splits = [(~is_later, is_later)]
     for earlier in range(1, min(most, math.ceil(_ENOUGH_HELD_OUT / (share * len(times))))):
         is_after = _latest_rows(times, share + earlier * _EARLIER_SHARE)
-        held_out = is_after & ~is_later
-        if held_out.any() and (~is_after).sum() >= _MIN_ROWS_BEFORE_CUT_OFF:
-            splits.append((np.flatnonzero(~is_after), np.flatnonzero(held_out)))
+        if (~is_after).sum() >= _MIN_ROWS_BEFORE_CUT_OFF:
+            splits.append((~is_after, is_after & ~is_later))
         is_later = is_after
-    return [split for split in splits if len(split[1])]
+    return [(train, held_out) for train, held_out in splits if held_out.any()]
 
 
-def _split_count(rows: int, classes: Array | None, dataset: Dataset, parts: int) -> int:
-    groups_persist = _groups_persist(dataset)
+def _share_and_count(dataset: Dataset, classes: Array | None, usual_splits: int) -> tuple[float, int]:
+    """The share of the rows that each split holds out, and the number of splits."""
+    rows = dataset.n_rows
     # With a rare class, it is the rows outside the commonest class that tell models apart.
-    telling = rows if classes is None else min(rows, 1 + 10 * (rows - int(_sizes(classes).max())))
-    if dataset.groups is None:
-        return min(parts, math.ceil(_ENOUGH_HELD_OUT * parts / telling))
+    telling: float = rows if classes is None else min(rows, 1 + 10 * (rows - int(sizes_of(classes).max())))
+    groups = rows if dataset.groups is None else len(_distinct(dataset.groups))
     # A group's rows are alike, so they tell less than as many others would, but more than one does.
-    groups = len(_distinct(dataset.groups))
-    effective_rows = telling * math.sqrt(groups / rows) / (_PARTS if groups_persist else 1)
-    wanted = parts * max(_ENOUGH_GROUPS / groups, _ENOUGH_HELD_OUT / effective_rows)
-    return min(_PARTS if groups_persist else parts, groups, math.ceil(wanted))
+    telling *= math.sqrt(groups / rows) / (_PARTS if _groups_persist(dataset) else 1)
+    share = min(max(_PLENTY_HELD_OUT / telling, _ENOUGH_GROUPS / groups, _MIN_SHARE), 1 / _PARTS)
+    wanted_share = min(_ENOUGH_HELD_OUT / telling, usual_splits / _PARTS)
+    needed_share = max(wanted_share, _ENOUGH_GROUPS / min(groups, telling))
+    return share, min(_PARTS, groups, math.ceil(needed_share / share - 1e-9))
 
 
 def inner_folds(dataset: Dataset, seed: int) -> Array:
     """Each row's fold, for cross-fitting. Rows of one group, or else of one short period, share a fold."""
-    rows = dataset.n_rows
-    uniforms = row_uniforms(derive_seed("inner folds", seed), rows)
+    seed = derive_seed("inner folds", seed)
     if dataset.groups is not None:
-        uniforms = uniforms[dataset.groups]
+        uniforms = mapped(np.take, row_uniforms(seed, int(dataset.groups.max()) + 1), dataset.groups)
     elif dataset.times is not None:
-        sizes = np.bincount(dataset.times)
-        earlier_rows = (np.cumsum(sizes) - sizes)[dataset.times]
-        return earlier_rows * _INNER_PERIODS // rows % _INNER_FOLDS
-    return (uniforms * _INNER_FOLDS).astype(np.intp)
+        sizes = sizes_of(dataset.times)
+        periods = (np.cumsum(sizes) - sizes) * _INNER_PERIODS // dataset.n_rows
+        return mapped(np.take, periods % INNER_FOLDS, dataset.times)
+    else:
+        uniforms = uniforms_for(dataset.target, seed)
+    return (uniforms * INNER_FOLDS).astype(np.intp)

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
+from stagewise.auto.feature_columns import FeatureColumns
 from stagewise.backends.base import Backend, bin_dataset
 from stagewise.boosting.monitor import Monitor
 from stagewise.boosting.params import BoosterParams
@@ -47,6 +48,8 @@ def fit_regimes(
     )
     # All are binned first, because shards let go of their table when boosting begins.
     datasets = [_dataset_for(regime, task, dataset, backend, needs_table) for regime in regimes]
+    if needs_table and isinstance(dataset.X, Sharded):
+        datasets = _with_table_kept(datasets, dataset)
     results: list[TrainResult] = []
     # The regime that is most like the training rows comes first, since its booster can stand alone.
     for remaining in range(len(datasets), 0, -1):
@@ -82,9 +85,19 @@ def _dataset_for(
     if regime.hidden_features or regime.max_edges:
         params = BinParams(dataset.binning.params.max_bin, regime.hidden_features, regime.max_edges)
         dataset = bin_dataset(dataset, task.schema.category_counts(), params, backend)
-    if not needs_table or isinstance(dataset.target, Sharded):
+    if not needs_table:
         dataset = dataset.without_table()
     return dataset._replace(groups=regime.groups, times=regime.times)
+
+
+def _with_table_kept(datasets: list[Dataset], sharded: Dataset) -> list[Dataset]:
+    """In encoded form, to derive features from."""
+    X = FeatureColumns.of(sharded.X)
+    X_val = sharded.validation and FeatureColumns.of(sharded.validation.X)
+    return [
+        dataset._replace(X=X, validation=dataset.validation and dataset.validation._replace(X=X_val))
+        for dataset in datasets
+    ]
 
 
 def _headline(structure: Structure, regimes: list[Regime]) -> int:

@@ -12,9 +12,9 @@ import scipy
 
 from stagewise.auto.blend import Blender, Entry, combine
 from stagewise.auto.candidates import Candidate
-from stagewise.auto.feature_generator import FeatureGenerator
 from stagewise.auto.fold_datasets import FoldDatasets
-from stagewise.auto.folds import Split, holdouts, split_rows, strata
+from stagewise.auto.folds import holdouts, rows_of, split_rows, strata
+from stagewise.auto.network import LARGE_NETWORKS, SMALL_NETWORK, NetworkParams
 from stagewise.backends.base import Backend
 from stagewise.boosting.monitor import Cutoff, Monitor, Phase, Progress
 from stagewise.boosting.params import BoosterParams
@@ -31,15 +31,16 @@ from stagewise.runtime.shards import gathered
 
 _MAX_ROUNDS = 5_000
 _TOLERANCE = 5e-4
-_MIN_ROUNDS_TO_JUDGE = 100
+_MIN_PATIENCE = 12
+_MIN_ROUNDS_TO_JUDGE = 40
 _FAR_BEHIND = 0.15
-_ROWS_FOR_ALL_BINS = 10_000
-_FEWER_BINS = 64
+_MIN_DERIVED_BINS = 32
 _MAX_SPARSE_CELLS = 2**22  # deriving features makes a sparse table dense
 _SHORT_DISTANCE = 5.0  # by then, under 1% of a plain effect is left to learn
 _SHORT_REWEIGHTED_DISTANCE = 15.0  # quantile and absolute losses approach a far level more slowly
+_DISTANCE_POWER = 0.3
 _MAX_SCORED_ROWS = 2**18
-_ROWS_TO_SPARE = 300_000  # from here, the held-out rows would add too little to repay a refit
+_MAX_ROW_RATIO_TO_SPARE = 1.02  # so few held-out rows would add too little to repay a refit
 
 
 def fit_automatic(
@@ -49,34 +50,33 @@ def fit_automatic(
     backend: Backend,
     monitor: Monitor,
     is_max_bin_set: bool,
+    is_thorough: bool,
 ) -> TrainResult:
     pilot_params = candidates[0].params
-    splits = [] if dataset.validation else holdouts(dataset, task, pilot_params.seed)
-    if not splits and not dataset.validation:  # one row, or one to a class: there is nothing to validate on
-        params = dataclasses.replace(pilot_params, n_estimators=100, early_stopping_rounds=None)
+    masks = [] if dataset.validation else holdouts(dataset, task, pilot_params.seed, is_thorough)
+    if not masks and not dataset.validation:  # one row, or one to a class: there is nothing to validate on
+        params = dataclasses.replace(
+            candidates[0].slowed().params, n_estimators=100, early_stopping_rounds=None
+        )
         return train(params, task, [dataset], backend, monitor)
 
     # Derived features are many and alike, so each can do with fewer bins.
-    keeps_bins = is_max_bin_set or dataset.n_rows >= _ROWS_FOR_ALL_BINS
-    derived_bins = dataset.binning.params.max_bin if keeps_bins else _FEWER_BINS
-    generator = FeatureGenerator(
-        task, dataset, splits[0][0] if splits else None, pilot_params.seed, backend.pool
-    )
-    if dataset.has_declared_text or len(candidates) > 1:
-        generator.propose_text()
-    folds = FoldDatasets(dataset, splits, generator, derived_bins, backend)
+    derived_bins = dataset.binning.params.max_bin
+    if not is_max_bin_set:
+        derived_bins = min(max(round(1.4 * math.sqrt(dataset.n_rows)), _MIN_DERIVED_BINS), derived_bins)
+    folds = FoldDatasets(task, dataset, masks, pilot_params.seed, derived_bins, backend)
     with contextlib.closing(Progress(monitor, 2 * len(candidates), "boosters")) as progress:
-        race = _Race(task, dataset, splits, generator, folds, backend, monitor, progress)
-        entries = race.search(candidates)
-        if is_large(dataset.n_rows) and len(candidates) == 1 and task.kind != "survival":
-            splits = _thin_out(entries[0].search, splits)
+        network_params = LARGE_NETWORKS if is_thorough else SMALL_NETWORK
+        race = _Race(task, dataset, candidates, folds, network_params, backend, monitor, progress)
+        entries = race.search()
         is_random = dataset.validation is None and dataset.times is None
         blender = Blender(task, entries[0].search.validation_scores, backend.pool, is_typical=is_random)
-        weights = np.ones((1, task.n_outputs))
         if len(candidates) > 1:
-            weights = blender.weigh([entry.search.validation_scores for entry in entries])
-        entries = race.refit([entry._replace(weights=weights[index]) for index, entry in enumerate(entries)])
-    return combine(entries, blender, dataset, splits, backend.pool, monitor.trace)
+            entries = blender.weighed(entries)
+        if race.searches_sample and not race.refits:
+            entries = blender.weighed(race.search_all_rows(entries))
+        entries = race.refit(entries)
+    return combine(entries, blender, dataset, race.scored_splits, backend.pool, monitor.trace)
 
 
 def fit_stopping_early(
@@ -92,7 +92,7 @@ def fit_stopping_early(
     masks = split_rows(dataset, strata(task, dataset.target), share, derive_seed("holdout", params.seed))
     if not all(mask.any() for mask in masks):
         raise ValueError("validation_fraction cannot split so few rows. Change it, or pass X_val.")
-    split = dataset.split(*map(np.flatnonzero, masks))
+    split = dataset.split(*rows_of(masks))
     # The latest rows matter most to a forecast, and the caller did not ask to leave them out.
     refits = dataset.times is not None and not dataset.has_declared_structure
     search = train(
@@ -117,42 +117,35 @@ def _distance(result: TrainResult) -> float:
 
 
 def _has_trend(entry: Entry) -> bool:
-    return entry.candidate.has_linear_term and isinstance(entry.search.transforms[-1], Trend)
-
-
-def _thin_out(search: TrainResult, splits: list[Split]) -> list[Split]:
-    """Keep enough of the held-out rows to report on and calibrate by, in this process's memory."""
-    thinned = []
-    for index, fold in enumerate(search.validation_scores):
-        rows, dataset = fold.dataset.subsample(_MAX_SCORED_ROWS // len(search.validation_scores))
-        scores = np.ascontiguousarray(gathered(fold.raw_scores.T[rows]).T)
-        search.validation_scores[index] = ScoredRows(dataset, fold.base_score, scores)
-        thinned += [(training_rows, held_out[rows]) for training_rows, held_out in splits[index : index + 1]]
-    return thinned
+    return entry.candidate.has_initial_model and isinstance(entry.search.transforms[-1], Trend)
 
 
 @dataclasses.dataclass
 class _Race:
     task: Task
     dataset: Dataset
-    splits: list[Split]  # none, if there is an `X_val`
-    generator: FeatureGenerator
+    candidates: list[Candidate]
     folds: FoldDatasets
+    network_params: NetworkParams
     backend: Backend
     monitor: Monitor
     progress: Progress
 
     def __post_init__(self) -> None:
-        n_rows = self.dataset.n_rows
-        self._refits = bool(self.splits) and (n_rows < _ROWS_TO_SPARE or self.dataset.times is not None)
-        self._row_ratio = (
-            n_rows / statistics.fmean(len(rows) for rows, _ in self.splits) if self.splits else 1.0
-        )
-        # What a refit costs, beside the search that it follows.
-        self._refit_cost = self._row_ratio**2 / len(self.splits) if self._refits else 0.0
+        self.splits = self.folds.splits  # none, if there is an `X_val`
+        self.scored_splits = list(self.splits)  # with just the held-out rows whose scores are kept
+        self.searches_sample = is_large(self.dataset.n_rows) and len(self.candidates) > 1
+        split_ratio = self._rows_over_training_rows(on_sample=False)
+        self.refits = split_ratio > _MAX_ROW_RATIO_TO_SPARE
+        self._row_ratio = self._rows_over_training_rows(self.searches_sample)
+        # More rows bear more rounds; but less so beyond a sample, whose trees are sized for all the rows.
+        self._distance_ratio = split_ratio * (self._row_ratio / split_ratio) ** _DISTANCE_POWER
         self._min_distance = 0.0  # of a refit
 
-    def search(self, candidates: list[Candidate]) -> list[Entry]:
+    def search(self) -> list[Entry]:
+        candidates = self.candidates
+        if self.dataset.texts and (self.dataset.has_declared_text or len(candidates) > 1):
+            self.folds.generator.propose_text()
         entries = self._pilots(candidates[0])
         pilot = entries[-1]
         self.progress.finish_booster(2 * len(candidates) - 1)
@@ -167,49 +160,88 @@ class _Race:
         self._min_distance = self._distance_to_learn_the_latest(entries)
         return list(map(self._lengthened, entries)) if isinstance(self.task.loss, Quantile) else entries
 
+    def search_all_rows(self, entries: list[Entry]) -> list[Entry]:
+        """In place of a refit: those with any weight stop early again, with all but the few held-out rows."""
+        self.searches_sample = False
+        searched: list[Entry] = []
+        for entry in entries:
+            if entry.weights.any() and not any(other.search.was_stopped for other in [*entries, *searched]):
+                candidate = entry.candidate.slowed(_distance(entry.search) * self._distance_ratio)
+                again = self._search_one(candidate, earlier=[])
+                is_better = self._best_loss(again.search) < self._best_loss(entry.search)  # time may run out
+                entry = again if is_better else entry
+            searched.append(entry)
+        return searched
+
     def refit(self, entries: list[Entry]) -> list[Entry]:
         """Give a final booster to each entry that has any weight."""
         kept = [index for index, entry in enumerate(entries) if entry.weights.any()] or [0]
         self.folds.forget_splits()
         for done, index in enumerate(kept, 1):
-            candidate = entries[index].candidate
             final = search = entries[index].search
-            if self._refits:
-                rounds = round(len(search.rounds) * math.sqrt(self._row_ratio))  # more rows bear more rounds
+            if self.refits:
+                distance = _distance(search) * self._distance_ratio
                 if not _has_trend(entries[index]):  # which has the level of the latest rows already
-                    rounds = max(rounds, round(self._min_distance / search.params.learning_rate))
+                    distance = max(distance, self._min_distance)
+                candidate = entries[index].candidate.slowed(distance)
+                rounds = round(distance / candidate.params.learning_rate)
                 refit = self._train(candidate, _for_rounds(candidate.params, rounds), phase="refit")
                 # A refit that was cut short has learnt less than the search did.
-                final = refit if len(refit.rounds) >= 0.9 * len(search.rounds) else search
+                final = refit if _distance(refit) >= 0.9 * _distance(search) else search
             entries[index] = entries[index]._replace(final=final)
             self.progress.finish_booster(len(kept) - done)
         return entries
+
+    def _rows_over_training_rows(self, on_sample: bool) -> float:
+        splits = range(len(self.splits)) if self.splits else [None]
+        rows = (self.folds.training_rows(split, on_sample) for split in splits)
+        n_rows = self.dataset.n_rows
+        return n_rows / statistics.fmean(n_rows if some is None else len(some) for some in rows)
 
     def _train(self, candidate: Candidate, params: BoosterParams, phase: Phase, **limits: Any) -> TrainResult:
         """A search is on every split, and a refit on all the rows."""
         is_on_all_rows = phase == "refit" or not self.splits
         splits = [None] if is_on_all_rows else range(len(self.splits))
-        datasets = [self.folds.get(candidate, split) for split in splits]
+        on_sample = self.searches_sample and phase == "search"
+        datasets = [self.folds.get(candidate, split, on_sample) for split in splits]
         if candidate.has_own_seed:
             params = dataclasses.replace(params, seed=derive_seed(params.seed, candidate.name))
         trace = self.monitor.trace and is_on_all_rows
         monitor = dataclasses.replace(
             self.monitor, phase=phase, trace=trace, progress=self.progress, **limits
         )
-        return train(params, self.task, datasets, self.backend, monitor)
+        result = train(params, self.task, datasets, self.backend, monitor)
+        if is_large(self.dataset.n_rows) and self.task.kind != "survival":
+            self._thin_out(result)
+        return result
+
+    def _thin_out(self, search: TrainResult) -> None:
+        """Keep enough of the held-out rows to blend and calibrate by, in this process's memory.
+
+        They are the same rows for every candidate.
+        """
+        for index, fold in enumerate(search.validation_scores):
+            rows, dataset = fold.dataset.subsample(_MAX_SCORED_ROWS // len(search.validation_scores))
+            scores = np.ascontiguousarray(gathered(fold.raw_scores.T[rows]).T)
+            search.validation_scores[index] = ScoredRows(dataset, fold.base_score, scores)
+            if self.splits:
+                training_rows, held_out = self.splits[index]
+                self.scored_splits[index] = (training_rows, held_out[rows])
 
     def _search_one(self, candidate: Candidate, earlier: list[Entry]) -> Entry:
-        params = candidate.params
-        patience = params.early_stopping_rounds or max(20, min(math.ceil(3 / params.learning_rate), 500))
+        params = (candidate if self.refits or self.searches_sample else candidate.slowed()).params
+        patience = params.early_stopping_rounds or max(
+            _MIN_PATIENCE, min(math.ceil(2 / params.learning_rate), 500)
+        )
         params = dataclasses.replace(
             params, n_estimators=_MAX_ROUNDS, early_stopping_rounds=patience, tol=_TOLERANCE
         )
         began = working_clock()
-        deadline = began + self._spare_seconds(earlier) / (1 + self._refit_cost)
+        deadline = began + self._spare_seconds(earlier) / (1 + self._refit_cost(candidate))
         search = self._train(
             candidate, params, "search", deadline=deadline, cutoff=self._cutoff(params, earlier)
         )
-        return Entry(candidate, search, working_clock() - began)
+        return Entry(candidate, search, working_clock() - began, np.ones(self.task.n_outputs))
 
     def _cutoff(self, params: BoosterParams, earlier: list[Entry]) -> Cutoff:
         """A candidate is dropped if, having come as far as the leader did, it is still well behind."""
@@ -227,16 +259,23 @@ class _Race:
         return (
             self.monitor.deadline
             - working_clock()
-            - self._refit_cost * sum(entry.seconds for entry in entries)
+            - sum(self._refit_cost(entry.candidate) * entry.seconds for entry in entries)
         )
+
+    def _refit_cost(self, candidate: Candidate) -> float:
+        """Beside the search that it follows."""
+        if not (self.refits or self.searches_sample):
+            return 0.0
+        return candidate.slowing * self._row_ratio * self._distance_ratio / max(1, len(self.splits))
 
     def _may_go_on(self, entries: list[Entry]) -> bool:
         return not entries[-1].search.was_stopped and self._spare_seconds(entries) >= entries[0].seconds / 2
 
     def _pilots(self, candidate: Candidate) -> list[Entry]:
         """The pilot model; and the same with text features, which are kept only if they make it better."""
-        entries = [self._search_one(candidate._replace(tier=self.generator.tier_reached(candidate.tier)), [])]
-        if candidate.tier or not self.generator.tier_reached(Tier.TEXT):
+        text_tier = self.folds.generator.tier_reached(Tier.TEXT) if self.dataset.texts else Tier.NONE
+        entries = [self._search_one(candidate._replace(tier=min(candidate.tier, text_tier)), [])]
+        if candidate.tier or not text_tier:
             return entries
         if self._may_go_on(entries):
             with_text = self._search_one(candidate._replace(name="with text", tier=Tier.TEXT), entries)
@@ -246,21 +285,20 @@ class _Race:
         return entries
 
     def _applies(self, candidate: Candidate, pilot: Entry) -> bool:
-        """Some candidates are only for tables with text or a time order, and some only for those without."""
-        if candidate.has_linear_term:
-            return self._available(Tier.LINEAR, pilot) is Tier.LINEAR
-        if candidate.favours_recent_rows:
-            return self.dataset.times is not None
-        return not (candidate.is_skipped_with_text and pilot.candidate.tier is Tier.TEXT)
+        if candidate.has_initial_model:
+            has_model = self._available(Tier.INITIAL, pilot) is Tier.INITIAL
+            return has_model and self.folds.generator.has_network == (candidate.needs == "network")
+        return self.dataset.times is not None or not candidate.favours_recent_rows
 
     def _with_features(self, candidate: Candidate, pilot: Entry, entries: list[Entry]) -> Candidate:
         """Once a trend has been seen to pay, a member without it would only hold the blend back."""
         follows_trend = self.dataset.times is not None and any(
-            entry.candidate.has_linear_term and self._best_loss(entry.search) < self._best_loss(pilot.search)
+            entry.candidate.has_initial_model
+            and self._best_loss(entry.search) < self._best_loss(pilot.search)
             for entry in entries
         )
         if follows_trend:  # with the calendar, since the linear model has no days of the week
-            candidate = candidate._replace(has_linear_term=True, tier=max(candidate.tier, Tier.BASIC))
+            candidate = candidate._replace(has_initial_model=True, tier=max(candidate.tier, Tier.BASIC))
         return candidate._replace(tier=self._available(candidate.tier, pilot))
 
     def _best_loss(self, search: TrainResult) -> float:
@@ -272,16 +310,24 @@ class _Race:
         X: Any = self.dataset.X
         is_too_sparse = scipy.sparse.issparse(X) and math.prod(X.shape) > _MAX_SPARSE_CELLS
         may_derive = not is_too_sparse and self.task.constraints.interactions is None
-        if tier > Tier.TEXT and may_derive and not self.generator.has_seen_pilot:
+        if not (may_derive or self.dataset.texts):
+            return Tier.NONE
+        generator = self.folds.generator
+        if tier > Tier.TEXT and may_derive and not generator.has_seen_pilot:
             split = 0 if self.splits else None
-            self.generator.propose_after(pilot.search, lambda tier: self.folds.table(tier, split).table)
-        return self.generator.tier_reached(tier)
+            generator.propose_after(
+                pilot.search,
+                lambda tier: self.folds.table(tier, split).table,
+                self.network_params,
+                self.monitor.deadline,
+            )
+        return generator.tier_reached(tier)
 
     def _lengthened(self, entry: Entry) -> Entry:
         """A band is calibrated by the search's held-out scores, so the search must go as far as the refit."""
         if _distance(entry.search) >= self._min_distance:
             return entry
-        params = entry.candidate.params
+        params = entry.search.params
         params = _for_rounds(params, math.ceil(self._min_distance / params.learning_rate))
         return entry._replace(search=self._train(entry.candidate, params, "search"))
 
@@ -290,9 +336,9 @@ class _Race:
 
         The refit must still learn them, so a random holdout says whether a short run is worth having.
         """
-        shortest = min(_distance(entry.search) for entry in entries if not entry.candidate.has_linear_term)
+        shortest = min(_distance(entry.search) for entry in entries if not entry.candidate.has_initial_model)
         short_distance = _SHORT_DISTANCE if self.task.loss.has_newton_step else _SHORT_REWEIGHTED_DISTANCE
-        if not self._refits or self.dataset.times is None or shortest >= short_distance:
+        if not self.refits or self.dataset.times is None or shortest >= short_distance:
             return 0.0
         params = entries[0].candidate.params
         splits = holdouts(self.dataset._replace(times=None), self.task, params.seed)
@@ -302,4 +348,6 @@ class _Race:
         params = dataclasses.replace(params, n_estimators=rounds, early_stopping_rounds=rounds)
         dataset = self.dataset.without_table() if params.estimator is None else self.dataset
         monitor = dataclasses.replace(self.monitor, phase="search", trace=False, progress=self.progress)
-        return _distance(train(params, self.task, [dataset.split(*splits[0])], self.backend, monitor))
+        return _distance(
+            train(params, self.task, [dataset.split(*rows_of(splits[0]))], self.backend, monitor)
+        )

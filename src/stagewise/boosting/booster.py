@@ -46,8 +46,8 @@ class Booster:
             )
 
         for state in self.states:
-            if state.dataset.linear_term is not None:
-                state.set_raw_scores(state.raw_scores() + state.dataset.linear_term.scores.T)
+            if state.dataset.initial_term is not None:
+                state.set_raw_scores((state.raw_scores().T + state.dataset.initial_term.scores).T)
 
         choose_method = {"newton": _newton, "adaboost": _adaboost}.get(params.method, _friedman)
         loss, self.base_learner, self.step_rule = choose_method(params, task, self.state)
@@ -109,7 +109,10 @@ def _newton(params: BoosterParams, task: Task, state: TrainingState) -> tuple[Lo
         return task.loss, MultiOutputTreeLearner(state.dataset, tree_params, task.n_outputs), unit_step
     loss = task.loss.for_newton_trees()
     criterion: Criterion = "newton" if task.loss.has_newton_step else "reweighted"
-    return loss, TreeLearner(state.dataset, tree_params, criterion, loss.longest_step), unit_step
+    tree_params = dataclasses.replace(
+        tree_params, max_delta_step=min(params.max_delta_step, loss.longest_step)
+    )
+    return loss, TreeLearner(state.dataset, tree_params, criterion), unit_step
 
 
 def _friedman(params: BoosterParams, task: Task, state: TrainingState) -> tuple[Loss, BaseLearner, StepRule]:
@@ -140,8 +143,10 @@ def _adaboost(params: BoosterParams, task: Task, state: TrainingState) -> tuple[
     arguments = (params.estimator, state.dataset, task.schema.category_counts(), params.seed)
     if params.algorithm == "logit":
         if params.estimator is None:
-            tree_params = dataclasses.replace(params, min_child_weight=_MIN_LOGIT_LEAF_WEIGHT)
-            learner = TreeLearner(state.dataset, tree_params, max_delta_step=MAX_LOGIT_STEP)
+            tree_params = dataclasses.replace(
+                params, min_child_weight=_MIN_LOGIT_LEAF_WEIGHT, max_delta_step=MAX_LOGIT_STEP
+            )
+            learner = TreeLearner(state.dataset, tree_params)
         else:
             learner = SignLearner(*arguments)
         return task.loss, learner, functools.partial(logit_step, params.learning_rate)
@@ -159,9 +164,8 @@ def _base_score(params: BoosterParams, task: Task, dataset: Dataset, pool: Threa
         if task.has_offset:
             raise ValueError("AdaBoost takes no offset. Use a gradient boosting estimator.")
         return np.zeros(task.n_outputs)
-    if dataset.linear_term is not None:
-        offset = 0 if dataset.offset is None else dataset.offset
-        dataset = dataset._replace(offset=dataset.linear_term.scores + offset)
+    if dataset.initial_term is not None:
+        return dataset.initial_term.base_score
     base_score = best_base_score(task.loss, dataset, task.n_outputs, pool)
     # On the rows that a resumed model was fitted to, that is its own, before the model's units rounded it.
     if task.init_model is None or np.array_equal(task.in_model_units(base_score), task.init_model.base_score):

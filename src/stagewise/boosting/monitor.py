@@ -90,9 +90,9 @@ class Recorder:
         self._params = params = booster.params
         self._task = task = booster.task
         dataset = booster.state.dataset
-        linear_trees = dataset.linear_term.trees if dataset.linear_term else ()
+        initial_trees = dataset.initial_term.trees if dataset.initial_term else ()
         self._result = TrainResult(
-            params, task, dataset.transforms, booster.base_score, booster.base_learner.assemble, linear_trees
+            params, task, dataset.transforms, booster.base_score, booster.base_learner.assemble, initial_trees
         )
         self._early_stopping = _EarlyStopping(params, task)
         self._tracer = Tracer(booster) if monitor.trace else None

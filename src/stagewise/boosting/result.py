@@ -66,7 +66,7 @@ class TrainResult:
     transforms: Sequence[FeatureTransform]
     base_score: Array
     assemble: Callable[..., Terms]
-    linear_trees: Sequence[Term] = ()  # they come before the rounds
+    initial_trees: Sequence[Term] = ()  # they come before the rounds
     rounds: list[RoundResult] = dataclasses.field(default_factory=list)
     history: dict[str, list[float]] = dataclasses.field(default_factory=dict)
     was_stopped: bool = False  # by a callback
@@ -84,9 +84,9 @@ class TrainResult:
             return self.combined_model
         task = self.task
         terms: Any = self.assemble(
-            [*self.linear_trees, *(term for result in self.rounds for term in result.terms)]
+            [*self.initial_trees, *(term for result in self.rounds for term in result.terms)]
         )
-        rounds = len(terms.round_starts(task.n_outputs)) - 1 if self.linear_trees else len(self.rounds)
+        rounds = len(terms.round_starts(task.n_outputs)) - 1 if self.initial_trees else len(self.rounds)
         model = Model(
             schema=task.schema,
             base_score=task.in_model_units(self.base_score),

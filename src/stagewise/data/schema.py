@@ -126,7 +126,7 @@ class Schema:
     def read_texts(self, table: Table, positions: Iterable[int]) -> dict[int, Texts]:
         """The cells of some columns of a table that has been encoded."""
         sources = self._find_columns(table, "X", "the model")
-        return {position: Texts.of(table.column(sources[position])) for position in positions}
+        return {position: read_text(table, sources[position]) for position in positions}
 
     def unknown_levels(self, table: Table) -> dict[int, list[str]]:
         """By position, the levels that a fit to this table would keep, and that the schema lacks."""
@@ -252,7 +252,15 @@ class ShardedTable(Table, Sharded, abc.ABC):
         """Each of these columns' distinct values, read as categories, and how many rows have each."""
 
     @abc.abstractmethod
+    def texts(self, position: int) -> Texts:
+        """A column's distinct cells come to this process, and its codes stay in the shards."""
+
+    @abc.abstractmethod
     def encoded_by(self, schema: Schema) -> ShardedMatrix: ...
+
+
+def read_text(table: Table, position: int) -> Texts:
+    return table.texts(position) if isinstance(table, ShardedTable) else Texts.of(table.column(position))
 
 
 def names_of(schema: Schema) -> list[str]:

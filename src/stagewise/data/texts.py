@@ -10,6 +10,7 @@ import numpy as np
 from stagewise.data.cells import MISSING_TEXTS
 from stagewise.data.column import Column
 from stagewise.runtime.jit import Array
+from stagewise.runtime.shards import gathered, summed
 
 MAX_CHARACTERS = 10_000  # of a cell; the rest is not read
 _MIN_DISTINCT = 20
@@ -25,7 +26,7 @@ class Texts(NamedTuple):
     """One column. Each distinct cell is held, and read, once."""
 
     cells: Sequence[str]  # a missing one is empty
-    codes: Array  # each row's position among them
+    codes: Array  # each row's position among them; they may be `Sharded`
 
     @classmethod
     def of(cls, column: Column) -> Self:
@@ -34,12 +35,17 @@ class Texts(NamedTuple):
         return texts.take(slice(None))  # drops the cells that no row has
 
     def take(self, rows: Array | slice) -> Self:
-        used, codes = np.unique(self.codes[rows], return_inverse=True)
+        used, codes = np.unique(gathered(self.codes[rows]), return_inverse=True)
         return type(self)([self.cells[code] for code in used.tolist()], codes)
+
+    def in_order(self) -> Self:
+        """With the cells sorted, so that their order does not depend on how the table was stored."""
+        order = sorted(range(len(self.cells)), key=self.cells.__getitem__)
+        return type(self)([self.cells[code] for code in order], np.argsort(order)[self.codes])
 
     def row_counts(self) -> Array:
         """For each cell; 0 for a missing one."""
-        return np.bincount(self.codes, minlength=len(self.cells)) * np.array(list(map(bool, self.cells)))
+        return summed(np.bincount, self.codes, None, len(self.cells)) * np.array(list(map(bool, self.cells)))
 
     def differ_only_in_digits(self) -> bool:
         """As ids and hashes do. Those often follow the order of the file, which may follow the target, and

@@ -130,7 +130,7 @@ def _open_partitions(
     estimator: Any, arguments: FitArguments, validation: FitArguments, stack: contextlib.ExitStack
 ) -> tuple[FitArguments, FitArguments]:
     """Put what comes in partitions into shards. An automatic fit gathers a table that is not large."""
-    _refuse_in_partitions(estimator, arguments, validation)
+    _refuse_in_partitions(estimator, validation)
     partitioned = [arguments, validation] if is_partitioned(validation.X) else [arguments]
     executor = new_executor([part.by_name() for part in partitioned], estimator.n_jobs)
     stack.callback(executor.close)
@@ -141,8 +141,9 @@ def _open_partitions(
         if arguments.sample_weight is not None and n_rows:
             n_rows = int(np.not_equal(tables[0].sharded("sample_weight"), 0).sum())
         is_gathered = not is_large(n_rows)
-        if not is_gathered:
-            _refuse_for_large_search(estimator, validation)
+        if not is_gathered and validation.X is None and estimator.eval_metric:
+            large = f"{LARGE_ROWS:,} rows or more in partitions"
+            raise ValueError(_REFUSAL.format("eval_metric", large, "Pass X_val in memory"))
 
     opened = []
     for part, table in zip(partitioned, tables, strict=True):
@@ -157,7 +158,7 @@ def _open_partitions(
     return opened[0], opened[1] if len(opened) > 1 else validation
 
 
-def _refuse_in_partitions(estimator: Any, arguments: FitArguments, validation: FitArguments) -> None:
+def _refuse_in_partitions(estimator: Any, validation: FitArguments) -> None:
     owner = estimator._library_class().__name__
     if owner not in _DISTRIBUTED:
         raise TypeError(
@@ -168,18 +169,8 @@ def _refuse_in_partitions(estimator: Any, arguments: FitArguments, validation: F
     for setting, is_set, remedy in (
         ("trace=True", estimator.trace, "Leave it unset"),
         ("device='cuda'", estimator.device != "cpu", "Set device='cpu'"),
-        ("time_order", arguments.others["time_order"] is not None, "Pass the latest rows as X_val instead"),
         ("A function as eval_metric", any(map(callable, metrics)), "Name a metric"),
         ("eval_metric", len(metrics) and is_partitioned(validation.X), "Pass X_val in memory"),
     ):
         if is_set:
             raise ValueError(_REFUSAL.format(setting, "a table in partitions", remedy))
-
-
-def _refuse_for_large_search(estimator: Any, validation: FitArguments) -> None:
-    for setting, is_set, remedy in (
-        ("effort='high'", estimator.effort == "high", "Leave it unset"),
-        ("eval_metric", validation.X is None and estimator.eval_metric, "Pass X_val in memory"),
-    ):
-        if is_set:
-            raise ValueError(_REFUSAL.format(setting, f"{LARGE_ROWS:,} rows or more in partitions", remedy))

@@ -134,7 +134,7 @@ class Estimator(FittedMethods):
                 return self
 
             seed = info.chosen_params["random_state"]
-            info = info._replace(diagnostics=unread_text(task.schema, dataset, self._tries_text(dataset)))
+            info = info._replace(diagnostics=unread_text(task.schema, dataset, self._tries_text()))
             if structure is None and dataset.has_declared_text:
                 dataset = with_text_features(task, dataset, seed, backend.pool, has_resumed_rows)
             category_counts = with_derived_counts(task.schema.category_counts(), dataset.transforms)
@@ -187,7 +187,7 @@ class Estimator(FittedMethods):
         """So that training works on numbers near zero."""
         return True
 
-    def _tries_text(self, dataset: Dataset) -> bool:
+    def _tries_text(self) -> bool:
         """Whether the fit reads text without being asked to."""
         return False
 

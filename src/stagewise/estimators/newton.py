@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 
-from stagewise.auto.candidates import Candidate, choose_candidates, tries_derived_features
+from stagewise.auto.candidates import Candidate, choose_candidates
 from stagewise.auto.regimes import fit_regimes
 from stagewise.auto.search import fit_automatic
 from stagewise.backends.base import Backend
@@ -141,9 +141,9 @@ class Boost(Estimator):
     def holds_out_rows(self, has_validation: bool = False) -> bool:
         return self.n_estimators is None
 
-    def _tries_text(self, dataset: Dataset) -> bool:
+    def _tries_text(self) -> bool:
         is_search = self.n_estimators is None and getattr(self, "estimator", None) is None
-        return is_search and tries_derived_features(dataset.n_rows, self._effort())
+        return is_search and self._effort() != "low"
 
     def _search(
         self,
@@ -158,7 +158,13 @@ class Boost(Estimator):
 
         def fit(regime_dataset: Dataset, monitor: Monitor) -> TrainResult:
             result = fit_automatic(
-                candidates, task, regime_dataset, backend, monitor, self.max_bin is not None
+                candidates,
+                task,
+                regime_dataset,
+                backend,
+                monitor,
+                self.max_bin is not None,
+                self._effort() == "high",
             )
             return dataclasses.replace(result, combined_model=self._calibrated_model(result, dataset))
 

@@ -30,9 +30,8 @@ from stagewise.data.targets import (
     read_times,
     relative_weights,
 )
-from stagewise.dataset import Dataset, by_first_row
+from stagewise.dataset import Dataset, by_first_row, largest_sample
 from stagewise.estimators.arguments import FitArguments
-from stagewise.estimators.fitted import FittedMethods
 from stagewise.estimators.resuming import check_same_kind
 from stagewise.estimators.text import (
     check_not_monotone,
@@ -49,7 +48,7 @@ from stagewise.model.gates import WithinSpan
 from stagewise.model.model import FitInfo, Model, read_offset
 from stagewise.runtime.hashing import derive_seed
 from stagewise.runtime.jit import Array
-from stagewise.runtime.shards import mapped, summed
+from stagewise.runtime.shards import Sharded, gathered, mapped, summed, uniforms_for
 from stagewise.runtime.sums import whole_units
 from stagewise.runtime.thread_pool import ThreadPool
 from stagewise.structure.diagnostics import Diagnostic, structure_diagnostics
@@ -58,7 +57,7 @@ from stagewise.tree.params import Constraints
 
 
 def prepare_dataset(
-    estimator: FittedMethods,
+    estimator: Any,
     arguments: FitArguments,
     validation: FitArguments | None,
     init_model: Model | None,
@@ -109,7 +108,9 @@ def prepare_dataset(
 
     dataset, median_weight = to_dataset(arguments, target, X)
     texts = schema.read_texts(arguments.X, declared_text) if declared_text else {}
-    if setting("text_features") is None and not declared_text:
+    # A fit that will not read text still looks for it, to warn; but not if that means more passes over files.
+    looks_for_text = estimator._tries_text() or not isinstance(X, Sharded)
+    if setting("text_features") is None and not declared_text and looks_for_text:
         texts = possible_texts(arguments.X, schema, X, estimator.categorical_features)
     dataset = dataset._replace(texts=texts, has_declared_text=bool(declared_text))
     if validation is not None and validation.X is not None:
@@ -162,7 +163,7 @@ def with_table_info(info: FitInfo, table: Table, task: Task, dataset: Dataset, p
 
 def with_text_fingerprint(info: FitInfo, model: Model, dataset: Dataset, pool: ThreadPool) -> FitInfo:
     """Of the rows as `Model.encode` gives them. Without their text features, many would look the same."""
-    if not model.text_columns:
+    if not model.text_columns or isinstance(dataset.X, Sharded):
         return info
     X: Any = dataset.X
     return info._replace(fingerprint=fingerprint(model.with_text(X, dataset.texts), dataset.target, pool))
@@ -259,18 +260,27 @@ def _with_declared_structure(
 
 
 def _time_ranks(times: Array) -> Array:
-    column = read_column(times, "time_order")
+    """Among the times of a sample, which has every row of a table that is not large."""
+    rows = np.flatnonzero(uniforms_for(times, derive_seed("times")) < largest_sample() / len(times))
+    sample = gathered(times[rows])
+    column = read_column(sample, "time_order")
+    notation = PLAIN
     if column.kind == "text":
         try:
             notation = getattr(learn_encoding(column, False, "time_order"), "notation", PLAIN)
         except (TypeError, ValueError) as error:
             raise ValueError("time_order has text that is not clearly dates. Convert it to dates.") from error
-        column, _ = column.parsed("date", notation)
-    if n_missing := np.count_nonzero(np.isnan(column.values)):
+    values = mapped(_time_values, times, notation)
+    if n_missing := np.isnan(values).sum():
         raise ValueError(
             f"time_order must be dates or numbers, with no missing values. It has {n_missing:,}."
         )
-    return np.unique(column.values, return_inverse=True)[1]
+    return mapped(np.searchsorted, np.unique(gathered(values[rows]))[1:], values, "right")
+
+
+def _time_values(times: Array, notation: Any) -> Array:
+    column = read_column(times, "time_order")
+    return (column.parsed("date", notation)[0] if column.kind == "text" else column).values
 
 
 def _metrics(eval_metric: Any, task: Task, dataset: Dataset, pool: ThreadPool) -> tuple[Metric, ...]:

@@ -1,6 +1,6 @@
 """The `text_features` parameter: which columns a fit may read as text, and a plain fit that does."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,8 +9,8 @@ from stagewise.auto.feature_generator import FeatureGenerator
 from stagewise.boosting.task import Task
 from stagewise.data.encodings import Categories
 from stagewise.data.fingerprint import overlap, row_hashes
-from stagewise.data.matrix import dense
-from stagewise.data.schema import Schema, declared_positions
+from stagewise.data.matrix import ShardedMatrix, dense
+from stagewise.data.schema import Schema, declared_positions, read_text
 from stagewise.data.table import Table
 from stagewise.data.texts import Texts, has_rare_levels
 from stagewise.dataset import Dataset
@@ -18,6 +18,7 @@ from stagewise.features.base import Tier
 from stagewise.features.pipeline import Pipeline, with_outputs
 from stagewise.features.text import TextScore
 from stagewise.model.model import Model
+from stagewise.runtime.jit import Array
 from stagewise.runtime.shards import Sharded
 from stagewise.runtime.thread_pool import ThreadPool
 from stagewise.runtime.warning import warn_caller
@@ -61,22 +62,37 @@ def resumed_text_positions(model: Model, declared: Sequence[int]) -> list[int]:
 
 def possible_texts(table: Table, schema: Schema, X: Any, categorical_features: Any) -> dict[int, Texts]:
     """The columns of strings that a category could not learn well, with the most distinct cells first."""
-    if not isinstance(X, np.ndarray):
+    if not isinstance(X, np.ndarray | ShardedMatrix):
         return {}
     codes = declared_positions(table, categorical_features, "categorical_features")
+    strings = [
+        position
+        for position, encoding in schema.encodings.items()
+        if isinstance(encoding, Categories)
+        and encoding.source == "text"
+        and not encoding.is_ordered
+        and position not in codes
+    ]
     texts = {}
-    for position, encoding in schema.encodings.items():
-        is_string = isinstance(encoding, Categories) and encoding.source == "text" and not encoding.is_ordered
-        if not is_string or position in codes:
-            continue
+    for position, counts in zip(strings, _code_counts(X, strings), strict=True):
         # A level with one row is encoded as missing. This first look spares reading most columns again.
-        counts = np.bincount(np.nan_to_num(X[:, position], nan=-1).astype(np.intp) + 1)
-        if has_rare_levels(np.append(counts[1:], np.ones(counts[0], int)), len(X)):
-            column = Texts.of(table.column(position))
-            if has_rare_levels(column.row_counts(), len(X)):
+        if has_rare_levels(np.append(counts[1:], np.ones(counts[0], int)), table.rows):
+            column = read_text(table, position)
+            if has_rare_levels(column.row_counts(), table.rows):
                 texts[position] = column
     chosen = sorted(texts, key=lambda position: -len(texts[position].cells))[:_MAX_CHOSEN]
     return {position: texts[position] for position in sorted(chosen)}
+
+
+def _code_counts(X: Any, columns: list[int]) -> Iterator[Array]:
+    """For each categorical column: its missing values, and then the rows of each category."""
+    counted = (
+        X.distinct_values(columns)
+        if isinstance(X, ShardedMatrix)
+        else ((X[:, column], None) for column in columns)
+    )
+    for codes, repeats in counted:
+        yield np.bincount(np.nan_to_num(codes, nan=-1).astype(np.intp) + 1, repeats).astype(np.intp)
 
 
 def with_text_features(

@@ -17,6 +17,7 @@ from stagewise.export.graph import Graph
 from stagewise.features.arithmetic import Arithmetic
 from stagewise.features.base import FeatureTransform, TextTransform
 from stagewise.features.calendar import DAY, DAYS_IN_400_YEARS, FARTHEST_DAY, Calendar
+from stagewise.features.network import Network
 from stagewise.features.ridge import RidgeFeature
 from stagewise.features.target_encoding import TargetEncoding, digit_count
 from stagewise.features.trend import Trend
@@ -143,6 +144,8 @@ def derived_values(op: Graph, transform: FeatureTransform, columns: Sequence[str
             values = _ridge(op, transform, columns)
         case Trend():
             values = _trend(op, transform, columns)
+        case Network():
+            values = _network(op, transform, columns)
         case TextTransform():
             raise ValueError(
                 "ONNX has no operators for the n-grams or the numbers in a text, which this model reads. "
@@ -223,3 +226,33 @@ def _trend(op: Graph, trend: Trend, columns: Sequence[str]) -> str:
         high = op("Gather", table, op("Add", first, 1))
         terms.append(op("Add", low, op("Mul", share, op("Sub", high, low))))
     return op.total(terms)
+
+
+def _network(op: Graph, network: Network, columns: Sequence[str]) -> str:
+    """The products add in another order than ours, which rounding to float32 then hides."""
+    inputs = []
+    for values, (knot_list, height_list, missing) in zip(columns, network.scalings, strict=True):
+        knots = np.array(knot_list, float)
+        heights = np.array(height_list, float)
+        before = op.count_below(knots[1:-1], values)
+        beyond = op("Sub", values, op("Gather", knots, before))
+        share = op("Clip", op("Div", beyond, op("Gather", np.diff(knots), before)), 0.0, 1.0)
+        height = op(
+            "Add", op("Gather", heights, before), op("Mul", share, op("Gather", np.diff(heights), before))
+        )
+        inputs.append(op("Where", op("IsNaN", values), float(missing), height))
+    scaled = op.side_by_side(inputs)
+
+    outputs = []
+    for layers in network.networks:
+        values = scaled
+        for matrix in layers[:-1]:
+            sums = _layer_sums(op, values, np.array(matrix, float))
+            root = op("Sqrt", op("Add", op("Mul", sums, sums), 2.0))
+            values = op("Mul", sums, op("Add", 0.5, op("Div", op("Mul", 0.5, sums), root)))
+        outputs.append(_layer_sums(op, values, np.array(layers[-1], float)))
+    return op.total(outputs)
+
+
+def _layer_sums(op: Graph, values: str, matrix: Array) -> str:
+    return op("Add", op("MatMul", values, matrix[:-1]), matrix[-1])

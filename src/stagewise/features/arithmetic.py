@@ -14,6 +14,8 @@ OPERATIONS = ("+", "-", "*", "/")
 _ADD, _SUBTRACT, _MULTIPLY = range(3)
 _PAIRED_COLUMNS = 6
 _MAX_PROPOSALS = 10
+_ROWS_TO_COMPARE = 500
+_MAX_RANK_CORRELATION = 0.995
 
 
 @inline
@@ -53,7 +55,8 @@ class Arithmetic(FeatureTransform):
             for operation in OPERATIONS:
                 transform = cls(pair, operation, tuple(medians[column] for column in pair))
                 combined = transform.transform_columns([values[column] for column in pair])[0]
-                gains[transform] = _gain(combined, context.residuals)
+                if not any(_are_alike(combined, values[column]) for column in pair):
+                    gains[transform] = _gain(combined, context.residuals)
         best = sorted(gains, key=lambda transform: -gains[transform])[:_MAX_PROPOSALS]
         return [transform.as_proposal() for transform in best]
 
@@ -79,6 +82,17 @@ class Arithmetic(FeatureTransform):
 def _median(values: Array) -> float:
     finite = np.sort(values[np.isfinite(values)])
     return float(finite[len(finite) // 2]) if len(finite) else 0.0
+
+
+def _are_alike(combined: Array, operand: Array) -> bool:
+    """Whether they put the rows in nearly one order, as a length times a year does with the length."""
+    rows = np.flatnonzero(np.isfinite(combined) & np.isfinite(operand))
+    rows = rows[:: max(1, len(rows) // _ROWS_TO_COMPARE)]
+    in_order = operand[rows[np.argsort(combined[rows], kind="stable")]]
+    ranks = np.sort(in_order).searchsorted(in_order)
+    if len(rows) < 2 or not ranks.any():
+        return True
+    return bool(abs(np.corrcoef(ranks, np.arange(len(ranks)))[0, 1]) > _MAX_RANK_CORRELATION)
 
 
 def _gain(values: Array, residuals: GradientPairs) -> float:

@@ -19,6 +19,9 @@ STEP = np.dtype(  # where one transform's parts are, among those that a kernel c
         for name in ("first_parameter", "first_input", "stop_input", "first_output", "stop_output")
     ]
 )
+_GRADIENT_UNITS = 2.0**20
+INNER_FOLDS = 16
+NO_FOLD = INNER_FOLDS  # of a row that is not a training row
 TRANSFORM_KINDS: dict[str, type["FeatureTransform"]] = {}
 
 # formula(parameters, columns, table, out, start, stop) fills out[output, start:stop] from table[column, row].
@@ -34,7 +37,7 @@ class Tier(enum.IntEnum):
     BASIC = 2
     COMMON = 3
     ALL = 4
-    LINEAR = 5  # a linear model of all those, which the candidate also starts from
+    INITIAL = 5  # a linear model or a neural network of all those, for a candidate to start from
 
 
 class GradientPairs(NamedTuple):
@@ -45,6 +48,10 @@ class GradientPairs(NamedTuple):
 
     def take(self, rows: Array) -> "GradientPairs":
         return GradientPairs(self.negative_gradients[:, rows], self.hessians[:, rows])
+
+    def as_table(self) -> Array:
+        """[row, statistic]: the negative gradients and then the Hessians, rounded so that sums are exact."""
+        return (np.round(np.concatenate(self).T * _GRADIENT_UNITS) / _GRADIENT_UNITS).astype(np.float32)
 
 
 class FitContext(NamedTuple):
@@ -75,6 +82,15 @@ class TextContext(NamedTuple):
     training_rows: Array
 
 
+class TargetRows(NamedTuple):
+    """All the rows of a table, for a transform that needs only sums of them. The arrays may be `Sharded`."""
+
+    inputs: tuple[Array, ...]  # the columns that it reads
+    gradients: Array  # from `GradientPairs.as_table`
+    folds: Array
+    are_dependent: bool
+
+
 class Proposal(NamedTuple):
     """A transform to be fitted to the training rows of each split."""
 
@@ -84,8 +100,11 @@ class Proposal(NamedTuple):
     cross_fit: Callable[[Array, Array], tuple["FeatureTransform", Array]]
     tier: Tier = Tier.COMMON
     linear_outputs: int = 0  # so many of its first outputs suit a linear model
+    network_outputs: int = 0  # and so many a neural network
     replaced_columns: Sequence[int] = ()  # a candidate that sees it does not see these
     columns: Sequence[int] = ()  # that it reads, if it has linear outputs
+    # On a large table `cross_fit` gets only a sample. This fits it again, and gives [row, output] values.
+    fit_to_sums: Callable[[TargetRows], tuple["FeatureTransform", Array]] | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -96,6 +115,7 @@ class FeatureTransform:
 
     kind: ClassVar[str]  # its name in the model file
     order: ClassVar[int] = 100  # the kinds are proposed, and evaluated, in rising order
+    reads_derived: ClassVar[bool] = False  # if so, it is proposed after the others have been screened
     evaluator: ClassVar[Callable[..., None]]  # make it with `compiled(formula)`
 
     def __init_subclass__(cls) -> None:
@@ -133,7 +153,12 @@ class FeatureTransform:
 
     def as_proposal(self, tier: Tier = Tier.COMMON) -> Proposal:
         """For a transform that needs no fitting."""
-        return Proposal(self.n_outputs, lambda X, rows: (self, self.transform(X)[:, rows]), tier)
+        return Proposal(
+            self.n_outputs,
+            lambda X, rows: (self, self.transform(X)[:, rows]),
+            tier,
+            network_outputs=self.n_outputs,
+        )
 
     def transform(self, X: Array) -> Array:
         """[output, row], from a [row, column] table."""

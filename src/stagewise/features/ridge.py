@@ -16,6 +16,7 @@ from stagewise.runtime.jit import Array, inline, span
 from stagewise.runtime.thread_pool import one_blas_thread
 
 _PENALTIES = 10.0 ** np.arange(-5, 1.1, 0.5)  # as shares of the rows' weight, for standardised columns
+_FOLDS = 8  # each costs an eigendecomposition
 _TAIL = 0.001
 _MAX_ROWS = 50_000
 _MAX_COLUMNS = 256
@@ -55,6 +56,7 @@ class RidgeFeature(FeatureTransform):
 
     kind = "projection"
     order = 3
+    reads_derived = True
     evaluator = compiled(linear_sums)
 
     @classmethod
@@ -136,7 +138,7 @@ def cross_fit_ridge(
     context: FitContext, columns: list[int], X: Array, training_rows: Array
 ) -> tuple[RidgeFeature, Array]:
     """The inner folds choose the penalty. A training row's value comes from the model of the other folds."""
-    folds = context.folds[training_rows]
+    folds = context.folds[training_rows] % _FOLDS
     rows = training_rows[:: math.ceil(len(training_rows) / _MAX_ROWS)]
     bounds = [_bounds_of(X[rows, column]) for column in columns]
     design = np.column_stack(
@@ -149,7 +151,7 @@ def cross_fit_ridge(
     targets = context.gradients.negative_gradients[:, rows].T
 
     with one_blas_thread():
-        masks = [context.folds[rows] == fold for fold in range(folds.max() + 1)]
+        masks = [context.folds[rows] % _FOLDS == fold for fold in range(folds.max() + 1)]
         grams = np.array([design[mask].T @ (design[mask] * weights[mask, None]) for mask in masks])
         products = np.array([design[mask].T @ targets[mask] for mask in masks])
         paths = []

@@ -6,6 +6,7 @@ own target (see Prokhorenkova et al., 2018). The last output is the number of tr
 """
 
 import dataclasses
+import functools
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -14,16 +15,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from stagewise.features.base import (
+    NO_FOLD,
     FeatureTransform,
     FitContext,
     GradientPairs,
     Proposal,
     Response,
+    TargetRows,
     Tier,
     compiled,
     rank_among,
 )
 from stagewise.runtime.jit import Array, inline, kernel, span
+from stagewise.runtime.shards import mapped, on_each, summed
 
 _PRIORS = (1.0, 4.0, 16.0, 64.0, 256.0)  # in rows
 _FEW_CATEGORIES = 4  # a column with so few needs no encoding
@@ -38,6 +42,7 @@ _COARSE_BINS = 20
 _MIN_COMBINATIONS = 12
 _MAX_COMBINATIONS = 64
 _ROWS_PER_COMBINATION = 300
+_MAX_STATISTICS = 2**19  # of one encoding; the rarest keys are left out
 _SCATTER = np.uint64(0x9E3779B97F4A7C15)  # the top bits of a key's product with this are its bucket
 
 # A categorical column's number of categories, or a number's rising edges.
@@ -77,9 +82,14 @@ _fill_keys_kernel = kernel(_fill_keys)
 
 
 def combination_keys(X: Array, cuts: Mapping[int, ColumnBinning]) -> Array:
-    keys = np.empty(len(X), np.int64)
-    table = np.array([X[:, column] for column in cuts], float)
-    _fill_keys_kernel(_key_parameters([*cuts.values()]), np.arange(len(cuts)), table, keys, 0, len(keys))
+    return _keys_of(tuple(X[:, column] for column in cuts), cuts)
+
+
+def _keys_of(inputs: tuple[Array, ...], cuts: Mapping[int, ColumnBinning]) -> Array:
+    keys = np.empty(len(inputs[0]), np.int64)
+    _fill_keys_kernel(
+        _key_parameters([*cuts.values()]), np.arange(len(cuts)), np.array(inputs, float), keys, 0, len(keys)
+    )
     return keys
 
 
@@ -223,23 +233,20 @@ def z_score(gains: Array) -> float:
 
 
 def _proposal(context: FitContext, cuts: Mapping[int, ColumnBinning]) -> Proposal:
-    keys, every_group = np.unique(combination_keys(context.X, cuts), return_inverse=True)
     rows = context.training_rows
-    prior = _assess(every_group[rows], context.gradients.take(rows), _folds_to_leave_out(context, rows)).prior
+    groups = np.unique(
+        _keys_of(tuple(context.X[:, column][rows] for column in cuts), cuts), return_inverse=True
+    )[1]
+    prior = _assess(groups, context.gradients.take(rows), _folds_to_leave_out(context, rows)).prior
+    fit_to_sums = functools.partial(_fit_to_sums, cuts, prior)
 
     def cross_fit(X: Array, rows: Array) -> tuple[FeatureTransform, Array]:
-        groups = every_group[rows]
-        gradients = context.gradients.take(rows)
-        sums = (np.array([np.bincount(groups, output, len(keys)) for output in part]) for part in gradients)
-        counts = np.bincount(groups, minlength=len(keys))
-        statistics = np.array([*_newton_steps(GradientPairs(*sums), prior), counts], np.float32)
-        is_seen = counts > 0
-        encoding = TargetEncoding(
-            list(cuts), list(cuts.values()), keys[is_seen].tolist(), statistics[:, is_seen].tolist()
+        inputs = tuple(X[:, column][rows] for column in cuts)
+        gradients = context.gradients.take(rows).as_table()
+        encoding, values = fit_to_sums(
+            TargetRows(inputs, gradients, context.folds[rows], context.are_rows_dependent)
         )
-        steps = _newton_steps(_left_out_pairs(groups, gradients, context.folds[rows]), prior)
-        other_rows = left_out_sums(groups, np.ones(len(groups)), _folds_to_leave_out(context, rows))
-        return encoding, np.array([*steps, other_rows])
+        return encoding, values.T
 
     n_steps = len(context.gradients.hessians)
     return Proposal(
@@ -247,8 +254,59 @@ def _proposal(context: FitContext, cuts: Mapping[int, ColumnBinning]) -> Proposa
         cross_fit,
         Tier.BASIC if len(cuts) == 1 else Tier.ALL,
         linear_outputs=n_steps,
+        network_outputs=n_steps,
         columns=list(cuts),
+        fit_to_sums=fit_to_sums,
     )
+
+
+def _fit_to_sums(
+    cuts: Mapping[int, ColumnBinning], prior: float, rows: TargetRows
+) -> tuple[FeatureTransform, Array]:
+    """The encoding, and each row's [row, output] values by the other folds."""
+    n_steps = rows.gradients.shape[1] // 2
+    row_keys = mapped(_keys_of, rows.inputs, cuts)
+    keys = _commonest(on_each(_count_keys, row_keys, rows.folds), _MAX_STATISTICS // (n_steps + 1))
+    groups = mapped(_positions_among, keys, row_keys)
+    by_fold = summed(_sums_by_fold, groups, rows.folds, rows.gradients, len(keys) + 1)
+    by_fold[:, NO_FOLD] = by_fold[:, :, len(keys)] = 0
+    left_out = by_fold.sum(axis=1, keepdims=True) - by_fold
+    steps = _newton_steps(GradientPairs(left_out[:n_steps], left_out[n_steps:-1]), prior)
+    statistics = np.concatenate([steps, left_out[-1:]]).astype(np.float32)
+    if not rows.are_dependent:  # the count then leaves out only the row itself
+        statistics[-1, :NO_FOLD] = np.maximum(statistics[-1, NO_FOLD] - 1, 0)
+    encoding = TargetEncoding(
+        list(cuts), list(cuts.values()), keys.tolist(), statistics[:, NO_FOLD, :-1].tolist()
+    )
+    return encoding, mapped(_values_by_fold, statistics, rows.folds, groups)
+
+
+def _count_keys(keys: Array, folds: Array) -> tuple[Array, Array]:
+    return np.unique(keys[folds != NO_FOLD], return_counts=True)
+
+
+def _commonest(counted: Sequence[tuple[Array, Array]], most: int) -> Array:
+    """Rising, from each shard's keys and counts."""
+    all_keys, all_counts = map(np.concatenate, zip(*counted, strict=True))
+    keys, positions = np.unique(all_keys, return_inverse=True)
+    return np.sort(keys[np.argsort(-np.bincount(positions, all_counts), kind="stable")[:most]])
+
+
+def _positions_among(keys: Array, row_keys: Array) -> Array:
+    """After the last, for a key that is not among them."""
+    positions = keys[:-1].searchsorted(row_keys)
+    return np.where(keys[positions] == row_keys, positions, len(keys))
+
+
+def _sums_by_fold(groups: Array, folds: Array, gradients: Array, n_groups: int) -> Array:
+    """[statistic, fold, group]. The last statistic is the number of rows."""
+    cells = folds * n_groups + groups
+    sums = [np.bincount(cells, values, (NO_FOLD + 1) * n_groups) for values in (*gradients.T, None)]
+    return np.array(sums).reshape(len(sums), -1, n_groups)
+
+
+def _values_by_fold(statistics: Array, folds: Array, groups: Array) -> Array:
+    return statistics[:, folds, groups].T
 
 
 def _numeric_codes(context: FitContext) -> Iterator[dict[int, ColumnBinning]]:

@@ -23,7 +23,6 @@ from stagewise.tree.quantization import Quantization, needs_two_words
 
 Criterion = Literal["newton", "least_squares", "reweighted"]
 _HESSIAN_FLOORS = {"newton": 0.0, "least_squares": 1.0, "reweighted": HESSIAN_FLOOR}
-_MAX_MULTI_OUTPUT_STEP = 8.0
 _NO_SETS = np.empty(0, np.uint32)
 
 
@@ -42,11 +41,9 @@ class TreeLearner:
         dataset: Dataset,
         params: TreeParams,
         criterion: Criterion = "newton",
-        max_delta_step: float = math.inf,
     ) -> None:
         self._params = params
         self._criterion = criterion
-        self._max_delta_step = max_delta_step
         self._words_per_bin = 2 if needs_two_words(dataset.weights, dataset.n_rows) else 1
 
     def fit(self, gradients: Gradients) -> "FittedTree":
@@ -68,8 +65,9 @@ class TreeLearner:
             set_newton_values(
                 tree.nodes, split_params, quantization.hessian_scale / quantization.gradient_scale
             )
-        if self._max_delta_step < math.inf:  # Newton's parabola holds only so far
-            tree.nodes["value"] = np.clip(tree.nodes["value"], -self._max_delta_step, self._max_delta_step)
+        if (limit := self._params.max_delta_step) < math.inf:
+            values = tree.nodes["value"]
+            np.minimum(np.maximum(values, -limit), limit, out=values)
         return FittedTree(tree, quantization, gradients.output, state)
 
 
@@ -111,7 +109,7 @@ class MultiOutputTreeLearner:
     assemble = Forest.of
 
     def __init__(self, dataset: Dataset, params: TreeParams, n_outputs: int) -> None:
-        self._tree_learner = TreeLearner(dataset, params)
+        self._tree_learner = TreeLearner(dataset, dataclasses.replace(params, max_delta_step=math.inf))
         self._params = params
         self._n_outputs = n_outputs
 
@@ -124,7 +122,8 @@ class MultiOutputTreeLearner:
         grown = self._tree_learner.fit(gradients._replace(output=self._n_outputs))
         sums = np.ascontiguousarray(gradients.state.leaf_sums(grown.tree))
         newton_values(sums.reshape(2, -1), self._params.reg_alpha, self._params.reg_lambda, 1e-12)
-        return MultiOutputTree(grown, np.clip(sums[0], -_MAX_MULTI_OUTPUT_STEP, _MAX_MULTI_OUTPUT_STEP))
+        limit = self._params.max_delta_step
+        return MultiOutputTree(grown, np.minimum(np.maximum(sums[0], -limit), limit))
 
 
 @dataclasses.dataclass

@@ -21,7 +21,7 @@ from stagewise.model.model import FitInfo, Gating, Model
 from stagewise.runtime.files import replacing
 from stagewise.runtime.jit import Array
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 _MAGIC = b"\x89STGWS\r\n"
 # Magic, version, length of the body, its SHA-256; then a CRC-32 of those. Every version begins so.
 _ENVELOPE = struct.Struct("<8sIQ32s")

@@ -119,3 +119,18 @@ def to_float(_: Any, integer: Any) -> Any:
         return builder.fadd(exact, builder.bitcast(low, double))
 
     return types.float64(types.int64), emit
+
+
+@intrinsic(prefer_literal=True)
+def stack_doubles(_: Any, count: Any) -> Any:
+    """An array of a constant length, which lasts as long as the function that asks for it."""
+    array_type = types.float64[::1]
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        data = cgutils.alloca_once(builder, ir.DoubleType(), size=count.literal_value)
+        array = context.make_array(array_type)(context, builder)
+        shape = [I64(count.literal_value)]
+        context.populate_array(array, data=data, shape=shape, strides=[I64(8)], itemsize=8, meminfo=None)
+        return array._getvalue()
+
+    return array_type(count), emit

@@ -1,6 +1,7 @@
 """What shapes one tree. Penalties here are in training's units: the median weight and the scaled target."""
 
 import dataclasses
+import math
 from collections.abc import Mapping, Sequence
 from typing import Literal
 
@@ -24,6 +25,7 @@ class TreeParams:
     reg_alpha: float = 0.0
     gamma: float = 0.0
     min_child_weight: float = 0.0
+    max_delta_step: float = math.inf  # Newton's parabola holds only so far, so a leaf's value may be limited
     colsample_bytree: float = 1.0
     colsample_bylevel: float = 1.0
     colsample_bynode: float = 1.0

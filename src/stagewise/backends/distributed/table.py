@@ -1,4 +1,4 @@
-"""The caller's table in shards. It is read a partition at a time, and never kept in encoded form."""
+"""The caller's table in shards. It is read a partition at a time."""
 
 import dataclasses
 from collections import ChainMap
@@ -26,6 +26,7 @@ from stagewise.data.encodings import NUMBER, Encoding
 from stagewise.data.matrix import ShardedMatrix
 from stagewise.data.schema import Schema, ShardedTable
 from stagewise.data.table import Table, open_table
+from stagewise.data.texts import Texts
 from stagewise.runtime.jit import Array
 from stagewise.runtime.thread_pool import ThreadPool
 
@@ -56,6 +57,11 @@ class _Reader(NamedTuple):
             for position, rows in self.ranges.slices()
         ]
         return np.concatenate(pieces)
+
+    def text_codes(self, position: int, cells: list[str]) -> Array:
+        codes_of = {cell: code for code, cell in enumerate(cells)}
+        pieces = (Texts.of(table.column(position)) for _, table in self.tables())
+        return np.concatenate([np.array([codes_of[cell] for cell in own])[codes] for own, codes in pieces])
 
     def summarise(self, declared: set[int], to_list: set[int]) -> Summaries:
         return merged(summarise(table, position, declared, to_list) for position, table in self.tables())
@@ -113,6 +119,12 @@ class PartitionedTable(ShardedTable):
             return []
         summaries = self._summarise(set(positions), set(positions))
         return [to_column(summaries[position]) for position in positions]
+
+    def texts(self, position: int) -> Texts:
+        [(column, counts)] = self.value_counts([position])
+        cells = [""] * bool(counts.sum() < self.rows) + column.levels()[0]
+        codes: Any = self.numbering.map(_Reader.text_codes, self.reader, position, cells)
+        return Texts(cells, codes)
 
     def _summarise(self, declared: set[int], to_list: set[int]) -> Summaries:
         return merged(self.numbering.ask(_Reader.summarise, self.reader, declared, to_list))

@@ -1,8 +1,6 @@
-"""A linear model for a booster to start from, so that its trees need only fit what that leaves.
+"""A linear model for a booster to start from, on a table with text or a time order.
 
-Trees cannot go beyond the values that they saw, and need many splits to follow one score closely. The
-linear model is a derived feature. It enters the model as one tree that splits it into fine, even steps, over
-all the values that its trend can reach. So the model is still a sum of trees.
+Trees cannot go beyond the values that they saw, and need many splits to follow one score closely.
 """
 
 import functools
@@ -12,9 +10,10 @@ from typing import NamedTuple
 import numpy as np
 import scipy
 
+from stagewise.auto.initial_term import InitialModel
 from stagewise.boosting.base_score import best_base_score
 from stagewise.boosting.task import Task
-from stagewise.dataset import Dataset, LinearTerm, capped_weights
+from stagewise.dataset import Dataset, capped_weights
 from stagewise.features.base import FeatureTransform, FitContext, GradientPairs, Proposal, Tier
 from stagewise.features.calendar import Calendar
 from stagewise.features.pipeline import with_outputs
@@ -23,8 +22,6 @@ from stagewise.features.trend import Trend
 from stagewise.features.trend_fitting import cross_fit_trend, group_columns
 from stagewise.links import IDENTITY, LOG, SORTED
 from stagewise.losses.evaluation import GradientBuffers, Workspace
-from stagewise.model.editing import step_tree
-from stagewise.model.forest import EVERY_OUTPUT
 from stagewise.runtime.jit import Array
 from stagewise.runtime.thread_pool import ThreadPool
 
@@ -37,11 +34,8 @@ _TAIL = 0.001
 _MAX_ZERO_SHARE = 0.05  # for taking the target's logarithm
 _MIN_MEAN_SHARE = 0.02  # under a log link, the least that a linear model of the mean may predict
 _MIN_STARTING_SHARE = 0.1  # of the overall mean; from far lower, a Poisson step would overshoot
-_STEPS_FOR_AMOUNTS = 1024
-_STEPS_FOR_CLASSES = 64
 _CALIBRATION_SWEEPS = 2  # the values are centred, so the slope and the shift hardly affect each other
 _MAX_SLOPE = 2.0**10
-_GAIN_FACTOR = 5.0  # trees that take a tenth of each step would count the same gain about so many times
 
 
 class _Regressand(NamedTuple):
@@ -53,7 +47,7 @@ class _Regressand(NamedTuple):
     is_poisson: bool = False  # `gradients` has the weighted target itself, for `_poisson_step`
 
 
-class LinearModel:
+class LinearModel(InitialModel):
     def __init__(
         self,
         task: Task,
@@ -65,7 +59,6 @@ class LinearModel:
     ) -> None:
         """`all_gradients` are the constant model's, with no outputs mixed."""
         self._task = task
-        self._dataset = dataset.without_features()
         self._pool = pool
         regressands = _regressands_of(task, dataset) or [_Regressand(all_gradients, np.asarray)]
         self._regressands = regressands
@@ -95,7 +88,6 @@ class LinearModel:
         return features
 
     def propose(self, derived: Array) -> list[Proposal]:
-        """`derived` has the earlier proposals' features, as the context's training rows give them."""
         if not (self._covariates or self._time_and_groups):
             return []
         if self._regressands[-1].is_poisson:
@@ -105,37 +97,31 @@ class LinearModel:
             self._regressand = max(
                 self._regressands, key=lambda regressand: self._explained(regressand, derived)
             )
-        return [Proposal(self._n_outputs, functools.partial(self._cross_fit, self._regressand), Tier.LINEAR)]
+        return [Proposal(self._n_outputs, functools.partial(self._cross_fit, self._regressand), Tier.INITIAL)]
 
-    def term(self, transform: FeatureTransform, table: Array, rows: Array) -> Callable[[Array], LinearTerm]:
-        """From the training rows of a table that ends with the proposal's features, for any such table."""
-        task = self._task
-        features = range(table.shape[1] - self._n_outputs, table.shape[1])
-        margin = transform.largest_forecast_move() if isinstance(transform, Trend) else 0.0
-        n_steps = _STEPS_FOR_AMOUNTS if task.kind == "regression" else _STEPS_FOR_CLASSES
-        values = table[rows, features.start :].astype(float)
-        grid = np.linspace(values.min(axis=0) - margin, values.max(axis=0) + margin, 2 * n_steps + 1, axis=1)
-        thresholds = grid[:, 2:-1:2]
-        sources = np.arange(task.n_outputs) % len(features)  # a band's quantiles share one
+    def heights(self, values: Array, steps: Array, training: Dataset, base_score: Array) -> Array:
+        """Stretched to suit the loss, and shifted so that the best base score stays where it was."""
+        loss = self._task.loss
+        weights = training.weights_or_ones()
+        heights = self._regressand.to_scores(values)
+        means = np.average(np.take_along_axis(heights, steps, 1), axis=1, weights=weights)
+        heights = heights - means[:, None]
+        changes = np.take_along_axis(heights, steps, 1)
+        buffers = GradientBuffers.at_constant(training, base_score)
+        constant = buffers.raw_scores.copy()
+        shifts = np.zeros((len(heights), 1))
 
-        def steps_of(table: Array) -> Array:
-            return np.array(
-                [thresholds[source].searchsorted(table[:, features[source]]) for source in sources]
-            )
+        def derivative(slope: float) -> float:
+            buffers.raw_scores[:] = constant + slope * changes + shifts
+            loss.for_newton_trees().adapted(buffers).differentiate(buffers, Workspace.of(self._pool))
+            return float(np.nan_to_num(buffers.gradients * weights * changes).sum())
 
-        steps = steps_of(table)[:, rows]
-        heights = self._regressand.to_scores(grid[:, 1::2])[sources]
-        heights, hessians = self._calibrated(heights, steps, self._dataset.take(rows))
-        trees = []
-        for output, source in enumerate(sources):
-            covers = np.bincount(steps[output], hessians[output], n_steps)
-            tree = step_tree(features[source], thresholds[source], heights[output], covers, output)
-            tree.nodes["gain"] *= _GAIN_FACTOR
-            if task.is_multiclass:  # as the other trees are, since gates pair trees off
-                vectors = heights[output][:, None] * np.eye(task.n_outputs)[output]
-                tree = tree._replace(output=EVERY_OUTPUT, vectors=vectors.ravel())
-            trees.append(tree)
-        return lambda table: LinearTerm(trees, np.take_along_axis(heights, steps_of(table), 1).T)
+        for _ in range(_CALIBRATION_SWEEPS):
+            slope = _root_above_zero(derivative)
+            offset = slope * changes.T + (0 if training.offset is None else training.offset)
+            shifted = best_base_score(loss, training._replace(offset=offset), len(heights), self._pool)
+            shifts = (shifted - base_score)[:, None]
+        return slope * heights + shifts
 
     def _cross_fit(self, regressand: _Regressand, X: Array, rows: Array) -> tuple[FeatureTransform, Array]:
         gradients = (
@@ -179,49 +165,6 @@ class LinearModel:
         centred = predictions - np.average(predictions, axis=1, weights=weights)[:, None]
         covariance = (centred * weighted_target).sum()
         return float(covariance * abs(covariance) / ((weights * centred * centred).sum() + 1e-300))
-
-    def _calibrated(self, heights: Array, steps: Array, training: Dataset) -> tuple[Array, Array]:
-        """The [output, step] heights, stretched and shifted to suit the loss; and the weighted Hessians.
-
-        The shift leaves the best base score where it was, as it is for the other members of the blend.
-        """
-        loss = self._task.loss
-        weights = training.weights_or_ones()
-        means = np.average(np.take_along_axis(heights, steps, 1), axis=1, weights=weights)
-        heights = heights - means[:, None]
-        changes = np.take_along_axis(heights, steps, 1)
-        base_score = best_base_score(loss, training, len(heights), self._pool)
-        buffers = GradientBuffers.at_constant(training, base_score)
-        constant = buffers.raw_scores.copy()
-        shifts = np.zeros((len(heights), 1))
-
-        def differentiate_at(slope: float) -> None:
-            buffers.raw_scores[:] = constant + slope * changes + shifts
-            loss.for_newton_trees().adapted(buffers).differentiate(buffers, Workspace.of(self._pool))
-
-        def derivative(slope: float) -> float:
-            differentiate_at(slope)
-            return float(np.nan_to_num(buffers.gradients * weights * changes).sum())
-
-        for _ in range(_CALIBRATION_SWEEPS):
-            slope = _root_above_zero(derivative)
-            offset = slope * changes.T + (0 if training.offset is None else training.offset)
-            shifted = best_base_score(loss, training._replace(offset=offset), len(heights), self._pool)
-            shifts = (shifted - base_score)[:, None]
-        differentiate_at(0.0)
-        hessians = buffers.hessians * weights if loss.has_newton_step else np.tile(weights, (len(heights), 1))
-        return slope * heights + shifts, np.maximum(hessians, 0)
-
-
-def _root_above_zero(rising: Callable[[float], float]) -> float:
-    if rising(0.0) >= 0:
-        return 0.0
-    high = 1.0
-    while rising(high) < 0:
-        if high >= _MAX_SLOPE:  # the loss falls for ever, as it does where the classes are separate
-            return high
-        high *= 2
-    return float(scipy.optimize.brentq(rising, 0.0, high, xtol=1e-9, rtol=1e-4, disp=False))
 
 
 def _regressands_of(task: Task, dataset: Dataset) -> list[_Regressand]:
@@ -293,3 +236,14 @@ def _time_columns(context: FitContext, times: Array | None) -> tuple[int | None,
         if correlation > _MIN_TIME_CORRELATION:
             candidates.append((column in context.date_columns, correlation, column))
     return (max(candidates)[-1], rising) if candidates else (None, [])
+
+
+def _root_above_zero(rising: Callable[[float], float]) -> float:
+    if rising(0.0) >= 0:
+        return 0.0
+    high = 1.0
+    while rising(high) < 0:
+        if high >= _MAX_SLOPE:  # the loss falls for ever, as it does where the classes are separate
+            return high
+        high *= 2
+    return float(scipy.optimize.brentq(rising, 0.0, high, xtol=1e-9, rtol=1e-4, disp=False))
