@@ -12,7 +12,6 @@ import datasets
 from accuracy import score
 from stagewise.auto.candidates import Candidate, choose_candidates
 from stagewise.features.arithmetic import Arithmetic
-from stagewise.features.base import Tier
 from stagewise.features.ridge import RidgeFeature
 from stagewise.features.target_encoding import TargetEncoding
 
@@ -35,13 +34,12 @@ VARIANTS = {
     "normal": contextlib.nullcontext(),
     "effort='low'": with_effort("low"),
     "effort='high'": with_effort("high"),
-    "no derived columns": racing(lambda all: [each._replace(tier=Tier.NONE) for each in all]),
+    "no neural network": racing(lambda all: [each for each in all if each.initial_model != "network"]),
+    "no symmetric trees": racing(lambda all: [each for each in all if each.name != "derived features"]),
+    "no lower rate in the refit": racing(lambda all: [each._replace(rate_divisor=1.0) for each in all]),
     "no target encodings": without(TargetEncoding),
-    "no encodings of combinations": mock.patch("stagewise.features.target_encoding._MAX_COMBINATIONS", 0),
     "no arithmetic": without(Arithmetic),
-    "no linear model": without(RidgeFeature),
-    "no random cuts": racing(lambda all: [each for each in all if each.name != "random cuts"]),
-    "no small trees": racing(lambda all: [each for each in all if each.name != "small trees"]),
+    "no ridge regression": without(RidgeFeature),
 }
 
 if __name__ == "__main__":

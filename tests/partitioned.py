@@ -60,7 +60,7 @@ def assert_same_bits(ours, local):
         if isinstance(array, np.ndarray):
             assert getattr(mine.terms, name).tolist() == array.tolist(), name
     assert np.array_equal(mine.classes, theirs.classes)
-    assert mine.transforms == theirs.transforms
+    assert list(mine.transforms) == list(theirs.transforms)
     assert ours.history_ == local.history_
     assert ours.chosen_params_ == local.chosen_params_
     assert ours.search_ == local.search_

@@ -81,7 +81,7 @@ def test_a_rows_target_encoding_comes_from_the_other_folds(monkeypatch):
     pairs = GradientPairs(rng.normal(size=(1, 200)), rng.uniform(0.5, 2, (1, 200)))
     everyone = np.arange(200)
     context = FitContext(
-        table, np.array([9]), [0], [], [], False, pairs, folds, True, everyone, everyone, pairs
+        table, np.array([9]), [0], [], [], False, pairs, folds, True, everyone, everyone, pairs, np.ones(1)
     )
     monkeypatch.setattr("stagewise.features.target_encoding._PRIORS", (4.0,))
     [proposal] = TargetEncoding.propose(context, [])
@@ -220,7 +220,7 @@ def test_the_recipe_has_no_cliff():
     earlier = None
     for rows in np.geomspace(1000, 30_000_000, 210).astype(int).tolist():
         dataset = Dataset(np.broadcast_to(0.0, rows))
-        candidates = [each.slowed() for each in choose_candidates(task, dataset, {}, "normal")]
+        candidates = [each.for_refit() for each in choose_candidates(task, dataset, {}, "normal")]
         settings = {
             each.name: (each.params.learning_rate, each.params.max_leaves or 1) for each in candidates
         }

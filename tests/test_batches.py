@@ -15,6 +15,7 @@ import stagewise as sw
 from business import reviews
 from partitioned import FEATURES, assert_same_bits, uneven_cuts, whole_table
 from stagewise.auto.folds import holdouts
+from stagewise.auto.large_table import choose_sample
 from stagewise.backends.distributed import batches, summaries
 from stagewise.backends.distributed.arrays import Numbering, RowRanges
 from stagewise.backends.distributed.state import _choose_rounding, measure_rows, round_rows
@@ -119,7 +120,7 @@ def briefly(kind, **parameters):
 @pytest.fixture
 def large_at_1000_rows(monkeypatch):
     monkeypatch.setattr("stagewise.dataset.LARGE_ROWS", 1000)
-    monkeypatch.setattr("stagewise.auto.search._MAX_SCORED_ROWS", 500)
+    monkeypatch.setattr("stagewise.auto.search._MAX_SCORED_ROWS", 300)
     monkeypatch.setattr("stagewise.auto.search._MAX_ROUNDS", 6)
     monkeypatch.setattr("stagewise.auto.folds._ENOUGH_HELD_OUT", 500)
     monkeypatch.delattr("stagewise.backends.distributed.table.PartitionedTable.collected")
@@ -132,7 +133,7 @@ def test_the_automatic_fit_of_many_rows(files, monkeypatch, case):
     kind, parameters, y, roles = AUTOMATIC[case]
     ours, local = (fit(briefly(kind, **parameters), table, y, **roles) for table in (files, TABLE))
     assert_same_bits(ours, local)
-    assert 400 < ours.search_["held_out_rows"] < 600
+    assert 150 <= ours.search_["held_out_rows"] <= 450
     assert case == "quantiles" or "target encoding of street" in ours.search_["derived"]
 
 
@@ -149,7 +150,7 @@ def test_a_large_tables_target_encoding_counts_every_row(files):
 def test_a_large_tables_text_is_read_and_does_not_leak(tmp_path, has_validation):
     frame, sentiment = reviews(4000)
     table = frame.assign(y=sentiment + np.random.default_rng(0).normal(size=4000))
-    table.loc[5, "review"] = None
+    table.loc[5:60, "review"] = [None, ""] * 28
     table, new = table[:3000], table[3000:]
     ours, local = (
         briefly(REGRESSOR).fit(
@@ -175,6 +176,13 @@ def test_a_large_table_follows_a_trend(tmp_path):
     )
     assert_same_bits(ours, local)
     assert ours.predict(frame[-1:].assign(day=frame["day"].max() + pd.Timedelta(days=50))) > 33
+
+
+def test_a_large_survival_table_is_sampled_by_row_and_not_by_time(monkeypatch):
+    monkeypatch.setattr("stagewise.dataset.LARGE_ROWS", 1000)
+    months = np.arange(6000) % 12
+    is_sampled = choose_sample(mock.Mock(kind="survival"), Dataset(months + 1.0, keys=months))
+    assert np.bincount(months[is_sampled]) == pytest.approx([83] * 12, abs=30)
 
 
 def test_the_automatic_fit_of_few_rows_gathers_them(files, monkeypatch):

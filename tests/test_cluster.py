@@ -68,6 +68,9 @@ def fit(estimator, table, y="y", **roles):
 
 def test_workers_find_the_same_entities_and_dates(client, monkeypatch):
     monkeypatch.setattr("stagewise.dataset.LARGE_ROWS", 1000)
+    monkeypatch.setattr("stagewise.auto.search._MAX_ROUNDS", 2)
+    monkeypatch.setattr("stagewise.auto.folds._ENOUGH_GROUPS", 1)
+    monkeypatch.setattr("stagewise.auto.folds._ENOUGH_HELD_OUT", 1)
     X, y = daily(100, per_day=40)
     table = X.assign(shop=[f"s{row % 40}" for row in range(4000)], y=y + 3 * np.sin(np.arange(4000) % 40))
     ours, local = (

@@ -84,8 +84,8 @@ def test_callbacks_see_each_round_and_may_stop(noisy):
 def test_time_limit_stops_in_time(rounds, ticking):
     X, y = numbers(20_000)
     seen = []
-    model = sw.BoostRegressor(n_estimators=rounds, time_limit=60, callbacks=[seen.append]).fit(X, y)
-    assert 45 < seen[-1].seconds <= 60
+    model = sw.BoostRegressor(n_estimators=rounds, time_limit=100, callbacks=[seen.append]).fit(X, y)
+    assert 75 < seen[-1].seconds <= 100
     assert model.score(X, y) > 0.8
 
 

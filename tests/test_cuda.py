@@ -183,7 +183,7 @@ def test_a_blend_with_derived_features_extra_trees_and_multi_output_trees(classe
     model = assert_same_bits(
         sw.BoostClassifier, settings, X[10:], labels[10:], X_val=X[:10], y_val=labels[:10]
     )
-    assert "random cuts" in model.summary()
+    assert "extra trees" in model.summary()
 
 
 def test_no_column_varies():

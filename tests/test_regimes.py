@@ -289,6 +289,7 @@ def test_parquet_files_and_threads_give_the_same_bits(table, rows_for_one, loss,
     monkeypatch.setattr("stagewise.dataset.LARGE_ROWS", rows_for_one)
     monkeypatch.setattr("stagewise.backends.distributed.batches._MIN_SHARD_ROWS", 400)
     monkeypatch.setattr("stagewise.structure.sample._MIN_ROWS", 1000)
+    monkeypatch.setattr("stagewise.auto.search._MAX_ROUNDS", 3)
     X, y = TABLES[table]()
     for number, rows in enumerate(np.split(np.arange(len(y)), [300, 1100])):
         X.assign(y=y).iloc[rows].to_parquet(tmp_path / f"part-{number}.parquet", index=False)

@@ -61,7 +61,7 @@ def test_the_command_trains_and_scores_a_gaussian_loss(run, tmp_path):
 
 
 def test_a_new_feature_transform_is_tried_saved_and_explained(tmp_path, request):
-    y = np.cos(6 * np.hypot(X[:, 0], X[:, 1])) + RNG.normal(0, 0.05, len(X))
+    y = np.cos(15 * np.hypot(X[:, 0], X[:, 1])) + RNG.normal(0, 0.05, len(X))
     settings = {"learning_rate": 0.3, "early_stopping_rounds": 5}
     before = sw.BoostRegressor(**settings).fit(X[:1000], y[:1000])
     request.addfinalizer(lambda: TRANSFORM_KINDS.pop("radius", None))

@@ -54,7 +54,7 @@ class Dataset(NamedTuple):
     keys: Array | None = None  # for a loss that compares rows: each row's query, or the rank of its time
     groups: Array | None = None  # codes; a holdout never divides a group
     times: Array | None = None  # ranks; a holdout takes the latest
-    X: EncodedTable | None = None  # dense or CSC; dropped after binning unless a learner needs it
+    X: EncodedTable | None = None  # dropped after binning, unless a learner or a derived feature needs it
     binned: Bins | None = None
     binning: Binning = NO_BINS
     transforms: Sequence[FeatureTransform] = ()  # they gave the features of X that follow the caller's
@@ -67,6 +67,10 @@ class Dataset(NamedTuple):
     @property
     def n_rows(self) -> int:
         return len(self.target)
+
+    @property
+    def has_dependent_rows(self) -> bool:
+        return self.groups is not None or self.times is not None
 
     def weights_or_ones(self) -> Array:
         return self.weights.astype(np.float64) if len(self.weights) else np.ones(self.n_rows)
@@ -100,18 +104,22 @@ class Dataset(NamedTuple):
     def split(self, training_rows: Array, validation_rows: Array) -> "Dataset":
         return self.take(training_rows)._replace(validation=self.take(validation_rows))
 
-    def sample_mask(self, max_rows: int) -> Array:
-        """Of all the rows, or of about so many in whole queries."""
+    def sample_mask(self, max_rows: int, units: Array | None) -> Array:
+        """Of all the rows, or of about so many. Rows that have one code in `units` stay together."""
         share = max_rows / self.n_rows
-        if self.keys is None:
+        if units is None:
             return uniforms_for(self.target, _SAMPLE_SEED) < share
-        uniforms = mapped(np.take, row_uniforms(_SAMPLE_SEED, int(self.keys.max()) + 1), self.keys)
+        uniforms = mapped(np.take, row_uniforms(_SAMPLE_SEED, int(units.max()) + 1), units)
         return (uniforms < share) | (uniforms == uniforms.min())
 
     def subsample(self, max_rows: int) -> tuple[Array, "Dataset"]:
-        """The rows of `sample_mask`: which they are, and a copy in this process."""
-        rows = np.flatnonzero(self.sample_mask(max_rows))
-        return rows, Dataset(*map(gathered, self.without_features().take(rows)))
+        """All the rows, or about so many in whole queries: which they are, and a copy in this process."""
+        rows = np.flatnonzero(self.sample_mask(max_rows, self.keys))
+        return rows, self.gather(rows)
+
+    def gather(self, rows: Array) -> "Dataset":
+        """What a loss reads of these rows, in this process."""
+        return Dataset(*map(gathered, self.without_features().take(rows)))
 
     def with_capped_weights(self) -> "Dataset":
         return self._replace(weights=capped_weights(self.weights))

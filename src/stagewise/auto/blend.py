@@ -137,8 +137,8 @@ def combine(
     lead = max((entry for entry in entries if entry.final), key=lambda entry: entry.weights.sum())
     assert lead.final is not None
     task = lead.final.task
-    weights_or_ones = np.array([entry.weights for entry in entries])
-    scores = blender.scores([entry.search.validation_scores for entry in entries], weights_or_ones)
+    entry_weights = np.array([entry.weights for entry in entries])
+    scores = blender.scores([entry.search.validation_scores for entry in entries], entry_weights)
     training_scores = _blend_training_scores(lead.final.training_scores, members)
 
     shift = np.zeros(task.n_outputs)

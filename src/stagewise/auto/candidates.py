@@ -29,14 +29,14 @@ class Candidate(NamedTuple):
     params: BoosterParams
     tier: Tier = Tier.NONE  # of the derived features that it sees
     target_rounds: int | None = None  # about how many its search should take, unless the caller set the rate
-    slowing: float = 1.0  # the booster that is kept has a learning rate so many times lower than the search's
+    rate_divisor: float = 1.0  # from the search's learning rate to the refit's
     has_own_seed: bool = False
-    has_initial_model: bool = False  # which it starts from
-    needs: Literal["network", "linear model", "time order"] | None = None  # it is not tried without
+    initial_model: Literal["network", "linear"] | None = None  # which it starts from, if the table has one
+    favours_recent_rows: bool = False
 
     @property
-    def favours_recent_rows(self) -> bool:
-        return self.needs == "time order"
+    def has_initial_model(self) -> bool:
+        return self.initial_model is not None
 
     def is_like(self, other: "Candidate") -> bool:
         """As they may be, where the caller has set most of the parameters."""
@@ -51,16 +51,16 @@ class Candidate(NamedTuple):
         rate = min(max(rate, _MIN_RATE_FACTOR * usual), _MAX_RATE_FACTOR * usual)
         return self._replace(params=dataclasses.replace(self.params, learning_rate=round(rate, 3)))
 
-    def slowed(self, distance: float = 0.0) -> "Candidate":
+    def for_refit(self, distance: float = 0.0) -> "Candidate":
         """The booster to keep. If it has far to go, its rate is raised to spare it too many rounds."""
-        rate = self.params.learning_rate / self.slowing
+        rate = self.params.learning_rate / self.rate_divisor
         if self.target_rounds is not None:
-            needed_rate = distance / (_MAX_OVERRUN * self.slowing * self.target_rounds)
+            needed_rate = distance / (_MAX_OVERRUN * self.rate_divisor * self.target_rounds)
             rate = max(rate, min(needed_rate, _MAX_RAISED_RATE))
         if rate != self.params.learning_rate:
             rate = round(rate, 4)
         params = dataclasses.replace(self.params, learning_rate=rate)
-        return self._replace(params=params, target_rounds=None, slowing=1.0)
+        return self._replace(params=params, target_rounds=None, rate_divisor=1.0)
 
 
 def choose_candidates(task: Task, dataset: Dataset, given: Mapping[str, Any], effort: str) -> list[Candidate]:
@@ -88,7 +88,7 @@ def choose_candidates(task: Task, dataset: Dataset, given: Mapping[str, Any], ef
     # Short steps gain the less, the more rows there are.
     thoroughness = _HIGH_EFFORT_FACTOR if effort == "high" else 1.0
     search_rate = round((0.4 if task.is_multiclass else 2 * usual.learning_rate) / thoroughness, 3)
-    slowing = round(_by_size(n_rows, {50_000: 2.5, 1_000_000: 1.0}), 1)
+    rate_divisor = round(_by_size(n_rows, {50_000: 2.5, 1_000_000: 1.0}), 1)
     rounds_factor = thoroughness * _by_size(n_rows, {50_000: 1.0, 1_000_000: 1.5})
     usual = dataclasses.replace(usual, multi_output_trees=task.is_multiclass, learning_rate=search_rate)
     if task.classes is not None:  # where a class is rare, its Hessians are small and Newton's step overshoots
@@ -99,7 +99,7 @@ def choose_candidates(task: Task, dataset: Dataset, given: Mapping[str, Any], ef
         if "learning_rate" in given:
             return Candidate(name, params, tier, has_own_seed=True)
         target_rounds = None if rounds is None else round(rounds * rounds_factor)
-        return Candidate(name, params, tier, target_rounds, slowing, has_own_seed=True)
+        return Candidate(name, params, tier, target_rounds, rate_divisor, has_own_seed=True)
 
     smaller = round(0.75 * leaves)
     pilot = candidate("leafwise", None, plain, max_leaves=smaller, subsample=0.85, colsample_bynode=0.55)
@@ -115,10 +115,10 @@ def choose_candidates(task: Task, dataset: Dataset, given: Mapping[str, Any], ef
         colsample_bytree=0.5,
     )
     network = candidate("network and trees", 90, plain, max_leaves=smaller)
-    network = network._replace(has_initial_model=True, needs="network")
+    network = network._replace(initial_model="network")
     linear = candidate("linear model and trees", 100, Tier.INITIAL, max_leaves=leaves // 2)
-    linear = linear._replace(has_initial_model=True, needs="linear model")
-    recent = candidate("recent rows", 100, Tier.BASIC)._replace(needs="time order")
+    linear = linear._replace(initial_model="linear")
+    recent = candidate("recent rows", 100, Tier.BASIC)._replace(favours_recent_rows=True)
     extra = candidate("extra trees", 100, Tier.ALL, extra_trees=True, colsample_bynode=0.3)
     large = candidate("large trees", 100, Tier.TEXT, max_leaves=2 * leaves, colsample_bynode=0.3)
 

@@ -92,14 +92,14 @@ class FeatureGenerator:
         self.has_seen_pilot = True
         task = self._task
         table = table_for(Tier.TEXT)
-        importances, context = self._fit_context(pilot, table)
+        context = self._fit_context(pilot, table)
         has_text = bool(self.proposals)
         kinds = sorted(TRANSFORM_KINDS.values(), key=lambda kind: kind.order)
         proposals: list[Proposal] = []
         for kind in (kind for kind in kinds if not kind.reads_derived):
             proposals += kind.propose(context, [*self.proposals, *proposals])
         self.proposals += screened(
-            proposals, pilot, self._dataset._replace(X=table), context.sample_rows, self._pool
+            proposals, pilot, self._dataset._replace(X=table), context.sample_rows, self._pool, deadline
         )
         for kind in (kind for kind in kinds if kind.reads_derived):
             self.proposals += kind.propose(context, self.proposals)
@@ -113,10 +113,12 @@ class FeatureGenerator:
             )
         elif not task.loss.compares_rows and self._dataset.n_rows >= _MIN_ROWS_FOR_NETWORK:
             constant = GradientBuffers.at_constant(self._dataset.with_capped_weights(), self._base_score)
-            inputs = choose_inputs(context, self.proposals, table, importances)
-            noise = _unexplained_share(task.loss, pilot.validation_scores[0], self._pool)
+            inputs = choose_inputs(context, self.proposals, table)
+            unexplained = _unexplained_share(task.loss, pilot.validation_scores[0], self._pool)
             seed = derive_seed("network", self._seed)
-            self._initial_model = NetworkModel(task.loss, constant, inputs, noise, network, seed, deadline)
+            self._initial_model = NetworkModel(
+                task.loss, constant, inputs, unexplained, network, seed, deadline
+            )
         if self._initial_model is not None:
             self.proposals += self._initial_model.propose(table)
 
@@ -200,8 +202,7 @@ class FeatureGenerator:
     def _folds(self) -> Array:
         return inner_folds(self._dataset, self._seed)
 
-    def _fit_context(self, pilot: TrainResult, table: Array) -> tuple[Array, FitContext]:
-        """With each column's importance to the pilot model."""
+    def _fit_context(self, pilot: TrainResult, table: Array) -> FitContext:
         task = self._task
         dataset = self._dataset
         pool = self._pool
@@ -226,7 +227,8 @@ class FeatureGenerator:
             for column in columns
             if category_counts[column] < 0 and not getattr(encodings[column], "steps", ())
         ]
-        return importances, FitContext(
+        return FitContext(
+            importances=importances / (importances.sum() or 1),
             X=table[:, : task.schema.width],
             category_counts=category_counts,
             columns=columns,
@@ -239,7 +241,7 @@ class FeatureGenerator:
             may_interact=not pilot.params.grows_stumps,  # stumps ask that no two columns interact
             gradients=gradient_pairs(task.loss, self._constant, pool),
             folds=self._folds,
-            are_rows_dependent=dataset.groups is not None or dataset.times is not None,
+            are_rows_dependent=dataset.has_dependent_rows,
             training_rows=training_rows,
             sample_rows=sample_rows,
             residuals=gradient_pairs(

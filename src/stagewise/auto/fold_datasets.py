@@ -9,11 +9,11 @@ from stagewise.auto.candidates import Candidate
 from stagewise.auto.feature_columns import FeatureColumns
 from stagewise.auto.feature_generator import DerivedTable, FeatureGenerator
 from stagewise.auto.folds import Masks, rows_of, sizes_of
-from stagewise.auto.large_table import Extended, LargeTable
+from stagewise.auto.large_table import LargeTable, choose_sample
 from stagewise.backends.base import Backend
 from stagewise.boosting.task import Task
 from stagewise.data.binning import Binning
-from stagewise.dataset import Dataset, is_large, largest_sample
+from stagewise.dataset import Dataset, is_large
 from stagewise.features.base import Tier
 from stagewise.runtime.jit import Array
 from stagewise.runtime.shards import mapped
@@ -71,7 +71,7 @@ class FoldDatasets:
         """None stands for them all."""
         if not on_sample:
             return None if split is None else self.splits[split][0]
-        is_sampled = self._dataset.sample_mask(largest_sample())
+        is_sampled = self._is_sampled
         return np.flatnonzero(is_sampled if split is None else is_sampled & self._masks[split][0])
 
     def table(self, tier: Tier, split: int | None) -> DerivedTable:
@@ -94,15 +94,21 @@ class FoldDatasets:
         self._tables.clear()
 
     @functools.cached_property
+    def _is_sampled(self) -> Array:
+        return choose_sample(self._task, self._dataset)
+
+    @functools.cached_property
     def _large(self) -> LargeTable | None:
         if not is_large(self._dataset.n_rows):
             return None
-        return LargeTable(self._task, self._dataset, self._masks, self._seed, self._backend.pool)
+        return LargeTable(
+            self._task, self._dataset, self._masks, self._is_sampled, self._seed, self._backend.pool
+        )
 
     def _sample_training_rows(self, split: int | None) -> Array:
-        if split is None:
-            return np.arange((self._large.sample if self._large else self._dataset).n_rows)
-        return self._large.sample_training_rows[split] if self._large else self.splits[split][0]
+        if self._large:
+            return self._large.sample_training_rows(split)
+        return np.arange(self._dataset.n_rows) if split is None else self.splits[split][0]
 
     def _all_rows(self, key: _Key) -> Dataset:
         """With any validation rows, and with the features that the key's split gives."""
@@ -115,15 +121,18 @@ class FoldDatasets:
         generator = self.generator
         derived = self.table(Tier.INITIAL if key.has_initial_model else key.tier, key.split)
         training_rows = self._sample_training_rows(key.split)
-        transforms, columns = Extended(derived.transforms, FeatureColumns.of(derived.table))
         if self._large:
             transforms, columns = self._large.extended(generator.proposals, derived, key.split)
+            derived = DerivedTable(transforms, self._large.sample_of(columns))
+        else:
+            transforms = derived.transforms
+            columns = FeatureColumns.of(derived.table)
 
         category_counts = generator.category_counts(key.tier)[: derived.table.shape[1]]
-        steps = None
+        step_functions = None
         if key.has_initial_model:
             category_counts[generator.replaced_by_initial_model(transforms)] = 0
-            steps = generator.step_functions(derived, training_rows)
+            step_functions = generator.step_functions(derived, training_rows)
         binning = None
         if key.tier:  # otherwise the trees see the caller's columns, which have their bins already
             threads = self._backend.pool.threads
@@ -132,7 +141,7 @@ class FoldDatasets:
         def with_features(dataset: Dataset, columns: FeatureColumns) -> Dataset:
             if binning is not None:
                 dataset = dataset._replace(binned=columns.binned(binning, self._backend), binning=binning)
-            initial_term = steps.term_for(columns.features) if steps else None
+            initial_term = step_functions.term_for(columns.features) if step_functions else None
             return dataset._replace(transforms=transforms, initial_term=initial_term)
 
         dataset = with_features(self._dataset, columns)

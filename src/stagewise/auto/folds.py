@@ -34,7 +34,7 @@ _MIN_TO_SPARE_SOME = 10  # chance could hold out the whole of a smaller class
 
 def split_rows(dataset: Dataset, classes: Array | None, share: float, seed: int, part: int = 0) -> Masks:
     """Masks of the training rows, and of about a share that is held out: the latest, or whole groups, or some
-    of every class. The parts of one key do not overlap.
+    of every class. The parts of one seed do not overlap.
 
     Where groups last over time, the latest rows of some groups are held out from the earlier rows of others.
     """

@@ -82,9 +82,10 @@ def fit_step_functions(
     sources = np.arange(task.n_outputs) % len(values)  # a band's quantiles may share one
     features = (first + sources).tolist()
     thresholds = grid[sources, 2:-1:2]
+    midpoints = grid[sources, 1::2]
     steps = _steps(thresholds, list(values[sources]))
     base_score = best_base_score(task.loss, training, task.n_outputs, pool)
-    heights = model.heights(grid[sources, 1::2], steps, training.without_features(), base_score)
+    heights = model.heights(midpoints, steps, training.without_features(), base_score)
     hessians = _hessians(task, training, base_score, pool)
     trees = []
     for output, feature in enumerate(features):

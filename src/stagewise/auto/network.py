@@ -29,14 +29,15 @@ _LEARNING_RATE = 0.03
 _WARM_UP = 0.1  # of the steps; the rate then falls to 0
 _DECAY_ROWS = 2000  # the weight decay is this over the rows, as a prior's strength would be
 _MAX_DECAY = 10.0
-_USUAL_NOISE = 0.3
+_USUAL_UNEXPLAINED_SHARE = 0.3
 _MAX_GRADIENT = 1e4  # beside a typical one of 1
 _SHRINKAGE = 0.85  # leaves the trees something to learn where the network has overfitted
-_ROWS_PER_INPUT = 15  # the noise on the inputs is this over their actual number
-_MAX_NOISE = 0.7
-_SPARE_NOISE = (
-    2**14
-)  # each batch takes its noise from a random place in one array, which is quicker than drawing
+_MIN_STEPS_FACTOR = 0.5  # for a noisy table
+_MAX_STEPS_FACTOR = 2.5  # for a clean one
+_DECAY_POWER = 0.25  # of the relative noise
+_JITTER_FACTOR = 15  # times the inputs over the rows gives its standard deviation
+_MAX_JITTER = 0.7
+_JITTER_PLACES = 1024
 _TAIL = 0.001
 _ROWS_FOR_SHARES = 256
 
@@ -61,17 +62,17 @@ class NetworkModel(InitialModel):
         loss: Loss,
         constant: GradientBuffers,
         inputs: tuple[list[int], list[InputScaling]],
-        noise: float,
+        unexplained_share: float,
         params: NetworkParams,
         seed: int,
         deadline: float,
     ) -> None:
-        """`constant` has every row at the base score. `noise` is the share of the variance that the pilot
-        model leaves unexplained."""
+        """`constant` has every row at the base score. `unexplained_share` is of the variance, after the
+        pilot model."""
         self._constant = constant
         self._loss = loss.for_newton_trees().adapted(constant)
         self._columns, self._scalings = inputs
-        self._relative_noise = max(noise, 1e-6) / _USUAL_NOISE
+        self._relative_noise = max(unexplained_share, 1e-6) / _USUAL_UNEXPLAINED_SHARE
         self._params = params
         self._seed = seed
         self._deadline = deadline
@@ -117,26 +118,31 @@ class NetworkModel(InitialModel):
         n_rows = len(rows)
         batch_size = min(max(n_rows // 16, _MIN_BATCH), _MAX_BATCH)
         steps = np.clip(params.epochs * n_rows / batch_size, params.min_steps, params.max_steps)
-        steps *= np.clip(self._relative_noise**-0.5, 0.5, 2.5)
+        steps *= np.clip(1 / math.sqrt(self._relative_noise), _MIN_STEPS_FACTOR, _MAX_STEPS_FACTOR)
         n_steps = math.ceil(min(steps, _MAX_EPOCHS * n_rows / batch_size))
-        decay = min(_DECAY_ROWS / n_rows * self._relative_noise**0.25, _MAX_DECAY)
+        decay = min(_DECAY_ROWS / n_rows * self._relative_noise**_DECAY_POWER, _MAX_DECAY)
 
         random = np.random.default_rng(self._seed)
-        widths = [inputs.shape[1], *[params.width] * _DEPTH, len(self._units)]
-        perceptrons = Perceptrons(params.n_networks, widths, random)
+        n_inputs = inputs.shape[1]
+        perceptrons = Perceptrons(
+            params.n_networks, [n_inputs, *[params.width] * _DEPTH, len(self._units)], random
+        )
         batches = _batches(params.n_networks, n_rows, batch_size, random)
-        # Noise on the inputs keeps a network with few rows for each input from learning them by heart.
-        noise = random.standard_normal(params.n_networks * batch_size * widths[0] + _SPARE_NOISE, np.float32)
-        noise *= min(_ROWS_PER_INPUT * widths[0] / n_rows, _MAX_NOISE) * min(1, self._relative_noise) ** 0.5
+        # Jitter on the inputs keeps a network with few rows for each input from learning them by heart.
+        # Each batch takes it from a random place in one array, which is quicker than drawing it afresh.
+        jitter = random.standard_normal(
+            (_JITTER_PLACES + params.n_networks * batch_size, n_inputs), np.float32
+        )
+        jitter *= min(_JITTER_FACTOR * n_inputs / n_rows, _MAX_JITTER) * math.sqrt(
+            min(1, self._relative_noise)
+        )
         for step in range(n_steps):
             if working_clock() > self._deadline:
                 break
             batch = next(batches)
-            batch_inputs = inputs.take(batch, axis=0)
-            batch_inputs += noise[random.integers(_SPARE_NOISE) :][: batch_inputs.size].reshape(
-                batch_inputs.shape
-            )
-            outputs = perceptrons.forward(batch_inputs)
+            first = random.integers(_JITTER_PLACES)
+            batch_inputs = inputs.take(batch.ravel(), axis=0) + jitter[first : first + batch.size]
+            outputs = perceptrons.forward(batch_inputs.reshape(*batch.shape, n_inputs))
             perceptrons.backward(self._gradients(rows[batch.ravel()], outputs))
             schedule = min((step + 1) / _WARM_UP, (n_steps - step) / (1 - _WARM_UP)) / n_steps
             perceptrons.update(_LEARNING_RATE * schedule, decay)

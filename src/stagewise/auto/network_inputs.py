@@ -21,13 +21,13 @@ _DECIMALS = 5
 
 
 def choose_inputs(
-    context: FitContext, earlier: Sequence[Proposal], table: Array, importances: Array
+    context: FitContext, earlier: Sequence[Proposal], table: Array
 ) -> tuple[list[int], list[InputScaling]]:
     """Each input's feature and scaling. `table` has the earlier proposals' features.
 
     An input is the larger, the more important the pilot model found its column, and so starts with more say.
     """
-    relative = importances / (importances.mean() or 1)
+    relative = context.importances * len(context.importances)
     sizes = {column: relative[column] for column in context.columns[:_MAX_COLUMNS]}
     first = context.X.shape[1]
     for proposal in earlier:

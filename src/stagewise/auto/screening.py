@@ -10,7 +10,6 @@ from stagewise.backends.cpu import CpuBackend
 from stagewise.boosting.monitor import Monitor
 from stagewise.boosting.result import TrainResult
 from stagewise.boosting.train import train
-from stagewise.data.binning import BinParams
 from stagewise.dataset import Dataset
 from stagewise.features.base import Proposal, Tier
 from stagewise.model.forest import Forest
@@ -24,7 +23,12 @@ _MAX_KEPT = 24
 
 
 def screened(
-    proposals: Sequence[Proposal], pilot: TrainResult, dataset: Dataset, rows: Array, pool: ThreadPool
+    proposals: Sequence[Proposal],
+    pilot: TrainResult,
+    dataset: Dataset,
+    rows: Array,
+    pool: ThreadPool,
+    deadline: float,
 ) -> list[Proposal]:
     """By their gain in a short booster on these rows. Those below `Tier.COMMON` are kept in any case."""
     doubtful = [index for index, proposal in enumerate(proposals) if proposal.tier >= Tier.COMMON]
@@ -40,14 +44,14 @@ def screened(
 
     backend = CpuBackend(pool)
     sample = dataset.without_features().take(rows)._replace(X=table)
-    sample = bin_dataset(sample, category_counts, BinParams(_BINS), backend)
+    sample = bin_dataset(sample, category_counts, dataset.binning.params._replace(max_bin=_BINS), backend)
     params = dataclasses.replace(
         pilot.params,
         n_estimators=min(len(pilot.rounds) // 2 + 1, _MAX_ROUNDS),
         early_stopping_rounds=None,
         colsample_bynode=1.0,
     )
-    result = train(params, pilot.task, [sample], backend, Monitor(began=0.0))
+    result = train(params, pilot.task, [sample], backend, Monitor(began=0.0, deadline=deadline))
     forest = result.model().terms
     assert isinstance(forest, Forest)
     # Each tree counts alike, or the first few would drown what the later ones find.

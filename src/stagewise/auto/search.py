@@ -32,13 +32,14 @@ from stagewise.runtime.shards import gathered
 _MAX_ROUNDS = 5_000
 _TOLERANCE = 5e-4
 _MIN_PATIENCE = 12
+_MAX_PATIENCE = 500
 _MIN_ROUNDS_TO_JUDGE = 40
 _FAR_BEHIND = 0.15
 _MIN_DERIVED_BINS = 32
 _MAX_SPARSE_CELLS = 2**22  # deriving features makes a sparse table dense
 _SHORT_DISTANCE = 5.0  # by then, under 1% of a plain effect is left to learn
 _SHORT_REWEIGHTED_DISTANCE = 15.0  # quantile and absolute losses approach a far level more slowly
-_DISTANCE_POWER = 0.3
+_DISTANCE_POWER = 0.3  # of the rows over a sample's, by which a refit goes further than the sample's search
 _MAX_SCORED_ROWS = 2**18
 _MAX_ROW_RATIO_TO_SPARE = 1.02  # so few held-out rows would add too little to repay a refit
 
@@ -56,7 +57,7 @@ def fit_automatic(
     masks = [] if dataset.validation else holdouts(dataset, task, pilot_params.seed, is_thorough)
     if not masks and not dataset.validation:  # one row, or one to a class: there is nothing to validate on
         params = dataclasses.replace(
-            candidates[0].slowed().params, n_estimators=100, early_stopping_rounds=None
+            candidates[0].for_refit().params, n_estimators=100, early_stopping_rounds=None
         )
         return train(params, task, [dataset], backend, monitor)
 
@@ -111,6 +112,14 @@ def _for_rounds(params: BoosterParams, rounds: int) -> BoosterParams:
     return dataclasses.replace(params, n_estimators=rounds, early_stopping_rounds=None)
 
 
+def _stopping_early(params: BoosterParams) -> BoosterParams:
+    patience = min(max(math.ceil(2 / params.learning_rate), _MIN_PATIENCE), _MAX_PATIENCE)
+    patience = params.early_stopping_rounds or patience
+    return dataclasses.replace(
+        params, n_estimators=_MAX_ROUNDS, early_stopping_rounds=patience, tol=_TOLERANCE
+    )
+
+
 def _distance(result: TrainResult) -> float:
     """How far a booster went, in a unit that does not depend on its learning rate."""
     return len(result.rounds) * result.params.learning_rate
@@ -135,6 +144,7 @@ class _Race:
         self.splits = self.folds.splits  # none, if there is an `X_val`
         self.scored_splits = list(self.splits)  # with just the held-out rows whose scores are kept
         self.searches_sample = is_large(self.dataset.n_rows) and len(self.candidates) > 1
+        # Both are all the rows over a search's training rows: without sampling, and as it is.
         split_ratio = self._rows_over_training_rows(on_sample=False)
         self.refits = split_ratio > _MAX_ROW_RATIO_TO_SPARE
         self._row_ratio = self._rows_over_training_rows(self.searches_sample)
@@ -162,14 +172,19 @@ class _Race:
 
     def search_all_rows(self, entries: list[Entry]) -> list[Entry]:
         """In place of a refit: those with any weight stop early again, with all but the few held-out rows."""
-        self.searches_sample = False
+        # What their searches of the sample took says how to share out the time.
+        remaining = sum(entry.seconds for entry in entries if entry.weights.any())
         searched: list[Entry] = []
         for entry in entries:
             if entry.weights.any() and not any(other.search.was_stopped for other in [*entries, *searched]):
-                candidate = entry.candidate.slowed(_distance(entry.search) * self._distance_ratio)
-                again = self._search_one(candidate, earlier=[])
-                is_better = self._best_loss(again.search) < self._best_loss(entry.search)  # time may run out
-                entry = again if is_better else entry
+                candidate = entry.candidate.for_refit(_distance(entry.search) * self._distance_ratio)
+                deadline = self.monitor.with_time_share(entry.seconds / (remaining or 1)).deadline
+                remaining -= entry.seconds
+                search = self._train(
+                    candidate, _stopping_early(candidate.params), "search", deadline=deadline
+                )
+                is_better = self._best_loss(search) < self._best_loss(entry.search)  # time may have run out
+                entry = entry._replace(search=search) if is_better else entry
             searched.append(entry)
         return searched
 
@@ -183,11 +198,15 @@ class _Race:
                 distance = _distance(search) * self._distance_ratio
                 if not _has_trend(entries[index]):  # which has the level of the latest rows already
                     distance = max(distance, self._min_distance)
-                candidate = entries[index].candidate.slowed(distance)
+                candidate = entries[index].candidate.for_refit(distance)
                 rounds = round(distance / candidate.params.learning_rate)
                 refit = self._train(candidate, _for_rounds(candidate.params, rounds), phase="refit")
-                # A refit that was cut short has learnt less than the search did.
-                final = refit if _distance(refit) >= 0.9 * _distance(search) else search
+                # A refit whose trees or network were cut short has learnt less than the search did.
+                is_network_late = (
+                    candidate.initial_model == "network" and working_clock() > self.monitor.deadline
+                )
+                if _distance(refit) >= 0.9 * _distance(search) and not is_network_late:
+                    final = refit
             entries[index] = entries[index]._replace(final=final)
             self.progress.finish_booster(len(kept) - done)
         return entries
@@ -198,11 +217,17 @@ class _Race:
         n_rows = self.dataset.n_rows
         return n_rows / statistics.fmean(n_rows if some is None else len(some) for some in rows)
 
-    def _train(self, candidate: Candidate, params: BoosterParams, phase: Phase, **limits: Any) -> TrainResult:
-        """A search is on every split, and a refit on all the rows."""
+    def _train(
+        self,
+        candidate: Candidate,
+        params: BoosterParams,
+        phase: Phase,
+        on_sample: bool = False,
+        **limits: Any,
+    ) -> TrainResult:
+        """A search is on every split, or on their samples, and a refit on all the rows."""
         is_on_all_rows = phase == "refit" or not self.splits
         splits = [None] if is_on_all_rows else range(len(self.splits))
-        on_sample = self.searches_sample and phase == "search"
         datasets = [self.folds.get(candidate, split, on_sample) for split in splits]
         if candidate.has_own_seed:
             params = dataclasses.replace(params, seed=derive_seed(params.seed, candidate.name))
@@ -229,17 +254,17 @@ class _Race:
                 self.scored_splits[index] = (training_rows, held_out[rows])
 
     def _search_one(self, candidate: Candidate, earlier: list[Entry]) -> Entry:
-        params = (candidate if self.refits or self.searches_sample else candidate.slowed()).params
-        patience = params.early_stopping_rounds or max(
-            _MIN_PATIENCE, min(math.ceil(2 / params.learning_rate), 500)
-        )
-        params = dataclasses.replace(
-            params, n_estimators=_MAX_ROUNDS, early_stopping_rounds=patience, tol=_TOLERANCE
-        )
+        is_final = not (self.refits or self.searches_sample)
+        params = _stopping_early((candidate.for_refit() if is_final else candidate).params)
         began = working_clock()
         deadline = began + self._spare_seconds(earlier) / (1 + self._refit_cost(candidate))
         search = self._train(
-            candidate, params, "search", deadline=deadline, cutoff=self._cutoff(params, earlier)
+            candidate,
+            params,
+            "search",
+            self.searches_sample,
+            deadline=deadline,
+            cutoff=self._cutoff(params, earlier),
         )
         return Entry(candidate, search, working_clock() - began, np.ones(self.task.n_outputs))
 
@@ -266,7 +291,7 @@ class _Race:
         """Beside the search that it follows."""
         if not (self.refits or self.searches_sample):
             return 0.0
-        return candidate.slowing * self._row_ratio * self._distance_ratio / max(1, len(self.splits))
+        return candidate.rate_divisor * self._row_ratio * self._distance_ratio / max(1, len(self.splits))
 
     def _may_go_on(self, entries: list[Entry]) -> bool:
         return not entries[-1].search.was_stopped and self._spare_seconds(entries) >= entries[0].seconds / 2
@@ -287,7 +312,7 @@ class _Race:
     def _applies(self, candidate: Candidate, pilot: Entry) -> bool:
         if candidate.has_initial_model:
             has_model = self._available(Tier.INITIAL, pilot) is Tier.INITIAL
-            return has_model and self.folds.generator.has_network == (candidate.needs == "network")
+            return has_model and self.folds.generator.has_network == (candidate.initial_model == "network")
         return self.dataset.times is not None or not candidate.favours_recent_rows
 
     def _with_features(self, candidate: Candidate, pilot: Entry, entries: list[Entry]) -> Candidate:
@@ -298,7 +323,7 @@ class _Race:
             for entry in entries
         )
         if follows_trend:  # with the calendar, since the linear model has no days of the week
-            candidate = candidate._replace(has_initial_model=True, tier=max(candidate.tier, Tier.BASIC))
+            candidate = candidate._replace(initial_model="linear", tier=max(candidate.tier, Tier.BASIC))
         return candidate._replace(tier=self._available(candidate.tier, pilot))
 
     def _best_loss(self, search: TrainResult) -> float:
@@ -329,7 +354,7 @@ class _Race:
             return entry
         params = entry.search.params
         params = _for_rounds(params, math.ceil(self._min_distance / params.learning_rate))
-        return entry._replace(search=self._train(entry.candidate, params, "search"))
+        return entry._replace(search=self._train(entry.candidate, params, "search", self.searches_sample))
 
     def _distance_to_learn_the_latest(self, entries: list[Entry]) -> float:
         """If the latest rows are unlike the rest, the search stops at once.

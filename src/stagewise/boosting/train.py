@@ -18,9 +18,13 @@ from stagewise.dataset import Dataset
 def train(
     params: BoosterParams, task: Task, datasets: Sequence[Dataset], backend: Backend, monitor: Monitor
 ) -> TrainResult:
-    """Boost on one dataset. Given several folds, it boosts on each in step, and stops by their mean loss."""
+    """Boost on one dataset. Given several folds, it boosts on each in step, and stops by their mean loss.
+
+    The result then has the first fold's terms.
+    """
     boosters = [
-        Booster(params, task, dataset, backend, keeps_terms=dataset is datasets[0]) for dataset in datasets
+        Booster(params, task, dataset, backend, keeps_terms=fold == 0)
+        for fold, dataset in enumerate(datasets)
     ]
     with Recorder(monitor, boosters) as recorder:
         for round_number in range(task.first_round, params.n_estimators):

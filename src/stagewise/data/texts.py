@@ -31,6 +31,8 @@ class Texts(NamedTuple):
     @classmethod
     def of(cls, column: Column) -> Self:
         cells, codes = column.levels()
+        if "" in cells:  # it counts as missing
+            codes = np.where(codes == cells.index(""), -1, codes)
         texts = cls(["", *cells], codes + 1)
         return texts.take(slice(None))  # drops the cells that no row has
 

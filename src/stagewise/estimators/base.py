@@ -119,7 +119,13 @@ class Estimator(FittedMethods):
             if init_model is not None:
                 init_model = with_new_categories(init_model, arguments.X)
             prepare = functools.partial(
-                prepare_dataset, self, arguments, validation, init_model, backend.pool
+                prepare_dataset,
+                self,
+                arguments,
+                validation,
+                init_model,
+                backend.pool,
+                tries_text=self._tries_text(),
             )
             task, dataset = prepare()
             structure = None

@@ -30,8 +30,9 @@ from stagewise.data.targets import (
     read_times,
     relative_weights,
 )
-from stagewise.dataset import Dataset, by_first_row, largest_sample
+from stagewise.dataset import Dataset, by_first_row, is_large, largest_sample
 from stagewise.estimators.arguments import FitArguments
+from stagewise.estimators.fitted import FittedMethods
 from stagewise.estimators.resuming import check_same_kind
 from stagewise.estimators.text import (
     check_not_monotone,
@@ -57,12 +58,13 @@ from stagewise.tree.params import Constraints
 
 
 def prepare_dataset(
-    estimator: Any,
+    estimator: FittedMethods,
     arguments: FitArguments,
     validation: FitArguments | None,
     init_model: Model | None,
     pool: ThreadPool,
     id_columns: Collection[int] = (),
+    tries_text: bool = False,
 ) -> tuple[Task, Dataset]:
     """The arguments have been `read`. The dataset is not binned yet. For `id_columns`, see `Schema.learn`."""
 
@@ -109,7 +111,7 @@ def prepare_dataset(
     dataset, median_weight = to_dataset(arguments, target, X)
     texts = schema.read_texts(arguments.X, declared_text) if declared_text else {}
     # A fit that will not read text still looks for it, to warn; but not if that means more passes over files.
-    looks_for_text = estimator._tries_text() or not isinstance(X, Sharded)
+    looks_for_text = tries_text or not isinstance(X, Sharded)
     if setting("text_features") is None and not declared_text and looks_for_text:
         texts = possible_texts(arguments.X, schema, X, estimator.categorical_features)
     dataset = dataset._replace(texts=texts, has_declared_text=bool(declared_text))
@@ -163,7 +165,9 @@ def with_table_info(info: FitInfo, table: Table, task: Task, dataset: Dataset, p
 
 def with_text_fingerprint(info: FitInfo, model: Model, dataset: Dataset, pool: ThreadPool) -> FitInfo:
     """Of the rows as `Model.encode` gives them. Without their text features, many would look the same."""
-    if not model.text_columns or isinstance(dataset.X, Sharded):
+    if not model.text_columns:
+        return info
+    if is_large(dataset.n_rows) and not dataset.has_declared_text:  # its rows may be in shards
         return info
     X: Any = dataset.X
     return info._replace(fingerprint=fingerprint(model.with_text(X, dataset.texts), dataset.target, pool))
@@ -260,7 +264,7 @@ def _with_declared_structure(
 
 
 def _time_ranks(times: Array) -> Array:
-    """Among the times of a sample, which has every row of a table that is not large."""
+    """Among the times of a sample, which is every row unless the table is large. Near times may then tie."""
     rows = np.flatnonzero(uniforms_for(times, derive_seed("times")) < largest_sample() / len(times))
     sample = gathered(times[rows])
     column = read_column(sample, "time_order")

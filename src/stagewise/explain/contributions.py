@@ -8,6 +8,7 @@ effect: how far its value, in place of a typical one, moves the model along the 
 """
 
 import dataclasses
+import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -80,7 +81,7 @@ def _fill_from_trees(model: Model, forest: Forest, encoded: Any, values: Array, 
     columns = paths.columns[paths.columns < width]
     useful = min(rows * visits_per_row(paths, outputs) // _WORK_PER_THREAD, -(-rows // BLOCK))
     with ThreadPool(thread_count(n_jobs, useful)) as pool:
-        responses = _responses(paths, width, outputs, pool) if model.transforms else {}
+        responses = _with_indirect(model, _responses(paths, width, outputs, pool)) if model.transforms else {}
         step = pool.threads * BLOCK
         step *= max(1, _VALUES_AT_ONCE // (step * len(paths.columns) * outputs))
         for first in range(0, rows, step):
@@ -119,6 +120,30 @@ def _responses(paths: Paths, width: int, outputs: int, pool: ThreadPool) -> dict
         )
     effects = tree_shap(paths, main_effect_quadrature(paths), in_blocks(grid), outputs, pool)
     return {feature: _step_function(grid[:-1, feature], effects[feature]) for feature in used}
+
+
+def _with_indirect(model: Model, responses: dict[int, Response]) -> dict[int, Response]:
+    """A derived feature of several columns also moves the model through any network that reads it."""
+    placed = list(with_outputs(model.transforms, model.schema.width))
+    combined = {
+        feature
+        for transform, part in placed
+        if len(transform.columns) > 1
+        for feature in range(part.start, part.stop)
+    }
+    parts = {feature: [response] for feature, response in responses.items()}
+    for transform, features in placed:
+        for output, feature in enumerate(range(features.start, features.stop)):
+            for position, column in enumerate(transform.columns):
+                if feature in responses and column in combined:
+                    indirect = transform.response_to_input(position, output, responses[feature])
+                    if indirect is not None:
+                        parts.setdefault(column, []).append(indirect)
+    return {feature: functools.partial(_total_response, several) for feature, several in parts.items()}
+
+
+def _total_response(responses: list[Response], values: Array) -> Array:
+    return np.sum([response(values) for response in responses], axis=0)
 
 
 def _move_to_columns(model: Model, responses: dict[int, Response], values: Array, table: Array) -> None:

@@ -13,6 +13,7 @@ from stagewise.runtime.jit import Array, inline, span
 OPERATIONS = ("+", "-", "*", "/")
 _ADD, _SUBTRACT, _MULTIPLY = range(3)
 _PAIRED_COLUMNS = 6
+_MIN_IMPORTANCE = 0.002
 _MAX_PROPOSALS = 10
 _ROWS_TO_COMPARE = 500
 _MAX_RANK_CORRELATION = 0.995
@@ -47,7 +48,10 @@ class Arithmetic(FeatureTransform):
     @classmethod
     def propose(cls, context: FitContext, earlier: Sequence[Proposal]) -> list[Proposal]:
         """Those with the highest gain on the pilot model's residuals."""
-        columns = context.numeric_columns[:_PAIRED_COLUMNS] if context.may_interact else []
+        useful = [
+            column for column in context.numeric_columns if context.importances[column] >= _MIN_IMPORTANCE
+        ]
+        columns = useful[:_PAIRED_COLUMNS] if context.may_interact else []
         values = {column: context.X[context.sample_rows, column] for column in columns}
         medians = {column: _median(values[column]) for column in columns}
         gains = {}

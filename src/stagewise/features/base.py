@@ -69,6 +69,7 @@ class FitContext(NamedTuple):
     training_rows: Array
     sample_rows: Array  # some of those, enough to choose by
     residuals: GradientPairs  # of the pilot model, on `sample_rows`
+    importances: Array  # [column]: its share of the pilot model's gain
 
 
 class TextContext(NamedTuple):
@@ -115,6 +116,7 @@ class FeatureTransform:
 
     kind: ClassVar[str]  # its name in the model file
     order: ClassVar[int] = 100  # the kinds are proposed, and evaluated, in rising order
+    remembers_targets: ClassVar[bool] = False  # so a large table's sample keeps its cross-fitted values
     reads_derived: ClassVar[bool] = False  # if so, it is proposed after the others have been screened
     evaluator: ClassVar[Callable[..., None]]  # make it with `compiled(formula)`
 
@@ -150,6 +152,10 @@ class FeatureTransform:
     def column_effects(self, output: int, X: Array, response: Response) -> Iterable[Array]:
         """For each column, [model output, row]: how far its value moves the model from a typical value's."""
         return ()
+
+    def response_to_input(self, position: int, output: int, response: Response) -> Response | None:
+        """How the model moves, by way of this transform, with one of its columns that is itself derived."""
+        return None
 
     def as_proposal(self, tier: Tier = Tier.COMMON) -> Proposal:
         """For a transform that needs no fitting."""

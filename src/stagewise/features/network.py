@@ -5,6 +5,7 @@ that starts from a network adds more to a blend than another kind of tree would.
 """
 
 import dataclasses
+import functools
 import itertools
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
@@ -53,7 +54,7 @@ def _apply_layer(matrix: Array, values: Array, sums: Array) -> int:
     biases = matrix[len(values) * width :]
     for unit in span(0, width):
         sums[unit] = biases[unit]
-    in_fours = len(values) & -4  # which spares three in four of the loads and stores of the sums
+    in_fours = len(values) // 4 * 4  # which spares three in four of the loads and stores of the sums
     for first in range(0, in_fours, 4):
         for unit in span(0, width):
             total = sums[unit]
@@ -146,8 +147,25 @@ class Network(FeatureTransform):
         inputs = zip(self.columns, self.scalings, strict=True)
         scaled = np.column_stack([InputScaling(*scaling).apply(X[:, column]) for column, scaling in inputs])
         [terms] = input_contributions(self.networks, scaled, [output])
-        intercept = self.transform(X[:1])[output, 0] - terms[0].sum()
+        intercept = self._intercepts[output]
         return effects_of_terms(list(terms.T), lambda sums: response(sums + intercept))
+
+    def response_to_input(self, position: int, output: int, response: Response) -> Response:
+        """With the other inputs at their means."""
+        knots, heights, missing = self.scalings[position]
+        inputs = np.zeros((len(knots) + 1, len(self.columns)))
+        inputs[:, position] = [*heights, missing]
+        values = (
+            self._intercepts[output] + input_contributions(self.networks, inputs, [output])[0, :, position]
+        )
+        along_input = InputScaling(knots, values[:-1], values[-1])
+        return lambda column_values: response(along_input.apply(column_values))
+
+    @functools.cached_property
+    def _intercepts(self) -> Array:
+        """The outputs where every input is 0."""
+        at_zero = dataclasses.replace(self, scalings=[InputScaling([0, 1], [0, 0], 0)] * len(self.columns))
+        return at_zero.transform_columns([0.0] * len(self.columns))[:, 0]
 
 
 def input_contributions(networks: Sequence[Sequence[Any]], inputs: Array, outputs: Sequence[int]) -> Array:

@@ -270,6 +270,7 @@ def _fit_to_sums(
     groups = mapped(_positions_among, keys, row_keys)
     by_fold = summed(_sums_by_fold, groups, rows.folds, rows.gradients, len(keys) + 1)
     by_fold[:, NO_FOLD] = by_fold[:, :, len(keys)] = 0
+    # A row of no fold leaves nothing out, so that place gets the totals, which the model keeps.
     left_out = by_fold.sum(axis=1, keepdims=True) - by_fold
     steps = _newton_steps(GradientPairs(left_out[:n_steps], left_out[n_steps:-1]), prior)
     statistics = np.concatenate([steps, left_out[-1:]]).astype(np.float32)

@@ -46,6 +46,7 @@ class TextScore(TextTransform):
     weights: str  # float16: [n-gram, output]
 
     kind = "text score"
+    remembers_targets = True
 
     @classmethod
     def propose_for(cls, context: TextContext, column: int) -> list[Proposal]:

@@ -73,6 +73,7 @@ class Trend(FeatureTransform):
     slopes: Sequence[Sequence[float]]
 
     kind = "trend"
+    remembers_targets = True
     evaluator = compiled(trend_sums)
 
     def describe(self, names: Sequence[str]) -> str:

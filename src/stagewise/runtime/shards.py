@@ -47,8 +47,9 @@ def on_each(function: Callable[..., Any], *arguments: Any) -> list[Any]:
 
 
 def summed(function: Callable[..., Any], *arguments: Any) -> Any:
-    """The sum of those results, which must be integers if it is not to depend on the shards."""
-    return sum(on_each(function, *arguments))
+    """The sum of those results, which must be exact if it is not to depend on the shards."""
+    numbering = _numbering(arguments)
+    return function(*arguments) if numbering is None else sum(numbering.ask(function, *arguments))
 
 
 def mapped(function: Callable[..., Any], *arguments: Any) -> Any:

@@ -122,7 +122,9 @@ class PartitionedTable(ShardedTable):
 
     def texts(self, position: int) -> Texts:
         [(column, counts)] = self.value_counts([position])
-        cells = [""] * bool(counts.sum() < self.rows) + column.levels()[0]
+        cells = column.levels()[0]
+        if counts.sum() < self.rows and "" not in cells:
+            cells = ["", *cells]
         codes: Any = self.numbering.map(_Reader.text_codes, self.reader, position, cells)
         return Texts(cells, codes)
 
