@@ -10,7 +10,9 @@ from sklearn.metrics import log_loss
 
 import stagewise as sw
 from stagewise.auto.candidates import choose_candidates
+from stagewise.auto.screening import screened
 from stagewise.dataset import Dataset
+from stagewise.features.arithmetic import Arithmetic
 from stagewise.features.base import FitContext, GradientPairs
 from stagewise.features.calendar import Calendar
 from stagewise.features.target_encoding import TargetEncoding
@@ -254,7 +256,7 @@ def test_derived_features_that_trees_hardly_use_are_dropped():
     rng = np.random.default_rng(0)
     frame = pd.DataFrame(rng.uniform(1, 9, (3000, 6)), columns=["debt", "income", *"abcd"])
     y = np.tanh(frame["debt"] / frame["income"] - 1) + rng.normal(0, 0.02, 3000)
-    derived = sw.BoostRegressor(**HASTY).fit(frame, y).search_["derived"]
+    derived = sw.BoostRegressor().fit(frame, y).search_["derived"]
     formulas = [each for each in derived if len(each.split()) == 3]
     assert formulas and all(set(each.split()[::2]) == {"debt", "income"} for each in formulas)
 
@@ -272,3 +274,15 @@ def test_a_rare_class_does_not_throw_a_leaf_far_out(classes):
     sw.BoostClassifier(learning_rate=1.0, callbacks=[keep_the_first_tree]).fit(X, y)
     leaves = first_trees[0].vectors if classes > 2 else first_trees[0].nodes["value"]
     assert 1 < np.abs(leaves).max() <= 2
+
+
+def test_screening_drops_a_formula_that_trees_hardly_use(monkeypatch):
+    X, _ = numbers(2000, 3)
+    offered = [Arithmetic([0, 1], "-"), Arithmetic([2, 2], "-")]
+    monkeypatch.setattr(Arithmetic, "propose", lambda *_: [each.as_proposal() for each in offered])
+    kept = []
+    monkeypatch.setattr(
+        "stagewise.auto.feature_generator.screened", lambda *given: kept.extend(screened(*given)) or kept
+    )
+    sw.BoostRegressor(**HASTY).fit(X, np.sign(X[:, 0] - X[:, 1]))
+    assert [proposal.cross_fit(X, [0])[0] for proposal in kept] == offered[:1]

@@ -21,7 +21,8 @@ from stagewise.features.calendar import PARTS, Calendar
 from stagewise.features.ridge import RidgeFeature
 from stagewise.features.target_encoding import TargetEncoding
 from stagewise.model.forest import EVERY_OUTPUT, MODEL_NODE, Forest
-from tables import labels_from, mixed, numbers
+from tables import HASTY, labels_from, mixed, numbers
+from test_network import network_of, smooth_table
 
 X, Y = numbers(gaps=0.1)
 X[:40, 1], X[40:80, 1], X[np.argsort(Y)[-90::2], 2] = np.inf, -np.inf, np.nan
@@ -132,6 +133,16 @@ def test_arrays_of_codes_text_and_large_integers(path):
         np.c_[2**60 + THREE, (Y * 9).astype(int)],
     ):
         assert_runs_alike(sw.BoostRegressor(**FEW).fit(rows, Y), rows, path)
+
+
+@pytest.mark.parametrize(("classes", "effort"), [(0, "normal"), (3, "high")])
+def test_neural_networks(classes, effort, path):
+    frame, y = smooth_table(500)
+    kind, y = (sw.BoostClassifier, labels_from(y, classes)) if classes else (sw.BoostRegressor, y)
+    model = kind(effort=effort, **HASTY).fit(frame, y)
+    assert len(network_of(model).networks) == (3 if effort == "high" else 1)
+    frame.loc[:2, "a"] = [np.nan, np.inf, -1e300]
+    assert_runs_alike(model, frame, path)
 
 
 def lopsided_forest(rng):

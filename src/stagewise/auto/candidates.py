@@ -87,8 +87,11 @@ def choose_candidates(task: Task, dataset: Dataset, given: Mapping[str, Any], ef
     # A search only has to find how far to go and how to blend, which long steps do almost as well as short.
     # Short steps gain the less, the more rows there are.
     thoroughness = _HIGH_EFFORT_FACTOR if effort == "high" else 1.0
-    search_rate = round((0.4 if task.is_multiclass else 2 * usual.learning_rate) / thoroughness, 3)
     rate_divisor = round(_by_size(n_rows, {50_000: 2.5, 1_000_000: 1.0}), 1)
+    if dataset.times is not None:  # on later rows the best round comes early, and long steps would miss it
+        thoroughness *= min(rate_divisor, 2.0)
+        rate_divisor = 1.0
+    search_rate = round((0.4 if task.is_multiclass else 2 * usual.learning_rate) / thoroughness, 3)
     rounds_factor = thoroughness * _by_size(n_rows, {50_000: 1.0, 1_000_000: 1.5})
     usual = dataclasses.replace(usual, multi_output_trees=task.is_multiclass, learning_rate=search_rate)
     if task.classes is not None:  # where a class is rare, its Hessians are small and Newton's step overshoots
@@ -102,7 +105,9 @@ def choose_candidates(task: Task, dataset: Dataset, given: Mapping[str, Any], ef
         return Candidate(name, params, tier, target_rounds, rate_divisor, has_own_seed=True)
 
     smaller = round(0.75 * leaves)
-    pilot = candidate("leafwise", None, plain, max_leaves=smaller, subsample=0.85, colsample_bynode=0.55)
+    pilot = candidate("leafwise", None, plain)
+    if dataset.times is None:
+        pilot = candidate("leafwise", None, plain, max_leaves=smaller, subsample=0.85, colsample_bynode=0.55)
     derived = candidate(
         "derived features",
         70,

@@ -154,9 +154,8 @@ class Boost(Estimator):
         backend: Backend,
         monitor: Monitor,
     ) -> TrainResult:
-        candidates = self._candidates(task, dataset, seed)
-
         def fit(regime_dataset: Dataset, monitor: Monitor) -> TrainResult:
+            candidates = self._candidates(task, regime_dataset, seed)
             result = fit_automatic(
                 candidates,
                 task,
@@ -170,7 +169,8 @@ class Boost(Estimator):
 
         # A model of low effort has no derived features, so that it can be resumed and exported to XGBoost.
         may_derive = self._effort() != "low"
-        return fit_regimes(fit, candidates[0].params, task, dataset, structure, backend, monitor, may_derive)
+        params = self._candidates(task, dataset, seed)[0].params
+        return fit_regimes(fit, params, task, dataset, structure, backend, monitor, may_derive)
 
     def _chosen_params(self, result: TrainResult) -> dict[str, Any]:
         return result.params.reported()

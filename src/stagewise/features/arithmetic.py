@@ -13,7 +13,7 @@ from stagewise.runtime.jit import Array, inline, span
 OPERATIONS = ("+", "-", "*", "/")
 _ADD, _SUBTRACT, _MULTIPLY = range(3)
 _PAIRED_COLUMNS = 6
-_MIN_IMPORTANCE = 0.002
+_MIN_IMPORTANCE = 0.01  # a column with less would mostly add noise to its partner
 _MAX_PROPOSALS = 10
 _ROWS_TO_COMPARE = 500
 _MAX_RANK_CORRELATION = 0.995
