@@ -15,7 +15,7 @@ from sklearn.model_selection import KFold, train_test_split
 import datasets
 import stagewise as sw
 
-# Bagging takes many minutes on each of the others.
+# The others would add much to the run's time.
 BAGGED = ("concrete", "wage", "caravan", "cells", "churn", "credit", "lending")
 
 

@@ -51,6 +51,6 @@ if __name__ == "__main__":
             figures = pd.DataFrame({name: score("stagewise", *table) for name, table in tables.items()}).T
         normal = figures if normal is None else normal
         ratios = figures / normal
-        loss, seconds = np.exp(np.log(ratios).mean())
+        loss, seconds = np.exp(np.log(ratios[["loss", "seconds"]]).mean())
         worst = f"{ratios['loss'].max():.3f} ({ratios['loss'].idxmax()})"
         print(f"{variant:32} loss {loss:.3f}, at worst {worst}; time {seconds:.2f}", flush=True)
