@@ -31,6 +31,7 @@ def test_the_unit_of_weight_changes_nothing(kind, factor, fit):
 )
 def test_the_unit_of_the_target_changes_little(scale, shift, fit):
     X, y = numbers()
+    y = (y + shift) - shift  # a large shift rounds the target, which may move the round that stops the fit
     model = sw.BoostRegressor(**fit | {"learning_rate": 0.3})
     expected = rmse(model.fit(X, y).predict(X), y)
     assert rmse((model.fit(X, y * scale + shift).predict(X) - shift) / scale, y) == pytest.approx(
