@@ -207,14 +207,19 @@ def _ridge(op: Graph, ridge: RidgeFeature, columns: Sequence[str]) -> str:
     return op.total(terms)
 
 
+def _place_among(op: Graph, knots: Array, values: str) -> tuple[str, str]:
+    """For a broken line: the knot before each value, and its share of the way to the next, from 0 to 1."""
+    before = op.count_below(knots[1:-1], values)
+    beyond = op("Sub", values, op("Gather", knots, before))
+    return before, op("Clip", op("Div", beyond, op("Gather", np.diff(knots), before)), 0.0, 1.0)
+
+
 def _trend(op: Graph, trend: Trend, columns: Sequence[str]) -> str:
     terms = [_ridge(op, trend.linear_part(), columns[len(trend.curves) :])] if trend.slopes else []
     times = op.filled(columns[0], trend.latest)
     for values, (knot_list, groups, heights) in zip(columns, trend.curves, strict=False):
         knots = np.array(knot_list, float)
-        before = op.count_below(knots[1:-1], times)
-        elapsed = op("Sub", times, op("Gather", knots, before))
-        share = op("Clip", op("Div", elapsed, op("Gather", np.diff(knots), before)), 0.0, 1.0)
+        before, share = _place_among(op, knots, times)
         if groups:  # any other group has the curve after the last, which is zero
             keys = np.array(groups, float)
             nearest = op.count_below(keys, values)
@@ -232,14 +237,10 @@ def _network(op: Graph, network: Network, columns: Sequence[str]) -> str:
     """The products add in another order than ours, which rounding to float32 then hides."""
     inputs = []
     for values, (knot_list, height_list, missing) in zip(columns, network.scalings, strict=True):
-        knots = np.array(knot_list, float)
         heights = np.array(height_list, float)
-        before = op.count_below(knots[1:-1], values)
-        beyond = op("Sub", values, op("Gather", knots, before))
-        share = op("Clip", op("Div", beyond, op("Gather", np.diff(knots), before)), 0.0, 1.0)
-        height = op(
-            "Add", op("Gather", heights, before), op("Mul", share, op("Gather", np.diff(heights), before))
-        )
+        before, share = _place_among(op, np.array(knot_list, float), values)
+        rise = op("Mul", share, op("Gather", np.diff(heights), before))
+        height = op("Add", op("Gather", heights, before), rise)
         inputs.append(op("Where", op("IsNaN", values), float(missing), height))
     scaled = op.side_by_side(inputs)
 

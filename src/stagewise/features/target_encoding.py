@@ -234,9 +234,7 @@ def z_score(gains: Array) -> float:
 
 def _proposal(context: FitContext, cuts: Mapping[int, ColumnBinning]) -> Proposal:
     rows = context.training_rows
-    groups = np.unique(
-        _keys_of(tuple(context.X[:, column][rows] for column in cuts), cuts), return_inverse=True
-    )[1]
+    groups = _groups_of(context.X, cuts)[rows]
     prior = _assess(groups, context.gradients.take(rows), _folds_to_leave_out(context, rows)).prior
     fit_to_sums = functools.partial(_fit_to_sums, cuts, prior)
 
