@@ -20,7 +20,7 @@ SIZES = [190_000, 210_000, 475_000, 525_000, 1_900_000, 2_100_000, 3_000_000]
 def with_calendar(frame: pd.DataFrame) -> pd.DataFrame:
     """The help that a careful user would give CatBoost."""
     day = frame["day"].dt
-    return frame.assign(day=frame["day"].astype("int64"), weekday=day.weekday, yearday=day.dayofyear)
+    return frame.assign(day=frame["day"].astype("int64"), weekday=day.day_of_week, yearday=day.day_of_year)
 
 
 def report(label: str, model: Any, X: Any, y: np.ndarray, new: Any, truth: np.ndarray) -> None:

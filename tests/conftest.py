@@ -6,6 +6,7 @@ from hypothesis import HealthCheck, settings
 from stagewise.cli.main import main
 
 os.environ.setdefault("NUMBA_ENABLE_CUDASIM", "1")  # set it to 0 to test on a GPU
+os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=40, suppress_health_check=list(HealthCheck)

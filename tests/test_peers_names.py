@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 import stagewise as sw
-from stagewise.estimators.parameters import ADVICE, THEIR_NAMES
+from stagewise.estimators.translations import TRANSLATIONS
 from tables import numbers
 
 X, Y = numbers(30)
@@ -54,7 +54,12 @@ def test_every_name_is_ours_and_on_the_page():
     ours = {
         name for kind in kinds for each in (kind, kind.fit) for name in inspect.signature(each).parameters
     }
-    assert THEIR_NAMES.keys() <= ours
+    translated = [translation for translation in TRANSLATIONS if translation.ours]
+    assert {translation.ours for translation in translated} <= ours
     page = (Path(__file__).parents[1] / "docs/moving-in.md").read_text()
-    names = {*THEIR_NAMES, *ADVICE, *" ".join(THEIR_NAMES.values()).split()}
+    names = {
+        name
+        for row in translated
+        for name in (row.ours, *row.xgboost.split()[:1], *row.lightgbm.split()[:1], *row.others.split())
+    }
     assert [name for name in names if f"`{name}`" not in page] == []

@@ -63,6 +63,7 @@ class Dataset(NamedTuple):
     texts: Mapping[int, Texts] = {}  # by column, those that may be read as text; dropped with X
     has_declared_text: bool = False  # the caller chose them
     initial_term: InitialTerm | None = None
+    sparse_type: Any = None  # see `Table`
 
     @property
     def n_rows(self) -> int:
@@ -97,6 +98,7 @@ class Dataset(NamedTuple):
             binned=None if self.binned is None else self.binned.take(rows),
             binning=self.binning,
             transforms=self.transforms,
+            sparse_type=self.sparse_type,
             initial_term=self.initial_term
             and self.initial_term._replace(scores=self.initial_term.scores[rows]),
         )

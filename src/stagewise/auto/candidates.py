@@ -95,7 +95,7 @@ def choose_candidates(task: Task, dataset: Dataset, given: Mapping[str, Any], ef
     rounds_factor = thoroughness * _by_size(n_rows, {50_000: 1.0, 1_000_000: 1.5})
     usual = dataclasses.replace(usual, multi_output_trees=task.is_multiclass, learning_rate=search_rate)
     if task.classes is not None:  # where a class is rare, its Hessians are small and Newton's step overshoots
-        usual = dataclasses.replace(usual, max_delta_step=_MAX_LOGIT_STEP)
+        usual = dataclasses.replace(usual, max_leaf_value=_MAX_LOGIT_STEP)
 
     def candidate(name: str, rounds: int | None, tier: Tier, **changes: Any) -> Candidate:
         params = dataclasses.replace(usual, **changes).with_overrides(given, task)
@@ -128,7 +128,7 @@ def choose_candidates(task: Task, dataset: Dataset, given: Mapping[str, Any], ef
     large = candidate("large trees", 100, Tier.TEXT, max_leaves=2 * leaves, colsample_bynode=0.3)
 
     # The tree that holds a network would break the caller's limit.
-    is_size_limited = given.get("max_depth") or given.get("max_leaves")
+    is_size_limited = any(map(given.get, ("max_depth", "max_leaves", "min_samples_leaf", "max_delta_step")))
     candidates = [pilot, linear, derived, extra if is_size_limited else network, recent]
     return [*candidates, extra, large] if effort == "high" else candidates
 

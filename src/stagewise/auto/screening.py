@@ -30,8 +30,17 @@ def screened(
     pool: ThreadPool,
     deadline: float,
 ) -> list[Proposal]:
-    """By their gain in a short booster on these rows. Those below `Tier.COMMON` are kept in any case."""
-    doubtful = [index for index, proposal in enumerate(proposals) if proposal.tier >= Tier.COMMON]
+    """By their gain in a short booster on these rows. Those below `Tier.COMMON` are kept in any case.
+
+    So are a linear model's inputs, under a time order: trees can find a group's level without them, but
+    the linear model cannot.
+    """
+    is_in_time_order = dataset.times is not None
+    doubtful = [
+        index
+        for index, proposal in enumerate(proposals)
+        if proposal.tier >= Tier.COMMON and not (is_in_time_order and proposal.linear_outputs)
+    ]
     if not doubtful:
         return list(proposals)
     X = np.asarray(dataset.X)

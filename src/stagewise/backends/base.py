@@ -80,11 +80,13 @@ class Gradients(NamedTuple):
     output: int
     subsample: float
     seed: int
+    sample_number: int = 0  # rounds that have the same one sample the same rows
     resample: Array | None = None  # for AdaBoost.R2, how often each row was drawn; it replaces the weights
+    count_mask: int = 0  # see `quantization.count_mask_for`
 
     @property
     def sampling_seed(self) -> int:
-        return derive_seed("rows", self.seed, self.round_number) if self.subsample < 1 else 0
+        return derive_seed("rows", self.seed, self.sample_number) if self.subsample < 1 else 0
 
     @property
     def rounding_seed(self) -> int:

@@ -100,7 +100,7 @@ class CpuState:
     def quantize_gradients(
         self, gradients: Gradients, hessian_floor: float, words_per_bin: int
     ) -> Quantization:
-        derivatives = self._derivatives(gradients.output, hessian_floor)
+        derivatives = self._derivatives(gradients.output, hessian_floor, gradients.count_mask)
         if gradients.resample is not None:
             derivatives = derivatives._replace(weights=gradients.resample)
         job_queue = self.pool.job_queue
@@ -154,6 +154,10 @@ class CpuState:
         self._add_tree(numbered, leaves)
         return leaves.astype(np.intp)
 
+    def forget_partition(self) -> None:
+        """For a tree that was changed after it was grown: the rows must be sent down it again."""
+        self._is_partitioned = False
+
     def leaf_hessians(self, tree: Tree, output: int) -> Array:
         scale = leaf_sum_scale(self.total_weight)
         return self._integer_leaf_hessians(tree, output, scale) / scale
@@ -189,13 +193,14 @@ class CpuState:
     def _mixed_derivatives(self) -> Array:
         return np.empty((2, self.dataset.n_rows), np.float32)
 
-    def _derivatives(self, output: int, hessian_floor: float) -> Derivatives:
+    def _derivatives(self, output: int, hessian_floor: float, count_mask: int = 0) -> Derivatives:
         buffers = self.buffers
         is_mixed = output == len(buffers.raw_scores)
         gradients, hessians = (
             self._mixed_derivatives if is_mixed else (buffers.gradients[output], buffers.hessians[output])
         )
-        return Derivatives(gradients, hessians, buffers.weights, self._partition.shard_starts, hessian_floor)
+        shard_starts = self._partition.shard_starts
+        return Derivatives(gradients, hessians, buffers.weights, shard_starts, hessian_floor, count_mask)
 
     def _packed_gradients(self, words_per_bin: int) -> Array:
         if len(self._builder.packed_gradients) < words_per_bin:

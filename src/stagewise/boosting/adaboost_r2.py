@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from stagewise.backends.base import Backend, Gradients
+from stagewise.backends.base import Backend
 from stagewise.backends.cpu import in_memory
 from stagewise.boosting.booster import Booster
 from stagewise.boosting.monitor import Monitor, Recorder
@@ -42,9 +42,7 @@ def train_adaboost_r2(
             recorder.before_round(booster, task.loss, round_number, weights)
             random = np.random.default_rng(derive_seed("resample", params.seed, round_number))
             resample = random.multinomial(dataset.n_rows, weights).astype(np.float32)
-            learner = booster.base_learner.fit(
-                Gradients(booster.state, round_number, 0, 1.0, params.seed, resample)
-            )
+            learner = booster.base_learner.fit(booster.gradients(round_number, 0)._replace(resample=resample))
 
             errors = np.abs(learner.training_predictions() - dataset.target)
             is_perfect = errors.max() <= 1e-6 * np.ptp(dataset.target)

@@ -5,7 +5,7 @@ import functools
 
 import numpy as np
 
-from stagewise.backends.base import Backend, TrainingState
+from stagewise.backends.base import Backend, Gradients, TrainingState
 from stagewise.backends.cpu import in_memory
 from stagewise.boosting.adaboost import MAX_LOGIT_STEP, DiscreteStep, confidence_step, logit_step
 from stagewise.boosting.base_score import best_base_score
@@ -18,6 +18,7 @@ from stagewise.dataset import Dataset
 from stagewise.learners.base import BaseLearner, FittedLearner
 from stagewise.learners.componentwise import Componentwise, ComponentwiseLearner
 from stagewise.learners.estimator import ClassifierLearner, RegressorLearner, SignLearner
+from stagewise.learners.pruning import PrunedTreeLearner
 from stagewise.learners.tree import Criterion, MultiOutputTreeLearner, TreeLearner
 from stagewise.learners.voting import VotingTreeLearner
 from stagewise.losses.base import Loss
@@ -38,33 +39,40 @@ class Booster:
         self.params = params
         self.task = task
         self.base_score = _base_score(params, task, dataset, backend.pool)
-        self.state = backend.new_state(dataset._replace(validation=None), self.base_score)
+        self._backend = backend
+        self.states: list[TrainingState] = []
+        self.state = self.track(dataset._replace(validation=None))
         self.validation_state = None
         if dataset.validation is not None:
-            self.validation_state = backend.new_state(
-                dataset.validation.with_capped_weights(), self.base_score
-            )
-
-        for state in self.states:
-            if state.dataset.initial_term is not None:
-                state.set_raw_scores((state.raw_scores().T + state.dataset.initial_term.scores).T)
+            self.validation_state = self.track(dataset.validation.with_capped_weights())
 
         choose_method = {"newton": _newton, "adaboost": _adaboost}.get(params.method, _friedman)
         loss, self.base_learner, self.step_rule = choose_method(params, task, self.state)
-        self.loss = adapted(loss, self.state)
+        if task.init_model is not None and loss.adapts:  # so that its losses compare with the first fit's
+            self.loss = adapted(loss, backend.new_state(self.state.dataset, self.base_score))
+        else:
+            self.loss = adapted(loss, self.state)
         serves_every_output = params.multi_output_trees or isinstance(loss, VoteLoss)
         self.learners_per_round = 1 if serves_every_output else task.n_outputs
-        if task.init_model is not None:
-            for state in self.states:
-                _replay(task.init_model, state, task, backend.pool.threads)
         self.state.compute_gradients(self.loss)
         self._keeps_terms = keeps_terms
         self._terms: list[Term] = []
         self._steps: list[Step] = []
 
-    @property
-    def states(self) -> list[TrainingState]:
-        return [self.state] if self.validation_state is None else [self.state, self.validation_state]
+    def track(self, dataset: Dataset, so_far: Model | None = None) -> TrainingState:
+        """Keep these rows' raw scores from now on. After the first round, that takes the model `so_far`."""
+        state = self._backend.new_state(dataset, self.base_score)
+        if dataset.initial_term is not None:
+            state.set_raw_scores((state.raw_scores().T + dataset.initial_term.scores).T)
+        if model := so_far or self.task.init_model:
+            _replay(model, state, self.task, self._backend.pool.threads)
+        self.states.append(state)
+        return state
+
+    def gradients(self, round_number: int, output: int) -> Gradients:
+        params = self.params
+        sample_number = round_number // params.subsample_freq
+        return Gradients(self.state, round_number, output, params.subsample, params.seed, sample_number)
 
     def compute_gradients(self) -> Loss:
         """Leave the round's gradients and Hessians in `state`, and return the loss that they are of.
@@ -109,8 +117,11 @@ def _newton(params: BoosterParams, task: Task, state: TrainingState) -> tuple[Lo
         return task.loss, MultiOutputTreeLearner(state.dataset, tree_params, task.n_outputs), unit_step
     loss = task.loss.for_newton_trees()
     criterion: Criterion = "newton" if task.loss.has_newton_step else "reweighted"
+    has_equal_hessians = isinstance(loss, SquaredError) and not len(state.dataset.weights)
     tree_params = dataclasses.replace(
-        tree_params, max_delta_step=min(params.max_delta_step, loss.longest_step)
+        tree_params,
+        max_leaf_value=min(params.max_leaf_value, loss.longest_step),
+        estimates_leaf_rows=params.estimates_leaf_rows or has_equal_hessians,  # the estimate is then exact
     )
     return loss, TreeLearner(state.dataset, tree_params, criterion), unit_step
 
@@ -121,6 +132,8 @@ def _friedman(params: BoosterParams, task: Task, state: TrainingState) -> tuple[
     category_counts = task.schema.category_counts()
     if params.estimator is None:
         learner = TreeLearner(state.dataset, params, "least_squares")
+        if params.ccp_alpha:
+            learner = PrunedTreeLearner(state.dataset, params, params.ccp_alpha)
         search = "leaf"
     elif isinstance(params.estimator, Componentwise):
         learner = ComponentwiseLearner(params.estimator, in_memory(state), category_counts)
@@ -144,7 +157,7 @@ def _adaboost(params: BoosterParams, task: Task, state: TrainingState) -> tuple[
     if params.algorithm == "logit":
         if params.estimator is None:
             tree_params = dataclasses.replace(
-                params, min_child_weight=_MIN_LOGIT_LEAF_WEIGHT, max_delta_step=MAX_LOGIT_STEP
+                params, min_child_weight=_MIN_LOGIT_LEAF_WEIGHT, max_leaf_value=MAX_LOGIT_STEP
             )
             learner = TreeLearner(state.dataset, tree_params)
         else:
@@ -166,6 +179,8 @@ def _base_score(params: BoosterParams, task: Task, dataset: Dataset, pool: Threa
         return np.zeros(task.n_outputs)
     if dataset.initial_term is not None:
         return dataset.initial_term.base_score
+    if params.base_score is not None and task.init_model is None:
+        return task.scale.apply(np.broadcast_to(params.base_score, task.n_outputs).astype(float))
     base_score = best_base_score(task.loss, dataset, task.n_outputs, pool)
     # On the rows that a resumed model was fitted to, that is its own, before the model's units rounded it.
     if task.init_model is None or np.array_equal(task.in_model_units(base_score), task.init_model.base_score):

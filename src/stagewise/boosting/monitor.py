@@ -7,13 +7,13 @@ import numbers
 import os
 import statistics
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 from tqdm.auto import tqdm
 
-from stagewise.backends.base import Gradients, TrainingState
+from stagewise.backends.base import TrainingState
 from stagewise.backends.cpu import CpuState, in_memory
 from stagewise.boosting.booster import Booster
 from stagewise.boosting.params import BoosterParams
@@ -48,6 +48,8 @@ class Round:
     """Each `eval_metric`, of the validation rows."""
     estimator: Callable[[], Any] = dataclasses.field(repr=False)
     """Makes a fitted copy, with the rounds so far."""
+    maximized: Collection[str] = ()
+    """The `metrics` for which higher is better; and `"validation"`, if that holds for the loss."""
 
 
 class Cutoff(NamedTuple):
@@ -101,7 +103,10 @@ class Recorder:
             for state in (booster.validation_state for booster in boosters)
             if state and task.metrics
         ]
-        self._out_of_bag: Callable[[], float] | None = None
+        self._maximized = {metric.name for metric in task.metrics if metric.greater_is_better}
+        if task.loss.greater_is_better:
+            self._maximized.add("validation")
+        self._out_of_bag: Callable[[], tuple[float, float]] | None = None
         self._progress = monitor.progress or Progress(
             monitor, params.n_estimators - task.first_round, "rounds"
         )
@@ -122,19 +127,17 @@ class Recorder:
         scores_out_of_bag = params.method == "friedman" and params.subsample < 1
         if booster is self._boosters[0] and (self._tracer or scores_out_of_bag):
             if weights is None:
-                weights = Gradients(
-                    booster.state, round_number, 0, params.subsample, params.seed
-                ).sample_weights()
+                weights = booster.gradients(round_number, 0).sample_weights()
             if self._tracer:
                 self._tracer.before_round(loss, weights)
             if scores_out_of_bag:
-                self._out_of_bag = _out_of_bag_improvement(in_memory(booster.state), loss, weights)
+                self._out_of_bag = _out_of_bag_scorer(in_memory(booster.state), loss, weights)
 
     def after_round(self, round_number: int, results: Sequence[RoundResult]) -> bool:
         """Record each fold's result, and say whether to stop."""
         monitor = self._monitor
         if self._out_of_bag:
-            results[0].oob_improvement = self._out_of_bag()
+            results[0].oob_loss, results[0].oob_improvement = self._out_of_bag()
         if self._tracer:
             results[0].snapshot = self._tracer.snapshot(results[0])
         self._result.rounds.append(results[0])
@@ -156,6 +159,7 @@ class Recorder:
             now - monitor.began,
             metrics,
             estimator,
+            self._maximized,
         )
         # A callback that logs may return whatever its last call did, such as a count of characters.
         answers = [callback(latest) for callback in monitor.callbacks]
@@ -211,13 +215,20 @@ class Recorder:
             self._result.training_scores = scored(self._boosters[0].state, self._boosters[0])
 
 
-def _out_of_bag_improvement(state: CpuState, loss: Loss, sample_weights: Array) -> Callable[[], float]:
-    """Call the result after the round, for the fall in the mean loss of the rows that it left out."""
+def _out_of_bag_scorer(
+    state: CpuState, loss: Loss, sample_weights: Array
+) -> Callable[[], tuple[float, float]]:
+    """Call the result after the round, for the mean loss of the rows that it left out, and its fall."""
     weights = (state.buffers.weights_or_ones() * (sample_weights == 0)).astype(np.float32)
     left_out = state.buffers.moved_to(state.buffers.raw_scores)._replace(weights=weights)
     before = loss.differentiate(left_out, state.workspace)
     total_weight = float(weights.sum(dtype=np.float64)) or 1.0
-    return lambda: (before - loss.differentiate(left_out, state.workspace)) / total_weight
+
+    def after_round() -> tuple[float, float]:
+        after = loss.differentiate(left_out, state.workspace)
+        return after / total_weight, (before - after) / total_weight
+
+    return after_round
 
 
 class _EarlyStopping:

@@ -18,7 +18,7 @@ NEWTON_PARAMETERS = (
     "learning_rate",
     "subsample",
     *SHAPE_PARAMETERS,
-    *("reg_lambda", "reg_alpha", "gamma", "min_child_weight"),
+    *("reg_lambda", "reg_alpha", "gamma", "min_child_weight", "min_samples_leaf", "max_delta_step"),
     *("colsample_bytree", "colsample_bylevel", "colsample_bynode"),
 )
 _DEFAULT_LEAVES = 31
@@ -30,12 +30,15 @@ class BoosterParams(TreeParams):
     n_estimators: int = 100  # in all, with any rounds that are resumed
     learning_rate: float = 0.1
     subsample: float = 1.0
+    subsample_freq: int = 1  # a sample of rows serves so many rounds
+    base_score: float | Sequence[float] | None = None  # in place of the best constant
     seed: int = 0
     early_stopping_rounds: int | None = None  # the best round is then kept
     tol: float = 0.0  # an improvement must be more than this share of the improvement so far
     multi_output_trees: bool = False  # one Newton tree serves all the classes
     estimator: Any = None  # a base learner in place of the trees
     line_search: str = "auto"  # for Friedman's method
+    ccp_alpha: float = 0.0  # for Friedman's trees: the cost of a leaf, in training's units
     algorithm: str = ""  # AdaBoost's variant, or AdaBoost.R2's loss
 
     def with_overrides(self, given: Mapping[str, Any], task: Task) -> Self:
@@ -65,6 +68,7 @@ class BoosterParams(TreeParams):
             for name, power in {"reg_lambda": 0, "min_child_weight": 0, "reg_alpha": 1, "gamma": 2}.items():
                 relative = getattr(self, name) / task.median_weight
                 penalties[name] = float(np.ldexp(relative, -power * task.scale.exponent))
+            penalties["max_delta_step"] = float(np.ldexp(self.max_delta_step, -task.scale.exponent))
         return dataclasses.replace(self, **penalties, constraints=_constraints_with(transforms, task))
 
     def reported(self, *more: str) -> dict[str, Any]:

@@ -40,6 +40,7 @@ class RoundResult:
     steps: list[Step]
     train_loss: float
     validation_loss: float | None = None
+    oob_loss: float = 0.0
     oob_improvement: float = 0.0
     snapshot: Snapshot | None = None
 

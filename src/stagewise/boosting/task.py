@@ -21,7 +21,7 @@ class Task:
     n_outputs: int
     classes: Array | None
     scale: TargetScale
-    median_weight: float
+    median_weight: float = 1.0
     mean_hessian: float = 1.0  # an ordinary row's, if that has units
     score_factor: float = 1.0  # from the model's raw scores to those that the estimator shows
     has_offset: bool = False

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
+from stagewise.export.sql_dialects import DIALECTS
 from stagewise.version import __version__
 
 
@@ -65,7 +66,8 @@ PARAMETERS: dict[str, tuple[Any, str]] = {
     "eval_metric": (str, "what to stop early by, such as auc or mae, in place of the loss"),
     "algorithm": (str, "discrete, real, gentle or logit, for an AdaBoost classifier"),
     "max_leaf_nodes": (int, "a tree's greatest number of leaves, for the gradient and adaboost methods"),
-    "min_samples_leaf": (int, "the fewest rows in a leaf, for the gradient method"),
+    "min_samples_leaf": (int, "the fewest rows in a leaf"),
+    "max_delta_step": (float, "the limit on a leaf's value, before the learning rate"),
     "n_jobs": (int, "threads"),
     "device": (str, "cpu or cuda"),
     "random_state": (int, "the seed"),
@@ -113,10 +115,17 @@ def _build_parser() -> argparse.ArgumentParser:
     predict = commands.add_parser("predict", help="write a model's predictions for a table")
     evaluate = commands.add_parser("evaluate", help="score a model on a table that has the target")
     report = commands.add_parser("report", help="write one HTML page about a model and a table")
-    export = commands.add_parser("export", help="convert a model to ONNX, or to XGBoost's JSON")
+    export = commands.add_parser("export", help="convert a model to ONNX, SQL or XGBoost's JSON")
     commands.add_parser("compile", help="fill the kernel cache now, for an image or a read-only install")
     report.add_argument("-o", "--output", required=True, type=Path, metavar="PAGE", help="an .html file")
-    export.add_argument("-o", "--output", required=True, type=Path, help="an .onnx or .json file")
+    export.add_argument("-o", "--output", required=True, type=Path, help="an .onnx, .sql or .json file")
+    sql = export.add_argument_group("for SQL")
+    sql.add_argument(
+        "--table", metavar="NAME", help="the table to score, such as sales.orders (default: data)"
+    )
+    sql.add_argument("--dialect", choices=DIALECTS, help="the database (default: duckdb)")
+    sql.add_argument("--keep", nargs="+", metavar="COLUMN", help="columns to pass through, such as a key")
+    sql.add_argument("--offset", metavar="COLUMN", help="the offset's column, if not the one in training")
     for command in (predict, evaluate, report, export):
         command.add_argument("model", type=Path, help="a saved model")
     for command in (train, predict, evaluate, report):

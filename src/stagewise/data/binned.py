@@ -66,7 +66,7 @@ def apply_binning(binning: Binning, encoded: Any, pool: ThreadPool) -> BinnedTab
     step = max(pool.threads * _BLOCK_ROWS, _VALUES_PER_CALL // max(1, encoded.shape[1]))
     for first in range(0, rows, step):
         last = min(first + step, rows)
-        matrix = view_matrix(dense(encoded[first:last]))
+        matrix = view_matrix(dense(encoded[first:last], binning.params.absent))
         _bin_chunk(pool.job_queue, last - first, (matrix, first, last, columns, thresholds, binned))
     return binned
 

@@ -53,6 +53,7 @@ class BinParams(NamedTuple):
     max_bin: int
     hidden_columns: Sequence[int] = ()  # no learner sees these
     max_edges: Mapping[int, float] = {}  # by column: the values above it all share a bin
+    absent: float = 0.0  # the value of an entry that a sparse matrix does not store: zero or NaN
 
 
 @dataclasses.dataclass(frozen=True)
@@ -79,6 +80,8 @@ class Binning:
         features["bins"] = [len(edges) + 2 for edges in varying.values()]
         features["first_edge"] = _offsets(features["bins"] - 1)
         features["zero_bin"] = [1 + edges.searchsorted(0.0) for edges in varying.values()]
+        if np.isnan(params.absent):
+            features["zero_bin"] = 0
         features["categorical"] = category_counts[features["column"]] >= 0
         edges = np.concatenate([_END[:0], *(part for edges in varying.values() for part in (edges, _END))])
 

@@ -28,10 +28,10 @@ class Design:
     numbers: Array  # positions
     stand_ins: Array  # [minus infinity, missing, infinity][number]
     indicators: list[tuple[int, float]]  # (position, the level or NaN that it marks)
-    takes_sparse: bool
+    sparse_type: Any  # None if the estimator needs a dense array
 
     @classmethod
-    def learn(cls, encoded: Any, category_counts: Array, takes_nan: bool, takes_sparse: bool) -> Self:
+    def learn(cls, encoded: Any, category_counts: Array, takes_nan: bool, sparse_type: Any) -> Self:
         encoded = by_column(encoded)
         numbers = np.flatnonzero(category_counts < 0)
         indicators = []
@@ -50,7 +50,7 @@ class Design:
             levels, counts = np.unique(column_of(encoded, position), return_counts=True)
             commonest = np.sort(levels[np.argsort(-counts, kind="stable")[:_MAX_INDICATORS]])
             indicators += [(position, level) for level in commonest.tolist()]
-        return cls(numbers, stand_ins, indicators, takes_sparse)
+        return cls(numbers, stand_ins, indicators, sparse_type)
 
     def apply(self, encoded: Any) -> Any:
         is_sparse = issparse(encoded)
@@ -70,7 +70,7 @@ class Design:
             return np.hstack([numbers, indicators])
         stacked = scipy.sparse.hstack([numbers, scipy.sparse.csc_array(indicators)], format="csr")
         stacked.indices, stacked.indptr = scipy.sparse.safely_cast_index_arrays(stacked)
-        return stacked if self.takes_sparse else stacked.toarray()
+        return self.sparse_type(stacked) if self.sparse_type else stacked.toarray()
 
     def sources(self) -> Array:
         """The position in the table of each column that `apply` gives."""

@@ -69,8 +69,16 @@ def issparse(values: Any) -> bool:
     return "scipy.sparse" in sys.modules and scipy.sparse.issparse(values)
 
 
-def dense(values: Any) -> Any:
-    return values.toarray() if issparse(values) else values
+def dense(values: Any, absent: float = 0.0) -> Any:
+    """With `absent` for the entries that a sparse matrix does not store."""
+    if not issparse(values):
+        return values
+    if absent == 0:
+        return values.toarray()
+    entries = values.tocoo()
+    array = np.full(values.shape, absent, np.result_type(values.dtype, np.float32))
+    array[entries.row, entries.col] = entries.data
+    return array
 
 
 def by_column(X: Any) -> Any:

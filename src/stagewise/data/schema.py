@@ -22,7 +22,7 @@ from stagewise.data.encodings import (
     encoding_to_json,
 )
 from stagewise.data.inference import learn_encoding, learn_ranks, level_counts
-from stagewise.data.matrix import ShardedMatrix, issparse, to_device_of, to_host
+from stagewise.data.matrix import ShardedMatrix, dense, issparse, to_device_of, to_host
 from stagewise.data.table import Table
 from stagewise.data.texts import Texts
 from stagewise.runtime.jit import Array
@@ -165,12 +165,7 @@ class Schema:
 
     def dense(self, encoded: Any) -> Array:
         """A matrix as an array, with `absent` for the entries that it does not store."""
-        if not issparse(encoded):
-            return encoded
-        stored = encoded.tocoo()
-        array = np.full(encoded.shape, self.absent, np.promote_types(encoded.dtype, np.float32))
-        array[stored.coords] = stored.data
-        return array
+        return dense(encoded, self.absent)
 
     def without_zeros(self, encoded: Any) -> Any:
         encoded = to_host(encoded).copy()

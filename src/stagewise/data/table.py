@@ -23,6 +23,10 @@ class Table:
     labels: Sequence[Any] | None = None
     numbers: Any = None  # the whole table, if it is an array or sparse matrix of numbers
     kept: Array | None = None  # the rows to read, if not all
+    sparse_type: Any = None  # what another library's estimator should get, if the table is sparse
+
+    def with_labels(self, labels: Sequence[Any] | None) -> Self:
+        return dataclasses.replace(self, labels=labels)
 
     @property
     def rows(self) -> int:
@@ -131,7 +135,17 @@ def _from_sparse(X: Any, argument: str) -> Table:
     if not matrix.has_canonical_format:
         matrix = matrix.copy()
         matrix.sum_duplicates()
-    return Table(matrix.shape, lambda position: matrix[:, [position]].toarray()[:, 0], numbers=matrix)
+    # As in scikit-learn, CSC stays and all else becomes CSR. A matrix stays one too, since `*` differs.
+    layout = "csc" if X.format == "csc" else "csr"
+    sparse_type = getattr(
+        scipy.sparse, f"{layout}_{'array' if isinstance(X, scipy.sparse.sparray) else 'matrix'}"
+    )
+    return Table(
+        matrix.shape,
+        lambda position: matrix[:, [position]].toarray()[:, 0],
+        numbers=matrix,
+        sparse_type=sparse_type,
+    )
 
 
 def _check_matrix(matrix: Any, given: type, argument: str) -> None:

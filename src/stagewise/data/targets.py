@@ -120,10 +120,10 @@ def read_weights(values: Any, argument: str, rows: int) -> Array | None:
 
 
 def relative_weights(weights: Array | None, argument: str) -> tuple[Array, float]:
-    """Positive weights in units of their median, and that median."""
+    """The weights in units of their median, and that median. If most are zero, it is the others' median."""
     if weights is None:
         return UNWEIGHTED, 1.0
-    median = values_up_to(weights, (len(weights) - 1) // 2)[1]
+    median = values_up_to(weights, (len(weights) - 1) // 2)[1] or float(np.median(weights[weights > 0]))
     if float(weights.max()) / _MAX_WEIGHT_RATIO > median:
         raise ValueError(
             f"{argument} has a weight of {weights.max():g}, too large beside the median of {median:g}: "

@@ -1,10 +1,11 @@
 """AdaBoost, under scikit-learn's names and with its arguments."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
+import sklearn
 
 from stagewise.boosting.adaboost_r2 import R2_LOSSES
 from stagewise.boosting.monitor import Round
@@ -34,6 +35,24 @@ class _AdaBoost(Classic):
     def estimator_errors_(self) -> Array:
         """Each round's weighted error."""
         return self._reported("errors")
+
+    @property
+    def estimator_(self) -> Any:
+        """The unfitted learner: `estimator`, or scikit-learn's nearest to the built-in trees."""
+        self._fitted_model()
+        if self.estimator is not None:
+            return self.estimator
+        params = self._shared_params(0)
+        kind = (
+            sklearn.tree.DecisionTreeClassifier
+            if self.task == "classification"
+            else sklearn.tree.DecisionTreeRegressor
+        )
+        return kind(max_depth=params.max_depth, max_leaf_nodes=params.max_leaves)
+
+    def staged_score(self, X: Any, y: Any, sample_weight: Any = None) -> Iterator[float]:
+        """`score` after each round."""
+        return (self._score_of(predictions, y, sample_weight) for predictions in self.staged_predict(X))
 
     def _statistics_by_round(self, result: TrainResult) -> dict[str, list[float]]:
         rounds = [round_result.steps for round_result in result.rounds]

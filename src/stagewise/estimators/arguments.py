@@ -60,19 +60,25 @@ class FitArguments(NamedTuple):
             raise ValueError(
                 f"X{suffix} has {table.rows or 'no'} rows (samples); it must have from 1 to {max_rows:,}."
             )
-        read_target = read_columns if get_tags(estimator).target_tags.multi_output else read_vector
-        y = read_target(self.y, _y_name(estimator) + suffix, table.rows)
-        weights = read_weights(self.sample_weight, f"sample_weight{suffix}", table.rows)
+        _, y, weights, others, _ = values = self._replace(X=table).read_values(estimator, table.rows)
+        if weights is None or weights.all():
+            return values
+        kept = np.flatnonzero(weights)
+        others = {name: vector[kept] for name, vector in others.items()}
+        return type(self)(table.take(kept), y[kept], weights[kept], others, suffix)
+
+    def read_values(self, estimator: Any, n_rows: int) -> Self:
+        """All but the table."""
+        suffix = self.suffix
+        read_y = read_columns if get_tags(estimator).target_tags.multi_output else read_vector
+        y = read_y(self.y, _y_name(estimator) + suffix, n_rows)
+        weights = read_weights(self.sample_weight, f"sample_weight{suffix}", n_rows)
         others = {
-            name: (read_columns if name == "offset" else read_vector)(values, name + suffix, table.rows)
+            name: (read_columns if name == "offset" else read_vector)(values, name + suffix, n_rows)
             for name, values in self.others.items()
             if values is not None
         }
-        if weights is None or weights.all():
-            return type(self)(table, y, weights, others, suffix)
-        kept = np.flatnonzero(weights)
-        others = {name: values[kept] for name, values in others.items()}
-        return type(self)(table.take(kept), y[kept], weights[kept], others, suffix)
+        return self._replace(y=y, sample_weight=weights, others=others)
 
 
 @contextlib.contextmanager

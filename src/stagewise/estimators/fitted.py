@@ -134,7 +134,7 @@ class FittedMethods(BaseEstimator):
 
     def predict_one(self, row: Any, offset: Any = None) -> Any:
         """`predict` for one row, in microseconds. It takes a dict, a list or a 1-D array."""
-        model = self._fitted_model()
+        model = self._whole_model()
         return model.predict_from_scores(model.row_scores(row, offset, type(self).__name__))[0]
 
     @on_a_snapshot
@@ -160,6 +160,10 @@ class FittedMethods(BaseEstimator):
     def feature_importances_(self) -> Array:
         """Each column's share of the gain of all terms."""
         return self._fitted_model().importances()
+
+    def feature_importances(self, kind: Literal["gain", "split", "cover"] = "gain") -> Array:
+        """Each column's share of the gain, of the number of splits, or of their cover (sum of Hessians)."""
+        return self._fitted_model().importances(kind)
 
     @property
     def score_factor_(self) -> float:
@@ -229,7 +233,7 @@ class FittedMethods(BaseEstimator):
         A classifier's prediction is a probability here: of the second of two classes, or of each of more.
         """
         encoded = self._encode_some(X)
-        model = self.model_
+        model = self._whole_model()
         position = position_in(model.schema, column)
         offsets = model.read_offset(offset, encoded.shape[0])
         weights = read_weights(sample_weight, "sample_weight", encoded.shape[0])
@@ -260,7 +264,7 @@ class FittedMethods(BaseEstimator):
         A strength is in the raw score's units. It is 0 where the two columns' effects simply add.
         """
         encoded = self._encode_some(X)
-        model = self.model_
+        model = self._whole_model()
         if isinstance(columns, str):
             raise TypeError(f"columns must be a list of columns, not the one name {columns!r}.")
         if columns is not None:
@@ -290,7 +294,7 @@ class FittedMethods(BaseEstimator):
     @on_a_snapshot
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a file for `stagewise.load`. An existing file is replaced whole or not at all."""
-        model = self._fitted_model()
+        model = self._whole_model()
         model = dataclasses.replace(model, info=model.info._replace(target_name=self.target_name_))
         kind = self._library_class()
         parameters = parameters_to_json({name: getattr(self, name) for name in kind().get_params()})
@@ -298,13 +302,32 @@ class FittedMethods(BaseEstimator):
 
     def to_onnx(self, path: str | os.PathLike[str]) -> None:
         """Write an ONNX graph that takes the caller's columns, and whose first output is the prediction."""
-        model = self._fitted_model()
+        model = self._whole_model()
         require_extra("to_onnx", "onnx", "onnx")
         from stagewise.export.onnx import onnx_bytes
 
         content = onnx_bytes(model)
         with replacing(path) as file:
             file.write(content)
+
+    def to_sql(
+        self,
+        table: str | Sequence[str],
+        dialect: str = "duckdb",
+        *,
+        keep: Sequence[str] = (),
+        offset: str | Sequence[str] | None = None,
+    ) -> str:
+        """One `SELECT` that scores a table. Its last column is the prediction, or the last probability.
+
+        `table` is a name, such as `"sales.orders"`, or a list of its parts. The columns in `keep`, such as
+        a key, come first in the result. `offset` names the column that has it, or one for each output.
+        """
+        model = self._whole_model()
+        require_extra("to_sql", "sql", "sqlglot")
+        from stagewise.export.sql import sql_query
+
+        return sql_query(model, table, dialect, keep, offset, self.output_names_)
 
     def to_xgboost(
         self, path: str | os.PathLike[str], *, missing: Literal["gap", "zero"] | None = None
@@ -314,7 +337,7 @@ class FittedMethods(BaseEstimator):
         XGBoost cannot tell NaN from an absent sparse entry. `missing` says whether both stand for a missing
         value (`"gap"`) or for zero; by default, for zero if the model was fitted on a sparse matrix.
         """
-        model = self._fitted_model()
+        model = self._whole_model()
         if missing not in (None, "gap", "zero"):
             raise ValueError(f"missing must be 'gap', 'zero' or None, not {missing!r}.")
         if missing is None and model.info.sparse == "with gaps":
@@ -354,6 +377,10 @@ class FittedMethods(BaseEstimator):
         if model is None:
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call 'fit' first.")
         return model
+
+    def _whole_model(self) -> Model:
+        """For what cannot add a part that the estimator keeps outside its model."""
+        return self._fitted_model()
 
     def _encode(self, X: Any) -> EncodedTable:
         model = self._fitted_model()
@@ -397,8 +424,10 @@ class Regressor(RegressorMixin, FittedMethods):
     @on_a_snapshot
     def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
         """R²; for several quantiles, the mean share of the constants' pinball loss that is removed."""
-        predictions = np.asarray(self.predict(X, offset))
         warn_of_other_row_order(X, {"y": y, "sample_weight": sample_weight})
+        return self._score_of(np.asarray(self.predict(X, offset)), y, sample_weight)
+
+    def _score_of(self, predictions: Array, y: Any, sample_weight: Any) -> float:
         y = in_column_order(y, self.model_.info.target_columns, "y")
         if self.model_.link is SORTED and isinstance(loss := self.get_loss(), Quantile):
             pairs = zip(predictions.T, loss.levels, strict=True)
@@ -418,9 +447,19 @@ class Classifier(ClassifierMixin, FittedMethods):
         """One column for each of `classes_`; for a 2-D `y`, each label's own probability."""
         return self._fitted_model().inverse_link(self.raw_scores(X, offset))
 
+    def predict_log_proba(self, X: Any, offset: Any = None) -> Array:
+        """The logarithm of `predict_proba`."""
+        with np.errstate(divide="ignore"):
+            return np.log(self.predict_proba(X, offset))
+
+    @property
+    def n_classes_(self) -> int:
+        self._fitted_model()
+        return len(self.classes_)
+
     def predict_proba_one(self, row: Any, offset: Any = None) -> Array:
         """`predict_proba` for one row."""
-        model = self._fitted_model()
+        model = self._whole_model()
         return model.inverse_link(model.row_scores(row, offset, type(self).__name__))[0]
 
     @on_a_snapshot
@@ -442,8 +481,10 @@ class Classifier(ClassifierMixin, FittedMethods):
     @on_a_snapshot
     def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
         """The share of rows predicted rightly. scikit-learn's own refuses some labels that `fit` takes."""
-        predictions = np.asarray(self.predict(X, offset))
         warn_of_other_row_order(X, {"y": y, "sample_weight": sample_weight})
+        return self._score_of(np.asarray(self.predict(X, offset)), y, sample_weight)
+
+    def _score_of(self, predictions: Array, y: Any, sample_weight: Any) -> float:
         if predictions.ndim == 2:
             y = in_column_order(y, self.model_.info.target_columns, "y")
             labels = label_indicators(read_columns(y, "y", len(predictions)), "y")

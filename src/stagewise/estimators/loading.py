@@ -31,7 +31,7 @@ def load(path: str | os.PathLike[str]) -> Any:
         if imported := read_foreign(path, file):
             for remark in imported.remarks:
                 warn_caller(f"{path} {remark}")
-            return _adopted(imported)
+            return adopted(imported)
         model, notes = read_model(path, file)
     try:
         kinds = [BoostRanker, BoostSurvival, *(kind for pair in KINDS.values() for kind in pair)]
@@ -43,7 +43,8 @@ def load(path: str | os.PathLike[str]) -> Any:
         ) from error
 
 
-def _adopted(imported: Imported) -> Any:
+def adopted(imported: Imported) -> Any:
+    """Another library's model, in the estimator of ours that suits it."""
     model = imported.model
     (task, _, loss) = imported.objective
     kind = {"regression": BoostRegressor, "classification": BoostClassifier, "ranking": BoostRanker}[task]

@@ -56,6 +56,8 @@ class Boost(Estimator):
         reg_alpha: float | None = None,
         gamma: float | None = None,
         min_child_weight: float | None = None,
+        min_samples_leaf: int | None = None,
+        max_delta_step: float | None = None,
         subsample: float | None = None,
         colsample_bytree: float | None = None,
         colsample_bylevel: float | None = None,
@@ -84,6 +86,10 @@ class Boost(Estimator):
 
     def _check_parameters(self, has_validation: bool) -> None:
         super()._check_parameters(has_validation)
+        if isinstance(self.min_samples_leaf, float | np.floating):  # which Friedman's method takes as a share
+            raise ValueError(
+                f"min_samples_leaf must be a whole number of rows, not {self.min_samples_leaf!r}."
+            )
         if self.early_stopping_rounds and self.n_estimators and not has_validation:
             raise ValueError(
                 "early_stopping_rounds needs rows to validate on: pass X_val and y_val to fit, "
@@ -107,7 +113,7 @@ class Boost(Estimator):
                 if not is_auto(value):
                     given[name] = None if value is None else int(value)
             elif value is not None:
-                given[name] = str(value) if name == "growth" else float(value)
+                given[name] = {"growth": str, "min_samples_leaf": int}.get(name, float)(value)
         return given
 
     def _booster_params(self, task: Task, dataset: Dataset, seed: int) -> BoosterParams:
@@ -115,7 +121,8 @@ class Boost(Estimator):
         given = self._given() | self._loop_params(seed)
         if task.init_model is None:
             return NEWTON_DEFAULTS.with_overrides(given, task)
-        earlier = {name: task.init_model.info.chosen_params[name] for name in NEWTON_PARAMETERS}
+        chosen = task.init_model.info.chosen_params  # an older model lacks the newer parameters
+        earlier = {name: chosen[name] for name in NEWTON_PARAMETERS if name in chosen}
         shape = (
             {}
             if given.keys().isdisjoint(SHAPE_PARAMETERS)
@@ -200,6 +207,8 @@ class BoostRegressor(Regressor, Boost):
         reg_alpha: float | None = None,
         gamma: float | None = None,
         min_child_weight: float | None = None,
+        min_samples_leaf: int | None = None,
+        max_delta_step: float | None = None,
         subsample: float | None = None,
         colsample_bytree: float | None = None,
         colsample_bylevel: float | None = None,
@@ -253,6 +262,8 @@ class BoostClassifier(Classifier, Boost):
         reg_alpha: float | None = None,
         gamma: float | None = None,
         min_child_weight: float | None = None,
+        min_samples_leaf: int | None = None,
+        max_delta_step: float | None = None,
         subsample: float | None = None,
         colsample_bytree: float | None = None,
         colsample_bylevel: float | None = None,

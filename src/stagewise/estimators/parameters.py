@@ -1,4 +1,4 @@
-"""What each parameter may be, what other libraries call it, and how a model file keeps it."""
+"""What each parameter may be, the error for an unknown one, and how a model file keeps them."""
 
 import functools
 import inspect
@@ -12,6 +12,7 @@ from sklearn.base import is_classifier, is_regressor
 
 from stagewise import losses
 from stagewise.data.schema import suggestion
+from stagewise.estimators.translations import TRANSLATIONS
 from stagewise.learners import Linear, Spline
 from stagewise.learners.componentwise import Componentwise
 from stagewise.losses import Custom, Loss
@@ -62,7 +63,13 @@ _RULES: dict[str, _Rule] = {
         lambda value: is_auto(value) or (_is_integer(value) and value >= 2),
     ),
     "max_bin": ("an integer from 2 to 65,535", lambda value: _is_integer(value) and 2 <= value < 2**16),
-    **dict.fromkeys(["reg_lambda", "reg_alpha", "gamma", "min_child_weight"], _PENALTY),
+    **dict.fromkeys(["reg_lambda", "reg_alpha", "gamma", "min_child_weight", "max_delta_step"], _PENALTY),
+    **dict.fromkeys(["min_impurity_decrease", "ccp_alpha"], _PENALTY),
+    "min_weight_fraction_leaf": (
+        "a number from 0 to 0.5",
+        lambda value: _is_number(value) and 0 <= value <= 0.5,
+    ),
+    "criterion": _one_of("friedman_mse", "squared_error"),
     **dict.fromkeys(["subsample", "colsample_bytree", "colsample_bylevel", "colsample_bynode"], _SHARE),
     **dict.fromkeys(
         ["categorical_features", "text_features"], ("a list of column names or positions", _is_list)
@@ -210,76 +217,14 @@ def seed_from(random_state: Any) -> int:
     return int.from_bytes((random_state or np.random.default_rng()).bytes(4))
 
 
-# XGBoost's, LightGBM's and CatBoost's names, for the error that gives ours. See `docs/moving-in.md`.
-THEIR_NAMES = {  # by ours, which is a parameter or an argument of `fit`
-    "n_estimators": "num_boost_round num_round num_iterations num_trees iterations",
-    "learning_rate": "eta shrinkage_rate",
-    "loss": "objective loss_function",
-    "alpha": "quantile_alpha",
-    "growth": "grow_policy",
-    "max_depth": "depth",
-    "max_leaves": "num_leaves max_leaf_nodes",
-    "max_leaf_nodes": "num_leaves max_leaves",
-    "max_bin": "border_count",
-    "reg_lambda": "lambda lambda_l2 l2_leaf_reg",
-    "reg_alpha": "lambda_l1",
-    "gamma": "min_split_loss min_split_gain min_gain_to_split",
-    "min_samples_leaf": "min_child_samples min_data_in_leaf",
-    "min_child_weight": "min_sum_hessian_in_leaf min_child_samples min_data_in_leaf",
-    "subsample": "bagging_fraction",
-    "colsample_bytree": "feature_fraction",
-    "colsample_bylevel": "rsm",
-    "colsample_bynode": "feature_fraction_bynode",
-    "categorical_features": "categorical_feature cat_features feature_types",
-    "class_weight": "scale_pos_weight is_unbalance class_weights auto_class_weights",
-    "early_stopping_rounds": "early_stopping_round od_wait",
-    "eval_metric": "metric custom_metric feval",
-    "warm_start": "xgb_model init_model",
-    "n_jobs": "nthread num_threads thread_count",
-    "device": "device_type task_type",
-    "random_state": "seed random_seed",
-    "verbose": "verbosity verbose_eval logging_level silent",
-    "sample_weight": "weight",
-    "offset": "base_margin init_score baseline",
-    "qid": "group group_id",
-    "X_val": "eval_set evals valid_sets eval_X",
-    "y_val": "eval_y",
-    "sample_weight_val": "sample_weight_eval_set eval_sample_weight",
-    "offset_val": "base_margin_eval_set eval_init_score",
-    "qid_val": "eval_qid eval_group",
-}
-ADVICE = {
-    name: advice
-    for names, advice in {
-        "eval_set evals valid_sets": "Its target goes in y_val.",
-        "group eval_group": "It takes each row's query, not the queries' sizes.",
-        "min_child_samples min_data_in_leaf": "Newton trees count a leaf's Hessians, not its rows. "
-        "A row's is 1 under squared error, so the number carries over. Under log loss it is at most 0.25, "
-        "and far less for a rare class, so for a classifier try 0.001 to 1.",
-        "scale_pos_weight": "Write class_weight={positive_label: weight}.",
-        "is_unbalance auto_class_weights": "Write class_weight='balanced'.",
-        "xgb_model init_model": "Set it on a fitted or loaded stagewise model, and raise n_estimators.",
-        "class_weight": "Only BoostClassifier takes it. Pass sample_weight to fit instead.",
-        "exposure": "Write offset=np.log(exposure).",
-        "tweedie_variance_power": "Write loss=sw.losses.Tweedie(power).",
-        "enable_categorical": "Leave it out: text and category columns are always categories.",
-        "tree_method": "Leave it out: trees are always grown on histograms.",
-        "num_class": "Leave it out: the classes are read from y.",
-        "bagging_freq subsample_freq": "Leave it out: subsample draws anew in every round.",
-        "booster boosting boosting_type": "Leave it out: there is no dart or random-forest mode.",
-        "missing use_missing zero_as_missing nan_mode": "Leave it out. Mark missing values with NaN or None.",
-        "use_best_model": "Leave it out: early stopping always keeps the best round.",
-    }.items()
-    for name in names.split()
-}
-
-
 def _complaint(kind: Any, unknown: str, is_for_fit: bool) -> str:
     parameters = kind._get_param_names()
     arguments = list(inspect.signature(kind.fit).parameters)[1:]
     owner = kind.__name__
     opening = f"{owner}.fit has no argument" if is_for_fit else f"Invalid parameter: {owner} has no"
-    meant = [unknown, *(ours for ours, theirs in THEIR_NAMES.items() if unknown in theirs.split())]
+    translations = [translation for translation in TRANSLATIONS if unknown in translation.names()]
+    meant = [unknown, *(translation.ours for translation in translations if translation.ours)]
+    advice = next((translation.advice for translation in translations if translation.advice), "")
     ours = next((name for name in meant if name in parameters or name in arguments), None)
     if ours is not None:
         hint = f" Pass {ours!r} to {'fit' if ours in arguments else 'the constructor'}."
@@ -288,8 +233,8 @@ def _complaint(kind: Any, unknown: str, is_for_fit: bool) -> str:
             f"{opening} {unknown!r}. In stagewise that is {meant[1]!r}, which this estimator does not take."
         )
     else:
-        hint = "" if unknown in ADVICE else suggestion(unknown, arguments if is_for_fit else parameters)
-    return f"{opening} {unknown!r}.{hint} {ADVICE.get(unknown, '')}".rstrip()
+        hint = "" if advice else suggestion(unknown, arguments if is_for_fit else parameters)
+    return f"{opening} {unknown!r}.{hint} {advice}".rstrip()
 
 
 def refuse_unknown(

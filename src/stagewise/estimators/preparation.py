@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Collection, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy
@@ -16,7 +16,6 @@ from stagewise.data.column import read_column
 from stagewise.data.encodings import Categories
 from stagewise.data.fingerprint import fingerprint
 from stagewise.data.inference import learn_encoding
-from stagewise.data.matrix import EncodedTable
 from stagewise.data.schema import Schema
 from stagewise.data.table import Table
 from stagewise.data.targets import (
@@ -42,7 +41,7 @@ from stagewise.estimators.text import (
 )
 from stagewise.export.xgboost import category_dtypes
 from stagewise.links import HALF_LOGIT, LOGIT, SEPARATE_LOGITS, SOFTMAX, SORTED, Link
-from stagewise.losses.base import TaskKind
+from stagewise.losses.base import Loss, TaskKind
 from stagewise.losses.evaluation import GradientBuffers
 from stagewise.metrics.named import Metric, custom_metric, named_metric
 from stagewise.model.gates import WithinSpan
@@ -57,6 +56,17 @@ from stagewise.structure.search import find_structure
 from stagewise.tree.params import Constraints
 
 
+class Target(NamedTuple):
+    """What the training rows' `y` settles."""
+
+    values: Array  # scaled, or class codes
+    classes: Array | None
+    scale: TargetScale
+    loss: Loss
+    n_outputs: int
+    class_weights: Array | None
+
+
 def prepare_dataset(
     estimator: FittedMethods,
     arguments: FitArguments,
@@ -67,86 +77,115 @@ def prepare_dataset(
     tries_text: bool = False,
 ) -> tuple[Task, Dataset]:
     """The arguments have been `read`. The dataset is not binned yet. For `id_columns`, see `Schema.learn`."""
-
-    def setting(name: str) -> Any:
-        return getattr(estimator, name, None)  # not every estimator has every parameter
-
-    kind = estimator.task
-    loss = estimator.get_loss()
-    classes, scale = _learn_target(estimator, arguments.y, init_model)
-    target = _encode_target(kind, arguments, classes, scale)
-    loss.check_target(target, "y")
-    loss = loss.suited_to(target, classes)
-    n_outputs = loss.n_outputs(target, classes)
-    link = loss.get_link(n_outputs)
-    if classes is not None:
-        _check_link(link, target, n_outputs)
-    if setting("device") == "cuda":
-        check_gpu_loss(loss)  # what a Custom loss calls is known only now
-    class_weights = _class_weights(setting("class_weight"), classes, target, arguments.sample_weight)
-
-    declared_text = declared_text_positions(setting("text_features"), arguments.X)
+    target = read_target(estimator, arguments, init_model)
+    text_features = _setting(estimator, "text_features")
+    declared_text = declared_text_positions(text_features, arguments.X)
     if init_model is not None:
         declared_text = resumed_text_positions(init_model, declared_text)
         schema = init_model.schema
         X = schema.encode(arguments.X, owner=type(estimator).__name__)
     else:
-        monotone = monotone_positions(setting("monotone_constraints"), arguments.X)
+        monotone = monotone_positions(_setting(estimator, "monotone_constraints"), arguments.X)
         check_not_monotone(declared_text, monotone, arguments.X)
         schema, X = Schema.learn(
             arguments.X, estimator.categorical_features, id_columns, monotone, declared_text
         )
+    task, dataset = task_and_dataset(estimator, arguments, target, schema, pool)
 
-    def to_dataset(rows: FitArguments, target: Array, X: EncodedTable) -> tuple[Dataset, float]:
-        weights = rows.sample_weight
-        if class_weights is not None:
-            weights = mapped(np.take, class_weights, target) * (1 if weights is None else weights)
-        offset = rows.others.get("offset")
-        if offset is not None:
-            offset = np.ldexp(read_offset(offset, n_outputs, link, f"offset{rows.suffix}"), -scale.exponent)
-        relative, median = relative_weights(weights, f"sample_weight{rows.suffix}")
-        keys = _keys(kind, rows) if kind == "ranking" or loss.compares_rows else None
-        return Dataset(target, relative, offset, keys, X=X), median
-
-    dataset, median_weight = to_dataset(arguments, target, X)
     texts = schema.read_texts(arguments.X, declared_text) if declared_text else {}
     # A fit that will not read text still looks for it, to warn; but not if that means more passes over files.
     looks_for_text = tries_text or not isinstance(X, Sharded)
-    if setting("text_features") is None and not declared_text and looks_for_text:
+    if text_features is None and not declared_text and looks_for_text:
         texts = possible_texts(arguments.X, schema, X, estimator.categorical_features)
-    dataset = dataset._replace(texts=texts, has_declared_text=bool(declared_text))
-    if validation is not None and validation.X is not None:
-        validation_target = _encode_target(kind, validation, classes, scale)
-        loss.check_target(validation_target, "y_val")
-        X_val = schema.encode(validation.X, "X_val")
-        held_out = to_dataset(validation, validation_target, X_val)[0]
-        dataset = dataset._replace(validation=held_out._replace(texts=schema.read_texts(validation.X, texts)))
-
-    task = Task(
-        kind=kind,
-        schema=schema,
-        loss=loss,
-        n_outputs=n_outputs,
-        classes=classes,
-        scale=scale,
-        median_weight=median_weight,
-        mean_hessian=mean_hessian(loss, dataset, n_outputs, pool) if loss.has_curvature_units else 1.0,
-        score_factor=estimator.binary_score_factor if n_outputs == 1 else 1.0,
-        has_offset=dataset.offset is not None,
-        constraints=read_constraints(
-            setting("monotone_constraints"), setting("interaction_constraints"), schema
-        ),
-        init_model=init_model,
+    dataset = dataset._replace(
+        X=X, texts=texts, has_declared_text=bool(declared_text), sparse_type=arguments.X.sparse_type
     )
-    task = dataclasses.replace(task, metrics=_metrics(setting("eval_metric"), task, dataset, pool))
+    if validation is not None and validation.X is not None:
+        held_out = validation_dataset(task, validation, target.class_weights)._replace(
+            X=schema.encode(validation.X, "X_val"), texts=schema.read_texts(validation.X, texts)
+        )
+        dataset = dataset._replace(validation=held_out)
+
+    metrics = _metrics(_setting(estimator, "eval_metric"), task, dataset, pool)
+    task = dataclasses.replace(task, metrics=metrics, init_model=init_model)
+    if init_model is not None:
+        check_same_kind(init_model, task, _setting(estimator, "estimator"))
+    assume_independent = bool(_setting(estimator, "assume_independent"))
+    return task, _with_declared_structure(dataset, arguments.others, assume_independent)
+
+
+def read_target(
+    estimator: FittedMethods, arguments: FitArguments, init_model: Model | None, classes: Array | None = None
+) -> Target:
+    """The classes are the resumed model's, or those given, or else those in `y`."""
+    scale = TargetScale()
+    if classes is None:
+        classes, scale = _learn_target(estimator, arguments.y, init_model)
+    values = _encode_target(estimator.task, arguments, classes, scale)
+    loss = estimator.get_loss()
+    loss.check_target(values, "y")
+    loss = loss.suited_to(values, classes)
+    n_outputs = loss.n_outputs(values, classes)
+    if classes is not None:
+        _check_link(loss.get_link(n_outputs), values, n_outputs)
+    if _setting(estimator, "device") == "cuda":
+        check_gpu_loss(loss)  # what a Custom loss calls is known only now
+    class_weight = _setting(estimator, "class_weight")
+    class_weights = _class_weights(class_weight, classes, values, arguments.sample_weight)
+    return Target(values, classes, scale, loss, n_outputs, class_weights)
+
+
+def task_and_dataset(
+    estimator: FittedMethods, arguments: FitArguments, target: Target, schema: Schema, pool: ThreadPool
+) -> tuple[Task, Dataset]:
+    """The dataset has no features yet."""
+    monotone = _setting(estimator, "monotone_constraints")
+    task = Task(
+        kind=estimator.task,
+        schema=schema,
+        loss=target.loss,
+        n_outputs=target.n_outputs,
+        classes=target.classes,
+        scale=target.scale,
+        score_factor=estimator.binary_score_factor if target.n_outputs == 1 else 1.0,
+        has_offset="offset" in arguments.others,
+        constraints=read_constraints(monotone, _setting(estimator, "interaction_constraints"), schema),
+    )
     if task.constraints.signs and task.is_multiclass:
         raise ValueError(
-            f"monotone_constraints needs two classes; y has {n_outputs}, whose probabilities cannot "
+            f"monotone_constraints needs two classes; y has {task.n_outputs}, whose probabilities cannot "
             "all move one way. Fit one model for each class that must be monotone."
         )
-    if init_model is not None:
-        check_same_kind(init_model, task, setting("estimator"))
-    return task, _with_declared_structure(dataset, arguments.others, bool(setting("assume_independent")))
+    dataset, median_weight = _to_dataset(task, arguments, target.values, target.class_weights)
+    hessian = mean_hessian(task.loss, dataset, task.n_outputs, pool) if task.loss.has_curvature_units else 1.0
+    return dataclasses.replace(task, median_weight=median_weight, mean_hessian=hessian), dataset
+
+
+def validation_dataset(task: Task, rows: FitArguments, class_weights: Array | None = None) -> Dataset:
+    """It has no features yet."""
+    values = _encode_target(task.kind, rows, task.classes, task.scale)
+    task.loss.check_target(values, f"y{rows.suffix}")
+    return _to_dataset(task, rows, values, class_weights)[0]
+
+
+def _to_dataset(
+    task: Task, rows: FitArguments, target: Array, class_weights: Array | None
+) -> tuple[Dataset, float]:
+    """And the median weight."""
+    weights = rows.sample_weight
+    if class_weights is not None:
+        weights = mapped(np.take, class_weights, target) * (1 if weights is None else weights)
+    offset = rows.others.get("offset")
+    if offset is not None:
+        offset = read_offset(offset, task.n_outputs, task.link, f"offset{rows.suffix}")
+        offset = np.ldexp(offset, -task.scale.exponent)
+    relative, median = relative_weights(weights, f"sample_weight{rows.suffix}")
+    keys = _keys(task.kind, rows) if task.kind == "ranking" or task.loss.compares_rows else None
+    return Dataset(target, relative, offset, keys), median
+
+
+def _setting(estimator: FittedMethods, name: str) -> Any:
+    return getattr(estimator, name, None)  # not every estimator has every parameter
 
 
 def with_table_info(info: FitInfo, table: Table, task: Task, dataset: Dataset, pool: ThreadPool) -> FitInfo:

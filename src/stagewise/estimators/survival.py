@@ -61,6 +61,8 @@ class BoostSurvival(Components, Boost):
         reg_alpha: float | None = None,
         gamma: float | None = None,
         min_child_weight: float | None = None,
+        min_samples_leaf: int | None = None,
+        max_delta_step: float | None = None,
         subsample: float | None = None,
         colsample_bytree: float | None = None,
         colsample_bylevel: float | None = None,

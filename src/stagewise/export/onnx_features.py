@@ -9,11 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from stagewise.data.cells import EXACT_IN_FLOAT64
 from stagewise.data.encodings import NUMBER, Categories, Coded, Encoding, Ordered
-from stagewise.data.numerals import number_text
 from stagewise.data.schema import NEAR_ZERO, Schema
 from stagewise.export.graph import Graph
+from stagewise.export.levels import has_huge_integers, positions_by_number
 from stagewise.features.arithmetic import Arithmetic
 from stagewise.features.base import FeatureTransform, TextTransform
 from stagewise.features.calendar import DAY, DAYS_IN_400_YEARS, FARTHEST_DAY, Calendar
@@ -25,7 +24,6 @@ from stagewise.runtime.jit import Array
 
 _INT64 = np.iinfo(np.int64)  # its least value means missing, as it is in NumPy's dates
 _TYPES = (np.float64, np.int64, object)  # each can spell what those before it are needed for
-_FLOATS = (float, np.float32)
 _UNITS = {"boolean": "0 or 1", "date": "{} since 1970 in UTC", "duration": "{}"}
 _OPERATORS = {"+": "Add", "-": "Sub", "*": "Mul", "/": "Div"}
 
@@ -83,11 +81,8 @@ class Inputs:
         op = self._graph
         dtype = _input_type(encoding)
         levels = encoding.levels[:-1] if isinstance(encoding, Coded) else encoding.levels
-        if dtype is np.float64:  # a category's text stands for a double, and may for a float32 too
-            with np.errstate(over="ignore"):
-                pairs = [(float(kind(text)), index) for index, text in enumerate(levels) for kind in _FLOATS]
-            exact = {value: index for value, index in pairs if number_text(value) == levels[index]}
-            return self._looked_up(cells, exact)
+        if dtype is np.float64:
+            return self._looked_up(cells, positions_by_number(encoding))
         if not levels:
             return op("Expand", np.nan, op("Shape", cells))
         keys = np.array(levels, object) if dtype is object else self._integers(map(int, levels), position)
@@ -122,11 +117,7 @@ def _input_type(encoding: Encoding) -> Any:
         return np.int64 if _has_steps(encoding) else np.float64
     if encoding.source == "text":
         return object
-    levels = encoding.levels[:-1] if isinstance(encoding, Coded) else encoding.levels
-    is_whole = all(level.removeprefix("-").isdecimal() for level in levels)
-    return (
-        np.int64 if is_whole and any(abs(int(level)) > EXACT_IN_FLOAT64 for level in levels) else np.float64
-    )
+    return np.int64 if has_huge_integers(encoding) else np.float64
 
 
 def derived_values(op: Graph, transform: FeatureTransform, columns: Sequence[str]) -> str:

@@ -1,6 +1,7 @@
 """LightGBM's text model, as its `save_model` writes it. That leaves out the rounds after the best."""
 
 import json
+import re
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -160,7 +161,10 @@ def _columns(header: dict[str, str], settings: dict[str, str], tail: str, quirks
         raise ValueError("its columns do not match their number")
     lists = json.loads(tail.partition("\npandas_categorical:")[2] or "null") or []
     declared = settings.get("categorical_feature", "").split(",")
-    owners = _columns_of_lists(lists, ranges, {int(text) for text in declared if text.isdecimal()})
+    if stated := re.search(r"^pandas_columns:(.*)$", tail, re.MULTILINE):  # only our own writer says so
+        owners = list(map(int, json.loads(stated[1])))[: len(lists)]
+    else:
+        owners = _columns_of_lists(lists, ranges, {int(text) for text in declared if text.isdecimal()})
     is_unnamed = names == [f"Column_{position}" for position in range(width)]
     return Columns(width, None if is_unnamed else names, dict(zip(owners, lists, strict=True)), {}, quirks)
 

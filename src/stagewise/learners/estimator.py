@@ -6,7 +6,6 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import scipy
 from sklearn.base import clone
 from sklearn.utils import get_tags
 from sklearn.utils.validation import has_fit_parameter
@@ -51,9 +50,9 @@ class EstimatorLearner:
         self._estimator = estimator
         self._random = np.random.RandomState(seed % 2**32)
         tags = get_tags(estimator).input_tags
-        is_sparse = tags.sparse and scipy.sparse.issparse(dataset.X)
+        sparse_type = dataset.sparse_type if tags.sparse else None
         # Estimators that take both NaN and sparse matrices seldom take the two together.
-        design = Design.learn(dataset.X, category_counts, tags.allow_nan and not is_sparse, is_sparse)
+        design = Design.learn(dataset.X, category_counts, tags.allow_nan and not sparse_type, sparse_type)
         self.assemble = functools.partial(EstimatorTerms, design)
         self._design_of = functools.cache(lambda state: design.apply(state.dataset.X))
 

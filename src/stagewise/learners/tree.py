@@ -19,7 +19,7 @@ from stagewise.tree.gain import split_params_in
 from stagewise.tree.leaves import HESSIAN_FLOOR, newton_values, set_newton_values, set_reweighted_values
 from stagewise.tree.nodes import Tree, level_order
 from stagewise.tree.params import TreeParams
-from stagewise.tree.quantization import Quantization, needs_two_words
+from stagewise.tree.quantization import Quantization, count_mask_for, needs_two_words
 
 Criterion = Literal["newton", "least_squares", "reweighted"]
 _HESSIAN_FLOORS = {"newton": 0.0, "least_squares": 1.0, "reweighted": HESSIAN_FLOOR}
@@ -44,16 +44,20 @@ class TreeLearner:
     ) -> None:
         self._params = params
         self._criterion = criterion
-        self._words_per_bin = 2 if needs_two_words(dataset.weights, dataset.n_rows) else 1
+        counts_rows = params.min_samples_leaf > 1 and not params.estimates_leaf_rows
+        self._count_mask = count_mask_for(dataset.n_rows) if counts_rows else 0
+        self._words_per_bin = 2 if self._count_mask or needs_two_words(dataset.weights, dataset.n_rows) else 1
 
     def fit(self, gradients: Gradients) -> "FittedTree":
         state = gradients.state
+        if self._count_mask:
+            gradients = gradients._replace(count_mask=self._count_mask)
         hessian_floor = _HESSIAN_FLOORS[self._criterion]
         quantization = state.quantize_gradients(gradients, hessian_floor, self._words_per_bin)
         if quantization.is_too_coarse and quantization.words_per_bin == 1:
             quantization = state.quantize_gradients(gradients, hessian_floor, 2)
 
-        split_params = split_params_in(quantization, self._params)
+        split_params = split_params_in(quantization, self._params, count_mask=self._count_mask)
         seed = derive_seed("columns", gradients.seed, gradients.round_number, gradients.output)
         tree = state.grow_tree(self._params, quantization, split_params, seed)
 
@@ -65,7 +69,7 @@ class TreeLearner:
             set_newton_values(
                 tree.nodes, split_params, quantization.hessian_scale / quantization.gradient_scale
             )
-        if (limit := self._params.max_delta_step) < math.inf:
+        if (limit := self._params.leaf_limit) < math.inf:
             values = tree.nodes["value"]
             np.minimum(np.maximum(values, -limit), limit, out=values)
         return FittedTree(tree, quantization, gradients.output, state)
@@ -109,7 +113,8 @@ class MultiOutputTreeLearner:
     assemble = Forest.of
 
     def __init__(self, dataset: Dataset, params: TreeParams, n_outputs: int) -> None:
-        self._tree_learner = TreeLearner(dataset, dataclasses.replace(params, max_delta_step=math.inf))
+        unlimited = dataclasses.replace(params, max_delta_step=0.0, max_leaf_value=math.inf)
+        self._tree_learner = TreeLearner(dataset, unlimited)
         self._params = params
         self._n_outputs = n_outputs
 
@@ -122,7 +127,7 @@ class MultiOutputTreeLearner:
         grown = self._tree_learner.fit(gradients._replace(output=self._n_outputs))
         sums = np.ascontiguousarray(gradients.state.leaf_sums(grown.tree))
         newton_values(sums.reshape(2, -1), self._params.reg_alpha, self._params.reg_lambda, 1e-12)
-        limit = self._params.max_delta_step
+        limit = self._params.leaf_limit
         return MultiOutputTree(grown, np.minimum(np.maximum(sums[0], -limit), limit))
 
 

@@ -6,7 +6,7 @@ from stagewise.losses.classification import Exponential, LogLoss
 from stagewise.losses.counts import Gamma, Poisson, Tweedie
 from stagewise.losses.custom import Custom
 from stagewise.losses.quantile import AbsoluteError, Quantile
-from stagewise.losses.ranking import LambdaMART, RankBoost
+from stagewise.losses.ranking import LambdaMART, RankBoost, RankNet
 from stagewise.losses.regression import Huber, SquaredError, Tukey
 from stagewise.losses.survival import AFT, Cox
 
@@ -25,6 +25,7 @@ __all__ = [
     "Poisson",
     "Quantile",
     "RankBoost",
+    "RankNet",
     "SquaredError",
     "Tukey",
     "Tweedie",

@@ -85,7 +85,7 @@ class Loss:
 
     @property
     def longest_step(self) -> float:
-        """The limit on a leaf's Newton step, before the learning rate: XGBoost's `max_delta_step`."""
+        """The limit on a leaf's Newton step, before the learning rate."""
         return math.inf
 
     @property

@@ -1,6 +1,7 @@
 """Losses on the order within each query: sums over the pairs in which row i is more relevant than row j.
 
     LambdaMART      log(1 + exp(F_j - F_i)), times the change in NDCG if i and j swap    Burges, 2010
+    RankNet         log(1 + exp(F_j - F_i))                                              Burges et al., 2005
     RankBoost       exp(F_j - F_i)                                                       Freund et al., 2003
 
 `buffers.order` lists a query's rows by rising relevance.
@@ -26,7 +27,7 @@ from stagewise.runtime.thread_pool import parallel_for
 _QUERIES_PER_TASK = 16
 _MAX_RELEVANCE = 31
 _LN2 = math.log(2)
-_DEPTH_FACTOR = 3  # pairs are weighed by NDCG this many times deeper than reported, so low rows can rise
+DEPTH_FACTOR = 3  # pairs are weighed by NDCG this many times deeper than reported, so low rows can rise
 
 
 class _Query(NamedTuple):
@@ -67,14 +68,24 @@ def _ideal_dcg(gains: Array, discounts: Array, depth: int) -> float:
 
 @inline
 def lambdas(query: _Query, best: Array, discounts: Array) -> float:
-    """Each pair's logistic derivatives, weighted by what swapping it would do to NDCG. Returns 1 - NDCG.
+    return _logistic_pairs(query, best, discounts, True)
+
+
+@inline
+def unweighted_lambdas(query: _Query, best: Array, discounts: Array) -> float:
+    return _logistic_pairs(query, best, discounts, False)
+
+
+@inline
+def _logistic_pairs(query: _Query, best: Array, discounts: Array, weighs_by_ndcg: bool) -> float:
+    """Each pair's logistic derivatives, perhaps weighted by what a swap would do to NDCG. Returns 1 - NDCG.
 
     Only pairs with a row near the top can change NDCG, so the cost is in proportion to the rows.
     """
     gains, scores, gradients, hessians, odds, row_discounts, pair_gradients, pair_hessians = query
     rows = len(gains)
     best = best[: min(rows, len(discounts))]
-    cutoff = len(discounts) // _DEPTH_FACTOR
+    cutoff = len(discounts) // DEPTH_FACTOR
     if gains[0] == gains[rows - 1]:
         return 0.0
     _list_best(scores, best)
@@ -102,6 +113,8 @@ def lambdas(query: _Query, best: Array, discounts: Array) -> float:
         top_discount = row_discounts[top]
         for row in span(0, rows):
             delta_ndcg = (top_gain - gains[row]) * max(top_discount - row_discounts[row], 0.0) * normaliser
+            if not weighs_by_ndcg:
+                delta_ndcg = 1.0 * (delta_ndcg > 0) - 1.0 * (delta_ndcg < 0)
             # Close pairs are the ones that a small step can swap.
             delta_ndcg /= 0.01 + abs(top_score - scores[row]) if scores_vary else 1.0
             p_wrong = (odds[row] if delta_ndcg > 0 else top_odds) / (top_odds + odds[row])
@@ -244,15 +257,25 @@ class LambdaMART(_Ranking):
     def check_target(self, target: Array, argument: str) -> None:
         if not 0 <= target.min() <= target.max() <= _MAX_RELEVANCE:
             raise ValueError(
-                f"loss='lambdamart' needs relevance from 0 to {_MAX_RELEVANCE}, but {argument} runs "
+                f"loss={self.name!r} needs relevance from 0 to {_MAX_RELEVANCE}, but {argument} runs "
                 f"from {target.min():g} to {target.max():g}. Grade it, or use loss='rankboost'."
             )
 
     def tally(self, buffers: GradientBuffers, workspace: Workspace) -> Array:
-        return self._tally_queries(lambdas, _DEPTH_FACTOR * int(self.k), buffers, workspace)
+        return self._tally_queries(lambdas, DEPTH_FACTOR * int(self.k), buffers, workspace)
 
     def report(self, mean_loss: float, scale: TargetScale) -> float:
         return 1 - mean_loss
+
+
+@dataclasses.dataclass(frozen=True)
+class RankNet(LambdaMART):
+    """LambdaMART's pairs, all with the same weight."""
+
+    name = "ranknet"
+
+    def tally(self, buffers: GradientBuffers, workspace: Workspace) -> Array:
+        return self._tally_queries(unweighted_lambdas, DEPTH_FACTOR * int(self.k), buffers, workspace)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -126,8 +126,8 @@ def _ndcg(truth: Truth, scores: Array, k: float = np.inf) -> float:
     return orders.ndcg(truth.y, scores, truth.queries, truth.weights, k)
 
 
-def _map(truth: Truth, scores: Array) -> float:
-    return orders.mean_average_precision(truth.y, scores, truth.queries, truth.weights)
+def _map(truth: Truth, scores: Array, k: float = np.inf) -> float:
+    return orders.mean_average_precision(truth.y, scores, truth.queries, truth.weights, k)
 
 
 def _concordance(truth: Truth, risks: Array) -> float:

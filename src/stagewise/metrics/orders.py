@@ -63,14 +63,15 @@ def ndcg(relevance: Array, scores: Array, queries: Array, weights: Array | None,
     return _mean_by_query(discounted_gains(scores), discounted_gains(relevance), queries, weights)
 
 
-def mean_average_precision(relevance: Array, scores: Array, queries: Array, weights: Array | None) -> float:
+def mean_average_precision(
+    relevance: Array, scores: Array, queries: Array, weights: Array | None, k: float = np.inf
+) -> float:
     order, query, rank = _ranked(relevance, scores, queries)
     is_hit = relevance[order] > 0
     hits = np.append(0, np.cumsum(is_hit))
     precision = (hits[1:] - hits[np.arange(len(rank)) - rank]) / (rank + 1)
-    return _mean_by_query(
-        np.bincount(query, precision * is_hit), np.bincount(query, is_hit), queries, weights
-    )
+    found = np.bincount(query, precision * is_hit * (rank < k))
+    return _mean_by_query(found, np.minimum(np.bincount(query, is_hit), k), queries, weights)
 
 
 @kernel

@@ -1,4 +1,4 @@
-"""Rebuilding fitted models: as a weighted sum of several, or with room for new categories."""
+"""Rebuilding fitted models: as a weighted sum of several, with fewer rounds, or with new categories."""
 
 import dataclasses
 import functools
@@ -38,6 +38,17 @@ def _weighted(forest: Forest, weights: Array) -> Forest:
     nodes["gain"] *= factors
     vectors = (forest.vectors.reshape(-1, len(weights)) * weights).ravel()
     return dataclasses.replace(forest, nodes=nodes, vectors=vectors)
+
+
+def with_rounds(model: Model, rounds: range) -> Model:
+    """The base score, and only these rounds' trees."""
+    assert isinstance(model.terms, Forest)
+    if rounds == range(model.rounds):
+        return model
+    starts = model.terms.round_starts(model.n_outputs)
+    trees = model.terms.trees(model.category_counts(), model.n_outputs)
+    kept = [tree for number in rounds for tree in trees[starts[number] : starts[number + 1]]]
+    return dataclasses.replace(model, terms=Forest.of(kept), rounds=len(rounds))
 
 
 def step_tree(feature: int, thresholds: Array, heights: Array, covers: Array, output: int) -> TreeTerm:

@@ -21,7 +21,7 @@ from stagewise.model.model import FitInfo, Gating, Model
 from stagewise.runtime.files import replacing
 from stagewise.runtime.jit import Array
 
-FORMAT_VERSION = 5
+FORMAT_VERSION = 6
 _MAGIC = b"\x89STGWS\r\n"
 # Magic, version, length of the body, its SHA-256; then a CRC-32 of those. Every version begins so.
 _ENVELOPE = struct.Struct("<8sIQ32s")
@@ -76,6 +76,10 @@ def write_model(path: str | os.PathLike[str], model: Model, notes: dict[str, Any
 def seal(body: bytes, version: int = FORMAT_VERSION) -> bytes:
     envelope = _ENVELOPE.pack(_MAGIC, version, len(body), hashlib.sha256(body).digest())
     return envelope + _CRC.pack(zlib.crc32(envelope)) + body
+
+
+def is_model_file(content: bytes) -> bool:
+    return content.startswith(_MAGIC)
 
 
 def read_model(path: str | os.PathLike[str], file: BinaryIO) -> tuple[Model, dict[str, Any]]:

@@ -104,6 +104,12 @@ class Forest:
     def gains(self, width: int) -> Array:
         return np.bincount(self.nodes["column"], self.nodes["gain"], width)
 
+    def split_totals(self, kind: str, width: int) -> Array:
+        """For each feature, over its splits: their number, or the sum of their "gain" or "cover"."""
+        splits = self.nodes[self.is_split]
+        amounts = {"split": np.ones(len(splits)), "gain": splits["gain"], "cover": splits["weight"]}[kind]
+        return np.bincount(splits["column"], amounts, width)
+
     def round_starts(self, outputs: int) -> list[int]:
         """Each round's first tree, and then the number of trees."""
         return [0, *(np.flatnonzero(np.isin(self.tree_outputs, (EVERY_OUTPUT, outputs - 1))) + 1).tolist()]

@@ -63,6 +63,7 @@ class FitInfo(NamedTuple):
     target_columns: list[str] | None = None  # if y was a table of several
     diagnostics: Sequence[dict[str, Any]] = ()
     category_dtypes: dict[str, str] | None = None  # by position, of integer categories, for `to_xgboost`
+    attributes: dict[str, Any] | None = None  # what `stagewise.compat` keeps, such as the best iteration
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -236,13 +237,25 @@ class Model:
         """As the schema's, with the derived features."""
         return with_derived_counts(self.schema.category_counts(), self.transforms)
 
-    def importances(self) -> Array:
-        """Each column's share of the gain of all terms."""
+    def importances(self, kind: str = "gain") -> Array:
+        """Each column's share of the gain of all terms, of the splits, or of their cover."""
+        if kind not in ("gain", "split", "cover"):
+            raise ValueError(f"kind must be 'gain', 'split' or 'cover', not {kind!r}.")
         width = self.schema.width
-        gains = self.terms.gains(width + count_outputs(self.transforms))
+        n_features = width + count_outputs(self.transforms)
+        if kind == "gain":
+            totals = self.terms.gains(n_features)
+        elif isinstance(self.terms, Forest):
+            totals = self.terms.split_totals(kind, n_features)
+        else:
+            raise ValueError(
+                f"Importance by {kind} needs stagewise's trees, and this model has other learners."
+            )
         if self.transforms:
-            gains = gains[:width] + (gains[width:, None] * column_shares(self.transforms, width)).sum(axis=0)
-        return gains / (gains.sum() or 1)
+            totals = totals[:width] + (totals[width:, None] * column_shares(self.transforms, width)).sum(
+                axis=0
+            )
+        return totals / (totals.sum() or 1)
 
     def _plain_row_scores(self, row: Any) -> Array | None:
         """[1, output]; or None, if the row or the model needs the path for tables."""

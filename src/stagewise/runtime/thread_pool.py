@@ -83,20 +83,26 @@ def _blas_pools() -> Any:
 
 
 class ThreadPool:
-    """The calling thread and its helper threads, which live as long as the `with` block."""
+    """The calling thread and its helper threads, which live as long as the outermost `with` block."""
 
     def __init__(self, threads: int) -> None:
         self.threads = threads
         self.job_queue = np.zeros(_QUEUES + threads * (_QUEUE_STEP + 1), np.int64)
         self.job_queue[_THREADS] = threads
         self._helpers: list[threading.Thread] = []
+        self._open_blocks = 0
 
     def __enter__(self) -> Self:
+        if self._open_blocks:
+            self._open_blocks += 1
+            return self
+        self.job_queue[_STOPPED] = 0
         if self.threads > 1:
             # Compile on this thread, where Ctrl-C can interrupt it. A stopped queue is served at once.
             spare_queue = ThreadPool(1).job_queue
             _stop(spare_queue)
             _serve(spare_queue, 0)
+        self._open_blocks = 1
         try:
             for thread in range(1, self.threads):
                 name = f"stagewise-{thread}"
@@ -109,10 +115,13 @@ class ThreadPool:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._open_blocks -= 1
+        if self._open_blocks:
+            return
         if self.threads > 1:
             _stop(self.job_queue)
-        for helper in self._helpers:
-            helper.join()
+        while self._helpers:
+            self._helpers.pop().join()
 
 
 @inline

@@ -27,11 +27,16 @@ class SplitParams(NamedTuple):
     words_per_bin: int
     min_samples_split: int
     by_error: bool  # gain is in weighted error, for labels of -1 and +1
-    is_monotone: bool  # monotone constraints bound the leaves' values
+    is_bounded: bool  # monotone constraints or `max_value` bound the leaves' values
     extra_trees: bool
+    max_value: float = math.inf
+    min_rows: int = 0  # in a child
+    count_mask: int = 0  # the bits of a sum of Hessians that count its rows; with none, rows are estimated
 
 
-def split_params_in(quantization: Quantization, params: TreeParams, by_error: bool = False) -> SplitParams:
+def split_params_in(
+    quantization: Quantization, params: TreeParams, by_error: bool = False, count_mask: int = 0
+) -> SplitParams:
     gradient_scale = quantization.gradient_scale
     hessian_scale = quantization.hessian_scale
     min_weight = min(params.min_child_weight, _MAX_PENALTY)
@@ -46,8 +51,11 @@ def split_params_in(quantization: Quantization, params: TreeParams, by_error: bo
         words_per_bin=quantization.words_per_bin,
         min_samples_split=params.min_samples_split,
         by_error=by_error,
-        is_monotone=bool(params.constraints.signs),
+        is_bounded=bool(params.constraints.signs or params.max_delta_step),
         extra_trees=params.extra_trees and params.growth != "symmetric",
+        max_value=(params.max_delta_step or math.inf) * (gradient_scale / hessian_scale),
+        min_rows=params.min_samples_leaf if params.min_samples_leaf > 1 else 0,
+        count_mask=count_mask,
     )
 
 
@@ -78,10 +86,31 @@ def within_bounds(value: float, node: Record) -> float:
 
 @inline
 def leaf_value(gradient: float, hessian: float, node: Record, split_params: SplitParams) -> float:
-    """Newton's step, within the node's monotone bounds."""
-    return within_bounds(
-        newton_value(gradient, hessian, split_params.reg_alpha, split_params.reg_lambda, 1.0), node
-    )
+    """Newton's step, within `max_delta_step` and the node's monotone bounds."""
+    value = newton_value(gradient, hessian, split_params.reg_alpha, split_params.reg_lambda, 1.0)
+    value = value if value > -split_params.max_value else -split_params.max_value
+    return within_bounds(value if value < split_params.max_value else split_params.max_value, node)
+
+
+class ChildLimits(NamedTuple):
+    """The least that each child of one node must have."""
+
+    hessian: float
+    counted_rows: int
+
+
+@inline
+def child_limits(node: Record, split_params: SplitParams) -> ChildLimits:
+    """If rows are not counted, each is taken to have the node's mean Hessian."""
+    if split_params.count_mask:
+        return ChildLimits(split_params.min_hessian, split_params.min_rows)
+    hessian_of_rows = (split_params.min_rows - 0.5) * node.sum_hessian / max(node.n_rows, 1)
+    return ChildLimits(max(split_params.min_hessian, hessian_of_rows), 0)
+
+
+@inline
+def _is_large_enough(hessian: int, limits: ChildLimits, split_params: SplitParams) -> bool:
+    return (to_float(hessian) >= limits.hessian) & (hessian & split_params.count_mask >= limits.counted_rows)
 
 
 @inline
@@ -94,7 +123,7 @@ def _score_at(value: float, gradient: float, hessian: float, split_params: Split
 def leaf_score(gradient: int, node: Record, split_params: SplitParams) -> float:
     """Twice the fall in the objective when the node takes its best value."""
     hessian = node.sum_hessian
-    if split_params.is_monotone:
+    if split_params.is_bounded:
         return _score_at(leaf_value(gradient, hessian, node, split_params), gradient, hessian, split_params)
     return _square(_soft_threshold(gradient, split_params.reg_alpha)) / max(
         hessian + split_params.reg_lambda, 1.0
@@ -116,9 +145,10 @@ def split_gain(
     gradient: int,
     hessian: int,
     parent_score: float,
+    limits: ChildLimits,
     split_params: SplitParams,
 ) -> float:
-    """The children's scores, added with one division, less their parent's; 0 if a child is too light."""
+    """The children's scores, added with one division, less their parent's; 0 if a child is too small."""
     weight_left = to_float(hessian_left)
     weight_right = to_float(hessian - hessian_left)
     left = weight_left + split_params.reg_lambda
@@ -129,7 +159,8 @@ def split_gain(
     by_error = _square(size_left + size_right)
     numerator = by_error if split_params.by_error else _square(size_left) * right + _square(size_right) * left
     score = numerator / (left + right if split_params.by_error else left * right)
-    is_allowed = (weight_left >= split_params.min_hessian) & (weight_right >= split_params.min_hessian)
+    is_allowed = _is_large_enough(hessian_left, limits, split_params)
+    is_allowed &= _is_large_enough(hessian - hessian_left, limits, split_params)
     return score - parent_score if is_allowed else 0.0
 
 
@@ -140,6 +171,7 @@ def bounded_gain(
     node: Record,
     sign: int,
     parent_score: float,
+    limits: ChildLimits,
     split_params: SplitParams,
 ) -> float:
     """The gain when the children stay in their parent's bounds; 0 if they go against the feature's sign."""
@@ -151,7 +183,8 @@ def bounded_gain(
     right = leaf_value(sum_right, weight_right, node, split_params)
     score = _score_at(left, sum_left, weight_left, split_params)
     score += _score_at(right, sum_right, weight_right, split_params)
-    is_allowed = (min(weight_left, weight_right) >= split_params.min_hessian) & (sign * (right - left) >= 0)
+    is_allowed = _is_large_enough(hessian_left, limits, split_params) & (sign * (right - left) >= 0)
+    is_allowed &= _is_large_enough(node.sum_hessian - hessian_left, limits, split_params)
     return score - parent_score if is_allowed & (left != right) else 0.0
 
 
@@ -161,6 +194,9 @@ def node_gain(
 ) -> float:
     """Whichever of the two applies, for one split."""
     score = leaf_score(node.sum_gradient, node, split_params)
-    if split_params.is_monotone:
-        return bounded_gain(gradient_left, hessian_left, node, sign, score, split_params)
-    return split_gain(gradient_left, hessian_left, node.sum_gradient, node.sum_hessian, score, split_params)
+    limits = child_limits(node, split_params)
+    if split_params.is_bounded:
+        return bounded_gain(gradient_left, hessian_left, node, sign, score, limits, split_params)
+    return split_gain(
+        gradient_left, hessian_left, node.sum_gradient, node.sum_hessian, score, limits, split_params
+    )

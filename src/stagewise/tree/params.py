@@ -25,13 +25,21 @@ class TreeParams:
     reg_alpha: float = 0.0
     gamma: float = 0.0
     min_child_weight: float = 0.0
-    max_delta_step: float = math.inf  # Newton's parabola holds only so far, so a leaf's value may be limited
+    min_samples_leaf: int = 1
+    estimates_leaf_rows: bool = False  # from a child's share of its parent's Hessian, as LightGBM does
+    max_delta_step: float = 0.0  # XGBoost's limit on a leaf's value, which the gains allow for; 0 is none
+    # Newton's parabola holds only so far, so a leaf's value may also be clipped once the tree is grown.
+    max_leaf_value: float = math.inf
     colsample_bytree: float = 1.0
     colsample_bylevel: float = 1.0
     colsample_bynode: float = 1.0
     min_samples_split: int = 2
     extra_trees: bool = False  # each numeric feature offers one random threshold (Geurts et al., 2006)
     constraints: Constraints = dataclasses.field(default_factory=Constraints)
+
+    @property
+    def leaf_limit(self) -> float:
+        return min(self.max_delta_step or math.inf, self.max_leaf_value)
 
     @property
     def grows_stumps(self) -> bool:

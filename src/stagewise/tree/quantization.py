@@ -48,6 +48,7 @@ class Derivatives(NamedTuple):
     weights: Array
     shard_starts: Array
     hessian_floor: float = 0.0  # each Hessian moves this share of the way to 1; all the way is least squares
+    count_mask: int = 0
 
 
 class Rounding(NamedTuple):
@@ -87,6 +88,11 @@ def needs_two_words(weights: Array, n_rows: int) -> bool:
     """Whether a shared word is too small whatever the derivatives. Weights are relative to their median."""
     total_weight = int(np.ceil(weights).sum(dtype=np.float64))
     return n_rows > MAX_ROWS_SHARING or total_weight > max(2**16, 16 * n_rows)
+
+
+def count_mask_for(n_rows: int) -> int:
+    """The lowest bits of a Hessian's own word can be spared to count rows. None can in a huge table."""
+    return 2 ** n_rows.bit_length() - 1 if n_rows <= MAX_ROWS_SHARING else 0
 
 
 @kernel
@@ -221,7 +227,8 @@ def round_shard(
         for row in block_range(start, stop):
             gradient, hessian = _weighted(derivatives, row)
             first_words[row] = math.floor(gradient * rounding.gradient_scale + 0.5)
-            packed[1, row] = math.floor(hessian * rounding.hessian_scale + 0.5)
+            word = math.floor(hessian * rounding.hessian_scale + 0.5)
+            packed[1, row] = (word & ~derivatives.count_mask) + (derivatives.count_mask & 1)
     totals[shard, _FLATTENED] = block_sum(flattened)
 
 

@@ -15,7 +15,15 @@ from stagewise.runtime.hashing import splitmix, uniform
 from stagewise.runtime.intrinsics import bits_of, float_of
 from stagewise.runtime.jit import Array, Record, inline
 from stagewise.tree.categorical import CategoryOrder, choice_costs, order_categories, sum_by_rank
-from stagewise.tree.gain import SplitParams, bounded_gain, leaf_score, min_gain, node_gain, split_gain
+from stagewise.tree.gain import (
+    SplitParams,
+    bounded_gain,
+    child_limits,
+    leaf_score,
+    min_gain,
+    node_gain,
+    split_gain,
+)
 from stagewise.tree.histogram import cells_of
 from stagewise.tree.quantization import gradient_in, hessian_in
 
@@ -154,14 +162,15 @@ def _add_gains(
     hessian = node.sum_hessian
     parent_score = leaf_score(gradient, node, split_params)
     threshold = min_gain(gradient, node, split_params)
+    limits = child_limits(node, split_params)
     last_bits = 0xFF if len(gains) <= 256 else 0xFFFF
     best = 0
-    if split_params.is_monotone:
+    if split_params.is_bounded:
         for rank in block_range(0, len(gains)):
             gradient_left, hessian_left = left_sums(firsts, lasts, rank, missing_left, words)
             # No threshold sends every value right, and here that split has no twin that sends them left.
             gain = (
-                bounded_gain(gradient_left, hessian_left, node, sign, parent_score, split_params)
+                bounded_gain(gradient_left, hessian_left, node, sign, parent_score, limits, split_params)
                 if rank
                 else 0.0
             )
@@ -170,7 +179,9 @@ def _add_gains(
     else:
         for rank in block_range(0, len(gains)):
             gradient_left, hessian_left = left_sums(firsts, lasts, rank, missing_left, words)
-            gain = split_gain(gradient_left, hessian_left, gradient, hessian, parent_score, split_params)
+            gain = split_gain(
+                gradient_left, hessian_left, gradient, hessian, parent_score, limits, split_params
+            )
             gains[rank] = total = (gain if gain > threshold else 0.0) + (0.0 if is_first else gains[rank])
             best = max(best, (bits_of(total) | last_bits) - rank)
     best = block_max(best)

@@ -12,7 +12,7 @@ import numpy as np
 from stagewise.runtime import simd
 from stagewise.runtime.block import running_sums
 from stagewise.runtime.jit import Array, Record, inline, out_of_line
-from stagewise.tree.gain import SplitParams, leaf_score
+from stagewise.tree.gain import SplitParams, child_limits, leaf_score
 
 _MARGIN = 1 + 2.0**-19  # for about ten roundings of 2**-24 each, and the bits that the exact scan drops
 _MAX_LAMBDA = 2.0**48  # so that float32 cannot overflow; a smaller penalty only raises the bound
@@ -43,7 +43,7 @@ def screen_for(node: Record, split_params: SplitParams) -> Screen:
     return Screen(
         np.int32(node.sum_gradient),
         np.int32(node.sum_hessian),
-        np.int32(math.ceil(min(split_params.min_hessian, _MAX_SUM)) - 1),
+        np.int32(math.ceil(min(child_limits(node, split_params).hessian, _MAX_SUM)) - 1),
         np.float32(min(split_params.reg_lambda, _MAX_LAMBDA)),
         np.float32(reg_alpha),
         leaf_score(node.sum_gradient, node, split_params),

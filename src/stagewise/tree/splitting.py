@@ -181,8 +181,8 @@ def prepare_feature(
     A feature outside the tree's sample may not have been built. It is not allowed, whatever its cells say.
     """
     first = nodes[group[0]]
-    is_small = (
-        first.sum_hessian < 2 * split_params.min_hessian or first.n_rows < split_params.min_samples_split
+    is_small = first.sum_hessian < 2 * split_params.min_hessian or first.n_rows < max(
+        split_params.min_samples_split, 2 * split_params.min_rows
     )
     if is_small and len(group) == 1:
         return False
@@ -352,7 +352,7 @@ def _record_sums(
         node.gain = best.gain
     elif gain > min_gain(node.sum_gradient, node, split_params):
         node.gain = gain * (best.gain / (best.gain + best.cost))
-    if split_params.is_monotone:
+    if split_params.is_bounded:
         left = leaf_value(gradient_left, hessian_left, node, split_params)
         right = leaf_value(
             node.sum_gradient - gradient_left, node.sum_hessian - hessian_left, node, split_params

@@ -42,7 +42,7 @@ def bin_on_device(binning: Binning, X: EncodedTable) -> DeviceBinned:
     thresholds = to_device(features), to_device(binning.edges)
     step = rows if is_on_gpu(X) else max(1, _VALUES_PER_UPLOAD // max(1, X.shape[1]))
     for first in range(0, rows if len(features) else 0, step):
-        matrix = matrix_on_device(dense(X[first : first + step]))
+        matrix = matrix_on_device(dense(X[first : first + step], binning.params.absent))
         _bin_rows.over(len(matrix), matrix, first, *thresholds, binned)()
     return binned
 

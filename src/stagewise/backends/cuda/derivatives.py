@@ -82,10 +82,10 @@ class Quantizer:
         self._summary = empty(1, _SUMMARY)
         self._list_every_row = list_every_row.over(n_rows, self.row_orders)
         self._list_sampled_rows = list_sampled_rows.over(n_rows, self.row_orders, self.root_range)
-        self._launches: dict[tuple[int, float, int], dict[Kernel, Launch]] = {}
+        self._launches: dict[tuple[int, float, int, int], dict[Kernel, Launch]] = {}
 
     def quantize(self, gradients: Gradients, hessian_floor: float, words_per_bin: int) -> Quantization:
-        key = (gradients.output, hessian_floor, words_per_bin)
+        key = (gradients.output, hessian_floor, words_per_bin, gradients.count_mask)
         launches = self._launches[key] = self._launches.get(key) or self._bind(*key)
         subsample = float(gradients.subsample)
         overwrite(self.root_range, np.array([0, self._n_rows, 0, 0 if subsample < 1 else self._n_rows, 0]))
@@ -100,13 +100,17 @@ class Quantizer:
         *scales, first, last, is_too_coarse = fetch(self._summary)[0].tolist()
         return Quantization.of(scales, words_per_bin, first, last, bool(is_too_coarse))
 
-    def _bind(self, output: int, hessian_floor: float, words_per_bin: int) -> dict[Kernel, Launch]:
+    def _bind(
+        self, output: int, hessian_floor: float, words_per_bin: int, count_mask: int
+    ) -> dict[Kernel, Launch]:
         buffers = self._buffers
         totals = self._totals
         packed = self.packed_gradients(words_per_bin)
         gradients = buffers.gradients[output]
         hessians = buffers.hessians[output]
-        derivatives = Derivatives(gradients, hessians, buffers.weights, self._shard_starts, hessian_floor)
+        derivatives = Derivatives(
+            gradients, hessians, buffers.weights, self._shard_starts, hessian_floor, count_mask
+        )
         return {
             _find_largest: _find_largest.on(len(totals), derivatives, totals),
             _sum_magnitudes: _sum_magnitudes.on(len(totals), derivatives, totals),

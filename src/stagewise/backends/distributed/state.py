@@ -122,7 +122,14 @@ class DistributedState:
         rounding = _choose_rounding(magnitudes[None], n_rows, words_per_bin, gradients.rounding_seed)
         measurement = self._measurements[gradients.output]
         subsample = float(gradients.subsample)
-        arguments = (measurement, rounding, words_per_bin, subsample, gradients.sampling_seed)
+        arguments = (
+            measurement,
+            rounding,
+            words_per_bin,
+            subsample,
+            gradients.sampling_seed,
+            gradients.count_mask,
+        )
         sums = [np.zeros((), np.int64)] * 3
         for answer in self.ask(ShardState.start_root, *arguments):  # the next answer may overwrite this one
             sums = list(map(np.add, sums, answer))
@@ -311,13 +318,19 @@ class ShardState(CpuState):
         return pooled_totals(sums)
 
     def start_root(
-        self, measurement: Measurement, rounding: Rounding, words_per_bin: int, subsample: float, seed: int
+        self,
+        measurement: Measurement,
+        rounding: Rounding,
+        words_per_bin: int,
+        subsample: float,
+        seed: int,
+        count_mask: int,
     ) -> tuple[Array, Array, Array]:
         """Quantize the gradients and sample the rows. Returns the totals, and `build` of the root."""
         job_queue = self.pool.job_queue
         packed = self._packed_gradients(words_per_bin)
         totals = np.zeros_like(self._totals)
-        derivatives = self._derivatives(measurement.output, measurement.hessian_floor)
+        derivatives = self._derivatives(measurement.output, measurement.hessian_floor, count_mask)
         for shift, first, stop in self._stretches:
             starts = self._partition.shard_starts[first : stop + 1]
             subtotals = totals[first:stop]

@@ -1,0 +1,101 @@
+"""scikit-learn's `init`: another estimator, whose predictions gradient boosting starts from as an offset."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import sklearn
+from sklearn.base import clone
+from sklearn.utils.validation import has_fit_parameter
+
+from stagewise.estimators.arguments import FitArguments
+from stagewise.estimators.base import Estimator
+from stagewise.explain.explanation import Explanation
+from stagewise.links import HALF_LOGIT, IDENTITY, LOG
+from stagewise.model.model import Model
+from stagewise.runtime.jit import Array
+
+_TINY = np.finfo(float).eps
+
+
+class InitEstimator(Estimator):
+    init: Any
+    _fitted_init: Any = None
+
+    @property
+    def init_(self) -> Any:
+        """The fitted `init`, or `"zero"`, or a dummy estimator that predicts the best constant."""
+        model = self._fitted_model()
+        if self._fitted_init is not None or self.init is not None:
+            return self.init if self._fitted_init is None else self._fitted_init
+        [constant] = model.inverse_link(model.base_score[None])
+        if model.classes is None:
+            return sklearn.dummy.DummyRegressor(strategy="constant", constant=constant).fit([[0]], [constant])
+        return sklearn.dummy.DummyClassifier().fit(
+            np.zeros((len(constant), 1)), model.classes, sample_weight=constant
+        )
+
+    def raw_scores(self, X: Any, offset: Any = None) -> Array:
+        return super().raw_scores(X, self._offset(X, offset))
+
+    def explain(self, X: Any, offset: Any = None) -> Explanation:
+        return super().explain(X, self._offset(X, offset))
+
+    def _staged_scores(self, X: Any, offset: Any) -> Iterator[Array]:
+        return super()._staged_scores(X, self._offset(X, offset))
+
+    def _whole_model(self) -> Model:
+        if self._fitted_init is not None:
+            raise TypeError(
+                f"This model's init is a {type(self._fitted_init).__name__}, which this method cannot use. "
+                "Call predict, and save it with joblib.dump."
+            )
+        return super()._whole_model()
+
+    def _fit_init(
+        self, arguments: FitArguments, validation: FitArguments
+    ) -> tuple[FitArguments, FitArguments]:
+        """Fit it, unless a warm start keeps the one it has. Returns the arguments with its offsets."""
+        if self._model_to_resume() is None:
+            is_estimator = self.init is not None and not (isinstance(self.init, str) and self.init == "zero")
+            self._fitted_init = self._fit_copy_of_init(arguments) if is_estimator else None
+        if self._fitted_init is None:
+            return arguments, validation
+        return self._with_offset(arguments), validation if validation.X is None else self._with_offset(
+            validation
+        )
+
+    def _fit_copy_of_init(self, arguments: FitArguments) -> Any:
+        method = "predict_proba" if self.task == "classification" else "predict"
+        if isinstance(self.init, type) or not (hasattr(self.init, "fit") and hasattr(self.init, method)):
+            raise ValueError(
+                f"init must be None, 'zero' or an estimator with fit and {method}, not {self.init!r}."
+            )
+        init = clone(self.init, safe=False)
+        if arguments.sample_weight is None:
+            init.fit(arguments.X, arguments.y)
+        elif has_fit_parameter(init, "sample_weight"):
+            init.fit(arguments.X, arguments.y, sample_weight=arguments.sample_weight)
+        else:
+            raise ValueError(f"The initial estimator {type(init).__name__} does not support sample weights.")
+        return init
+
+    def _with_offset(self, rows: FitArguments) -> FitArguments:
+        return rows._replace(others={**rows.others, "offset": self._offset(rows.X, rows.others["offset"])})
+
+    def _offset(self, X: Any, offset: Any) -> Any:
+        """The raw scores that the predictions of `init` stand for."""
+        if self._fitted_init is None:
+            return offset
+        if offset is not None:
+            raise ValueError("An estimator as init gives the offset itself, so pass no other.")
+        link = self.get_loss().get_link(1)
+        if self.task == "classification":
+            logs = np.log(np.clip(self._fitted_init.predict_proba(X), _TINY, 1 - _TINY))
+            return logs if logs.shape[1] > 2 else (logs[:, 1] - logs[:, 0]) / (2 if link is HALF_LOGIT else 1)
+        predictions = np.ravel(self._fitted_init.predict(X))
+        if link is LOG and predictions.min(initial=1) > 0:
+            return np.log(predictions)
+        if link is not IDENTITY:
+            raise ValueError("init needs a loss with no link, or else a log link and predictions above 0.")
+        return predictions

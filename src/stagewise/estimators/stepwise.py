@@ -1,0 +1,272 @@
+"""Newton boosting with the loop in the caller's hands."""
+
+import copy
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from stagewise.backends.cpu import CpuBackend, in_memory
+from stagewise.boosting.booster import Booster
+from stagewise.boosting.params import BoosterParams
+from stagewise.boosting.result import TrainResult
+from stagewise.boosting.train import add_round
+from stagewise.data.binning import BinParams
+from stagewise.dataset import Dataset
+from stagewise.estimators.arguments import FitArguments
+from stagewise.estimators.cached_table import CachedTable
+from stagewise.estimators.newton import Boost
+from stagewise.estimators.parameters import check_parameter
+from stagewise.estimators.preparation import read_target, task_and_dataset, validation_dataset
+from stagewise.estimators.resuming import with_new_categories
+from stagewise.export.xgboost import category_dtypes
+from stagewise.links import Link
+from stagewise.model.forest import Forest
+from stagewise.model.model import FitInfo, Model
+from stagewise.runtime.jit import Array
+from stagewise.runtime.thread_pool import ThreadPool, thread_count
+
+_LOOP_PARAMETERS = (
+    *("n_estimators", "effort", "early_stopping_rounds", "eval_metric", "time_limit", "callbacks"),
+    *("warm_start", "trace", "device", "categorical_features", "text_features"),
+)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class StepwiseOptions:
+    """Where other libraries' Newton trees differ from ours."""
+
+    base_score: float | Sequence[float] | None = None
+    """The raw score to start from, in place of the best constant."""
+    hessian_factor: float = 1.0
+    """Every Hessian counts so many times, which shortens the steps."""
+    subsample_freq: int = 1
+    """One sample of rows serves so many rounds."""
+    extra_trees: bool = False
+    """Each numeric feature offers one random threshold."""
+    estimates_leaf_rows: bool = False
+    """For `min_samples_leaf`, a leaf's rows are estimated from its Hessians, which is quicker."""
+    ignored_features: Sequence[int] = ()
+    """No tree splits the columns at these positions."""
+
+
+class StepwiseFit:
+    """One booster of Newton trees, on the CPU, that grows by a round at each call of `update`.
+
+    `estimator` gives the loss and the trees' parameters. `classes` lists a classifier's, if `y` may lack
+    some, and `init_model` is the `model_` of a fit to go on from. Use it in a `with` block to keep its
+    threads between calls.
+    """
+
+    def __init__(
+        self,
+        estimator: Boost,
+        X: CachedTable,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        offset: Any = None,
+        qid: Any = None,
+        classes: Array | None = None,
+        init_model: Model | None = None,
+        options: StepwiseOptions | None = None,
+    ) -> None:
+        _check_parameters(estimator)
+        table = X.table
+        if not table.rows:
+            raise ValueError("X has no rows.")
+        self._estimator = estimator
+        self._options = options = options or StepwiseOptions()
+        self._pool = ThreadPool(
+            thread_count(estimator.n_jobs, table.rows * table.width // estimator._VALUES_PER_THREAD)
+        )
+        self._backend = CpuBackend(self._pool)
+        chosen_params = estimator._bins_and_seed(None)
+
+        arguments = self._read(X, y, sample_weight, offset, qid, "")
+        target = read_target(estimator, arguments, None, classes)
+        if init_model is not None:
+            _check_resumable(init_model, target.n_outputs)
+            init_model = with_new_categories(init_model, table)
+        schema = X.schema if init_model is None else init_model.schema
+        bin_params = BinParams(
+            chosen_params["max_bin"], tuple(options.ignored_features), absent=schema.absent
+        )
+        with self._pool:
+            task, dataset = task_and_dataset(estimator, arguments, target, schema, self._pool)
+            params = _with_options(
+                estimator._booster_params(task, dataset, chosen_params["random_state"]), options
+            )
+            self._task = task = dataclasses.replace(task, init_model=init_model)
+            self._binning = X.binning_for(schema, bin_params, self._backend)
+            self._booster = Booster(params, task, self._with_features(dataset, X, init_model), self._backend)
+
+        self._class_weights = target.class_weights
+        self._result = TrainResult(params, task, (), self._booster.base_score, Forest.of)
+        self._info = FitInfo(
+            metric=task.loss.metric,
+            chosen_params=chosen_params | estimator._given(),
+            has_text_names=table.labels is not None and all(isinstance(label, str) for label in table.labels),
+            constant=self.base_score.tolist(),
+            scale=dataclasses.astuple(task.scale),
+            category_dtypes=init_model.info.category_dtypes if init_model else category_dtypes(table, schema),
+        )
+
+    def __enter__(self) -> Self:
+        self._pool.__enter__()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._pool.__exit__()
+
+    @property
+    def rounds(self) -> int:
+        """So far, with those of `init_model`."""
+        return self._task.first_round + len(self._result.rounds)
+
+    @property
+    def base_score(self) -> Array:
+        """For each output."""
+        return self._task.in_model_units(self._booster.base_score)
+
+    @property
+    def link(self) -> Link:
+        """Its `inverse` turns raw scores into predictions."""
+        return self._task.link
+
+    def watch(
+        self, X: CachedTable, y: Any, sample_weight: Any = None, *, offset: Any = None, qid: Any = None
+    ) -> int:
+        """Keep these rows' scores up to date. Returns their number, for `raw_scores` and `loss`."""
+        arguments = self._read(X, y, sample_weight, offset, qid, "_val")
+        dataset = validation_dataset(self._task, arguments, self._class_weights)
+        so_far = self._result.model() if self._result.rounds else self._task.init_model
+        with self._pool:
+            self._booster.track(self._with_features(dataset, X, so_far), so_far)
+        return len(self._booster.states) - 1
+
+    def update(
+        self, gradients: Any = None, hessians: Any = None, *, learning_rate: float | None = None
+    ) -> None:
+        """Add a round. Unweighted [row] or [row, output] derivatives, if given, replace those of the loss."""
+        check_parameter("learning_rate", learning_rate, may_be_none=True)
+        booster = self._booster
+        rate = learning_rate / self._options.hessian_factor if learning_rate else booster.params.learning_rate
+        with self._pool:
+            loss = booster.compute_gradients()
+            if gradients is not None or hessians is not None:
+                self._set_derivatives(gradients, hessians)
+            add_round(booster, loss, self.rounds, rate)
+            self._result.rounds.append(booster.finish_round())
+
+    def raw_scores(self, number: int = 0) -> Array:
+        """[row, output], with any offset: of the training rows, or of the watched rows with that number."""
+        return self._task.in_model_units(in_memory(self._booster.states[number]).buffers.raw_scores.T)
+
+    def loss(self, number: int = 0) -> float:
+        """Of the same rows, as `history_` would give it."""
+        if number == 0 and self._result.rounds:
+            mean_loss = self._result.rounds[-1].train_loss
+        else:
+            with self._pool:
+                mean_loss = self._booster.states[number].compute_gradients(self._booster.loss)
+        return self._task.loss.report(mean_loss, self._task.scale)
+
+    def estimator(self) -> Any:
+        """A fitted copy of the estimator, with the rounds so far."""
+        task = self._task
+        if not self._result.rounds:
+            raise ValueError("The fit has no rounds yet. Call update first.")
+        model = self._result.model()
+        assert isinstance(model.terms, Forest)
+
+        # Fits that go on from one another must have their gains and covers in one unit: the caller's.
+        new_nodes = model.terms.nodes[
+            model.terms.tree_starts[len(task.init_model.terms) if task.init_model else 0] :
+        ]
+        factor = self._options.hessian_factor
+        new_nodes["weight"] *= task.median_weight * factor
+        new_nodes["gain"] = np.ldexp(new_nodes["gain"] * task.median_weight / factor, 2 * task.scale.exponent)
+
+        losses = [task.loss.report(result.train_loss, task.scale) for result in self._result.rounds]
+        info = self._info._replace(
+            history={"train": [np.nan] * task.first_round + losses},
+            chosen_params={"n_estimators": model.rounds, **self._info.chosen_params},
+        )
+        estimator = copy.copy(self._estimator).set_params(n_estimators=model.rounds)
+        return estimator.set_model(dataclasses.replace(model, info=info))
+
+    def _read(
+        self, X: CachedTable, y: Any, sample_weight: Any, offset: Any, qid: Any, suffix: str
+    ) -> FitArguments:
+        if (qid is None) == (self._estimator.task == "ranking"):
+            raise ValueError("A ranker needs qid, each row's query, and no other estimator takes it.")
+        arguments = FitArguments(X.table, y, sample_weight, {"offset": offset, "qid": qid}, suffix)
+        return arguments.read_values(self._estimator, X.table.rows)
+
+    def _with_features(self, dataset: Dataset, X: CachedTable, so_far: Model | None) -> Dataset:
+        """Only a model's earlier trees need the values themselves."""
+        schema = self._task.schema
+        return dataset._replace(
+            X=None if so_far is None else X.encoded_by(schema),
+            binned=X.binned_by(schema, self._binning, self._backend),
+            binning=self._binning,
+        )
+
+    def _set_derivatives(self, gradients: Any, hessians: Any) -> None:
+        buffers = in_memory(self._booster.state).buffers
+        shape = buffers.gradients.T.shape
+        for name, values, stored in (
+            ("gradients", gradients, buffers.gradients),
+            ("hessians", hessians, buffers.hessians),
+        ):
+            if np.shape(values) != shape and (*np.shape(values), 1) != shape:
+                raise ValueError(f"The {name} must have the shape {shape}, not {np.shape(values)}.")
+            stored.T[:] = np.reshape(values, shape)
+            if not np.isfinite(stored).all():
+                raise ValueError(
+                    f"The {name} of round {self.rounds + 1} hold NaN, or are too large for a float32."
+                )
+        np.maximum(buffers.hessians, 0, out=buffers.hessians)  # a negative one would step uphill
+        if exponent := self._task.scale.exponent:
+            np.ldexp(buffers.gradients, -exponent, out=buffers.gradients)
+
+
+def _check_parameters(estimator: Boost) -> None:
+    if not isinstance(estimator, Boost) or getattr(estimator, "estimator", None) is not None:
+        raise TypeError("StepwiseFit needs an estimator of Newton trees, such as BoostRegressor.")
+    estimator._check_parameters(has_validation=True)
+    defaults = estimator._library_class()()
+    if names := [
+        name
+        for name in _LOOP_PARAMETERS
+        if not np.array_equal(getattr(estimator, name), getattr(defaults, name))
+    ]:
+        raise ValueError(f"StepwiseFit leaves the loop to you. Leave out {', '.join(names)}.")
+
+
+def _check_resumable(model: Model, n_outputs: int) -> None:
+    if not isinstance(model.terms, Forest) or model.transforms or model.median_weights is not None:
+        raise ValueError("The model to go on from must be a sum of trees with no derived features.")
+    if model.n_outputs != n_outputs:
+        raise ValueError(
+            f"The model to go on from has {model.n_outputs} outputs, but this fit has {n_outputs}."
+        )
+
+
+def _with_options(params: BoosterParams, options: StepwiseOptions) -> BoosterParams:
+    """G / (f H + lambda) is G / (H + lambda / f) / f, so the Hessians' factor f moves to the parameters."""
+    factor = options.hessian_factor
+    return dataclasses.replace(
+        params,
+        learning_rate=params.learning_rate / factor,
+        reg_lambda=params.reg_lambda / factor,
+        min_child_weight=params.min_child_weight / factor,
+        gamma=params.gamma * factor,
+        max_delta_step=params.max_delta_step * factor,
+        base_score=options.base_score,
+        subsample_freq=options.subsample_freq,
+        extra_trees=options.extra_trees,
+        estimates_leaf_rows=options.estimates_leaf_rows,
+    )
