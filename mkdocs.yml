@@ -55,6 +55,7 @@ nav:
       - docs/parameters.md
       - docs/command.md
       - docs/files.md
+      - docs/switching.md
       - docs/moving-in.md
   - Learn boosting:
       - docs/tutorial.md
@@ -78,6 +79,7 @@ nav:
       - docs/explaining.md
       - docs/serving.md
       - docs/shipping.md
+      - docs/tools.md
       - docs/model-format.md
   - Scale up:
       - docs/cluster.md

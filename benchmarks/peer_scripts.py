@@ -36,6 +36,7 @@ class Table(NamedTuple):
 
 
 def _rows(count: int, seed: int) -> Rows:
+    count -= count % QUERY_ROWS
     rng = np.random.default_rng(seed)
     X = rng.normal(size=(count, 30))
     shop = rng.integers(0, 40, count)

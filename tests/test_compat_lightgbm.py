@@ -98,6 +98,22 @@ def test_each_kind_of_prediction(params, y):
     np.testing.assert_allclose(totals.squeeze(), ours.predict(X, raw_score=True))
 
 
+@pytest.mark.parametrize("weight", [None, WEIGHTS], ids=["plain", "weighted"])
+@pytest.mark.parametrize("params", [{"objective": "l1"}, {"objective": "quantile", "alpha": 0.8}])
+def test_leaves_are_refitted_to_quantiles(params, weight):
+    ours, theirs = both(params | {"lambda_l2": 40, "num_leaves": 2}, 10 * Y, rounds=9, weight=weight)
+    assert np.abs(ours.predict(X) - theirs.predict(X)).max() < 0.1  # LightGBM interpolates between two rows
+    assert_close(ours.feature_importance("gain"), theirs.feature_importance("gain"), 0.02)
+
+
+def test_the_percentage_error_of_large_labels():
+    y = 1e6 * np.exp(Y / 4)
+    ours, theirs = (
+        np.abs(booster.predict(X) / y - 1).mean() for booster in both({"objective": "mape"}, y, 60)
+    )
+    assert ours == pytest.approx(theirs, rel=0.015)
+
+
 def test_an_init_score_is_not_in_the_predictions():
     ours, theirs = both({"objective": "multiclass", "num_class": 3}, GRADES, init_score=X[:, :3].T.ravel())
     assert_close(ours.predict(X, raw_score=True), theirs.predict(X, raw_score=True))

@@ -61,7 +61,7 @@ class BoosterParams(TreeParams):
             "max_leaves": None,
         }
 
-    def in_training_units(self, task: Task, transforms: Sequence[FeatureTransform] = ()) -> TreeParams:
+    def in_training_units(self, task: Task, transforms: Sequence[FeatureTransform] = ()) -> Self:
         """Training divides the weights by their median, and the target by a power of two."""
         penalties: dict[str, Any] = {}
         with np.errstate(over="ignore"):  # an infinite penalty forbids what a huge one would

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy
 
+from stagewise.metrics import orders
 from stagewise.metrics.named import METRICS, Truth
 from stagewise.runtime.jit import Array
 
@@ -74,6 +75,20 @@ def multiclass_log_loss(name: str) -> Metric:
 
 def binary_error(name: str, threshold: float = 0.5) -> Metric:
     return mean_of(name, lambda y, probabilities: np.where(probabilities > threshold, 1 - y, y))
+
+
+def ranking(name: str, kind: str, k: float) -> Metric:
+    """Of the first `k` rows. `kind` is "ndcg" or "map"."""
+    if kind == "map":
+        return ours(name, "MAP", k=k)
+    ideals: dict[int, tuple[Truth, Array]] = {}  # with the rows, so that no others can take their id
+
+    def measure(truth: Truth, scores: Array) -> float:
+        if id(truth) not in ideals:
+            ideals[id(truth)] = (truth, orders.dcg(truth.y, truth.y, truth.queries, k))
+        return orders.ndcg(truth.y, scores, truth.queries, truth.weights, k, ideals[id(truth)][1])
+
+    return Metric(name, measure, greater_is_better=True)
 
 
 def pinball(name: str, levels: Array) -> Metric:

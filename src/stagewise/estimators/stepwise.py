@@ -11,8 +11,10 @@ from stagewise.backends.cpu import CpuBackend, in_memory
 from stagewise.boosting.booster import Booster
 from stagewise.boosting.params import BoosterParams
 from stagewise.boosting.result import TrainResult
+from stagewise.boosting.task import Task
 from stagewise.boosting.train import add_round
 from stagewise.data.binning import BinParams
+from stagewise.data.targets import TargetScale
 from stagewise.dataset import Dataset
 from stagewise.estimators.arguments import FitArguments
 from stagewise.estimators.cached_table import CachedTable
@@ -47,6 +49,8 @@ class StepwiseOptions:
     """Each numeric feature offers one random threshold."""
     estimates_leaf_rows: bool = False
     """For `min_samples_leaf`, a leaf's rows are estimated from its Hessians, which is quicker."""
+    line_search: bool = False
+    """Friedman's trees: they split by least squares, and each leaf then takes its rows' best constant."""
     ignored_features: Sequence[int] = ()
     """No tree splits the columns at these positions."""
 
@@ -95,9 +99,8 @@ class StepwiseFit:
         )
         with self._pool:
             task, dataset = task_and_dataset(estimator, arguments, target, schema, self._pool)
-            params = _with_options(
-                estimator._booster_params(task, dataset, chosen_params["random_state"]), options
-            )
+            params = estimator._booster_params(task, dataset, chosen_params["random_state"])
+            params = _with_options(params, options, task)
             self._task = task = dataclasses.replace(task, init_model=init_model)
             self._binning = X.binning_for(schema, bin_params, self._backend)
             self._booster = Booster(params, task, self._with_features(dataset, X, init_model), self._backend)
@@ -186,8 +189,9 @@ class StepwiseFit:
             model.terms.tree_starts[len(task.init_model.terms) if task.init_model else 0] :
         ]
         factor = self._options.hessian_factor
+        exponent = 0 if self._options.line_search else task.scale.exponent
         new_nodes["weight"] *= task.median_weight * factor
-        new_nodes["gain"] = np.ldexp(new_nodes["gain"] * task.median_weight / factor, 2 * task.scale.exponent)
+        new_nodes["gain"] = np.ldexp(new_nodes["gain"] * task.median_weight / factor, 2 * exponent)
 
         losses = [task.loss.report(result.train_loss, task.scale) for result in self._result.rounds]
         info = self._info._replace(
@@ -255,9 +259,17 @@ def _check_resumable(model: Model, n_outputs: int) -> None:
         )
 
 
-def _with_options(params: BoosterParams, options: StepwiseOptions) -> BoosterParams:
+def _with_options(params: BoosterParams, options: StepwiseOptions, task: Task) -> BoosterParams:
     """G / (f H + lambda) is G / (H + lambda / f) / f, so the Hessians' factor f moves to the parameters."""
     factor = options.hessian_factor
+    if options.line_search:
+        if task.constraints.signs or params.max_delta_step:
+            raise ValueError(
+                "This loss refits each leaf, which would break monotone_constraints or max_delta_step."
+            )
+        # Friedman's method takes its parameters in training's units, and these gradients lack the target's.
+        in_training_units = params.in_training_units(dataclasses.replace(task, scale=TargetScale()))
+        params = dataclasses.replace(in_training_units, method="friedman")
     return dataclasses.replace(
         params,
         learning_rate=params.learning_rate / factor,

@@ -51,16 +51,63 @@ def _mean_by_query(found: Array, possible: Array, queries: Array, weights: Array
     return float(np.average(ratios, weights=query_weights))
 
 
-def ndcg(relevance: Array, scores: Array, queries: Array, weights: Array | None, k: float) -> float:
-    def discounted_gains(key: Array) -> Array:
-        order, query, rank = _ranked(relevance, key, queries)
-        tie = np.cumsum((rank == 0) | (key[order] != np.roll(key[order], 1))) - 1  # these share their gains
-        gains = (np.bincount(tie, np.exp2(relevance[order]) - 1) / np.bincount(tie))[tie]
-        return np.bincount(query, gains / np.log2(rank + 2) * (rank < k))
+# While one query's DCG is added up: the latest run of its rows that tie, and the total before those.
+_QUERY = np.dtype(
+    [
+        ("rows", np.int64),
+        ("tied_rows", np.int64),
+        ("tied_key", float),
+        ("tied_gain", float),
+        ("earlier", float),
+        ("dcg", float),
+    ]
+)
 
+
+@kernel
+def _add_up_dcg(
+    falling: Array, keys: Array, gains: Array, queries: Array, discount_sums: Array, sums: Array
+) -> None:
+    """With each query's rows in the order of their keys. Rows that tie share their gains."""
+    for row in falling:
+        query = sums[queries[row]]
+        if keys[row] != query.tied_key:
+            query.earlier = query.dcg
+            query.tied_key = keys[row]
+            query.tied_rows = 0
+            query.tied_gain = 0.0
+        query.rows += 1
+        query.tied_rows += 1
+        query.tied_gain += gains[row]
+        discounts = discount_sums[query.rows] - discount_sums[query.rows - query.tied_rows]
+        query.dcg = query.earlier + query.tied_gain * discounts / query.tied_rows
+
+
+def dcg(relevance: Array, keys: Array, queries: Array, k: float) -> Array:
+    """Each query's, with its rows in the order of the keys. Some of the queries' codes may be unused."""
     if not 0 <= relevance.min() <= relevance.max() <= 1000:
         raise ValueError("NDCG needs grades of relevance from 0 to 1,000.")
-    return _mean_by_query(discounted_gains(scores), discounted_gains(relevance), queries, weights)
+    queries = queries.astype(np.int64, copy=False)
+    keys = np.ascontiguousarray(keys, float)
+    sizes = np.bincount(queries)
+    ranks = np.arange(sizes.max())
+    discount_sums = np.append(0, np.cumsum((ranks < k) / np.log2(ranks + 2)))
+    sums = np.zeros(len(sizes), _QUERY)
+    _add_up_dcg(np.argsort(-keys), keys, np.exp2(relevance, dtype=float) - 1, queries, discount_sums, sums)
+    return sums["dcg"][sizes > 0]
+
+
+def ndcg(
+    relevance: Array,
+    scores: Array,
+    queries: Array,
+    weights: Array | None,
+    k: float,
+    ideal: Array | None = None,
+) -> float:
+    """A caller that scores the same rows again and again may keep the `ideal` DCG."""
+    ideal = dcg(relevance, relevance, queries, k) if ideal is None else ideal
+    return _mean_by_query(dcg(relevance, scores, queries, k), ideal, queries, weights)
 
 
 def mean_average_precision(

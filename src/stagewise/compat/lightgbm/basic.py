@@ -215,7 +215,8 @@ class Booster(BaseBooster):
         objective.check(labels)
         weights = None if is_custom else data.weights()  # a custom objective applies them itself
         if settings.objective_name(given) == "mape":
-            weights = (1 if weights is None else weights) / np.maximum(1, np.abs(labels))
+            factors = 1 / np.maximum(1, np.abs(labels))
+            weights = factors / factors.mean() * (1 if weights is None else weights)
         # The base score comes before any weight for the positive class.
         has_base_score = given.get("boost_from_average", True) and data.offset is None and not is_custom
         base_score = objective.best_constant(labels, weights) if has_base_score else np.zeros(1)
@@ -234,6 +235,7 @@ class Booster(BaseBooster):
             subsample_freq=subsample_freq or 1,
             extra_trees=bool(given.get("extra_trees")),
             estimates_leaf_rows=True,
+            line_search=not objective.loss.has_newton_step,
             ignored_features=_outside(parameters.get("interaction_constraints"), data),
         )
         return Setup(objective, parameters, options, weights, self._metrics(data))

@@ -127,7 +127,7 @@ def metrics_named(name: str, settings: Settings) -> list[Metric] | None:
     """A ranking metric gives one for each cut-off."""
     if name in ("ndcg", "map"):
         cutoffs = sorted(np.ravel(settings.get("eval_at", range(1, 6))).tolist())
-        return [metrics.ours(f"{name}@{k}", name.upper(), k=k) for k in cutoffs]
+        return [metrics.ranking(f"{name}@{k}", name, k) for k in cutoffs]
     if name == "none":
         return []
     metric = _metric_named(name, settings)

@@ -12,6 +12,7 @@ from stagewise.compat import metrics
 from stagewise.compat.metrics import Metric
 from stagewise.compat.objectives import Objective, SuppliedLoss, cross_entropy, softmax, truncated
 from stagewise.compat.settings import refuse, unsupported_values
+from stagewise.compat.xgboost.losses import SmoothAbsolute, SmoothQuantile
 from stagewise.metrics import orders
 from stagewise.metrics.named import Truth
 from stagewise.runtime.jit import Array
@@ -58,7 +59,7 @@ def _quantile(settings: Settings, _: Array) -> Objective:
     if "quantile_alpha" not in settings:
         raise ValueError("reg:quantileerror needs quantile_alpha: one level, or a rising list.")
     levels = np.ravel(settings["quantile_alpha"]).tolist()
-    return Objective(losses.Quantile(levels if len(levels) > 1 else levels[0]), "quantile")
+    return Objective(SmoothQuantile(levels if len(levels) > 1 else levels[0]), "quantile")
 
 
 def _tweedie(settings: Settings, _: Array) -> Objective:
@@ -78,7 +79,7 @@ OBJECTIVES: dict[str, Callable[[Settings, Array], Objective]] = {
     **dict.fromkeys(["reg:squarederror", "reg:linear"], lambda *_: Objective(losses.SquaredError(), "rmse")),
     "reg:squaredlogerror": lambda *_: Objective(SuppliedLoss(), "rmsle", _squared_log_error),
     "reg:pseudohubererror": _pseudo_huber,
-    "reg:absoluteerror": lambda *_: Objective(losses.AbsoluteError(), "mae"),
+    "reg:absoluteerror": lambda *_: Objective(SmoothAbsolute(), "mae"),
     "reg:quantileerror": _quantile,
     "reg:gamma": lambda *_: Objective(losses.Gamma(), "gamma-deviance"),
     "reg:tweedie": _tweedie,
@@ -154,7 +155,7 @@ def metric_named(name: str, settings: Settings) -> Metric | None:
         case "aucpr" if not objective_name(settings).startswith("rank:"):
             return metrics.on_classes(name, "AP")
         case "ndcg" | "map":
-            return metrics.ours(name, kind.upper(), k=float(suffix or math.inf))
+            return metrics.ranking(name, kind, float(suffix or math.inf))
     return None
 
 
