@@ -106,12 +106,12 @@ def test_leaves_are_refitted_to_quantiles(params, weight):
     assert_close(ours.feature_importance("gain"), theirs.feature_importance("gain"), 0.02)
 
 
-def test_the_percentage_error_of_large_labels():
+def test_the_percentage_error_of_large_labels_is_no_worse():
     y = 1e6 * np.exp(Y / 4)
     ours, theirs = (
         np.abs(booster.predict(X) / y - 1).mean() for booster in both({"objective": "mape"}, y, 60)
     )
-    assert ours == pytest.approx(theirs, rel=0.015)
+    assert ours <= theirs
 
 
 def test_an_init_score_is_not_in_the_predictions():
