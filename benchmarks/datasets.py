@@ -118,3 +118,15 @@ REAL = {
     "digits": lambda: load_digits(return_X_y=True, as_frame=True),
     "hpc": lambda: from_r("modeldata", "hpc_data", "class"),
 }
+
+# Tables of amounts, for the distributions and the additive models.
+AMOUNTS = {
+    "sacramento": lambda: from_r("modeldata", "Sacramento", "price"),
+    "concrete": REAL["concrete"],
+    "saratoga": lambda: from_r("mosaicData", "SaratogaHouses", "price"),
+    "wage": REAL["wage"],
+    "computers": lambda: from_r("Ecdat", "Computers", "price"),
+    "deliveries": lambda: from_r("modeldata", "deliveries", "time_to_delivery"),
+    "hotels": lambda: from_r("modeldata", "hotel_rates", "avg_price_per_room", ("arrival_date",)),
+    "earnings": lambda: from_r("AER", "CPS1988", "wage"),
+}

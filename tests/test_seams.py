@@ -31,7 +31,8 @@ def test_a_gaussian_loss_learns_the_mean_and_the_spread(tmp_path, monkeypatch):
     for settings in ({"n_estimators": 100, "max_depth": 2}, {"effort": "low"}):
         model = sw.BoostRegressor(loss=loss, **settings).fit(X, y, np.ones(len(y)))
         np.testing.assert_allclose(model.model_.base_score, [y.mean(), np.log(y.std())], atol=0.1)
-        assert np.median(np.abs(model.predict(X) / truth - 1), axis=0).max() < 0.1
+        predicted = np.column_stack([model.predict(X), np.exp(model.raw_scores(X)[:, 1])])
+        assert np.median(np.abs(predicted / truth - 1), axis=0).max() < 0.1
     assert model.score(X, y) > 0.45
     explanation = model.explain(X[:5])
     np.testing.assert_allclose(
@@ -53,9 +54,7 @@ def test_the_command_trains_and_scores_a_gaussian_loss(run, tmp_path):
     (tmp_path / "loss.py").write_text(GAUSSIAN + "loss = Gaussian()")
     train = "train t.csv --target y --loss loss.py:loss --n-estimators 50 -o m.sw"
     assert run(*train.split())[0] == 0
-    rmse = np.sqrt(
-        np.mean((sw.load("m.sw").model_.predict(dict(zip("abc", X.T, strict=True)))[:, 0] - y) ** 2)
-    )
+    rmse = np.sqrt(np.mean((sw.load("m.sw").model_.predict(dict(zip("abc", X.T, strict=True))) - y) ** 2))
     assert f"{rmse:.5g}" in run("evaluate", "m.sw", "t.csv")[1]
     assert run("report", "m.sw", "t.csv", "-o", "r.html")[0] == 0
 

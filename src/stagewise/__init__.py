@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from stagewise.backends.distributed.parquet import scan_parquet
     from stagewise.boosting.monitor import Checkpoint, Round
     from stagewise.estimators.adaboost import AdaBoostClassifier, AdaBoostRegressor
+    from stagewise.estimators.additive import AdditiveClassifier, AdditiveRegressor
     from stagewise.estimators.cached_table import CachedTable
     from stagewise.estimators.gradient import GradientBoostingClassifier, GradientBoostingRegressor
     from stagewise.estimators.loading import load
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
 __all__ = [
     "AdaBoostClassifier",
     "AdaBoostRegressor",
+    "AdditiveClassifier",
+    "AdditiveRegressor",
     "BoostClassifier",
     "BoostRanker",
     "BoostRegressor",

@@ -1,6 +1,7 @@
 """Links, as in generalised linear models: how raw scores, [row, output], become predictions."""
 
 import dataclasses
+import importlib
 import math
 from collections.abc import Callable
 from typing import Literal
@@ -20,8 +21,9 @@ class Link:
     name: str
     inverse: Callable[[Array], Array] = dataclasses.field(compare=False, repr=False)
     score_name: str = ""  # what an explanation calls the raw score, if that is not the prediction
-    offsets: Literal["shared", "per output", "either"] = "either"  # what a model of several outputs takes
-    is_distribution: bool = False  # the outputs are the parameters of one, and the first is its mean
+    # What a model of several outputs takes. With "first output", one offset is for that alone.
+    offsets: Literal["shared", "per output", "either", "first output"] = "either"
+    is_distribution: bool = False  # the outputs are the parameters of one, and `inverse` gives its mean
 
     def __post_init__(self) -> None:
         if self.name in _LINKS and is_ours(_LINKS[self.name].inverse):
@@ -33,6 +35,8 @@ class Link:
 
 
 def link_named(name: str) -> Link:
+    if name not in _LINKS:
+        importlib.import_module("stagewise.families")  # they define links too
     if name not in _LINKS:
         raise ImportError(f"The model's link {name!r} is unknown; import the module that defines it.")
     return _LINKS[name]

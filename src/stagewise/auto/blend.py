@@ -131,7 +131,7 @@ def combine(
     dataset: Dataset,
     splits: list[Split],
     pool: ThreadPool,
-    is_traced: bool,
+    may_mix_outputs: bool,
 ) -> TrainResult:
     members = [(entry.final, entry.weights) for entry in entries if entry.final]
     lead = max((entry for entry in entries if entry.final), key=lambda entry: entry.weights.sum())
@@ -157,7 +157,7 @@ def combine(
             for index, fold in enumerate(lead.search.validation_scores)
         ]
         model, scores = calibrated_quantiles(
-            model, task, dataset, folds, training_scores, splits, not is_traced
+            model, task, dataset, folds, training_scores, splits, may_mix_outputs
         )
     else:
         scores = [fold_scores + shift[:, None] for fold_scores in scores]

@@ -22,6 +22,8 @@ _MAX_LOGIT_STEP = 1.5
 _MIN_LEAVES = 12
 _MAX_LEAVES = 255
 _HIGH_EFFORT_FACTOR = 1.5
+_MIN_SPREAD_ROWS = 15
+_MAX_SPREAD_ROWS = 100
 
 
 class Candidate(NamedTuple):
@@ -136,3 +138,20 @@ def choose_candidates(task: Task, dataset: Dataset, given: Mapping[str, Any], ef
 def _by_size(size: int, values: Mapping[int, float]) -> float:
     """Between the values that two sizes have, by the logarithm."""
     return float(np.interp(math.log(size), np.log(list(values)), list(values.values())))
+
+
+def spread_candidate(task: Task, dataset: Dataset, given: Mapping[str, Any]) -> Candidate:
+    """For a distribution's spread. A residual says little of it, so the leaves need many rows."""
+    rows_per_leaf = min(max(math.sqrt(dataset.n_rows) / 2, _MIN_SPREAD_ROWS), _MAX_SPREAD_ROWS)
+    params = dataclasses.replace(
+        NEWTON_DEFAULTS,
+        growth="leafwise",
+        max_depth=None,
+        max_leaves=round(_by_size(dataset.n_rows, {1_000: 4, 100_000: 12})),
+        learning_rate=0.05,
+        subsample=0.7,
+        colsample_bynode=0.5,
+        reg_lambda=rows_per_leaf,
+        min_child_weight=rows_per_leaf,
+    )
+    return Candidate("spread", params.with_overrides(given, task), has_own_seed=True)

@@ -125,8 +125,13 @@ def strata(task: Task, target: Array) -> Array | None:
     return target if task.classes is not None and target.ndim == 1 else None
 
 
-def holdouts(dataset: Dataset, task: Task, seed: int, is_thorough: bool = False) -> list[Masks]:
-    """One split, or on a small table several, whose losses are averaged."""
+def holdouts(
+    dataset: Dataset, task: Task, seed: int, is_thorough: bool = False, wanted_rows: int = 0
+) -> list[Masks]:
+    """One split, or on a small table several, whose losses are averaged.
+
+    With `wanted_rows`, there are as many as it takes to hold out so many rows, or all of them.
+    """
     classes = strata(task, dataset.target)
     seed = derive_seed("holdout", seed)
     if dataset.times is not None and not _groups_persist(dataset):
@@ -136,6 +141,9 @@ def holdouts(dataset: Dataset, task: Task, seed: int, is_thorough: bool = False)
     # Quantiles and survival curves are calibrated by the held-out rows, so they need many.
     needs_many = is_thorough or isinstance(task.loss, Quantile) or task.kind == "survival"
     share, count = _share_and_count(dataset, classes, _PARTS if needs_many else _USUAL_SPLITS)
+    if wanted_rows > share * count * dataset.n_rows:
+        share = min(max(share, wanted_rows / dataset.n_rows), 1 / _PARTS)
+        count = min(_PARTS, math.ceil(wanted_rows / (share * dataset.n_rows) - 1e-9))
     splits = []
     for part in range(count):
         if is_large(dataset.n_rows) and dataset.groups is None and dataset.times is None:

@@ -34,6 +34,7 @@ def fit_regimes(
         """A gate is a split in every tree, and makes its features interact with all the others."""
         return (
             params.estimator is None
+            and params.method != "additive"
             and task.init_model is None
             and not monitor.trace
             and not params.grows_stumps
@@ -44,7 +45,12 @@ def fit_regimes(
 
     regimes = structure.regimes(allows)
     needs_table = (
-        may_derive or dataset.has_declared_text or params.estimator is not None or task.init_model is not None
+        may_derive
+        or task.link.is_distribution
+        or params.method == "additive"
+        or dataset.has_declared_text
+        or params.estimator is not None
+        or task.init_model is not None
     )
     # All are binned first, because shards let go of their table when boosting begins.
     datasets = [_dataset_for(regime, task, dataset, backend, needs_table) for regime in regimes]

@@ -52,9 +52,14 @@ def fit_automatic(
     monitor: Monitor,
     is_max_bin_set: bool,
     is_thorough: bool,
+    wanted_held_out_rows: int = 0,
 ) -> TrainResult:
     pilot_params = candidates[0].params
-    masks = [] if dataset.validation else holdouts(dataset, task, pilot_params.seed, is_thorough)
+    masks = (
+        []
+        if dataset.validation
+        else holdouts(dataset, task, pilot_params.seed, is_thorough, wanted_held_out_rows)
+    )
     if not masks and not dataset.validation:  # one row, or one to a class: there is nothing to validate on
         params = dataclasses.replace(
             candidates[0].for_refit().params, n_estimators=100, early_stopping_rounds=None
@@ -77,7 +82,9 @@ def fit_automatic(
         if race.searches_sample and not race.refits:
             entries = blender.weighed(race.search_all_rows(entries))
         entries = race.refit(entries)
-    return combine(entries, blender, dataset, race.scored_splits, backend.pool, monitor.trace)
+    return combine(
+        entries, blender, dataset, race.scored_splits, backend.pool, may_mix_outputs=not monitor.trace
+    )
 
 
 def fit_stopping_early(

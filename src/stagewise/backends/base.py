@@ -43,7 +43,7 @@ class TrainingState(Hashable, Protocol):
     def grow_tree(
         self, params: TreeParams, quantization: Quantization, split_params: SplitParams, seed: int
     ) -> Tree:
-        """From the gradients just quantized. Valid until the next call, which must have the same `params`."""
+        """From the gradients just quantized. Valid until the next call, which must have the same shape."""
 
     def leaf_hessians(self, tree: Tree, output: int) -> Array:
         """For each leaf, the sum over its sampled rows, with no floor and no rounding; 0 for other nodes."""

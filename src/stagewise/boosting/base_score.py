@@ -4,7 +4,7 @@ import numpy as np
 import scipy
 
 from stagewise.dataset import Dataset
-from stagewise.losses.averages import weighted_quantile
+from stagewise.losses.averages import weighted_mean, weighted_quantile
 from stagewise.losses.base import Loss
 from stagewise.losses.classification import LogLoss
 from stagewise.losses.evaluation import RESIDUAL_SAMPLE_ROWS, GradientBuffers, Workspace
@@ -47,9 +47,17 @@ def mean_hessian(loss: Loss, dataset: Dataset, n_outputs: int, pool: ThreadPool)
     return order_free_sum(hessians) / dataset.total_weight() or 1.0
 
 
+def mean_hessians_by_output(loss: Loss, dataset: Dataset, base_score: Array, pool: ThreadPool) -> list[float]:
+    sample = dataset.subsample(RESIDUAL_SAMPLE_ROWS)[1]
+    hessians = _differentiated(loss, sample, base_score, pool).hessians
+    return [weighted_mean(row.astype(float), sample.weights) for row in hessians]
+
+
 def _for_one_target(loss: Loss, dataset: Dataset, n_outputs: int, pool: ThreadPool) -> Array:
     offset = dataset.offset
-    guesses = [np.array([guess]) for guess in loss.guesses(dataset.target, dataset.weights)]
+    guesses = [
+        np.atleast_1d(np.array(guess, float)) for guess in loss.guesses(dataset.target, dataset.weights)
+    ]
     if not guesses:
         if offset is not None and loss.power:
             return loss.best_constant(dataset.target - offset[:, 0], dataset.weights, n_outputs)
@@ -117,17 +125,17 @@ def _search(loss: Loss, dataset: Dataset, guesses: list[Array], pool: ThreadPool
     if min(losses) == np.inf:
         raise ValueError(loss.divergence)
     base_score = guesses[int(np.argmin(losses))].copy()
-    unit = 0.25
-    farthest = _FARTHEST_SCORE
-    if loss.is_in_target_units:
-        unit = (float(dataset.target.max() - dataset.target.min()) or 1.0) / 1024
-        farthest = unit * 2.0**30
 
     def slope(value: float, output: int) -> float:
         base_score[output] = value
         return order_free_sum(mapped(_clipped_gradients, loss, dataset, base_score.copy(), pool, output))
 
     for output in [*range(len(base_score))] * (1 if len(base_score) == 1 else _SWEEPS_OVER_CLASSES):
+        unit = 0.25
+        farthest = _FARTHEST_SCORE
+        if loss.has_target_units(output):
+            unit = (float(dataset.target.max() - dataset.target.min()) or 1.0) / 1024
+            farthest = unit * 2.0**30
         near = origin = float(base_score[output])
         downhill = -np.sign(slope(near, output))
         step = unit

@@ -2,9 +2,11 @@
 
 import dataclasses
 import functools
+import math
 
 import numpy as np
 
+from stagewise.additive.learner import TableLearner
 from stagewise.backends.base import Backend, Gradients, TrainingState
 from stagewise.backends.cpu import in_memory
 from stagewise.boosting.adaboost import MAX_LOGIT_STEP, DiscreteStep, confidence_step, logit_step
@@ -19,7 +21,7 @@ from stagewise.learners.base import BaseLearner, FittedLearner
 from stagewise.learners.componentwise import Componentwise, ComponentwiseLearner
 from stagewise.learners.estimator import ClassifierLearner, RegressorLearner, SignLearner
 from stagewise.learners.pruning import PrunedTreeLearner
-from stagewise.learners.tree import Criterion, MultiOutputTreeLearner, TreeLearner
+from stagewise.learners.tree import Criterion, MultiOutputTreeLearner, TreeForEachOutput, TreeLearner
 from stagewise.learners.voting import VotingTreeLearner
 from stagewise.losses.base import Loss
 from stagewise.losses.classification import VoteLoss
@@ -46,14 +48,18 @@ class Booster:
         if dataset.validation is not None:
             self.validation_state = self.track(dataset.validation.with_capped_weights())
 
-        choose_method = {"newton": _newton, "adaboost": _adaboost}.get(params.method, _friedman)
+        choose_method = {"newton": _newton, "additive": _additive, "adaboost": _adaboost}.get(
+            params.method, _friedman
+        )
         loss, self.base_learner, self.step_rule = choose_method(params, task, self.state)
         if task.init_model is not None and loss.adapts:  # so that its losses compare with the first fit's
             self.loss = adapted(loss, backend.new_state(self.state.dataset, self.base_score))
         else:
             self.loss = adapted(loss, self.state)
         serves_every_output = params.multi_output_trees or isinstance(loss, VoteLoss)
-        self.learners_per_round = 1 if serves_every_output else task.n_outputs
+        self.outputs = range(
+            params.first_output, 1 if serves_every_output else task.n_outputs
+        )  # that get a learner
         self.state.compute_gradients(self.loss)
         self._keeps_terms = keeps_terms
         self._terms: list[Term] = []
@@ -115,6 +121,9 @@ def _newton(params: BoosterParams, task: Task, state: TrainingState) -> tuple[Lo
     tree_params = params.in_training_units(task, state.dataset.transforms)
     if params.multi_output_trees:
         return task.loss, MultiOutputTreeLearner(state.dataset, tree_params, task.n_outputs), unit_step
+    if task.hessian_units:
+        by_output = [_for_parameter(tree_params, task, output) for output in range(task.n_outputs)]
+        return task.loss, TreeForEachOutput(state.dataset, by_output), unit_step
     loss = task.loss.for_newton_trees()
     criterion: Criterion = "newton" if task.loss.has_newton_step else "reweighted"
     has_equal_hessians = isinstance(loss, SquaredError) and not len(state.dataset.weights)
@@ -124,6 +133,28 @@ def _newton(params: BoosterParams, task: Task, state: TrainingState) -> tuple[Lo
         estimates_leaf_rows=params.estimates_leaf_rows or has_equal_hessians,  # the estimate is then exact
     )
     return loss, TreeLearner(state.dataset, tree_params, criterion), unit_step
+
+
+def _for_parameter(params: BoosterParams, task: Task, output: int) -> BoosterParams:
+    """A distribution's parameters differ in their units. For each, the penalties count in ordinary rows."""
+    unit = task.hessian_units[output]
+    return dataclasses.replace(
+        params,
+        reg_lambda=params.reg_lambda * unit,
+        reg_alpha=params.reg_alpha * math.sqrt(unit),
+        min_child_weight=params.min_child_weight * unit,
+        max_leaf_value=task.loss.longest_step_of(output),
+    )
+
+
+def _additive(params: BoosterParams, task: Task, state: TrainingState) -> tuple[Loss, BaseLearner, StepRule]:
+    """Componentwise boosting of tables, by local Newton steps."""
+    loss = task.loss.for_newton_trees()
+    return (
+        loss,
+        TableLearner(params.estimator, state.dataset, loss, task.n_outputs, params.learning_rate),
+        unit_step,
+    )
 
 
 def _friedman(params: BoosterParams, task: Task, state: TrainingState) -> tuple[Loss, BaseLearner, StepRule]:
@@ -136,7 +167,9 @@ def _friedman(params: BoosterParams, task: Task, state: TrainingState) -> tuple[
             learner = PrunedTreeLearner(state.dataset, params, params.ccp_alpha)
         search = "leaf"
     elif isinstance(params.estimator, Componentwise):
-        learner = ComponentwiseLearner(params.estimator, in_memory(state), category_counts)
+        earlier = task.init_model.terms.scaled(-task.scale.exponent) if task.init_model else None
+        signs = task.constraints.signs
+        learner = ComponentwiseLearner(params.estimator, in_memory(state), category_counts, signs, earlier)
         # Under squared error, a search would only undo the learner's penalty.
         search = "none" if isinstance(task.loss, SquaredError) else "learner"
     else:

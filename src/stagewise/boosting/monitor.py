@@ -188,12 +188,14 @@ class Recorder:
 
     def _mean_metrics(self) -> dict[str, float]:
         task = self._task
-        folds = [(truth, task.predictions(state.raw_scores())) for state, truth in self._validation_truths]
-        return {
-            metric.name: statistics.fmean(metric.measure(*fold) for fold in folds)
-            for metric in task.metrics
-            if folds
-        }
+        figures: dict[str, list[float]] = {}
+        for state, truth in self._validation_truths:
+            scores = state.raw_scores()
+            predictions = task.predictions(scores)
+            for metric in task.metrics:
+                values = task.in_model_units(scores.T) if metric.takes_raw_scores else predictions
+                figures.setdefault(metric.name, []).append(metric.measure(truth, values))
+        return {name: statistics.fmean(by_fold) for name, by_fold in figures.items()}
 
     def _keep_scores(self) -> None:
         """The automatic fit blends and calibrates by them."""

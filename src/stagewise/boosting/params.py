@@ -11,7 +11,7 @@ from stagewise.features.base import FeatureTransform
 from stagewise.features.pipeline import with_outputs
 from stagewise.tree.params import Constraints, TreeParams
 
-Method = Literal["newton", "friedman", "adaboost", "adaboost_r2"]
+Method = Literal["newton", "friedman", "additive", "adaboost", "adaboost_r2"]
 SHAPE_PARAMETERS = ("growth", "max_depth", "max_leaves")
 # Those of the Newton estimators that the automatic fit may choose.
 NEWTON_PARAMETERS = (
@@ -32,6 +32,7 @@ class BoosterParams(TreeParams):
     subsample: float = 1.0
     subsample_freq: int = 1  # a sample of rows serves so many rounds
     base_score: float | Sequence[float] | None = None  # in place of the best constant
+    first_output: int = 0  # earlier ones get no learners
     seed: int = 0
     early_stopping_rounds: int | None = None  # the best round is then kept
     tol: float = 0.0  # an improvement must be more than this share of the improvement so far
@@ -73,7 +74,9 @@ class BoosterParams(TreeParams):
 
     def reported(self, *more: str) -> dict[str, Any]:
         """Those that `chosen_params_` and `search_` show."""
-        names = NEWTON_PARAMETERS if self.method == "newton" else ("learning_rate", "subsample")
+        names = {"newton": NEWTON_PARAMETERS, "additive": ("learning_rate",)}.get(
+            self.method, ("learning_rate", "subsample")
+        )
         return {name: getattr(self, name) for name in (*names, *more)}
 
 

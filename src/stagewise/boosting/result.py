@@ -11,6 +11,7 @@ from stagewise.boosting.steps import Step
 from stagewise.boosting.task import Task
 from stagewise.dataset import Dataset
 from stagewise.features.base import FeatureTransform
+from stagewise.model.forest import Forest
 from stagewise.model.model import Model, Term, Terms
 from stagewise.runtime.jit import Array
 
@@ -87,7 +88,9 @@ class TrainResult:
         terms: Any = self.assemble(
             [*self.initial_trees, *(term for result in self.rounds for term in result.terms)]
         )
-        rounds = len(terms.round_starts(task.n_outputs)) - 1 if self.initial_trees else len(self.rounds)
+        rounds = (
+            len(terms.round_starts(task.n_outputs)) - 1 if isinstance(terms, Forest) else len(self.rounds)
+        )
         model = Model(
             schema=task.schema,
             base_score=task.in_model_units(self.base_score),

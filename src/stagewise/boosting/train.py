@@ -47,7 +47,7 @@ def train(
 
 def add_round(booster: Booster, loss: Loss, round_number: int, learning_rate: float) -> Step:
     """Fit a learner to each output's gradients, and add it to the model. Returns the last one's step."""
-    for output in range(booster.learners_per_round):
+    for output in booster.outputs:
         gradients = booster.gradients(round_number, output)
         learner = booster.base_learner.fit(gradients)
         step = booster.step_rule(learner, gradients, loss)

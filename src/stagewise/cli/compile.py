@@ -13,8 +13,9 @@ import scipy.sparse
 
 import stagewise as sw
 from stagewise.estimators.parameters import NAMED_LOSSES
+from stagewise.families import FAMILIES
 from stagewise.learners import Linear
-from stagewise.losses import AFT, Quantile
+from stagewise.losses import AFT, Distribution, Quantile
 from stagewise.runtime import cache
 from stagewise.runtime.jit import Array
 from stagewise.runtime.thread_pool import ThreadPool
@@ -62,6 +63,8 @@ def _with_every_loss(X: Array, y: Array) -> Iterator[Any]:
         yield sw.GradientBoostingRegressor(loss=loss, estimator=Linear(), **_TWO_ROUNDS).fit(X, y)
     for loss in _losses(sw.BoostRegressor):
         yield sw.BoostRegressor(loss=loss, **_TWO_ROUNDS).fit(X, np.c_[y, y])
+    for family in FAMILIES:
+        yield sw.BoostRegressor(loss=Distribution(family), **_TWO_ROUNDS).fit(X, np.ceil(y))
     yield sw.BoostRegressor(loss=Quantile([0.1, 0.9]), **_TWO_ROUNDS).fit(X, y)
     for classifier in (sw.BoostClassifier, sw.GradientBoostingClassifier):
         for loss in _losses(classifier):
@@ -83,6 +86,7 @@ def _by_every_method(X: Array, y: Array) -> Iterator[Any]:
     for count in (2, 3):
         for algorithm in ("discrete", "real", "gentle", "logit"):
             yield sw.AdaBoostClassifier(algorithm=algorithm, **_TWO_ROUNDS).fit(X, _classes(y, count))
+    yield sw.AdditiveRegressor(pairs=1, **_QUICK_SEARCH).fit(X, y)
     yield sw.AdaBoostRegressor(**_TWO_ROUNDS).fit(X, y)
     yield sw.BoostClassifier(**_QUICK_SEARCH).fit(X, _classes(y, 8))
 

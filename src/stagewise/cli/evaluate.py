@@ -18,7 +18,8 @@ from stagewise.data.targets import (
     read_weights,
 )
 from stagewise.files.reading import DataFile, LabelledRows, listed, quoted
-from stagewise.losses import Gamma, Poisson, Quantile, Tweedie
+from stagewise.losses import Distribution, Gamma, Poisson, Quantile, Tweedie
+from stagewise.metrics.distributions import distribution_metrics
 from stagewise.metrics.named import METRICS, Metric, Score, Truth, named_metric
 from stagewise.runtime.jit import Array
 
@@ -77,20 +78,22 @@ def score_rows(estimator: Any, rows: LabelledRows, names: list[str], raw_scores:
     model = estimator.model_
     offset = rows.metadata.get("offset")
     raw_scores = estimator.raw_scores(rows.features, offset) if raw_scores is None else raw_scores
-    constant = np.tile(model.info.constant, (len(rows.target), 1))
-    if offset is not None:
-        constant += offset[:, None]
+    constant = np.tile(model.info.constant, (len(rows.target), 1)) + model.read_offset(
+        offset, len(rows.target)
+    )
     weights = read_weights(rows.metadata.get("sample_weight"), "The weight column", len(rows.target))
     truth, metrics = _TASKS[estimator.task](estimator, rows, f"The target {listed(names)}")
     truth = truth._replace(weights=weights)
     columns = [model.inverse_link(raw_scores), model.inverse_link(constant)]
-    if model.link.is_distribution:
-        columns = [column[:, 0] for column in columns]
     if estimator.task == "ranking":
         # Equal scores would rank the worst first, where a constant model really ranks at random.
         uniforms = np.random.default_rng(0).random(len(rows.target))
         columns = [column if np.ptp(column) else uniforms for column in columns]
-    return [Score(metric, *(metric.measure(truth, column) for column in columns)) for metric in metrics]
+    scores = []
+    for metric in metrics:
+        of_model, of_constant = (raw_scores, constant) if metric.takes_raw_scores else columns
+        scores.append(Score(metric, metric.measure(truth, of_model), metric.measure(truth, of_constant)))
+    return scores
 
 
 def _regression(estimator: Any, rows: LabelledRows, label: str) -> tuple[Truth, list[Metric]]:
@@ -103,6 +106,8 @@ def _regression(estimator: Any, rows: LabelledRows, label: str) -> tuple[Truth, 
         for output, level in enumerate(loss.levels):
             metrics += [_on_output(metric, output, level) for metric in _quantile_metrics(level)]
         return Truth(target), [*metrics, METRICS["in the band"]]
+    if isinstance(loss, Distribution):
+        metrics += distribution_metrics(loss.definition)
     if isinstance(loss, Poisson | Gamma | Tweedie):
         power = getattr(loss, "variance_power", 1 if isinstance(loss, Poisson) else 2)
         metrics += [METRICS["deviance"].with_settings(power=power), METRICS["total/actual"]]

@@ -41,7 +41,7 @@ ROLES = {
     "time_order": "hold out the latest rows by this column, to validate",
 }
 PARAMETERS: dict[str, tuple[Any, str]] = {
-    "n_estimators": (int, "rounds to grow; without it, the newton method finds how many"),
+    "n_estimators": (int, "rounds to grow; without it, the newton and additive methods find how many"),
     "effort": (str, "low, normal or high: how hard the automatic fit tries"),
     "learning_rate": (float, "the share of each tree that is added"),
     "growth": (str, "depthwise, leafwise or symmetric"),
@@ -62,12 +62,14 @@ PARAMETERS: dict[str, tuple[Any, str]] = {
     "alpha": (_levels, "the quantile, or several with commas; or where Huber's loss turns linear"),
     "variance_power": (float, "from 1 to 2, for the tweedie loss"),
     "distribution": (str, "log_logistic or weibull, for the aft loss"),
+    "family": (str, "normal, lognormal, student_t, gamma or negative_binomial, for --loss distribution"),
     "class_weight": (str, "balanced, to give each class the same total weight"),
     "eval_metric": (str, "what to stop early by, such as auc or mae, in place of the loss"),
     "algorithm": (str, "discrete, real, gentle or logit, for an AdaBoost classifier"),
     "max_leaf_nodes": (int, "a tree's greatest number of leaves, for the gradient and adaboost methods"),
     "min_samples_leaf": (int, "the fewest rows in a leaf"),
     "max_delta_step": (float, "the limit on a leaf's value, before the learning rate"),
+    "pairs": (int, "how many pairs of columns get a table, for the additive method"),
     "n_jobs": (int, "threads"),
     "device": (str, "cpu or cuda"),
     "random_state": (int, "the seed"),
@@ -116,6 +118,7 @@ def _build_parser() -> argparse.ArgumentParser:
     evaluate = commands.add_parser("evaluate", help="score a model on a table that has the target")
     report = commands.add_parser("report", help="write one HTML page about a model and a table")
     export = commands.add_parser("export", help="convert a model to ONNX, SQL or XGBoost's JSON")
+    table = commands.add_parser("table", help="write an additive model's rating table")
     commands.add_parser("compile", help="fill the kernel cache now, for an image or a read-only install")
     report.add_argument("-o", "--output", required=True, type=Path, metavar="PAGE", help="an .html file")
     export.add_argument("-o", "--output", required=True, type=Path, help="an .onnx, .sql or .json file")
@@ -126,7 +129,7 @@ def _build_parser() -> argparse.ArgumentParser:
     sql.add_argument("--dialect", choices=DIALECTS, help="the database (default: duckdb)")
     sql.add_argument("--keep", nargs="+", metavar="COLUMN", help="columns to pass through, such as a key")
     sql.add_argument("--offset", metavar="COLUMN", help="the offset's column, if not the one in training")
-    for command in (predict, evaluate, report, export):
+    for command in (predict, evaluate, report, export, table):
         command.add_argument("model", type=Path, help="a saved model")
     for command in (train, predict, evaluate, report):
         command.add_argument(
@@ -142,7 +145,7 @@ def _build_parser() -> argparse.ArgumentParser:
 
     _add_column_list(train, "--target", "what to predict")
     train.add_argument("-o", "--output", required=True, type=Path, metavar="MODEL", help="where to save")
-    methods = ["newton", "gradient", "adaboost", "linear", "spline"]
+    methods = ["newton", "gradient", "adaboost", "linear", "spline", "additive"]
     train.add_argument("--method", choices=methods, default="newton", help="the kind of boosting")
     train.add_argument("--task", choices=["classification", "regression"], help="instead of inferring it")
     for name, text in COLUMN_LISTS.items():
@@ -162,6 +165,7 @@ def _build_parser() -> argparse.ArgumentParser:
     predict.add_argument(
         "--times", type=_numbers, metavar="T,T", help="add the probability of surviving each"
     )
+    predict.add_argument("--quantiles", type=_numbers, metavar="Q,Q", help="add these of a distribution")
     group = train.add_argument_group("parameters (chosen for you where not given)")
     for name, (kind, text) in PARAMETERS.items():
         flag = "--" + name.replace("_", "-")
@@ -172,9 +176,10 @@ def _build_parser() -> argparse.ArgumentParser:
         default=argparse.SUPPRESS,
         help="validate on random rows, and do not look for copies, entities or time order",
     )
-    predict.add_argument(
-        "-o", "--output", type=Path, help="a .csv, .tsv or .parquet file, instead of standard output"
-    )
+    for command in (predict, table):
+        command.add_argument(
+            "-o", "--output", type=Path, help="a .csv, .tsv or .parquet file, instead of standard output"
+        )
     for command in (evaluate, report):
         command.add_argument("--target", action="append", metavar="COLUMN", help=_IF_NOT_AS_TRAINED)
     return parser

@@ -16,10 +16,15 @@ from stagewise.estimators.parameters import NAMED_LOSSES, check_parameter
 from stagewise.files.cells import decoded
 from stagewise.files.reading import DataFile, listed, quoted
 from stagewise.learners import Linear, Spline
-from stagewise.losses import AFT, Loss, Tweedie
+from stagewise.losses import AFT, Distribution, Loss, Tweedie
 from stagewise.runtime.jit import Array
 
-_LOSSES_WITH = {"alpha": ["quantile", "huber"], "variance_power": ["tweedie"], "distribution": ["aft"]}
+_LOSSES_WITH = {
+    "alpha": ["quantile", "huber"],
+    "variance_power": ["tweedie"],
+    "distribution": ["aft"],
+    "family": ["distribution"],
+}
 _COMPONENTWISE = {"linear": Linear, "spline": Spline}
 _MAX_INTEGER_CLASSES = 10
 _FEW_CLASSES = 12
@@ -36,7 +41,7 @@ def read_parameters(arguments: argparse.Namespace) -> dict[str, Any]:
     for name, losses in _LOSSES_WITH.items():
         if name in parameters and loss not in losses:
             raise ValueError(f"{_flag(name)} needs --loss {' or --loss '.join(losses)}.")
-    for name, kind in {"variance_power": Tweedie, "distribution": AFT}.items():
+    for name, kind in {"variance_power": Tweedie, "distribution": AFT, "family": Distribution}.items():
         if name in parameters:
             parameters["loss"] = kind(parameters.pop(name))
     if ".py:" in loss:

@@ -40,7 +40,7 @@ from stagewise.files.formats import SUFFIXES
 from stagewise.files.libsvm import with_dense_features
 from stagewise.files.reading import DataFile, LabelledRows, abridged
 from stagewise.links import LOG
-from stagewise.losses import Custom, Loss
+from stagewise.losses import Custom, Distribution, Loss
 from stagewise.runtime.cache import working_clock
 from stagewise.runtime.extras import require_extra
 from stagewise.runtime.jit import Array
@@ -165,6 +165,8 @@ def _record_notations(estimator: Any, file: DataFile, features: Any) -> None:
 
 
 def _may_have_log_link(loss: Loss) -> bool:
+    if isinstance(loss, Distribution):
+        return not loss.has_target_units(0)
     return isinstance(loss, Custom) or loss.get_link(1) is LOG
 
 

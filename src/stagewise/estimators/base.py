@@ -153,9 +153,7 @@ class Estimator(FittedMethods):
 
             monitor = self._monitor(began, make_estimator)
             if structure is None:
-                params = self._booster_params(task, dataset, seed)
-                loop = train_adaboost_r2 if params.method == "adaboost_r2" else train
-                result = loop(params, task, [dataset], backend, monitor)
+                result = self._train(task, dataset, seed, backend, monitor)
             else:
                 result = self._search(task, dataset, structure, seed, backend, monitor)
             self.set_model(self._final_model(result, dataset, info, backend.pool))
@@ -172,6 +170,13 @@ class Estimator(FittedMethods):
     def _booster_params(self, task: Task, dataset: Dataset, seed: int) -> BoosterParams:
         raise NotImplementedError
 
+    def _train(
+        self, task: Task, dataset: Dataset, seed: int, backend: Backend, monitor: Monitor
+    ) -> TrainResult:
+        params = self._booster_params(task, dataset, seed)
+        loop = train_adaboost_r2 if params.method == "adaboost_r2" else train
+        return loop(params, task, [dataset], backend, monitor)
+
     def _search(
         self,
         task: Task,
@@ -181,7 +186,7 @@ class Estimator(FittedMethods):
         backend: Backend,
         monitor: Monitor,
     ) -> TrainResult:
-        """In place of one call of `train`, if it `holds_out_rows`."""
+        """In place of `_train`, if it `holds_out_rows`."""
         raise NotImplementedError
 
     def _check_parameters(self, has_validation: bool) -> None:

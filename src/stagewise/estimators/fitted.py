@@ -17,7 +17,14 @@ from stagewise.backends.cuda.access import gpu_raw_scores
 from stagewise.backends.distributed.access import by_partition, is_partitioned
 from stagewise.data.matrix import EncodedTable, is_on_gpu, to_host
 from stagewise.data.table import in_column_order, open_table, warn_of_other_row_order
-from stagewise.data.targets import class_codes, label_indicators, read_columns, read_vector, read_weights
+from stagewise.data.targets import (
+    class_codes,
+    finite_numbers,
+    label_indicators,
+    read_columns,
+    read_vector,
+    read_weights,
+)
 from stagewise.estimators.parameters import check_parameter, parameters_to_json
 from stagewise.estimators.summary import describe_fit
 from stagewise.explain.columns import position_in
@@ -32,9 +39,13 @@ from stagewise.explain.explanation import Explanation
 from stagewise.explain.nodes import leaf_indices, node_table
 from stagewise.explain.words import TextRows
 from stagewise.export.xgboost import xgboost_json
+from stagewise.families import family_of
 from stagewise.links import HALF_LOGIT, SORTED
 from stagewise.losses.base import Loss, TaskKind
+from stagewise.losses.distribution import Distribution
 from stagewise.losses.quantile import Quantile
+from stagewise.metrics.distributions import distribution_metrics
+from stagewise.metrics.named import Truth
 from stagewise.model.file import write_model
 from stagewise.model.model import Model
 from stagewise.runtime.extras import require_extra
@@ -172,13 +183,15 @@ class FittedMethods(BaseEstimator):
 
     @property
     def output_names_(self) -> list[Any] | None:
-        """Of a model with several outputs: its quantiles' levels, its targets' names or its classes."""
+        """Of a model with several outputs: its quantiles' levels, its parameters, targets or classes."""
         model = self._fitted_model()
         targets = (model.info.roles or {}).get("target", ())
         if model.n_outputs == 1:
             return None
         if model.link is SORTED and isinstance(loss := self.get_loss(), Quantile):
             return list(loss.levels)
+        if family := family_of(model.link):
+            return [name if minimum is None else f"log {name}" for name, minimum in family.parameters]
         if len(targets) == model.n_outputs:
             return list(targets)
         return list(range(model.n_outputs)) if model.classes is None else model.classes.tolist()
@@ -250,11 +263,17 @@ class FittedMethods(BaseEstimator):
             return model.inverse_link(scores).reshape(len(scores), -1)[:, -model.n_outputs :]
 
         curves = np.stack([predict(with_columns(encoded, setting)) for setting in settings], axis=1)
-        curves = curves[:, :, 0] if model.n_outputs == 1 else curves
+        has_one_output = curves.shape[2] == 1
+        curves = curves[:, :, 0] if has_one_output else curves
         mean = np.average(curves, axis=0, weights=weights)
         label = self._score_name() if scale == "score" else self._prediction_name()
         return PartialDependence(
-            model.schema.name_of(position), shown, curves, mean, self.output_names_, label
+            model.schema.name_of(position),
+            shown,
+            curves,
+            mean,
+            None if has_one_output else self.output_names_,
+            label,
         )
 
     @on_a_snapshot
@@ -422,6 +441,24 @@ class Regressor(RegressorMixin, FittedMethods):
     task = "regression"
 
     @on_a_snapshot
+    def predict_distribution(self, X: Any, offset: Any = None) -> Any:
+        """Under `losses.Distribution`: a frozen `scipy.stats` distribution, with parameters for each row."""
+        return self._fitted_model().family.distribution(self.raw_scores(X, offset))
+
+    @on_a_snapshot
+    def score_distribution(
+        self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None
+    ) -> dict[str, float]:
+        """The mean log likelihood and CRPS, and the shares of the rows in the 50% and 90% intervals."""
+        family = self._fitted_model().family
+        scores = self.raw_scores(X, offset)
+        warn_of_other_row_order(X, {"y": y, "sample_weight": sample_weight})
+        target = finite_numbers(read_vector(y, "y", len(scores)), "y")
+        Distribution(family.name).check_target(target, "y")
+        truth = Truth(target, read_weights(sample_weight, "sample_weight", len(scores)))
+        return {metric.name: metric.measure(truth, scores) for metric in distribution_metrics(family)}
+
+    @on_a_snapshot
     def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
         """R²; for several quantiles, the mean share of the constants' pinball loss that is removed."""
         warn_of_other_row_order(X, {"y": y, "sample_weight": sample_weight})
@@ -433,8 +470,6 @@ class Regressor(RegressorMixin, FittedMethods):
             pairs = zip(predictions.T, loss.levels, strict=True)
             d2_score = functools.partial(sklearn.metrics.d2_pinball_score, y, sample_weight=sample_weight)
             return float(np.mean([d2_score(quantile, alpha=level) for quantile, level in pairs]))
-        if self.model_.link.is_distribution:
-            predictions = predictions[:, 0]
         return float(sklearn.metrics.r2_score(y, predictions, sample_weight=sample_weight))
 
 

@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import math
 import numbers
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -25,8 +25,10 @@ from stagewise.estimators.fitted import Classifier, Regressor, on_a_snapshot
 from stagewise.estimators.init import InitEstimator
 from stagewise.estimators.parameters import check_learner, choose_loss, store_parameters, suggesting
 from stagewise.estimators.stages import Stages
+from stagewise.learners.componentwise import Componentwise
 from stagewise.losses.base import Loss
 from stagewise.losses.classification import LogLoss
+from stagewise.losses.distribution import Distribution
 from stagewise.losses.quantile import Quantile
 from stagewise.losses.regression import SquaredError
 from stagewise.runtime.jit import Array
@@ -121,6 +123,13 @@ class GradientBoosting(Components, InitEstimator, Classic):
         check_learner(self.estimator, "regressor", type(self).__name__)
         if isinstance(loss := self.get_loss(), Quantile) and loss.is_band:
             raise ValueError("GradientBoostingRegressor fits one quantile. For several, use BoostRegressor.")
+        if isinstance(loss, Distribution):
+            raise ValueError("A distribution needs Newton's steps. Use BoostRegressor, or AdditiveRegressor.")
+        if self.monotone_constraints is not None and not isinstance(self.estimator, Componentwise):
+            raise ValueError(
+                "monotone_constraints needs estimator=sw.learners.Linear() or Spline(). "
+                "For monotone trees, use BoostRegressor or BoostClassifier."
+            )
         if self.line_search == "leaf" and self.estimator is not None:
             raise ValueError("line_search='leaf' needs the built-in trees; leave estimator as None.")
         if len({self.n_iter_no_change, self.early_stopping_rounds} - {None}) > 1:
@@ -229,6 +238,7 @@ class GradientBoostingRegressor(Regressor, GradientBoosting):
         alpha: float = 0.9,
         estimator: Any = None,
         line_search: str = "auto",
+        monotone_constraints: Mapping[str | int, int] | Sequence[int] | None = None,
         n_iter_no_change: int | None = None,
         validation_fraction: float = 0.1,
         tol: float = 1e-4,
@@ -274,6 +284,7 @@ class GradientBoostingClassifier(Classifier, GradientBoosting):
         alpha: float = 0.9,
         estimator: Any = None,
         line_search: str = "auto",
+        monotone_constraints: Mapping[str | int, int] | Sequence[int] | None = None,
         n_iter_no_change: int | None = None,
         validation_fraction: float = 0.1,
         tol: float = 1e-4,

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from stagewise.estimators.adaboost import AdaBoostClassifier, AdaBoostRegressor
+from stagewise.estimators.additive import AdditiveClassifier, AdditiveRegressor
 from stagewise.estimators.gradient import GradientBoostingClassifier, GradientBoostingRegressor
 from stagewise.estimators.newton import BoostClassifier, BoostRanker, BoostRegressor
 from stagewise.estimators.parameters import parameters_from_json
@@ -17,6 +18,7 @@ from stagewise.runtime.warning import warn_caller
 KINDS: dict[str, tuple[Any, Any]] = {  # a regressor and a classifier
     "newton": (BoostRegressor, BoostClassifier),
     "gradient": (GradientBoostingRegressor, GradientBoostingClassifier),
+    "additive": (AdditiveRegressor, AdditiveClassifier),
     "adaboost": (AdaBoostRegressor, AdaBoostClassifier),
 }
 

@@ -1,12 +1,14 @@
 """Newton trees: the everyday choice."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 
-from stagewise.auto.candidates import Candidate, choose_candidates
+from stagewise.auto.candidates import Candidate, choose_candidates, spread_candidate
+from stagewise.auto.distribution import WANTED_RESIDUALS, fit_distribution
 from stagewise.auto.regimes import fit_regimes
 from stagewise.auto.search import fit_automatic
 from stagewise.backends.base import Backend
@@ -22,9 +24,10 @@ from stagewise.estimators.arguments import FitArguments
 from stagewise.estimators.base import Estimator
 from stagewise.estimators.fitted import Classifier, Regressor, on_a_snapshot
 from stagewise.estimators.parameters import choose_loss, is_auto, store_parameters, suggesting
-from stagewise.losses import Loss
+from stagewise.losses import Distribution, Loss
 from stagewise.losses.ranking import LambdaMART
 from stagewise.metrics.orders import ndcg
+from stagewise.runtime.shards import Sharded
 from stagewise.structure.found import Structure
 from stagewise.tree.params import Growth
 
@@ -161,19 +164,24 @@ class Boost(Estimator):
         backend: Backend,
         monitor: Monitor,
     ) -> TrainResult:
-        def fit(regime_dataset: Dataset, monitor: Monitor) -> TrainResult:
-            candidates = self._candidates(task, regime_dataset, seed)
-            result = fit_automatic(
-                candidates,
-                task,
-                regime_dataset,
-                backend,
-                monitor,
-                self.max_bin is not None,
-                self._effort() == "high",
+        def fit_plain(task: Task, rows: Dataset, monitor: Monitor, wanted_rows: int = 0) -> TrainResult:
+            candidates = self._candidates(task, rows, seed)
+            is_thorough = self._effort() == "high"
+            return fit_automatic(
+                candidates, task, rows, backend, monitor, self.max_bin is not None, is_thorough, wanted_rows
             )
+
+        def fit(regime_dataset: Dataset, monitor: Monitor) -> TrainResult:
+            if isinstance(task.loss, Distribution):
+                fit_location = functools.partial(fit_plain, wanted_rows=WANTED_RESIDUALS)
+                given = self._given() | self._loop_params(seed)
+                for_spread = functools.partial(spread_candidate, given=given)
+                return fit_distribution(fit_location, for_spread, task, regime_dataset, backend, monitor)
+            result = fit_plain(task, regime_dataset, monitor)
             return dataclasses.replace(result, combined_model=self._calibrated_model(result, dataset))
 
+        if isinstance(task.loss, Distribution):
+            _check_two_stages(task, dataset, monitor)
         # A model of low effort has no derived features, so that it can be resumed and exported to XGBoost.
         may_derive = self._effort() != "low"
         params = self._candidates(task, dataset, seed)[0].params
@@ -181,6 +189,18 @@ class Boost(Estimator):
 
     def _chosen_params(self, result: TrainResult) -> dict[str, Any]:
         return result.params.reported()
+
+
+def _check_two_stages(task: Task, dataset: Dataset, monitor: Monitor) -> None:
+    for setting, is_set in {
+        "a large table in partitions": isinstance(dataset.target, Sharded),
+        "trace=True": monitor.trace,
+        "an eval_metric other than 'crps' or 'log_likelihood'": not all(
+            metric.takes_raw_scores for metric in task.metrics
+        ),
+    }.items():
+        if is_set:
+            raise ValueError(f"The automatic fit of a distribution cannot take {setting}. Set n_estimators.")
 
 
 class BoostRegressor(Regressor, Boost):

@@ -119,6 +119,13 @@ _RULES: dict[str, _Rule] = {
             else _one_of("balanced")[1](value)
         ),
     ),
+    "pairs": (
+        "an integer of at least 0, or a list of pairs of columns",
+        lambda value: (
+            (_is_integer(value) and value >= 0)
+            or (_is_list(value) and all(_is_list(pair) and len(pair) == 2 for pair in value))
+        ),
+    ),
     "n_iter_no_change": _COUNT,
     "tol": _PENALTY,
     "effort": _one_of("low", "normal", "high"),

@@ -9,7 +9,7 @@ import scipy
 
 from stagewise.auto.folds import split_rows, strata
 from stagewise.backends.cuda.access import check_gpu_loss
-from stagewise.boosting.base_score import best_base_score, mean_hessian
+from stagewise.boosting.base_score import best_base_score
 from stagewise.boosting.task import Task
 from stagewise.data.cells import PLAIN
 from stagewise.data.column import read_column
@@ -40,9 +40,11 @@ from stagewise.estimators.text import (
     resumed_text_positions,
 )
 from stagewise.export.xgboost import category_dtypes
+from stagewise.families import family_of
 from stagewise.links import HALF_LOGIT, LOGIT, SEPARATE_LOGITS, SOFTMAX, SORTED, Link
-from stagewise.losses.base import Loss, TaskKind
+from stagewise.losses.base import Loss, TargetError, TaskKind
 from stagewise.losses.evaluation import GradientBuffers
+from stagewise.metrics.distributions import distribution_metric
 from stagewise.metrics.named import Metric, custom_metric, named_metric
 from stagewise.model.gates import WithinSpan
 from stagewise.model.model import FitInfo, Model, read_offset
@@ -123,7 +125,7 @@ def read_target(
         classes, scale = _learn_target(estimator, arguments.y, init_model)
     values = _encode_target(estimator.task, arguments, classes, scale)
     loss = estimator.get_loss()
-    loss.check_target(values, "y")
+    _check_target(loss, values, arguments)
     loss = loss.suited_to(values, classes)
     n_outputs = loss.n_outputs(values, classes)
     if classes is not None:
@@ -157,15 +159,25 @@ def task_and_dataset(
             "all move one way. Fit one model for each class that must be monotone."
         )
     dataset, median_weight = _to_dataset(task, arguments, target.values, target.class_weights)
-    hessian = mean_hessian(task.loss, dataset, task.n_outputs, pool) if task.loss.has_curvature_units else 1.0
-    return dataclasses.replace(task, median_weight=median_weight, mean_hessian=hessian), dataset
+    return dataclasses.replace(task, median_weight=median_weight).with_hessian_units(dataset, pool), dataset
 
 
 def validation_dataset(task: Task, rows: FitArguments, class_weights: Array | None = None) -> Dataset:
     """It has no features yet."""
     values = _encode_target(task.kind, rows, task.classes, task.scale)
-    task.loss.check_target(values, f"y{rows.suffix}")
+    _check_target(task.loss, values, rows)
     return _to_dataset(task, rows, values, class_weights)[0]
+
+
+def _check_target(loss: Loss, values: Array, rows: FitArguments) -> None:
+    try:
+        loss.check_target(values, f"y{rows.suffix}")
+    except TargetError as error:
+        if rows.X.kept is not None and not isinstance(
+            values, Sharded
+        ):  # rows of weight zero have been dropped
+            error.row = int(rows.X.kept[error.row])
+        raise
 
 
 def _to_dataset(
@@ -335,7 +347,9 @@ def _metrics(eval_metric: Any, task: Task, dataset: Dataset, pool: ThreadPool) -
             base_score = best_base_score(task.loss, dataset, task.n_outputs, pool)
             constant = task.predictions(GradientBuffers.at_constant(dataset, base_score).raw_scores)
             metrics.append(custom_metric(metric, task.kind, task.truth(dataset), constant))
-        elif task.link is SORTED or task.link.is_distribution:
+        elif (family := family_of(task.link)) and (found := distribution_metric(metric, family)):
+            metrics.append(found)
+        elif task.link is SORTED:
             raise ValueError(
                 f"eval_metric {metric!r} is for one prediction a row, not several. Pass a function."
             )
@@ -388,7 +402,7 @@ def read_constraints(monotone: Any, interactions: Any, schema: Schema) -> Constr
     if interactions is None:
         return Constraints(signs)
     sets = [
-        [_position(column, "interaction_constraints", schema) for column in columns]
+        [position_for(column, "interaction_constraints", schema) for column in columns]
         for columns in interactions
     ]
     return Constraints(signs, sets)
@@ -401,7 +415,9 @@ def monotone_positions(monotone: Any, table: Table) -> list[int]:
 
 def _read_signs(monotone: Any, schema: Schema) -> dict[int, int]:
     if isinstance(monotone, Mapping):
-        signs = {_position(column, "monotone_constraints", schema): sign for column, sign in monotone.items()}
+        signs = {
+            position_for(column, "monotone_constraints", schema): sign for column, sign in monotone.items()
+        }
     elif len(signs := dict(enumerate(monotone))) != schema.width:
         raise ValueError(
             f"monotone_constraints lists {len(signs)} signs, but X has {schema.width} columns. Give one for "
@@ -420,7 +436,7 @@ def _read_signs(monotone: Any, schema: Schema) -> dict[int, int]:
     return {position: int(sign) for position, sign in signs.items() if sign}
 
 
-def _position(column: Any, parameter: str, schema: Schema) -> int:
+def position_for(column: Any, parameter: str, schema: Schema) -> int:
     try:
         return schema.position_of(column)
     except ValueError as error:

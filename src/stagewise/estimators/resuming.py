@@ -24,7 +24,8 @@ def check_resumable(model: Model, n_estimators: int | None) -> None:
         )
     candidates = (model.info.search or {}).get("candidates", ())
     has_formulas = not all(isinstance(transform, TextTransform) for transform in model.transforms)
-    if has_formulas or len(candidates) > 1 or len(getattr(model.terms, "vectors", ())):
+    boosters = len(candidates) - model.link.is_distribution  # its spread has a candidate of its own
+    if has_formulas or boosters > 1 or len(getattr(model.terms, "vectors", ())):
         raise ValueError(
             "This model is a blend of boosters, so it has no next round. For one that can resume, "
             "fit with n_estimators set, or with effort='low'."

@@ -26,6 +26,7 @@ from stagewise.estimators.fitted import on_a_snapshot, takes_partitions
 from stagewise.estimators.newton import Boost
 from stagewise.estimators.parameters import check_learner, store_parameters, suggesting
 from stagewise.explain.nodes import boosters_reached
+from stagewise.learners.componentwise import Componentwise
 from stagewise.losses.base import Loss
 from stagewise.metrics.orders import concordance
 from stagewise.model.baseline import learn_baseline
@@ -153,6 +154,8 @@ class BoostSurvival(Components, Boost):
             return
         check_learner(self.estimator, "regressor", type(self).__name__)
         others = {name: getattr(self, name) for name in ("monotone_constraints", "interaction_constraints")}
+        if isinstance(self.estimator, Componentwise):
+            del others["monotone_constraints"]
         for_trees = [*self._given(), *(name for name, value in others.items() if value is not None)]
         if self.text_features is not None and len(self.text_features):
             for_trees.append("text_features")

@@ -5,32 +5,49 @@ import functools
 import numpy as np
 
 from stagewise.export.graph import Graph
+from stagewise.export.onnx_curves import curve_sums
 from stagewise.export.onnx_features import Inputs, derived_values
 from stagewise.export.onnx_trees import Ensemble
+from stagewise.families import Family, family_of
 from stagewise.links import IDENTITY, LOGIT, SEPARATE_LOGITS, SORTED, SURVIVAL_LINKS, Link
+from stagewise.model.curves import Curves
 from stagewise.model.forest import Forest
 from stagewise.model.model import Model
 from stagewise.runtime.jit import Array
 
 
 def onnx_bytes(model: Model) -> bytes:
-    if not isinstance(forest := model.terms, Forest):
-        raise ValueError(
-            "to_onnx is for tree models, and this model has other learners. Leave estimator unset."
-        )
     op = Graph(model.schema.names or ())
     outputs = model.n_outputs
-    trees = Ensemble(op, forest, model.category_counts(), *_table(op, model, forest))
-    if model.median_weights is None:
-        sums = trees.sums(outputs)
-    else:
-        sums = _weighted_median(op, trees.by_tree(np.arange(len(forest))), model.median_weights)
+    sums = _sums(op, model)
     scores = op("Add", sums, model.base_score)
     if model.needs_offset:
-        width = 1 if model.link is SORTED else outputs
-        scores = op("Add", scores, op.input(op.unused("offset"), np.float64, width))
-    _write_outputs(op, model, scores)
+        is_for_first = model.link.offsets == "first output"
+        offset = op.input(
+            op.unused("offset"), np.float64, 1 if model.link is SORTED or is_for_first else outputs
+        )
+        scores = op("Add", scores, op("Mul", offset, np.eye(outputs)[0]) if is_for_first else offset)
+    if family := family_of(model.link):
+        _write_distribution(op, family, scores)
+    else:
+        _write_outputs(op, model, scores)
     return op.finish()
+
+
+def _sums(op: Graph, model: Model) -> str:
+    """Of the terms, [row, output]."""
+    terms = model.terms
+    if isinstance(terms, Curves) and model.median_weights is None:
+        return curve_sums(op, Inputs(op, model.schema), terms, model.n_outputs)
+    if not isinstance(terms, Forest):
+        raise ValueError(
+            "to_onnx is for trees and for sums of lines or splines, and this model is neither. "
+            "Leave estimator unset."
+        )
+    trees = Ensemble(op, terms, model.category_counts(), *_table(op, model, terms))
+    if model.median_weights is None:
+        return trees.sums(model.n_outputs)
+    return _weighted_median(op, trees.by_tree(np.arange(len(terms))), model.median_weights)
 
 
 def _table(op: Graph, model: Model, forest: Forest) -> tuple[str, Array]:
@@ -113,6 +130,21 @@ def _write_outputs(op: Graph, model: Model, scores: str) -> None:
         likeliest = op("ArgMax", values, axis=1, keepdims=0)
         op.output("prediction", op("Gather", labels, likeliest), labels.dtype, [])
     op.output("probabilities", values, np.float64, [len(classes)])
+
+
+def _write_distribution(op: Graph, family: Family, scores: str) -> None:
+    """Its mean, and then its parameters."""
+    values = [
+        op.column(scores, output)
+        if minimum is None
+        else op("Add", op("Exp", op.column(scores, output)), minimum)
+        for output, (_, minimum) in enumerate(family.parameters)
+    ]
+    mean = values[0]
+    if family.is_of_logarithm:
+        mean = op("Exp", op("Add", mean, op("Div", op("Mul", values[1], values[1]), 2.0)))
+    op.output("prediction", op("Squeeze", mean, [1]), np.float64, [])
+    op.output("parameters", op.side_by_side(values), np.float64, [len(values)])
 
 
 def _labels(classes: Array) -> Array:

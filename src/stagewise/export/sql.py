@@ -1,16 +1,28 @@
 """A model as one SQL query: encodings, derived features, trees and the link."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from sqlglot import exp
 
-from stagewise.export.sql_builder import Operand, Query, Sql, as_sql, call, case, character_at, clipped
+from stagewise.export.sql_builder import (
+    Operand,
+    Query,
+    Sql,
+    as_sql,
+    call,
+    case,
+    character_at,
+    clipped,
+    piecewise,
+)
 from stagewise.export.sql_features import Features
+from stagewise.families import Family, family_of
 from stagewise.features.target_encoding import TargetEncoding
 from stagewise.links import HALF_LOGIT, IDENTITY, LOG, LOGIT, SEPARATE_LOGITS, SOFTMAX, SORTED, SURVIVAL_LINKS
+from stagewise.model.curves import Basis, Curves
 from stagewise.model.forest import EVERY_OUTPUT, Forest, TreeTerm
 from stagewise.model.model import Model, read_offset
 from stagewise.runtime.jit import Array
@@ -32,38 +44,66 @@ def sql_query(
     parts = table.split(".") if isinstance(table, str) else list(table)
     if not (1 <= len(parts) <= 3 and all(parts)):
         raise ValueError(f"table must be a name of up to three parts, such as 'sales.orders', not {table!r}.")
-    forest = _plain_forest(model)
-    query.check_length(_MIN_CHARACTERS_PER_VALUE * _count_values(model, forest))
+    _check_exportable(model)
 
-    features = Features(query, model)
     terms: list[list[Sql]] = [[] for _ in range(model.n_outputs)]
-    for tree in forest.trees(model.category_counts(), model.n_outputs):
-        for output, expression in _tree_expressions(tree, model, features):
-            terms[output].append(expression)
+    for output, expression in _term_expressions(query, model):
+        terms[output].append(expression)
     offsets = _offsets(query, model, offset)
     scores = [
         query.total([*trees, as_sql(base_score).cast(), *offsets[output : output + 1]])
         for output, (trees, base_score) in enumerate(zip(terms, model.base_score.tolist(), strict=True))
     ]
 
-    results = _results(query, model, scores, output_names)
+    family = family_of(model.link)
+    results = _distribution(query, family, scores) if family else _results(query, model, scores, output_names)
     kept = [keep] if isinstance(keep, str) else list(keep)
     if clashes := {name.lower() for name in kept} & {label.lower() for label, _ in results}:
         raise ValueError(f"keep lists {min(clashes)!r}, which is also the name of a result.")
     return query.finish(parts, [*((name, query.column(name)) for name in kept), *results])
 
 
-def _plain_forest(model: Model) -> Forest:
-    if not isinstance(model.terms, Forest):
+def _check_exportable(model: Model) -> None:
+    if not isinstance(model.terms, Forest | Curves):
         raise ValueError(
-            "to_sql is for tree models, and this model has other learners. Leave estimator unset."
+            "to_sql is for trees, lines and splines, but this model has none. Leave estimator unset."
         )
     if model.text_columns:
         names = ", ".join(repr(model.schema.name_of(position)) for position in model.text_columns)
         raise ValueError(f"SQL cannot hold the features of the text in {names}. Fit with text_features=[].")
     if model.median_weights is not None:
         raise ValueError("SQL cannot hold AdaBoost.R2's weighted median. Use to_onnx, or another estimator.")
-    return model.terms
+
+
+def _term_expressions(query: Query, model: Model) -> Iterator[tuple[int, Sql]]:
+    """Each with the output that it adds to."""
+    features = Features(query, model)
+    terms = model.terms
+    if isinstance(terms, Curves):
+        for (index, output), coefficients in terms.totals(range(len(terms))).items():
+            basis = terms.bases[index]
+            yield output, _curve(query, basis, coefficients, features.value(basis.column))
+        return
+    assert isinstance(terms, Forest)
+    query.check_length(_MIN_CHARACTERS_PER_VALUE * _count_values(model, terms))
+    for tree in terms.trees(model.category_counts(), model.n_outputs):
+        yield from _tree_expressions(tree, model, features)
+
+
+def _curve(query: Query, basis: Basis, coefficients: Array, column: Sql) -> Sql:
+    curve = basis.polynomials(coefficients)
+    low = float(basis.knots[0])
+    high = float(basis.knots[-1])
+    # A line goes on beyond the training range, so only infinity is replaced.
+    lowest, highest = (-np.inf, np.inf) if basis.kind == "line" else (low, high)
+    value = query.named(case([(column < lowest, low), (column > highest, high)], column))
+    pieces = []
+    for origin, (first, *others) in zip(curve.origins.tolist(), curve.coefficients.T.tolist(), strict=True):
+        piece = as_sql(first).cast()
+        for factor in others:  # Horner's rule
+            piece = piece * ((value - origin) / curve.unit) + factor
+        pieces.append(piece)
+    return case([(value.is_null(), curve.of_missing)], piecewise(value, curve.edges.tolist(), pieces))
 
 
 def _count_values(model: Model, forest: Forest) -> int:
@@ -122,10 +162,11 @@ def _condition(split: Any, goes_right: Array | None, is_right: bool, features: F
 
 
 def _offsets(query: Query, model: Model, offset: str | Sequence[str] | None) -> list[Sql]:
-    """For each output, or none. A model from the command knows its column."""
+    """For each output that has one. A model from the command knows its column."""
     roles = model.info.roles or {}
+    repeats = 1 if model.link.offsets == "first output" else model.n_outputs  # of a lone column
     if offset is None and "exposure" in roles:
-        return [query.named(call(exp.Ln, query.column(roles["exposure"]).cast()))] * model.n_outputs
+        return [query.named(call(exp.Ln, query.column(roles["exposure"]).cast()))] * repeats
     offset = roles.get("offset") if offset is None else offset
     if offset is None:
         if model.needs_offset:
@@ -136,7 +177,7 @@ def _offsets(query: Query, model: Model, offset: str | Sequence[str] | None) -> 
     names = [offset] if isinstance(offset, str) else list(offset)
     read_offset(np.zeros((1, len(names))), model.n_outputs, model.link, "offset")  # it checks their number
     columns = [query.named(query.column(name).cast()) for name in names]
-    return columns * (model.n_outputs // len(columns))
+    return columns if len(columns) > 1 else columns * repeats
 
 
 def _exp(query: Query, value: Sql) -> Sql:
@@ -200,6 +241,17 @@ def _results(
         predictions = [case(zip(values, classes, strict=True), None, largest)]
     probabilities = ((f"probability_{label}", value) for label, value in zip(classes, values, strict=True))
     return list(itertools.chain(zip(labels, predictions, strict=True), probabilities))
+
+
+def _distribution(query: Query, family: Family, scores: list[Sql]) -> list[tuple[str, Sql]]:
+    """Its parameters, and last its mean."""
+    values = {
+        name: score if minimum is None else query.named(_exp(query, score) + minimum)
+        for (name, minimum), score in zip(family.parameters, scores, strict=True)
+    }
+    location, spread, *_ = values.values()
+    mean = _exp(query, location + spread * spread / 2.0) if family.is_of_logarithm else values.pop("mean")
+    return [*values.items(), ("prediction", mean)]
 
 
 def _plain(classes: Array) -> list[Any]:

@@ -177,6 +177,8 @@ def xgboost_json(
 def _plain_forest(model: Model) -> Forest:
     if not isinstance(forest := model.terms, Forest):
         raise ValueError("XGBoost's format holds only trees, and this model has other learners.")
+    if model.link.is_distribution:
+        raise _refusal("a distribution")
     if not is_ours(model.link.inverse):
         raise _refusal(f"the link {model.link.name!r}", "Serve the model with stagewise.")
     if model.text_columns:

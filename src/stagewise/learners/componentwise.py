@@ -1,9 +1,11 @@
 """Componentwise boosting (Bühlmann and Hothorn, 2007): fit every column by itself, by penalised least
 squares, and keep the best. The splines are P-splines (Eilers and Marx, 1996)."""
 
+import collections
 import dataclasses
 import functools
 import numbers
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -13,7 +15,9 @@ from sklearn.base import BaseEstimator
 from stagewise.backends.base import Gradients, TrainingState
 from stagewise.backends.cpu import CpuState, in_memory, pseudo_residuals
 from stagewise.data.design import column_of
+from stagewise.learners.monotone_curves import constrained_step, max_multiple, rises
 from stagewise.model.curves import DEGREE, Basis, Curves, CurveTerm
+from stagewise.model.model import Terms
 from stagewise.runtime.jit import Array
 
 
@@ -64,6 +68,7 @@ class Spline(Componentwise):
 class FittedCurve:
     term: CurveTerm
     learner: "ComponentwiseLearner"
+    max_factor: float = np.inf  # beyond it, a monotone constraint would break
 
     def training_predictions(self) -> Array:
         return self._predictions(self.learner.state)
@@ -73,22 +78,38 @@ class FittedCurve:
         return self.term.coefficients[0] + functions @ self.term.coefficients[1:]
 
     def scale(self, factor: float) -> None:
-        self.term = self.term._replace(coefficients=self.term.coefficients * factor)
+        self.term = self.term._replace(coefficients=self.term.coefficients * min(factor, self.max_factor))
 
     def add_to(self, state: TrainingState) -> None:
         in_memory(state).buffers.raw_scores[self.term.output] += self._predictions(state)
+        if state is self.learner.state:
+            self.learner.totals[self.term.basis, self.term.output] += self.term.coefficients
 
     def terms(self) -> list[CurveTerm]:
         return [self.term]
 
 
 class ComponentwiseLearner:
-    def __init__(self, kind: Componentwise, state: CpuState, category_counts: Array) -> None:
+    def __init__(
+        self,
+        kind: Componentwise,
+        state: CpuState,
+        category_counts: Array,
+        signs: Mapping[int, int],
+        earlier: Terms | None = None,
+    ) -> None:
+        """`signs` are the monotone constraints, by column; `earlier` has the terms of a resumed model."""
         self.state = state
         self._df = kind.df
         varying = state.dataset.binning.features["column"].tolist() or [0]
         bases = [_basis_for(kind, state.dataset.X, column, category_counts[column]) for column in varying]
         self._bases = bases
+        self._signs = {
+            index: signs[basis.column] for index, basis in enumerate(bases) if basis.column in signs
+        }
+        self.totals: dict[tuple[int, int], Any] = collections.defaultdict(float)  # as `Curves.totals`
+        if isinstance(earlier, Curves):
+            self.totals |= Curves(bases, []).followed_by(earlier).totals(range(len(earlier)))
         self.assemble = functools.partial(Curves, bases)
         self.functions = functools.cache(
             lambda state, index: (
@@ -111,6 +132,7 @@ class ComponentwiseLearner:
         mean = (weights * residuals).sum()
         products = self._all @ (weights * (residuals - mean))
         coefficients = self._solver @ products
+        max_factors = self._constrain(coefficients, gradients.output)
         falls = np.add.reduceat(coefficients * (2 * products - self._gram @ coefficients), self._starts[:-1])
         # A fit with more freedom gains more from noise alone, which must not win it the round.
         noise = (weights * (residuals - mean) ** 2).sum() * (weights**2).sum()
@@ -122,7 +144,20 @@ class ComponentwiseLearner:
                 best, gradients.output, np.append(intercept, coefficients[part]), max(falls[best], 0.0)
             ),
             self,
+            max_factors.get(best, np.inf),
         )
+
+    def _constrain(self, coefficients: Array, output: int) -> dict[int, float]:
+        """Change each monotone column's coefficients in place. Returns how far each may be stretched."""
+        max_factors = {}
+        for index, sign in self._signs.items():
+            basis = self._bases[index]
+            so_far = np.broadcast_to(self.totals[index, output], 1 + basis.size)[1:]
+            slack = np.maximum(sign * rises(basis, so_far), 0)
+            step = coefficients[self._starts[index] : self._starts[index + 1]]
+            step[:] = constrained_step(basis, sign, step, slack, self._equations[index])
+            max_factors[index] = max_multiple(basis, sign, step, slack)
+        return max_factors
 
     def _prepare(self, weights: Array) -> None:
         """Each column's normal equations, with its functions centred so that the intercept drops out."""
@@ -130,6 +165,7 @@ class ComponentwiseLearner:
         self._means = self._all @ weights
         grams = []
         solvers = []
+        self._equations = {}
         for index, basis in enumerate(self._bases):
             functions = self.functions(self.state, index)
             means = self._means[self._starts[index] :][: basis.size]
@@ -144,7 +180,8 @@ class ComponentwiseLearner:
             if index not in self._penalties:
                 self._penalties[index] = _roughness_for(gram, self._df) if basis.kind == "spline" else 0.0
             grams.append(scipy.sparse.coo_array(gram))
-            solvers.append(scipy.sparse.coo_array(_inverse(gram + self._penalties[index])))
+            self._equations[index] = gram + self._penalties[index]
+            solvers.append(scipy.sparse.coo_array(_inverse(self._equations[index])))
         self._gram, self._solver = (scipy.sparse.block_diag(blocks, "csr") for blocks in (grams, solvers))
         smoother = self._solver @ self._gram
         self._freedom = np.add.reduceat((2 * smoother - smoother @ smoother).diagonal(), self._starts[:-1])

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
@@ -101,6 +102,18 @@ class FittedTree:
 
     def terms(self) -> list[TreeTerm]:
         return [tree_term(self.tree, self.quantization, self.state.dataset.binning, self.output)]
+
+
+class TreeForEachOutput:
+    """Newton trees whose penalties differ between the outputs."""
+
+    assemble = Forest.of
+
+    def __init__(self, dataset: Dataset, params: Sequence[TreeParams]) -> None:
+        self._learners = [TreeLearner(dataset, output_params) for output_params in params]
+
+    def fit(self, gradients: Gradients) -> FittedTree:
+        return self._learners[gradients.output].fit(gradients)
 
 
 class MultiOutputTreeLearner:

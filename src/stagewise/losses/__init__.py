@@ -5,6 +5,7 @@ from stagewise.losses.base import Loss
 from stagewise.losses.classification import Exponential, LogLoss
 from stagewise.losses.counts import Gamma, Poisson, Tweedie
 from stagewise.losses.custom import Custom
+from stagewise.losses.distribution import Distribution
 from stagewise.losses.quantile import AbsoluteError, Quantile
 from stagewise.losses.ranking import LambdaMART, RankBoost, RankNet
 from stagewise.losses.regression import Huber, SquaredError, Tukey
@@ -15,6 +16,7 @@ __all__ = [
     "AbsoluteError",
     "Cox",
     "Custom",
+    "Distribution",
     "Exponential",
     "Gamma",
     "Huber",

@@ -20,6 +20,17 @@ TaskKind = Literal["regression", "classification", "ranking", "survival"]
 LossTerms = tuple[float, float, float]  # what a formula gives for a row: its loss, gradient and Hessian
 
 
+class TargetError(ValueError):
+    """One row's target is outside the loss's domain. A caller that dropped rows can correct its number."""
+
+    def __init__(self, problem: str, row: int, remedy: str) -> None:
+        super().__init__(problem, row, remedy)
+        self.row = row
+
+    def __str__(self) -> str:
+        return f"{self.args[0]} in row {self.row} (counting from 0). {self.args[2]}"
+
+
 @dataclasses.dataclass(frozen=True)
 class Loss:
     """The base of every loss. A subclass needs `evaluation`, and `best_constant` or `guesses`."""
@@ -50,8 +61,8 @@ class Loss:
         """The raw score, for each output, at which the loss is least. Empty weights are equal ones."""
         raise NotImplementedError
 
-    def guesses(self, target: Array, weights: Array) -> list[float]:
-        """In place of `best_constant`, where to search for it from."""
+    def guesses(self, target: Array, weights: Array) -> list[Any]:
+        """In place of `best_constant`, where to search for it from: each a number, or one for each output."""
         return []
 
     def n_outputs(self, target: Array, classes: Array | None) -> int:
@@ -88,10 +99,18 @@ class Loss:
         """The limit on a leaf's Newton step, before the learning rate."""
         return math.inf
 
+    def longest_step_of(self, output: int) -> float:
+        """The same, where the outputs differ."""
+        return self.longest_step
+
     @property
     def is_in_target_units(self) -> bool:
         """Of the raw score, which is otherwise a logarithm of some kind."""
         return self.power > 0 or (self.task == "regression" and self.get_link(1) is IDENTITY)
+
+    def has_target_units(self, output: int) -> bool:
+        """The same, where the outputs differ."""
+        return self.is_in_target_units
 
     @property
     def unlike_on_gpu(self) -> str:

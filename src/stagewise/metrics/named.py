@@ -28,6 +28,7 @@ class Metric(NamedTuple):
     meaning: str = ""  # for the report
     spellings: str = ""  # what `eval_metric` may call it, with spaces between
     greater_is_better: bool = False
+    takes_raw_scores: bool = False  # [row, output], in place of the predictions
 
     def with_settings(self, **settings: Any) -> "Metric":
         return self._replace(measure=functools.partial(self.measure, **settings))

@@ -14,6 +14,16 @@ from stagewise.runtime.jit import Array
 DEGREE = 3
 
 
+class Polynomials(NamedTuple):
+    """A curve in pieces, for exports. Each is a polynomial in `(value - its origin) / unit`."""
+
+    edges: Array  # a value's piece is the number of these below it
+    origins: Array
+    coefficients: Array  # [power, piece], from the highest power
+    unit: float
+    of_missing: float
+
+
 @dataclasses.dataclass(frozen=True)
 class Basis:
     """Functions of one column. All are zero at `origin`, and the last one marks a missing value."""
@@ -46,12 +56,35 @@ class Basis:
         if self.kind == "line":
             line = values / self.unit - self.origin / self.unit
             return scipy.sparse.csr_array(np.column_stack([line, missing]))
-        knots = np.pad(self.knots, DEGREE, mode="edge") / self.unit
         points = np.clip(np.append(values, self.origin), low, high) / self.unit
-        splines = scipy.interpolate.BSpline.design_matrix(points, knots, DEGREE)
+        splines = scipy.interpolate.BSpline.design_matrix(points, self._spline_knots(), DEGREE)
         centred = splines[:-1] - splines[np.full(len(values), len(values))]
         indicator = scipy.sparse.csr_array(missing[:, None].astype(float))
         return scipy.sparse.hstack([centred, indicator], format="csr")
+
+    def polynomials(self, coefficients: Array) -> Polynomials:
+        """From a term's coefficients. Values out of range must first be replaced, as `evaluate` does."""
+        intercept = coefficients[0]
+        factors = coefficients[1:-1]
+        if self.kind == "levels":
+            origins = np.arange(len(factors), dtype=float)
+            edges = origins[1:] - 0.5
+            by_power = factors[None].copy()
+        elif self.kind == "line":
+            origins = np.array([self.origin])
+            edges = np.empty(0)
+            by_power = np.array([factors, [0.0]])
+        else:
+            origins = np.array(self.knots[:-1])
+            edges = origins[1:]
+            spline = scipy.interpolate.BSpline(self._spline_knots(), factors, DEGREE)
+            by_power = scipy.interpolate.PPoly.from_spline(spline).c[:, DEGREE:-DEGREE].copy()
+            by_power[-1] -= spline(self.origin / self.unit)
+        by_power[-1] += intercept
+        return Polynomials(edges, origins, by_power, self.unit, float(intercept + coefficients[-1]))
+
+    def _spline_knots(self) -> Array:
+        return np.pad(self.knots, DEGREE, mode="edge") / self.unit
 
 
 class CurveTerm(NamedTuple):

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -9,10 +10,10 @@ import numpy as np
 from stagewise.data.encodings import Categories
 from stagewise.features.pipeline import pruned
 from stagewise.model.curves import Curves
-from stagewise.model.forest import MODEL_NODE, Forest, TreeTerm
+from stagewise.model.forest import EVERY_OUTPUT, MODEL_NODE, Forest, TreeTerm
 from stagewise.model.model import Model
 from stagewise.runtime.bitsets import packed
-from stagewise.runtime.jit import Array
+from stagewise.runtime.jit import Array, kernel
 
 
 def merged(models: Sequence[Model], weights: Array, base_score: Array) -> Model:
@@ -51,6 +52,34 @@ def with_rounds(model: Model, rounds: range) -> Model:
     return dataclasses.replace(model, terms=Forest.of(kept), rounds=len(rounds))
 
 
+def with_more_outputs(first: Model, others: Model) -> Model:
+    """The one output of `first`, and all but the first of `others`, which has no derived features.
+
+    Every round has a tree for each output, so where one output has run out of trees it gets an empty one.
+    """
+    assert isinstance(first.terms, Forest) and isinstance(others.terms, Forest)
+    by_output = [first.terms.trees(first.category_counts(), 1)]
+    other_trees = others.terms.trees(others.category_counts(), others.n_outputs)
+    by_output += [
+        [tree for tree in other_trees if tree.output == output] for output in range(1, others.n_outputs)
+    ]
+    rounds = list(itertools.zip_longest(*by_output))
+    trees = [tree or empty_tree(output) for same_round in rounds for output, tree in enumerate(same_round)]
+    base_score = np.append(first.base_score + others.base_score[0], others.base_score[1:])
+    return dataclasses.replace(
+        first, base_score=base_score, terms=Forest.of(trees), rounds=len(rounds), link=others.link
+    )
+
+
+def empty_tree(output: int, n_outputs: int = 0) -> TreeTerm:
+    """A leaf that adds nothing. `n_outputs` is for one that serves every output."""
+    node = np.zeros(1, MODEL_NODE)
+    node["weight"] = 1.0
+    return TreeTerm(
+        node, np.empty(0, np.uint32), output, np.zeros(n_outputs if output == EVERY_OUTPUT else 0)
+    )
+
+
 def step_tree(feature: int, thresholds: Array, heights: Array, covers: Array, output: int) -> TreeTerm:
     """A step function of one feature, as a balanced tree. The number of steps must be a power of two."""
     nodes = np.zeros(2 * len(heights) - 1, MODEL_NODE)
@@ -60,17 +89,28 @@ def step_tree(feature: int, thresholds: Array, heights: Array, covers: Array, ou
     count = len(heights) // 2  # of the nodes in a level
     while count:
         level = nodes[count - 1 : 2 * count - 1]
-        left, right = nodes[2 * count - 1 : 4 * count - 1].reshape(count, 2).T
         steps = len(heights) // count
         level["column"] = feature
         level["threshold"] = thresholds[steps // 2 - 1 :: steps]
         level["left"] = np.arange(2 * count - 1, 4 * count - 1, 2)
-        level["weight"] = left["weight"] + right["weight"]
-        right_share = right["weight"] / np.maximum(level["weight"], 1e-300)
-        level["value"] = left["value"] + right_share * (right["value"] - left["value"])
-        level["gain"] = left["weight"] * right_share * np.square(right["value"] - left["value"])
         count //= 2
+    fill_splits(nodes)
     return TreeTerm(nodes, np.empty(0, np.uint32), output)
+
+
+@kernel
+def fill_splits(nodes: Array) -> None:
+    """Give a tree's splits the weights, mean values and gains that follow from its leaves."""
+    for index in range(len(nodes) - 1, -1, -1):
+        node = nodes[index]
+        if node.left:
+            left = nodes[node.left]
+            right = nodes[node.left + 1]
+            node.weight = left.weight + right.weight
+            right_share = right.weight / max(node.weight, 1e-300)
+            difference = right.value - left.value
+            node.value = left.value + right_share * difference
+            node.gain = left.weight * right_share * (difference * difference)
 
 
 def with_categories(model: Model, new_categories: Mapping[int, Sequence[str]]) -> Model:

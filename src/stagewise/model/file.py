@@ -17,7 +17,7 @@ from stagewise.model.curves import Curves
 from stagewise.model.estimators import EstimatorTerms
 from stagewise.model.forest import MODEL_NODE, Forest
 from stagewise.model.gates import check_gating
-from stagewise.model.model import FitInfo, Gating, Model
+from stagewise.model.model import FitInfo, Gating, Model, Rating
 from stagewise.runtime.files import replacing
 from stagewise.runtime.jit import Array
 
@@ -63,6 +63,7 @@ def write_model(path: str | os.PathLike[str], model: Model, notes: dict[str, Any
         "derived": [transform_to_json(transform) for transform in model.transforms],
         "gating": model.gating and _gating_to_json(model.gating),
         "floor": model.floor,
+        "rating": model.rating and model.rating._asdict(),
         "curves": terms.to_json() if isinstance(terms, Curves) else None,
         "lengths": {name: len(arrays.get(name, ())) for name in _ARRAY_TYPES},
         "estimator": notes | {"facts": model.info._asdict()},
@@ -191,10 +192,18 @@ def _parse(body: bytes, version: int) -> tuple[Model, dict[str, Any]]:
         baseline=baseline_from_json(link, header.get("baseline")),
         transforms=transforms,
         gating=gating,
+        rating=_rating_from_json(header["rating"], terms) if header.get("rating") else None,
         floor=None if floor is None else float(floor),
         info=FitInfo(**header["estimator"].pop("facts")),
     )
     return model, header["estimator"]
+
+
+def _rating_from_json(fields: dict[str, Any], forest: Any) -> Rating:
+    rating = Rating(**fields)
+    if not len(rating.exposures) == len(rating.standard_errors) == np.count_nonzero(~forest.is_split):
+        raise ValueError("its rating table does not match its trees")
+    return rating
 
 
 def _gating_to_json(gating: Gating) -> dict[str, Any]:

@@ -15,6 +15,7 @@ from stagewise.data.thresholds import last_rounding_to
 from stagewise.features.base import FeatureTransform
 from stagewise.features.pipeline import count_outputs, renumbered
 from stagewise.features.target_encoding import TargetEncoding
+from stagewise.model.editing import empty_tree
 from stagewise.model.forest import EVERY_OUTPUT, MODEL_NODE, Forest, TreeTerm
 from stagewise.model.model import Gating, Model
 from stagewise.runtime.bitsets import packed, words_for
@@ -74,7 +75,7 @@ def gated(gates: Sequence[Gate], models: Sequence[Model]) -> Model:
     splits = [_split_for(gate, joined.schema.width, category_counts) for gate in gates]
     trees = []
     for same_round in itertools.zip_longest(*boosters):
-        empty = _empty_like(next(filter(None, same_round)), base_score)
+        empty = empty_tree(next(filter(None, same_round)).output, len(base_score))
         subtrees = [tree or empty for tree in same_round]
         trees.append(_under_gates(splits, subtrees, category_counts, len(base_score)))
     rounds = max(model.rounds for model in models)
@@ -142,14 +143,6 @@ def _split_for(gate: Gate, first_derived: int, category_counts: Array) -> TreeTe
             node["column"] = gate.position
             node["threshold"] = gate.last
     return TreeTerm(node, right_set, 0)
-
-
-def _empty_like(tree: TreeTerm, base_score: Array) -> TreeTerm:
-    """A leaf that adds nothing, for a booster that has run out of rounds."""
-    node = np.zeros(1, MODEL_NODE)
-    node["weight"] = 1.0
-    vectors = np.zeros(len(base_score) if tree.output == EVERY_OUTPUT else 0)
-    return TreeTerm(node, np.empty(0, np.uint32), tree.output, vectors)
 
 
 def _under_gates(

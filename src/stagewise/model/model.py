@@ -16,6 +16,7 @@ from stagewise.data.schema import Schema
 from stagewise.data.table import in_column_order, open_table
 from stagewise.data.targets import finite_numbers, read_columns
 from stagewise.data.texts import Texts
+from stagewise.families import Family, family_of
 from stagewise.features.base import FeatureTransform
 from stagewise.features.pipeline import Pipeline, column_shares, count_outputs, with_derived_counts
 from stagewise.links import SEPARATE_LOGITS, Link
@@ -42,6 +43,14 @@ class Gating(NamedTuple):
     gates: int
     trees: int
     baselines: Sequence[Baseline] = ()  # of a survival model: one for each booster, in the order of the nodes
+
+
+class Rating(NamedTuple):
+    """What an additive model's rating table shows besides its effects. Each tree is one of its tables."""
+
+    exposures: Sequence[float]  # for each leaf
+    standard_errors: Sequence[float]
+    degrees_of_freedom: int  # of those
 
 
 class FitInfo(NamedTuple):
@@ -81,6 +90,7 @@ class Model:
     baseline: Baseline | None = None
     transforms: Sequence[FeatureTransform] = ()  # their features follow the schema's columns
     gating: Gating | None = None
+    rating: Rating | None = None
     floor: float | None = None  # no prediction is below it
     info: FitInfo = dataclasses.field(default_factory=FitInfo)
 
@@ -100,6 +110,10 @@ class Model:
         """`predict_proba` for one row."""
         return self._probabilities(self.row_scores(row, offset))[0]
 
+    def predict_distribution(self, X: Any, offset: Any = None, n_jobs: int | None = None) -> Any:
+        """A frozen `scipy.stats` distribution, with a set of parameters for each row."""
+        return self.family.distribution(self.raw_scores(X, offset, n_jobs))
+
     def raw_scores(self, X: Any, offset: Any = None, n_jobs: int | None = None) -> Array:
         """[row, output], before the link."""
         if (scores := self.only_row_scores(X, offset)) is not None:
@@ -113,7 +127,11 @@ class Model:
         """[1, output]. A row with an unusual cell, or a wrong one, is read as a table."""
         if (scores := self._plain_row_scores(row)) is None:
             scores = self.score_encoded(self.encode(as_table(row), owner, checks_names=False), 1)
-        if isinstance(offset, float | int) and math.isfinite(offset) and self.link.offsets != "per output":
+        if (
+            isinstance(offset, float | int)
+            and math.isfinite(offset)
+            and self.link.offsets in ("shared", "either")
+        ):
             return scores + float(offset)
         if offset is None and not self.needs_offset:
             return scores
@@ -153,6 +171,14 @@ class Model:
     @property
     def n_outputs(self) -> int:
         return len(self.base_score)
+
+    @property
+    def family(self) -> Family:
+        if (family := family_of(self.link)) is None:
+            raise TypeError(
+                "This model predicts no distribution. Fit it with loss=sw.losses.Distribution(family)."
+            )
+        return family
 
     @property
     def is_multilabel(self) -> bool:
@@ -321,7 +347,14 @@ class Model:
 def read_offset(values: Array, n_outputs: int, link: Link, argument: str) -> Array:
     """[row, output], or [row, 1] for all of them."""
     offset = finite_numbers(values, argument).reshape(len(values), values.shape[1] if values.ndim == 2 else 1)
-    widths = {"per output": [n_outputs], "shared": [1], "either": [1, n_outputs]}[link.offsets]
+    widths = {
+        "per output": [n_outputs],
+        "shared": [1],
+    }.get(link.offsets, [1, n_outputs])
     if offset.shape[1] not in widths:
         raise ValueError(f"{argument} has {offset.shape[1]} values a row, but the model needs {widths[-1]}.")
-    return offset
+    return _padded(offset, n_outputs) if link.offsets == "first output" else offset
+
+
+def _padded(offset: Array, n_outputs: int) -> Array:
+    return np.pad(offset, ((0, 0), (0, n_outputs - offset.shape[1])))

@@ -6,6 +6,7 @@ require_extra("stagewise.plot", "plot", "matplotlib")
 
 from stagewise.plot.explanations import beeswarm, dependence, partial_dependence, waterfall
 from stagewise.plot.overview import importances, learning_curves, losses
+from stagewise.plot.rating_tables import rating
 from stagewise.plot.terms import curves, paths, tree
 from stagewise.plot.traces import point_weights, rounds
 
@@ -19,6 +20,7 @@ __all__ = [
     "partial_dependence",
     "paths",
     "point_weights",
+    "rating",
     "rounds",
     "tree",
     "waterfall",

@@ -59,8 +59,7 @@ def worst_errors(data: ScoredData, most: int) -> tuple[str, list[RowError]]:
 
 def _columns(data: ScoredData) -> tuple[Array, Array]:
     actual = finite_numbers(data.rows.target, "The target")
-    predicted = data.predictions[:, 0] if data.estimator.model_.link.is_distribution else data.predictions
-    return actual.reshape(len(data), -1), predicted.reshape(len(data), -1)
+    return actual.reshape(len(data), -1), data.predictions.reshape(len(data), -1)
 
 
 def _draw_pairs(data: ScoredData, name: str, actual: Array, predicted: Array, ax: Any) -> None:

@@ -1,0 +1,238 @@
+"""The base learner of an additive model: componentwise boosting on histograms.
+
+A round sweeps over the tables, and steps those whose signal is not far below the strongest. After each step
+it updates the gradients by the Hessians, so that tables of correlated features do not all take the same step.
+"""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from stagewise.additive.grids import Grids, bins_by_feature
+from stagewise.additive.smoothing import Scratch, best_step
+from stagewise.backends.base import Gradients, TrainingState
+from stagewise.backends.cpu import in_memory
+from stagewise.data.binned import BinnedTable
+from stagewise.dataset import Dataset
+from stagewise.losses.base import Loss
+from stagewise.losses.evaluation import row_weight
+from stagewise.model.model import Terms
+from stagewise.runtime.jit import Array, inline, kernel, span
+
+GREED = 0.25  # a table steps if its signal is at least this share of the strongest
+_MAX_LOG_STEP = 4.0
+_REFRESH_ROUNDS = 8  # a table whose signal was too weak is looked at again after so many
+
+
+class TableTerm(NamedTuple):
+    """One round's steps for one output."""
+
+    output: int
+    tables: Array  # those that stepped
+    steps: Array  # their cells, one table after another
+
+
+class _Rows(NamedTuple):
+    cells: Array  # [table, row]
+    weights: Array
+    gradients: Array
+    hessians: Array
+    pairs: Array  # [row, gradient or Hessian], weighted
+
+
+@inline
+def _weigh(rows: _Rows) -> float:
+    """Returns the total Hessian."""
+    total = 0.0
+    for row in span(0, len(rows.pairs)):
+        weight = row_weight(rows.weights, row)
+        rows.pairs[row, 0] = weight * rows.gradients[row]
+        rows.pairs[row, 1] = weight * max(rows.hessians[row], 0)
+        total += rows.pairs[row, 1]
+    return total
+
+
+@inline
+def histogram(cells: Array, pairs: Array, sums: Array, n_cells: int) -> tuple[float, float]:
+    """With the step of a constant taken out of the gradients. Returns that step, and the total Hessian."""
+    for cell in span(0, n_cells):
+        sums[cell, 0] = sums[cell, 1] = 0.0
+    for row in span(0, len(cells)):
+        cell = cells[row]
+        sums[cell, 0] += pairs[row, 0]
+        sums[cell, 1] += pairs[row, 1]
+    gradient = hessian = 0.0
+    for cell in span(0, n_cells):
+        gradient += sums[cell, 0]
+        hessian += sums[cell, 1]
+    constant = -gradient / max(hessian, 1e-300)
+    for cell in span(0, n_cells):
+        sums[cell, 0] += constant * sums[cell, 1]
+    return constant, hessian
+
+
+@kernel
+def _sweep(
+    grids: Array,
+    rows: _Rows,
+    scratch: Scratch,
+    effects: Array,
+    signals: Array,
+    settings: tuple[float, float, float, int, float],
+    stepped: Array,
+    steps: Array,
+) -> tuple[int, int]:
+    """Returns the numbers of tables and of cells that it wrote to `stepped` and `steps`."""
+    rate, longest_step, total_weight, round_number, greed = settings
+    row_hessian = max(_weigh(rows), 1e-300) / total_weight
+    threshold = 0.0
+    for table in range(len(grids)):
+        threshold = max(threshold, greed * signals[table])
+    n_stepped = n_steps = 0
+    for table in range(len(grids)):
+        if signals[table] < threshold and (round_number + table) % _REFRESH_ROUNDS:
+            continue
+        grid = grids[table]
+        n_cells = grid.rows * grid.columns
+        cells = rows.cells[table]
+        constant, hessian = histogram(cells, rows.pairs, scratch.sums, n_cells)
+        signals[table] = best_step(
+            grid, scratch, effects[grid.first_cell :], rate, row_hessian, max(hessian, 1e-300)
+        )
+        if signals[table] < threshold or rate == 0:
+            continue
+
+        # Shortening the whole step keeps it monotone, where clipping some cells might not.
+        largest = 1e-300
+        for cell in span(0, n_cells):
+            largest = max(largest, abs(scratch.best[cell] + constant))
+        factor = min(1.0, longest_step / largest)
+        step = steps[n_steps:]
+        for cell in span(0, n_cells):
+            step[cell] = factor * (scratch.best[cell] + constant)
+            effects[grid.first_cell + np.int64(cell)] += rate * step[cell]
+        for row in span(0, len(cells)):
+            rows.pairs[row, 0] += rate * step[cells[row]] * rows.pairs[row, 1]
+        stepped[n_stepped] = table
+        n_stepped += 1
+        n_steps += n_cells
+    return n_stepped, n_steps
+
+
+@kernel
+def add_steps(grids: Array, cells: Array, tables: Array, steps: Array, scores: Array) -> None:
+    first = 0
+    for table in tables:
+        step = steps[first:]
+        table_cells = cells[table]
+        for row in span(0, len(scores)):
+            scores[row] += step[table_cells[row]]
+        first += grids[table].rows * grids[table].columns
+
+
+@kernel
+def _accumulate(grids: Array, tables: Array, steps: Array, effects: Array) -> None:
+    first = 0
+    for table in tables:
+        for cell in range(grids[table].rows * grids[table].columns):
+            effects[grids[table].first_cell + cell] += steps[first]
+            first += 1
+
+
+def summed(terms: Sequence[TableTerm], grids: Grids, n_outputs: int) -> Array:
+    """[output, cell]."""
+    effects = np.zeros((n_outputs, grids.n_cells))
+    for term in terms:
+        _accumulate(grids.records, term.tables, term.steps, effects[term.output])
+    return effects
+
+
+def cells_of(dataset: Dataset, grids: Grids) -> Array:
+    """[table, row]."""
+    assert isinstance(dataset.binned, BinnedTable)
+    return grids.cells_of_rows(bins_by_feature(dataset.binned, dataset.binning), dataset.n_rows)
+
+
+def new_scratch(n_cells: int) -> Scratch:
+    return Scratch(*np.empty((3, n_cells, 2)), *np.empty((2, n_cells)))
+
+
+@dataclasses.dataclass(frozen=True)
+class Tables:
+    """As a booster's `estimator`, it asks for a `TableLearner`."""
+
+    grids: Grids
+    assemble: Callable[..., Terms]  # from the terms to a forest
+
+
+class TableLearner:
+    def __init__(
+        self, tables: Tables, dataset: Dataset, loss: Loss, n_outputs: int, learning_rate: float
+    ) -> None:
+        self.grids = grids = tables.grids
+        self.assemble = tables.assemble
+        self.cells = functools.cache(lambda state: cells_of(state.dataset, grids))
+        self._learning_rate = learning_rate
+        self._longest_steps = [
+            min(loss.longest_step_of(output), math.inf if loss.has_target_units(output) else _MAX_LOG_STEP)
+            for output in range(n_outputs)
+        ]
+        self._total_weight = float(dataset.total_weight())
+        self._effects = np.zeros((n_outputs, grids.n_cells))  # so far, for the monotone constraints
+        self._signals = np.zeros((n_outputs, len(grids.tables)))  # each table's when it was last looked at
+        self._pairs = np.empty((dataset.n_rows, 2))
+        self._scratch = new_scratch(int(np.diff(grids.starts).max()))
+        self._stepped = np.empty(len(grids.tables), np.int64)
+        self._steps = np.empty(grids.n_cells)
+
+    def fit(self, gradients: Gradients) -> "FittedTables":
+        """The sweep has allowed for the learning rate that the loop will apply."""
+        output = gradients.output
+        buffers = in_memory(gradients.state).buffers
+        rows = _Rows(
+            self.cells(gradients.state),
+            buffers.weights,
+            buffers.gradients[output],
+            buffers.hessians[output],
+            self._pairs,
+        )
+        arrays = (self.grids.records, rows, self._scratch, self._effects[output], self._signals[output])
+        # The first sweep only measures the signals, since nothing is known yet of the strongest.
+        for rate in (0.0, self._learning_rate)[gradients.round_number > 0 :]:
+            settings = (rate, self._longest_steps[output], self._total_weight, gradients.round_number, GREED)
+            n_tables, n_cells = _sweep(*arrays, settings, self._stepped, self._steps)
+        return FittedTables(
+            TableTerm(output, self._stepped[:n_tables].copy(), self._steps[:n_cells].copy()),
+            self,
+            gradients.state,
+        )
+
+
+@dataclasses.dataclass
+class FittedTables:
+    term: TableTerm
+    learner: TableLearner
+    state: TrainingState  # that it was fitted on
+
+    def training_predictions(self) -> Array:
+        predictions = np.zeros(self.state.dataset.n_rows)
+        self._add(self.state, predictions)
+        return predictions
+
+    def scale(self, factor: float) -> None:
+        self.term.steps[:] *= factor
+
+    def add_to(self, state: TrainingState) -> None:
+        self._add(state, in_memory(state).buffers.raw_scores[self.term.output])
+
+    def terms(self) -> list[Any]:
+        return [self.term]
+
+    def _add(self, state: TrainingState, scores: Array) -> None:
+        add_steps(
+            self.learner.grids.records, self.learner.cells(state), self.term.tables, self.term.steps, scores
+        )

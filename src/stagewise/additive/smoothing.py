@@ -1,0 +1,187 @@
+"""One table's step, from the sums of the gradients and Hessians in its cells.
+
+A step is a local Newton step: each cell takes -G / (H + ridge), with G and H summed over its neighbourhood,
+as in Nadaraya and Watson's kernel regression. Several widths of neighbourhood are tried, and for a single
+feature a stump, which can follow a jump. The best has the highest gain per degree of freedom. So a table
+takes its broad shape first, and gets detail only where there are rows enough to show it.
+"""
+
+import math
+from typing import NamedTuple
+
+from stagewise.runtime.jit import Array, Record, inline, span
+
+_WIDTH_FACTOR = 4.0  # from one width of neighbourhood to the next
+_MIN_WIDTH = 0.3  # in bands
+_SMALL_RIDGE = 2.0  # in ordinary rows
+_RIDGE_FACTOR = 8.0
+_MIN_STUMP_ROWS = 4.0
+_MIN_FREEDOM = 0.02
+_TINY = 1e-300
+
+
+class Scratch(NamedTuple):
+    """Each has room for the largest table."""
+
+    sums: Array  # [cell, gradient or Hessian]
+    local_sums: Array  # the same, over each cell's neighbourhood
+    carried: Array
+    trial: Array  # [cell]: a step
+    best: Array
+
+
+@inline
+def _smooth_line(sums: Array, carried: Array, first: int, stride: int, count: int, decay: float) -> None:
+    """In place, with the kernel decay ** distance: a pass forwards, and one backwards."""
+    gradient = hessian = 0.0
+    for position in range(count):
+        cell = first + position * stride
+        gradient = sums[cell, 0] + decay * gradient
+        hessian = sums[cell, 1] + decay * hessian
+        carried[position, 0] = gradient
+        carried[position, 1] = hessian
+    gradient = hessian = 0.0
+    for position in range(count - 1, -1, -1):
+        cell = first + position * stride
+        later_gradient = decay * gradient
+        later_hessian = decay * hessian
+        gradient = sums[cell, 0] + later_gradient
+        hessian = sums[cell, 1] + later_hessian
+        sums[cell, 0] = carried[position, 0] + later_gradient
+        sums[cell, 1] = carried[position, 1] + later_hessian
+
+
+@inline
+def _decay(bands: int, width_share: float) -> float:
+    width = bands * width_share
+    return (2 * width - _MIN_WIDTH) / (2 * width + 1) if width > _MIN_WIDTH / 2 else 0.0
+
+
+@inline
+def _smooth_step(
+    grid: Record, scratch: Scratch, width_share: float, ridge: float, total_hessian: float
+) -> float:
+    """Leaves it in `trial`, and returns its gain for each degree of freedom. Band 0 has no neighbours."""
+    sums, local_sums, carried, trial, _ = scratch
+    cells = grid.rows * grid.columns
+    for cell in span(0, cells):
+        local_sums[cell, 0] = sums[cell, 0]
+        local_sums[cell, 1] = sums[cell, 1]
+    for column in range(grid.columns if grid.rows_are_ordered else 0):
+        _smooth_line(
+            local_sums,
+            carried,
+            grid.columns + column,
+            grid.columns,
+            grid.rows - 1,
+            _decay(grid.rows - 1, width_share),
+        )
+    for row in range(grid.rows if grid.columns_are_ordered else 0):
+        _smooth_line(
+            local_sums,
+            carried,
+            row * grid.columns + 1,
+            1,
+            grid.columns - 1,
+            _decay(grid.columns - 1, width_share),
+        )
+
+    gain = freedom = 0.0
+    for cell in span(0, cells):
+        inverse = 1 / (local_sums[cell, 1] + ridge)
+        trial[cell] = -local_sums[cell, 0] * inverse
+        gain -= sums[cell, 0] * trial[cell]
+        # The smoother's trace, less that of the constant, which the gradients no longer have.
+        freedom += sums[cell, 1] * inverse * (1 - local_sums[cell, 1] / total_hessian)
+    return gain / max(freedom, _MIN_FREEDOM)
+
+
+@inline
+def _stump_step(grid: Record, scratch: Scratch, row_hessian: float) -> float:
+    """As `_smooth_step`. The search for its threshold counts as further degrees of freedom."""
+    sums = scratch.sums
+    gradient = hessian = 0.0
+    for band in span(1, grid.rows):
+        gradient += sums[band, 0]
+        hessian += sums[band, 1]
+    ridge = _SMALL_RIDGE * row_hessian
+    best_gain = best_left = best_right = left_gradient = left_hessian = 0.0
+    last_left = 0
+    for band in range(1, grid.rows - 1):
+        left_gradient += sums[band, 0]
+        left_hessian += sums[band, 1]
+        left = -left_gradient / (left_hessian + ridge)
+        right = (left_gradient - gradient) / (hessian - left_hessian + ridge)
+        gain = -left * left_gradient - right * (gradient - left_gradient)
+        is_allowed = min(left_hessian, hessian - left_hessian) >= _MIN_STUMP_ROWS * row_hessian
+        if gain > best_gain and is_allowed and grid.sign * (right - left) >= 0:
+            best_gain = gain
+            best_left = left
+            best_right = right
+            last_left = band
+    scratch.trial[0] = 0.0
+    for band in range(1, grid.rows):
+        scratch.trial[band] = best_left if band <= last_left else best_right
+    return best_gain / (1 + STUMP_COST * math.sqrt(math.sqrt(grid.rows - 3.0 + _TINY)))
+
+
+STUMP_COST = 1.0
+
+
+@inline
+def make_monotone(grid: Record, scratch: Scratch, effects: Array, rate: float, row_hessian: float) -> float:
+    """Change `trial` so that the effects are still monotone after that share of it, by pooling adjacent
+    violators. Returns the share of its gain that is left."""
+    sums, blocks, stops, trial, _ = scratch  # each block has a mean and a weight
+    count = 0
+    gain_before = gain = 0.0
+    for band in range(1, grid.rows):
+        gain_before -= sums[band, 0] * trial[band]
+        mean = effects[band] + rate * trial[band]
+        weight = sums[band, 1] + 1e-3 * row_hessian
+        while count and grid.sign * (blocks[count - 1, 0] - mean) > 0:
+            count -= 1
+            mean += (blocks[count, 0] - mean) * blocks[count, 1] / (blocks[count, 1] + weight)
+            weight += blocks[count, 1]
+        blocks[count, 0] = mean
+        blocks[count, 1] = weight
+        stops[count, 0] = band + 1
+        count += 1
+    block = 0
+    for band in range(1, grid.rows):
+        block += band >= stops[block, 0]
+        trial[band] = (blocks[block, 0] - effects[band]) / rate
+        gain -= sums[band, 0] * trial[band]
+    of_missing = -sums[0, 0] * trial[0]
+    return min(1.0, max(0.0, gain + of_missing) / max(gain_before + of_missing, _TINY))
+
+
+@inline
+def best_step(
+    grid: Record, scratch: Scratch, effects: Array, rate: float, row_hessian: float, total_hessian: float
+) -> float:
+    """From sums whose gradients add up to 0. Leaves it in `best`; returns its gain per degree of freedom."""
+    cells = grid.rows * grid.columns
+    ordered_bands = max(grid.rows * grid.rows_are_ordered, grid.columns * grid.columns_are_ordered) - 1
+    has_categories = not grid.rows_are_ordered or (grid.columns > 1 and not grid.columns_are_ordered)
+    n_widths = 1
+    while ordered_bands > 2 and ordered_bands / _WIDTH_FACTOR**n_widths > _MIN_WIDTH:
+        n_widths += 1
+    has_stump = grid.columns == 1 and ordered_bands > 2
+    n_ridges = 3 if has_categories else 1
+
+    best_ratio = -1.0
+    for candidate in range(n_widths * n_ridges + has_stump):
+        if candidate == n_widths * n_ridges:
+            ratio = _stump_step(grid, scratch, row_hessian)
+        else:
+            width_share = 1 / _WIDTH_FACTOR ** (1 + candidate // n_ridges)
+            ridge = _SMALL_RIDGE * _RIDGE_FACTOR ** (candidate % n_ridges) * row_hessian
+            ratio = _smooth_step(grid, scratch, width_share, ridge, total_hessian)
+        if grid.sign and rate:
+            ratio *= make_monotone(grid, scratch, effects, rate, row_hessian)
+        if ratio > best_ratio:
+            best_ratio = ratio
+            for cell in span(0, cells):
+                scratch.best[cell] = scratch.trial[cell]
+    return best_ratio

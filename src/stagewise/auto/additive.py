@@ -1,0 +1,253 @@
+"""An additive model's fit: choose the pairs, find the rounds, and average boosters that each omit a fold.
+
+The differences between those boosters also give each effect's standard error, by the jackknife.
+"""
+
+import contextlib
+import dataclasses
+import math
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+
+from stagewise.additive.assembly import Assembler
+from stagewise.additive.grids import Axis, Grids, axis_for, bins_by_feature
+from stagewise.additive.learner import Tables, add_steps, summed
+from stagewise.additive.pairs import strongest_pairs
+from stagewise.auto.blend import Blender, Entry, combine
+from stagewise.auto.candidates import Candidate
+from stagewise.auto.folds import holdouts, rows_of, split_rows, strata
+from stagewise.backends.base import Backend
+from stagewise.backends.cpu import CpuBackend
+from stagewise.boosting.monitor import Monitor, Phase, Progress
+from stagewise.boosting.params import BoosterParams
+from stagewise.boosting.result import ScoredRows, TrainResult
+from stagewise.boosting.task import Task
+from stagewise.boosting.train import train
+from stagewise.data.binned import BinnedTable
+from stagewise.dataset import Dataset
+from stagewise.links import LOG
+from stagewise.losses.evaluation import GradientBuffers, Workspace
+from stagewise.model.model import Rating
+from stagewise.runtime.hashing import derive_seed
+from stagewise.runtime.jit import Array
+from stagewise.runtime.thread_pool import ThreadPool
+
+_BAGS = 5
+_MAX_ROUNDS = 10_000
+_MIN_PATIENCE = 20
+_PATIENCE_DISTANCE = 5.0  # in rounds times the learning rate
+_TOLERANCE = 2e-4
+_MAX_PAIRED_FEATURES = 24
+_SCREENING_BANDS = 8
+_MIN_PAIR_BANDS = 6
+_MAX_PAIR_BANDS = 48
+_PAIR_BAND_FACTOR = 0.3  # times the root of the rows
+_MAX_VALUES = 2**30
+
+Pairs = int | Sequence[tuple[int, int]]  # how many to choose, or which, by their columns
+
+
+def fit_additive(
+    params: BoosterParams, pairs: Pairs, task: Task, dataset: Dataset, backend: Backend, monitor: Monitor
+) -> TrainResult:
+    """With `params.n_estimators` of 0, held-out rows choose the rounds."""
+    n_features = len(dataset.binning.features)
+    if not n_features:
+        raise ValueError("No column of X varies, so there is no table to learn.")
+    if dataset.n_rows * n_features > _MAX_VALUES:
+        raise ValueError(
+            f"An additive model takes up to {_MAX_VALUES:,} rows times columns. Drop some columns."
+        )
+    with contextlib.closing(Progress(monitor, 1 + bool(pairs) + _BAGS, "boosters")) as progress:
+        fit = _Fit(params, task, dataset, backend, dataclasses.replace(monitor, progress=progress))
+        chosen = fit.choose_pairs(pairs) if isinstance(pairs, int) else fit.features_of(pairs)
+        tables = fit.tables_with(chosen)
+        search = None if params.n_estimators else fit.search(tables, time_share=0.3)
+        progress.finish_booster(_BAGS)
+        final = fit.bagged(tables, len(search.rounds) if search else params.n_estimators, search)
+
+    if search is None or not search.validation_scores:
+        return final
+    is_random = dataset.validation is None and dataset.times is None
+    blender = Blender(task, search.validation_scores, backend.pool, is_typical=is_random)
+    entry = Entry(Candidate("tables", params), search, 0.0, np.ones(task.n_outputs), final)
+    return combine([entry], blender, dataset, fit.splits, backend.pool, may_mix_outputs=False)
+
+
+class _Fit:
+    def __init__(
+        self, params: BoosterParams, task: Task, dataset: Dataset, backend: Backend, monitor: Monitor
+    ) -> None:
+        self._params = params
+        self._task = task
+        self._dataset = dataset
+        self._backend = backend
+        self._monitor = monitor
+        self._rows = dataset.without_table()
+        self.splits = [] if dataset.validation else list(map(rows_of, holdouts(dataset, task, params.seed)))
+        self._folds = [self._rows.split(*split) for split in self.splits] or [self._rows]
+
+        assert isinstance(dataset.binned, BinnedTable)
+        features = dataset.binning.features
+        self._bins = bins_by_feature(dataset.binned, dataset.binning)
+        weights = dataset.weights_or_ones()
+        self._bin_weights = [
+            np.bincount(bins, weights, count)
+            for bins, count in zip(self._bins, features["bins"], strict=True)
+        ]
+        self._signs = [task.constraints.signs.get(column, 0) for column in features["column"].tolist()]
+
+    def tables_with(self, pairs: Sequence[tuple[int, int]]) -> Assembler:
+        n_bands = round(
+            min(max(_PAIR_BAND_FACTOR * math.sqrt(self._dataset.n_rows), _MIN_PAIR_BANDS), _MAX_PAIR_BANDS)
+        )
+        singles = [[self._axis(feature)] for feature in range(len(self._bins))]
+        grids = Grids(
+            [*singles, *([self._axis(feature, n_bands) for feature in pair] for pair in pairs)], self._signs
+        )
+        return Assembler(grids, self._dataset, self._task.n_outputs)
+
+    def features_of(self, pairs: Sequence[tuple[int, int]]) -> list[tuple[int, int]]:
+        """A column that never varies is no feature, so its pairs are left out."""
+        features = {
+            column: feature
+            for feature, column in enumerate(self._dataset.binning.features["column"].tolist())
+        }
+        return [
+            (features[first], features[second])
+            for first, second in pairs
+            if {first, second} <= features.keys()
+        ]
+
+    def choose_pairs(self, count: int) -> list[tuple[int, int]]:
+        """By the first fold's training rows alone. A pair's table could undo a monotone constraint."""
+        if not count:
+            return []
+        tables = self.tables_with([])
+        search = self.search(tables, time_share=0.2)
+        assert self._monitor.progress is not None
+        self._monitor.progress.finish_booster(1 + _BAGS)
+        effects = self._effects(search, tables)
+        rows = self.splits[0][0] if self.splits else np.arange(self._dataset.n_rows)
+        buffers = self._scored(tables, effects, search.base_score, rows)
+        self._task.loss.for_newton_trees().adapted(buffers).differentiate(
+            buffers, Workspace.of(self._backend.pool)
+        )
+        derivatives = (
+            np.stack([buffers.gradients, buffers.hessians], axis=2) * buffers.weights_or_ones()[:, None]
+        )
+
+        squares = np.square(tables.purified(effects)[0]).sum(axis=0) * tables.weights
+        by_strength = np.argsort(-np.add.reduceat(squares, tables.grids.starts[:-1]), kind="stable").tolist()
+        free = [feature for feature in by_strength if not self._signs[feature]]
+        enough = max(_MAX_PAIRED_FEATURES, math.ceil(2 * math.sqrt(count)))
+        axes = [self._axis(feature, _SCREENING_BANDS) for feature in sorted(free[:enough])]
+        return strongest_pairs(axes, [bins[rows] for bins in self._bins], derivatives, count)
+
+    def search(self, tables: Assembler, time_share: float) -> TrainResult:
+        params = self._params
+        patience = params.early_stopping_rounds or max(
+            _MIN_PATIENCE, math.ceil(_PATIENCE_DISTANCE / params.learning_rate)
+        )
+        params = dataclasses.replace(
+            params,
+            n_estimators=params.n_estimators or _MAX_ROUNDS,
+            early_stopping_rounds=patience,
+            tol=_TOLERANCE,
+        )
+        if self._folds[0].validation is None:  # there are too few rows to hold any out
+            params = dataclasses.replace(params, n_estimators=_MIN_PATIENCE, early_stopping_rounds=None)
+        return self._train(
+            params, tables, self._folds, self._backend, self._monitor.with_time_share(time_share), "search"
+        )
+
+    def bagged(self, tables: Assembler, rounds: int, search: TrainResult | None) -> TrainResult:
+        params = dataclasses.replace(self._params, n_estimators=rounds, early_stopping_rounds=None)
+        masks = self._bag_masks()
+        # Callbacks must be called in order, on the caller's thread.
+        threads = 1 if self._monitor.callbacks else min(self._backend.pool.threads, len(masks))
+
+        def fit_bag(number: int) -> TrainResult:
+            monitor = self._monitor.with_time_share(1 / math.ceil((len(masks) - number) / threads))
+            rows = self._rows.take(np.flatnonzero(masks[number]))
+            if search is None:
+                rows = rows._replace(validation=self._rows.validation)
+            return self._train(params, tables, [rows], CpuBackend(ThreadPool(1)), monitor, "refit")
+
+        if threads == 1:
+            bags = list(map(fit_bag, range(len(masks))))
+        else:
+            with ThreadPoolExecutor(threads, "stagewise") as executor:
+                bags = list(executor.map(fit_bag, range(len(masks))))
+        return self._averaged(bags, tables)
+
+    def _bag_masks(self) -> list[Array]:
+        """Each leaves out a fifth of the rows, or of the groups. All have some of the latest rows."""
+        dataset = self._dataset
+        groups = (
+            dataset.groups if dataset.groups is not None and len(np.unique(dataset.groups)) >= _BAGS else None
+        )
+        rows = dataset._replace(times=None, groups=groups)
+        seed = derive_seed("bags", self._params.seed)
+        return [
+            split_rows(rows, strata(self._task, dataset.target), 1 / _BAGS, seed, part)[0]
+            for part in range(_BAGS)
+        ]
+
+    def _averaged(self, bags: Sequence[TrainResult], tables: Assembler) -> TrainResult:
+        task = self._task
+        by_bag, constants = tables.purified(np.array([self._effects(bag, tables) for bag in bags]))
+        effects = by_bag.mean(axis=0)
+        base_score = np.mean([bag.base_score for bag in bags] + constants, axis=0)
+        standard_errors = task.scale.restore(by_bag.std(axis=0) * math.sqrt(len(bags) - 1))
+        exposures = np.tile(tables.totals(_exposures(task, self._dataset)), (task.n_outputs, 1))
+        rating = Rating(
+            tables.by_leaf(exposures).tolist(), tables.by_leaf(standard_errors).tolist(), len(bags) - 1
+        )
+
+        result = dataclasses.replace(
+            bags[0], base_score=base_score, assemble=lambda _: tables.forest(effects)
+        )
+        scores = self._scored(tables, effects, base_score, np.arange(self._dataset.n_rows)).raw_scores
+        return dataclasses.replace(
+            result,
+            combined_model=dataclasses.replace(result.model(), rating=rating),
+            training_scores=ScoredRows(self._dataset.without_features(), base_score, scores),
+        )
+
+    def _train(
+        self,
+        params: BoosterParams,
+        tables: Assembler,
+        datasets: list[Dataset],
+        backend: Backend,
+        monitor: Monitor,
+        phase: Phase,
+    ) -> TrainResult:
+        params = dataclasses.replace(params, estimator=Tables(tables.grids, tables))
+        return train(params, self._task, datasets, backend, dataclasses.replace(monitor, phase=phase))
+
+    def _effects(self, result: TrainResult, tables: Assembler) -> Array:
+        terms: Any = [term for round_result in result.rounds for term in round_result.terms]
+        return summed(terms, tables.grids, self._task.n_outputs)
+
+    def _scored(self, tables: Assembler, effects: Array, base_score: Array, rows: Array) -> GradientBuffers:
+        buffers = GradientBuffers.at_constant(self._dataset.without_features().take(rows), base_score)
+        cells = tables.cells.take(rows, axis=1)
+        for scores, output_effects in zip(buffers.raw_scores, effects, strict=True):
+            add_steps(tables.grids.records, cells, np.arange(len(cells)), output_effects, scores)
+        return buffers
+
+    def _axis(self, feature: int, max_bands: int | None = None) -> Axis:
+        is_categorical = self._dataset.binning.features["categorical"][feature]
+        return axis_for(feature, self._bin_weights[feature], is_categorical, max_bands)
+
+
+def _exposures(task: Task, dataset: Dataset) -> Array:
+    """Each row's weight; and where an offset multiplies the prediction, times that factor."""
+    weights = dataset.weights_or_ones() * task.median_weight
+    multiplies = task.link == LOG or (task.link.is_distribution and not task.loss.has_target_units(0))
+    return weights * np.exp(dataset.offset[:, 0]) if multiplies and dataset.offset is not None else weights

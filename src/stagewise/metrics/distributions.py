@@ -1,0 +1,62 @@
+"""Scores of a predicted distribution. They take the raw scores, since the mean is not enough."""
+
+import functools
+
+import numpy as np
+
+from stagewise.families import Family
+from stagewise.metrics.named import Metric, Truth
+from stagewise.runtime.jit import Array
+
+
+def _log_likelihood(family: Family, truth: Truth, scores: Array) -> float:
+    return float(np.average(family.log_likelihoods(truth.y, scores), weights=truth.weights))
+
+
+def _crps(family: Family, truth: Truth, scores: Array) -> float:
+    return float(np.average(family.crps(truth.y, *family.values(scores)), weights=truth.weights))
+
+
+def coverage(family: Family, width: float, truth: Truth, scores: Array) -> float:
+    """Of the central interval. A count is inside by the share of its own probability that is."""
+    distribution = family.distribution(scores)
+    above = distribution.cdf(truth.y)
+    shares = np.abs(above - 0.5) <= width / 2
+    if family.support == "counts":
+        below = distribution.cdf(truth.y - 1)
+        inside = np.minimum(above, 0.5 + width / 2) - np.maximum(below, 0.5 - width / 2)
+        shares = np.maximum(inside, 0) / np.maximum(above - below, 1e-300)
+    return float(np.average(shares, weights=truth.weights))
+
+
+def distribution_metrics(family: Family) -> list[Metric]:
+    metrics = [
+        Metric(
+            "log likelihood",
+            functools.partial(_log_likelihood, family),
+            "How likely the truth was under the predicted distribution. Higher is better.",
+            "log_likelihood",
+            greater_is_better=True,
+        ),
+        Metric(
+            "CRPS",
+            functools.partial(_crps, family),
+            "The mean error of the whole distribution, in the target's units. Lower is better.",
+            "crps",
+        ),
+        *(
+            Metric(
+                f"in {width:.0%} interval",
+                functools.partial(coverage, family, width),
+                f"The share of rows inside it, which should be {width:g}.",
+            )
+            for width in (0.5, 0.9)
+        ),
+    ]
+    return [metric._replace(takes_raw_scores=True) for metric in metrics]
+
+
+def distribution_metric(name: str, family: Family) -> Metric | None:
+    """The one that `eval_metric` asks for, under the caller's spelling."""
+    matches = (metric for metric in distribution_metrics(family) if name.lower() in metric.spellings.split())
+    return next((metric._replace(name=name) for metric in matches), None)
