@@ -65,7 +65,9 @@ nav:
       - docs/text.md
       - docs/time.md
       - docs/intervals.md
+      - docs/distributions.md
       - docs/counts.md
+      - docs/additive.md
       - docs/ranking.md
       - docs/survival.md
       - docs/outputs.md
@@ -86,6 +88,7 @@ nav:
       - docs/gpu.md
   - API reference:
       - docs/api/newton.md
+      - docs/api/additive.md
       - docs/api/classic.md
       - docs/api/methods.md
       - docs/api/losses.md

@@ -126,7 +126,7 @@ def test_options_reach_the_model(run, table):
     assert model.chosen_params_.items() >= {"n_estimators": 8, "max_depth": None, "max_leaves": 4}.items()
     assert "spend" not in model.feature_names_in_
     assert model.model_.schema.category_counts()[-1] == 4
-    assert PARAMETERS.keys() - {"distribution", "variance_power"} <= {
+    assert PARAMETERS.keys() - {"distribution", "family", "variance_power"} <= {
         name for pair in KINDS.values() for kind in pair for name in kind().get_params()
     }
 

@@ -1,7 +1,9 @@
 """Predicted distributions, against SciPy's densities, finite differences and generated data."""
 
+import functools
 import io
 
+import numba
 import numpy as np
 import onnxruntime
 import pandas as pd
@@ -30,6 +32,12 @@ ORACLES = {
 }
 
 
+@functools.cache
+def compiled(family):
+    formula = FAMILIES[family].formula
+    return numba.njit(lambda y, first, second, third: formula(y, first, second, third))
+
+
 def log_density(distribution, y):
     return distribution.logpmf(y) if hasattr(distribution.dist, "logpmf") else distribution.logpdf(y)
 
@@ -50,7 +58,7 @@ def fitted(family, X, y, settings=HASTY, **arguments):
 @given(scores=st.tuples(*[st.floats(-1.5, 3)] * 3), level=st.floats(0.02, 0.98))
 def test_the_loss_is_scipys_and_the_gradients_are_its_slopes(family, scores, level):
     y = float(ORACLES[family](*scores).ppf(level))
-    loss, gradients, _ = FAMILIES[family].formula(y, *scores)
+    loss, gradients, _ = compiled(family)(y, *scores)
     assert loss == pytest.approx(-log_density(ORACLES[family](*scores), y), rel=1e-6, abs=1e-6)
     for gradient, shift in zip(gradients, 1e-5 * np.eye(3), strict=True):
         below, above = (log_density(ORACLES[family](*scores + sign * shift), y) for sign in (-1, 1))
@@ -61,7 +69,7 @@ def test_the_loss_is_scipys_and_the_gradients_are_its_slopes(family, scores, lev
 def test_the_information_is_the_variance_of_the_gradients(family):
     scores = (5.0, 0.7, 1.0)
     values = ORACLES[family](*scores).ppf((np.arange(5000) + 0.5) / 5000)
-    terms = [FAMILIES[family].formula(y, *scores) for y in values.tolist()]
+    terms = [compiled(family)(y, *scores) for y in values.tolist()]
     variances = np.mean([np.square(gradients) for _, gradients, _ in terms], axis=0)
     np.testing.assert_allclose(terms[0][2], variances, rtol=0.05)
 

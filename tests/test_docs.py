@@ -46,9 +46,8 @@ def test_command_examples(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("method", KINDS)
 def test_every_parameter_is_described(method):
-    reference = (
-        ROOT / "docs" / ("parameters.md" if method == "newton" else "classic-methods.md")
-    ).read_text()
+    page = {"newton": "parameters.md", "additive": "additive.md"}.get(method, "classic-methods.md")
+    reference = (ROOT / "docs" / page).read_text()
     assert [
         name for kind in KINDS[method] for name in kind().get_params() if f"`{name}`" not in reference
     ] == []

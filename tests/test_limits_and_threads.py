@@ -55,6 +55,7 @@ NOT_OF_THE_MODEL = ("set_params", "set_model", "get_loss", "holds_out_rows")
         (sw.BoostSurvival, {}, {"event": np.ones(600)}),
         (sw.GradientBoostingRegressor, {"estimator": sw.learners.Linear(), "subsample": 0.5}, {}),
         (sw.GradientBoostingClassifier, {}, {}),
+        (sw.AdditiveRegressor, {"loss": sw.losses.Distribution()}, {}),
         (sw.AdaBoostRegressor, {}, {}),
         (sw.AdaBoostClassifier, {}, {}),
     ],
@@ -81,6 +82,7 @@ def test_every_public_method_reads_the_fitted_state_in_one_step(kind, settings, 
         "times": [1],
         "row": X[0],
         "column": 0,
+        "table": "rows",
         "path": tmp_path / "m",
     } | others
     read_twice = {}
@@ -88,6 +90,8 @@ def test_every_public_method_reads_the_fitted_state_in_one_step(kind, settings, 
         member = inspect.getattr_static(kind, name)
         function = member.fget if isinstance(member, property) else member
         if name in NOT_OF_THE_MODEL or not getattr(function, "__module__", "").startswith("stagewise."):
+            continue
+        if name.endswith("_distribution") and "loss" not in settings:
             continue
         parameters = inspect.signature(function).parameters
         reads.clear()

@@ -22,6 +22,8 @@ NOT_REPEATS = {f"check_sample_weight_equivalence_on_{kind}_data": REASON for kin
         for each in (HASTY, {"n_estimators": 20})
     ]
     + [
+        sw.AdditiveClassifier(early_stopping_rounds=3),
+        sw.AdditiveRegressor(early_stopping_rounds=3),
         sw.AdaBoostClassifier(),
         sw.AdaBoostRegressor(),
         sw.GradientBoostingClassifier(),
@@ -52,6 +54,6 @@ def test_names_are_forgotten_on_refitting_to_an_array():
 @pytest.mark.parametrize("task", ["Regressor", "Classifier"])
 def test_the_defaults_are_scikit_learns(method, task):
     ours, theirs = (getattr(home, method + task)().get_params() for home in (sw, ensemble))
-    shared = (ours.keys() & theirs.keys()) - {"random_state", "verbose", "algorithm"}
+    shared = (ours.keys() & theirs.keys()) - {"random_state", "verbose", "algorithm", "criterion"}
     assert len(shared) >= 3
     assert {name: ours[name] for name in shared} == {name: theirs[name] for name in shared}

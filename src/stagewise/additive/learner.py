@@ -23,7 +23,7 @@ from stagewise.losses.evaluation import row_weight
 from stagewise.model.model import Terms
 from stagewise.runtime.jit import Array, inline, kernel, span
 
-GREED = 0.25  # a table steps if its signal is at least this share of the strongest
+_MIN_SIGNAL_SHARE = 0.4  # a table steps if its signal is at least this share of the strongest
 _MAX_LOG_STEP = 4.0
 _REFRESH_ROUNDS = 8  # a table whose signal was too weak is looked at again after so many
 
@@ -82,16 +82,16 @@ def _sweep(
     scratch: Scratch,
     effects: Array,
     signals: Array,
-    settings: tuple[float, float, float, int, float],
+    settings: tuple[float, float, float, int],
     stepped: Array,
     steps: Array,
 ) -> tuple[int, int]:
     """Returns the numbers of tables and of cells that it wrote to `stepped` and `steps`."""
-    rate, longest_step, total_weight, round_number, greed = settings
+    rate, longest_step, total_weight, round_number = settings
     row_hessian = max(_weigh(rows), 1e-300) / total_weight
     threshold = 0.0
     for table in range(len(grids)):
-        threshold = max(threshold, greed * signals[table])
+        threshold = max(threshold, _MIN_SIGNAL_SHARE * signals[table])
     n_stepped = n_steps = 0
     for table in range(len(grids)):
         if signals[table] < threshold and (round_number + table) % _REFRESH_ROUNDS:
@@ -203,7 +203,7 @@ class TableLearner:
         arrays = (self.grids.records, rows, self._scratch, self._effects[output], self._signals[output])
         # The first sweep only measures the signals, since nothing is known yet of the strongest.
         for rate in (0.0, self._learning_rate)[gradients.round_number > 0 :]:
-            settings = (rate, self._longest_steps[output], self._total_weight, gradients.round_number, GREED)
+            settings = (rate, self._longest_steps[output], self._total_weight, gradients.round_number)
             n_tables, n_cells = _sweep(*arrays, settings, self._stepped, self._steps)
         return FittedTables(
             TableTerm(output, self._stepped[:n_tables].copy(), self._steps[:n_cells].copy()),

@@ -15,8 +15,10 @@ _WIDTH_FACTOR = 4.0  # from one width of neighbourhood to the next
 _MIN_WIDTH = 0.3  # in bands
 _SMALL_RIDGE = 2.0  # in ordinary rows
 _RIDGE_FACTOR = 8.0
+_RIDGES = 3  # to try for categories, which have no neighbours to smooth over
 _MIN_STUMP_ROWS = 4.0
 _MIN_FREEDOM = 0.02
+_DETAIL_PENALTY = 0.6
 _TINY = 1e-300
 
 
@@ -58,10 +60,20 @@ def _decay(bands: int, width_share: float) -> float:
 
 
 @inline
+def _signal(gain: float, freedom: float) -> float:
+    """The gain per degree of freedom, with a further penalty on detail.
+
+    Correlated features need large, smooth effects that nearly cancel, and each step to them gains little.
+    Without the penalty, steps that fit noise would win first, and early stopping would leave them unlearnt.
+    """
+    return gain / max(freedom, _MIN_FREEDOM) / max(freedom, 1.0) ** _DETAIL_PENALTY
+
+
+@inline
 def _smooth_step(
-    grid: Record, scratch: Scratch, width_share: float, ridge: float, total_hessian: float
+    grid: Record, scratch: Scratch, width_shares: tuple[float, float], ridge: float, total_hessian: float
 ) -> float:
-    """Leaves it in `trial`, and returns its gain for each degree of freedom. Band 0 has no neighbours."""
+    """Leaves it in `trial`, and returns its signal. Band 0 has no neighbours."""
     sums, local_sums, carried, trial, _ = scratch
     cells = grid.rows * grid.columns
     for cell in span(0, cells):
@@ -74,7 +86,7 @@ def _smooth_step(
             grid.columns + column,
             grid.columns,
             grid.rows - 1,
-            _decay(grid.rows - 1, width_share),
+            _decay(grid.rows - 1, width_shares[0]),
         )
     for row in range(grid.rows if grid.columns_are_ordered else 0):
         _smooth_line(
@@ -83,7 +95,7 @@ def _smooth_step(
             row * grid.columns + 1,
             1,
             grid.columns - 1,
-            _decay(grid.columns - 1, width_share),
+            _decay(grid.columns - 1, width_shares[1]),
         )
 
     gain = freedom = 0.0
@@ -93,7 +105,7 @@ def _smooth_step(
         gain -= sums[cell, 0] * trial[cell]
         # The smoother's trace, less that of the constant, which the gradients no longer have.
         freedom += sums[cell, 1] * inverse * (1 - local_sums[cell, 1] / total_hessian)
-    return gain / max(freedom, _MIN_FREEDOM)
+    return _signal(gain, freedom)
 
 
 @inline
@@ -122,10 +134,7 @@ def _stump_step(grid: Record, scratch: Scratch, row_hessian: float) -> float:
     scratch.trial[0] = 0.0
     for band in range(1, grid.rows):
         scratch.trial[band] = best_left if band <= last_left else best_right
-    return best_gain / (1 + STUMP_COST * math.sqrt(math.sqrt(grid.rows - 3.0 + _TINY)))
-
-
-STUMP_COST = 1.0
+    return _signal(best_gain, 1 + math.sqrt(math.sqrt(grid.rows - 3.0)))
 
 
 @inline
@@ -157,31 +166,40 @@ def make_monotone(grid: Record, scratch: Scratch, effects: Array, rate: float, r
 
 
 @inline
+def _count_widths(bands: int, is_ordered: bool) -> int:
+    count = 1
+    while is_ordered and bands > 2 and bands / _WIDTH_FACTOR**count > _MIN_WIDTH:
+        count += 1
+    return count
+
+
+@inline
 def best_step(
     grid: Record, scratch: Scratch, effects: Array, rate: float, row_hessian: float, total_hessian: float
 ) -> float:
-    """From sums whose gradients add up to 0. Leaves it in `best`; returns its gain per degree of freedom."""
+    """From sums whose gradients add up to 0. Leaves it in `best`, and returns its signal."""
     cells = grid.rows * grid.columns
-    ordered_bands = max(grid.rows * grid.rows_are_ordered, grid.columns * grid.columns_are_ordered) - 1
     has_categories = not grid.rows_are_ordered or (grid.columns > 1 and not grid.columns_are_ordered)
-    n_widths = 1
-    while ordered_bands > 2 and ordered_bands / _WIDTH_FACTOR**n_widths > _MIN_WIDTH:
-        n_widths += 1
-    has_stump = grid.columns == 1 and ordered_bands > 2
-    n_ridges = 3 if has_categories else 1
+    has_stump = grid.columns == 1 and grid.rows_are_ordered and grid.rows > 3
+    n_row_widths = _count_widths(grid.rows - 1, grid.rows_are_ordered)
+    n_column_widths = _count_widths(grid.columns - 1, grid.columns_are_ordered)
+    n_smoothers = n_row_widths * n_column_widths * (_RIDGES if has_categories else 1)
 
-    best_ratio = -1.0
-    for candidate in range(n_widths * n_ridges + has_stump):
-        if candidate == n_widths * n_ridges:
-            ratio = _stump_step(grid, scratch, row_hessian)
+    best_signal = -1.0
+    for candidate in range(n_smoothers + has_stump):
+        if candidate == n_smoothers:
+            signal = _stump_step(grid, scratch, row_hessian)
         else:
-            width_share = 1 / _WIDTH_FACTOR ** (1 + candidate // n_ridges)
-            ridge = _SMALL_RIDGE * _RIDGE_FACTOR ** (candidate % n_ridges) * row_hessian
-            ratio = _smooth_step(grid, scratch, width_share, ridge, total_hessian)
+            row_share = _WIDTH_FACTOR ** -(1 + candidate % n_row_widths)
+            column_share = _WIDTH_FACTOR ** -(1 + candidate // n_row_widths % n_column_widths)
+            ridge = _SMALL_RIDGE * _RIDGE_FACTOR ** (candidate // (n_row_widths * n_column_widths))
+            signal = _smooth_step(
+                grid, scratch, (row_share, column_share), ridge * row_hessian, total_hessian
+            )
         if grid.sign and rate:
-            ratio *= make_monotone(grid, scratch, effects, rate, row_hessian)
-        if ratio > best_ratio:
-            best_ratio = ratio
+            signal *= make_monotone(grid, scratch, effects, rate, row_hessian)
+        if signal > best_signal:
+            best_signal = signal
             for cell in span(0, cells):
                 scratch.best[cell] = scratch.trial[cell]
-    return best_ratio
+    return best_signal

@@ -37,14 +37,16 @@ from stagewise.runtime.thread_pool import ThreadPool
 
 _BAGS = 5
 _MAX_ROUNDS = 10_000
-_MIN_PATIENCE = 20
-_PATIENCE_DISTANCE = 5.0  # in rounds times the learning rate
-_TOLERANCE = 2e-4
+_UNVALIDATED_ROUNDS = 10
+_PATIENCE_DISTANCE = 50.0  # rounds times the learning rate; the loss may stall before detail is learnt
+_PAIRING_DISTANCE = 5.0  # the same, for the rough fits that choose the pairs
+_TOLERANCE = 1e-5
 _MAX_PAIRED_FEATURES = 24
+_CANDIDATES_PER_PAIR = 3
 _SCREENING_BANDS = 8
 _MIN_PAIR_BANDS = 6
-_MAX_PAIR_BANDS = 48
-_PAIR_BAND_FACTOR = 0.3  # times the root of the rows
+_MAX_PAIR_BANDS = 64
+_PAIR_BAND_FACTOR = 1.5  # times the root of the rows
 _MAX_VALUES = 2**30
 
 Pairs = int | Sequence[tuple[int, int]]  # how many to choose, or which, by their columns
@@ -56,12 +58,14 @@ def fit_additive(
     """With `params.n_estimators` of 0, held-out rows choose the rounds."""
     n_features = len(dataset.binning.features)
     if not n_features:
-        raise ValueError("No column of X varies, so there is no table to learn.")
+        raise ValueError(
+            f"No column of X varies, so there is no table to learn. It has n_samples={dataset.n_rows}."
+        )
     if dataset.n_rows * n_features > _MAX_VALUES:
         raise ValueError(
             f"An additive model takes up to {_MAX_VALUES:,} rows times columns. Drop some columns."
         )
-    with contextlib.closing(Progress(monitor, 1 + bool(pairs) + _BAGS, "boosters")) as progress:
+    with contextlib.closing(Progress(monitor, 1 + _BAGS, "boosters")) as progress:
         fit = _Fit(params, task, dataset, backend, dataclasses.replace(monitor, progress=progress))
         chosen = fit.choose_pairs(pairs) if isinstance(pairs, int) else fit.features_of(pairs)
         tables = fit.tables_with(chosen)
@@ -123,13 +127,23 @@ class _Fit:
         ]
 
     def choose_pairs(self, count: int) -> list[tuple[int, int]]:
-        """By the first fold's training rows alone. A pair's table could undo a monotone constraint."""
+        """Several pairs may explain the same residuals, so more are fitted together than are kept."""
         if not count:
             return []
+        candidates = self._screened_pairs(_CANDIDATES_PER_PAIR * count)
+        if len(candidates) <= count:
+            return candidates
+        tables = self.tables_with(candidates)
+        effects = self._effects(self.search(tables, time_share=0.25, distance=_PAIRING_DISTANCE), tables)
+        strongest = _by_strength(tables, effects)
+        return [candidates[table - len(self._bins)] for table in strongest if table >= len(self._bins)][
+            :count
+        ]
+
+    def _screened_pairs(self, count: int) -> list[tuple[int, int]]:
+        """By the first fold's training rows alone. A pair's table could undo a monotone constraint."""
         tables = self.tables_with([])
-        search = self.search(tables, time_share=0.2)
-        assert self._monitor.progress is not None
-        self._monitor.progress.finish_booster(1 + _BAGS)
+        search = self.search(tables, time_share=0.15, distance=_PAIRING_DISTANCE)
         effects = self._effects(search, tables)
         rows = self.splits[0][0] if self.splits else np.arange(self._dataset.n_rows)
         buffers = self._scored(tables, effects, search.base_score, rows)
@@ -140,18 +154,16 @@ class _Fit:
             np.stack([buffers.gradients, buffers.hessians], axis=2) * buffers.weights_or_ones()[:, None]
         )
 
-        squares = np.square(tables.purified(effects)[0]).sum(axis=0) * tables.weights
-        by_strength = np.argsort(-np.add.reduceat(squares, tables.grids.starts[:-1]), kind="stable").tolist()
-        free = [feature for feature in by_strength if not self._signs[feature]]
+        free = [feature for feature in _by_strength(tables, effects) if not self._signs[feature]]
         enough = max(_MAX_PAIRED_FEATURES, math.ceil(2 * math.sqrt(count)))
         axes = [self._axis(feature, _SCREENING_BANDS) for feature in sorted(free[:enough])]
         return strongest_pairs(axes, [bins[rows] for bins in self._bins], derivatives, count)
 
-    def search(self, tables: Assembler, time_share: float) -> TrainResult:
+    def search(
+        self, tables: Assembler, time_share: float, distance: float = _PATIENCE_DISTANCE
+    ) -> TrainResult:
         params = self._params
-        patience = params.early_stopping_rounds or max(
-            _MIN_PATIENCE, math.ceil(_PATIENCE_DISTANCE / params.learning_rate)
-        )
+        patience = params.early_stopping_rounds or math.ceil(distance / params.learning_rate)
         params = dataclasses.replace(
             params,
             n_estimators=params.n_estimators or _MAX_ROUNDS,
@@ -159,7 +171,7 @@ class _Fit:
             tol=_TOLERANCE,
         )
         if self._folds[0].validation is None:  # there are too few rows to hold any out
-            params = dataclasses.replace(params, n_estimators=_MIN_PATIENCE, early_stopping_rounds=None)
+            params = dataclasses.replace(params, n_estimators=_UNVALIDATED_ROUNDS, early_stopping_rounds=None)
         return self._train(
             params, tables, self._folds, self._backend, self._monitor.with_time_share(time_share), "search"
         )
@@ -244,6 +256,12 @@ class _Fit:
     def _axis(self, feature: int, max_bands: int | None = None) -> Axis:
         is_categorical = self._dataset.binning.features["categorical"][feature]
         return axis_for(feature, self._bin_weights[feature], is_categorical, max_bands)
+
+
+def _by_strength(tables: Assembler, effects: Array) -> list[int]:
+    """The tables, from the one whose effects vary most."""
+    squares = np.square(tables.purified(effects)[0]).sum(axis=0) * tables.weights
+    return np.argsort(-np.add.reduceat(squares, tables.grids.starts[:-1]), kind="stable").tolist()
 
 
 def _exposures(task: Task, dataset: Dataset) -> Array:

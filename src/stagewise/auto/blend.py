@@ -16,6 +16,7 @@ from stagewise.boosting.base_score import best_base_score
 from stagewise.boosting.result import HeldOutRows, ScoredRows, TrainResult
 from stagewise.boosting.task import Task
 from stagewise.dataset import Dataset
+from stagewise.families import family_of
 from stagewise.features.pipeline import describe_transforms
 from stagewise.links import LOG
 from stagewise.losses.base import Loss
@@ -145,6 +146,8 @@ def combine(
     if task.link == LOG:
         assert training_scores is not None
         shift = _balancing_shift(task.loss, training_scores, pool)
+    elif family_of(task.link):
+        shift = _spread_shift(task.loss, lead.search.validation_scores, scores, pool)
     base_score = lead.final.base_score  # a member whose refit ran out of time has another
     base_score = (
         base_score + shift + sum(weights * (member.base_score - base_score) for member, weights in members)
@@ -187,6 +190,15 @@ def _balancing_shift(loss: Loss, scored: ScoredRows, pool: ThreadPool) -> Array:
     return best_base_score(
         balanced, scored.dataset._replace(offset=scored.raw_scores.T), len(scored.raw_scores), pool
     )
+
+
+def _spread_shift(loss: Loss, folds: list[ScoredRows], scores: list[Array], pool: ThreadPool) -> Array:
+    """What suits the held-out rows best. A spread that is itself estimated must be a little wider."""
+    shifts = [
+        best_base_score(loss, fold.dataset._replace(offset=fold_scores.T), len(fold_scores), pool)
+        for fold, fold_scores in zip(folds, scores, strict=True)
+    ]
+    return np.append(0.0, np.mean(shifts, axis=0)[1:])
 
 
 def _blend_training_scores(

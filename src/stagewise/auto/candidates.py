@@ -140,7 +140,7 @@ def _by_size(size: int, values: Mapping[int, float]) -> float:
     return float(np.interp(math.log(size), np.log(list(values)), list(values.values())))
 
 
-def spread_candidate(task: Task, dataset: Dataset, given: Mapping[str, Any]) -> Candidate:
+def spread_candidates(task: Task, dataset: Dataset, given: Mapping[str, Any]) -> list[Candidate]:
     """For a distribution's spread. A residual says little of it, so the leaves need many rows."""
     rows_per_leaf = min(max(math.sqrt(dataset.n_rows) / 2, _MIN_SPREAD_ROWS), _MAX_SPREAD_ROWS)
     params = dataclasses.replace(
@@ -154,4 +154,8 @@ def spread_candidate(task: Task, dataset: Dataset, given: Mapping[str, Any]) -> 
         reg_lambda=rows_per_leaf,
         min_child_weight=rows_per_leaf,
     )
-    return Candidate("spread", params.with_overrides(given, task), has_own_seed=True)
+    stumps = dataclasses.replace(params, max_leaves=2, learning_rate=0.15)
+    return [
+        Candidate(name, settings.with_overrides(given, task), has_own_seed=True)
+        for name, settings in {"spread": params, "spread by stumps": stumps}.items()
+    ]

@@ -35,7 +35,7 @@ _LOCATION_LOSSES = {
 
 def fit_distribution(
     fit_location: Callable[[Task, Dataset, Monitor], TrainResult],
-    spread_candidate: Callable[[Task, Dataset], Candidate],
+    spread_candidates: Callable[[Task, Dataset], list[Candidate]],
     task: Task,
     dataset: Dataset,
     backend: Backend,
@@ -62,9 +62,12 @@ def fit_distribution(
     offset[:, 0] = locations  # which have the caller's offset in them
     residual_rows = held_out._replace(offset=offset)
     spread_task = task.with_hessian_units(residual_rows, backend.pool)
-    candidate = spread_candidate(spread_task, residual_rows)
     base_score = best_base_score(task.loss, residual_rows, task.n_outputs, backend.pool)
-    params = dataclasses.replace(candidate.params, first_output=1, base_score=[0.0, *base_score[1:]])
+    for_spread: dict[str, Any] = {"first_output": 1, "base_score": [0.0, *base_score[1:]]}
+    candidates = [
+        candidate._replace(params=dataclasses.replace(candidate.params, **for_spread))
+        for candidate in spread_candidates(spread_task, residual_rows)
+    ]
 
     def with_location(result: TrainResult) -> TrainResult:
         model = with_more_outputs(location.model(), result.model())
@@ -74,7 +77,7 @@ def fit_distribution(
         monitor, make_estimator=lambda result: monitor.make_estimator(with_location(result))
     )
     spread = fit_automatic(
-        [candidate._replace(params=params)],
+        candidates,
         spread_task,
         residual_rows,
         backend,

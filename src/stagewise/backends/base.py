@@ -80,7 +80,7 @@ class Gradients(NamedTuple):
     output: int
     subsample: float
     seed: int
-    sample_number: int = 0  # rounds that have the same one sample the same rows
+    sample_number: int = 0  # rounds with the same number use the same row sample
     resample: Array | None = None  # for AdaBoost.R2, how often each row was drawn; it replaces the weights
     count_mask: int = 0  # see `quantization.count_mask_for`
 

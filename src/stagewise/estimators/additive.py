@@ -22,7 +22,7 @@ from stagewise.explain.rating import rating_table
 from stagewise.losses import Loss
 from stagewise.structure.found import Structure
 
-DEFAULT_RATE = 0.25
+_DEFAULT_RATE = 0.5
 
 
 class Additive(Estimator):
@@ -35,6 +35,13 @@ class Additive(Estimator):
     def rating_table(self) -> Any:
         """The whole model, as an Arrow table: each band or level, its effect, exposure and uncertainty."""
         return rating_table(self._fitted_model(), self.output_names_)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        if tags.classifier_tags:
+            tags.classifier_tags.multi_label = True
+        return tags
 
     def get_loss(self) -> Loss:
         loss = self._DEFAULT_LOSS if self.loss is None else self.loss
@@ -61,7 +68,7 @@ class Additive(Estimator):
         return BoosterParams(
             method="additive",
             n_estimators=self.n_estimators or 0,
-            learning_rate=float(self.learning_rate or DEFAULT_RATE),
+            learning_rate=float(self.learning_rate or _DEFAULT_RATE),
             early_stopping_rounds=self.early_stopping_rounds,
             seed=seed,
         )
@@ -105,7 +112,7 @@ class Additive(Estimator):
         return list(dict.fromkeys(pairs))
 
 
-class AdditiveRegressor(Regressor, Additive):
+class AdditiveRegressor(Additive, Regressor):
     """A number, as a sum of one table for each feature and for each of the best `pairs`.
 
     `rating_table()` gives the whole model. `docs/additive.md` describes each parameter.
@@ -136,7 +143,7 @@ class AdditiveRegressor(Regressor, Additive):
         store_parameters(self, locals())
 
 
-class AdditiveClassifier(Classifier, Additive):
+class AdditiveClassifier(Additive, Classifier):
     """Classes, by log-odds that are a sum of one table for each feature and for each of the best `pairs`.
 
     `rating_table()` gives the whole model. `docs/additive.md` describes each parameter.

@@ -398,7 +398,7 @@ class FittedMethods(BaseEstimator):
         return model
 
     def _whole_model(self) -> Model:
-        """For what cannot add a part that the estimator keeps outside its model."""
+        """For saving and export. A subclass refuses if its predictions need more than the model."""
         return self._fitted_model()
 
     def _encode(self, X: Any) -> EncodedTable:

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 
-from stagewise.auto.candidates import Candidate, choose_candidates, spread_candidate
+from stagewise.auto.candidates import Candidate, choose_candidates, spread_candidates
 from stagewise.auto.distribution import WANTED_RESIDUALS, fit_distribution
 from stagewise.auto.regimes import fit_regimes
 from stagewise.auto.search import fit_automatic
@@ -175,7 +175,7 @@ class Boost(Estimator):
             if isinstance(task.loss, Distribution):
                 fit_location = functools.partial(fit_plain, wanted_rows=WANTED_RESIDUALS)
                 given = self._given() | self._loop_params(seed)
-                for_spread = functools.partial(spread_candidate, given=given)
+                for_spread = functools.partial(spread_candidates, given=given)
                 return fit_distribution(fit_location, for_spread, task, regime_dataset, backend, monitor)
             result = fit_plain(task, regime_dataset, monitor)
             return dataclasses.replace(result, combined_model=self._calibrated_model(result, dataset))

@@ -48,6 +48,7 @@ class Table(NamedTuple):
     text_columns: int = 1  # the rest hold numbers
     shades: Sequence[Sequence[float]] = ()  # from 0 to 1, for each number
     width: float = HALF
+    is_folded: bool = False  # until the reader opens it
     kind: str = "table"
 
 

@@ -16,6 +16,7 @@ from stagewise.model.forest import Forest
 from stagewise.report import classification, ranking, regression, survival
 from stagewise.report.blocks import WHOLE, Block, Section, Table, chart
 from stagewise.report.explanations import column_sections, errors_section
+from stagewise.report.rating import rating_section
 from stagewise.report.scored_data import ScoredData
 from stagewise.runtime.jit import Array
 from stagewise.version import __version__
@@ -55,6 +56,7 @@ def render(data: ScoredData, scores: list[Score], source: Source) -> str:
     lead, errors = task.worst_errors(data, _MAX_ERRORS)
     sections = [
         Section("How good it is", f"On {len(data):,} rows.{weighted}", [table, *task.diagnostics(data)]),
+        *([rating_section(data)] if estimator.model_.rating else []),
         *column_sections(data),
         errors_section(data, lead, errors, source.numbers),
         _training_section(estimator),

@@ -227,7 +227,8 @@ def round_shard(
         for row in block_range(start, stop):
             gradient, hessian = _weighted(derivatives, row)
             first_words[row] = math.floor(gradient * rounding.gradient_scale + 0.5)
-            word = math.floor(hessian * rounding.hessian_scale + 0.5)
+            word = np.int64(math.floor(hessian * rounding.hessian_scale + 0.5))  # a GPU's floor is a float
+            # The low bits hold 1 for each row, so that a sum of Hessians also counts its rows.
             packed[1, row] = (word & ~derivatives.count_mask) + (derivatives.count_mask & 1)
     totals[shard, _FLATTENED] = block_sum(flattened)
 
