@@ -106,7 +106,7 @@ def test_it_finds_a_curve_a_jump_and_the_pair_and_ignores_noise():
     assert set(table.dropna(subset="feature_2")[["feature", "feature_2"]].itertuples(False, None)) == {
         ("x1", "x5")
     }
-    assert table.loc[table["feature"] == "x3", "effect"].abs().max() < 0.1
+    assert table.loc[table["feature"] == "x3", "effect"].std() < 0.05  # unsmoothed, it would be 0.13
 
 
 def test_the_uncertainty_band_mostly_holds_the_truth():
