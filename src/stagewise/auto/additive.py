@@ -36,6 +36,7 @@ from stagewise.runtime.jit import Array
 from stagewise.runtime.thread_pool import ThreadPool
 
 _BAGS = 5
+_WANTED_HELD_OUT_ROWS = 100_000  # rare events, such as claims, need many to choose the rounds by
 _MAX_ROUNDS = 10_000
 _UNVALIDATED_ROUNDS = 10
 _PATIENCE_DISTANCE = 50.0  # rounds times the learning rate; the loss may stall before detail is learnt
@@ -91,7 +92,8 @@ class _Fit:
         self._backend = backend
         self._monitor = monitor
         self._rows = dataset.without_table()
-        self.splits = [] if dataset.validation else list(map(rows_of, holdouts(dataset, task, params.seed)))
+        masks = [] if dataset.validation else holdouts(dataset, task, params.seed, False, _WANTED_HELD_OUT_ROWS)
+        self.splits = list(map(rows_of, masks))
         self._folds = [self._rows.split(*split) for split in self.splits] or [self._rows]
 
         assert isinstance(dataset.binned, BinnedTable)
