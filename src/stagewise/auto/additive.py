@@ -92,7 +92,9 @@ class _Fit:
         self._backend = backend
         self._monitor = monitor
         self._rows = dataset.without_table()
-        masks = [] if dataset.validation else holdouts(dataset, task, params.seed, False, _WANTED_HELD_OUT_ROWS)
+        masks = (
+            [] if dataset.validation else holdouts(dataset, task, params.seed, False, _WANTED_HELD_OUT_ROWS)
+        )
         self.splits = list(map(rows_of, masks))
         self._folds = [self._rows.split(*split) for split in self.splits] or [self._rows]
 

@@ -1,24 +1,27 @@
 """`stagewise report`."""
 
 import argparse
+import textwrap
 from pathlib import Path
 
 from stagewise import load
-from stagewise.cli.evaluate import read_labelled, score_rows
+from stagewise.cli.evaluate import read_labelled
 from stagewise.cli.files import check_output
-from stagewise.report.page import Source, render
-from stagewise.report.scored_data import ScoredData
-from stagewise.runtime.files import replacing
+from stagewise.runtime.extras import require_extra
+
+_WIDTH = 100
 
 
 def run(arguments: argparse.Namespace) -> None:
+    require_extra("The report", "plot", "matplotlib")
+    from stagewise.report.page import Source, make_report
+    from stagewise.report.scored_data import ScoredData
+
     check_output(arguments.output, arguments.model, *arguments.data)
     estimator = load(arguments.model)
     file, names, rows = read_labelled(estimator, arguments)
-    raw_scores = estimator.raw_scores(rows.features, rows.metadata.get("offset"))
-    scores = score_rows(estimator, rows, names, raw_scores)
-    source = Source(arguments.model.name, Path(file.path).name, file.rows, rows.positions + 1)
-    page = render(ScoredData(estimator, rows, raw_scores, names), scores, source)
-    with replacing(arguments.output) as output:
-        output.write(page.encode(errors="replace"))  # a file's name need not be valid Unicode
+    source = Source(arguments.model.name, Path(file.path).name, file.rows)
+    report = make_report(ScoredData(estimator, rows, names), source)
+    report.save(arguments.output)
+    print(textwrap.fill(report.verdict, _WIDTH))
     print(f"Wrote {arguments.output}.")

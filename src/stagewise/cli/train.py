@@ -34,7 +34,7 @@ from stagewise.data.cells import PLAIN
 from stagewise.data.encodings import NUMBER, Categories
 from stagewise.data.schema import Schema
 from stagewise.estimators.preparation import scoring_split
-from stagewise.estimators.summary import describe_diagnostics
+from stagewise.explain.summary import describe_diagnostics
 from stagewise.files.cells import notation_of
 from stagewise.files.formats import SUFFIXES
 from stagewise.files.libsvm import with_dense_features

@@ -128,7 +128,7 @@ def _sparse_groups(bins: Array, entries: Array, rows: int) -> Array:
 def _choose_edges(encoded: Any, category_counts: Array, max_bin: int, threads: int) -> list[Array | None]:
     """The edges of each feature of a dense, CSC or sharded matrix; None for a feature that never varies."""
     share = _SAMPLE_ROWS / encoded.shape[0]
-    sample = _sampled(encoded, share)
+    sample = sampled_rows(encoded, share)
     to_recheck = []
     chosen: list[Array | None] = [None] * len(category_counts)
     stored = np.flatnonzero(np.diff(encoded.indptr)) if issparse(encoded) else np.arange(len(chosen))
@@ -163,7 +163,8 @@ def _find_all_edges(sample: Any, columns: list[int], max_bin: int, threads: int)
         return first + list(pool.map(find, columns[1:]))
 
 
-def _sampled(encoded: Any, share: float) -> Any:
+def sampled_rows(encoded: Any, share: float) -> Any:
+    """The same ones, wherever the table is."""
     if isinstance(encoded, ShardedMatrix):
         return encoded.sampled(_SAMPLE_SEED, share)
     if share >= 1:

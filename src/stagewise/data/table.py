@@ -49,7 +49,8 @@ class Table:
 
     def take(self, kept: Array) -> Self:
         numbers = None if self.numbers is None else self.numbers[kept]
-        return dataclasses.replace(self, shape=(len(kept), self.width), numbers=numbers, kept=kept)
+        in_source = kept if self.kept is None else self.kept[kept]
+        return dataclasses.replace(self, shape=(len(kept), self.width), numbers=numbers, kept=in_source)
 
 
 def open_table(X: Any, argument: str = "X") -> Table:

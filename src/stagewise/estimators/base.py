@@ -17,12 +17,18 @@ from stagewise.boosting.result import TrainResult
 from stagewise.boosting.task import Task
 from stagewise.boosting.train import train
 from stagewise.data.binning import BinParams
+from stagewise.data.column_summaries import sample_to_summarise
 from stagewise.data.table import column_names
 from stagewise.dataset import Dataset, is_large
 from stagewise.estimators.arguments import FitArguments, open_backend
 from stagewise.estimators.fitted import FittedMethods
 from stagewise.estimators.parameters import check_parameter, refuse_unknown, seed_from, suggesting
-from stagewise.estimators.preparation import prepare_dataset, with_table_info, with_text_fingerprint
+from stagewise.estimators.preparation import (
+    prepare_dataset,
+    with_summaries,
+    with_table_info,
+    with_text_fingerprint,
+)
 from stagewise.estimators.resuming import check_resumable, check_same_rows, info_after, with_new_categories
 from stagewise.estimators.text import shares_rows, with_text_features
 from stagewise.features.pipeline import with_derived_counts
@@ -139,6 +145,7 @@ class Estimator(FittedMethods):
                 check_same_rows(init_model, info)
                 return self
 
+            sample = sample_to_summarise(dataset.X)  # now, since the table is dropped after binning
             seed = info.chosen_params["random_state"]
             info = info._replace(diagnostics=unread_text(task.schema, dataset, self._tries_text()))
             if structure is None and dataset.has_declared_text:
@@ -156,7 +163,7 @@ class Estimator(FittedMethods):
                 result = self._train(task, dataset, seed, backend, monitor)
             else:
                 result = self._search(task, dataset, structure, seed, backend, monitor)
-            self.set_model(self._final_model(result, dataset, info, backend.pool))
+            self.set_model(with_summaries(self._final_model(result, dataset, info, backend.pool), sample))
 
         if self.column_roles:  # a user's pickle should not carry these
             self.held_out_ = result.held_out

@@ -6,7 +6,7 @@ import functools
 import numbers
 import os
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, ClassVar, Literal, Self, cast
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, cast
 
 import numpy as np
 import sklearn
@@ -25,8 +25,8 @@ from stagewise.data.targets import (
     read_vector,
     read_weights,
 )
+from stagewise.estimators.arguments import FitArguments
 from stagewise.estimators.parameters import check_parameter, parameters_to_json
-from stagewise.estimators.summary import describe_fit
 from stagewise.explain.columns import position_in
 from stagewise.explain.contributions import shap_values
 from stagewise.explain.effects import (
@@ -37,6 +37,7 @@ from stagewise.explain.effects import (
 )
 from stagewise.explain.explanation import Explanation
 from stagewise.explain.nodes import leaf_indices, node_table
+from stagewise.explain.summary import describe_fit
 from stagewise.explain.words import TextRows
 from stagewise.export.xgboost import xgboost_json
 from stagewise.families import family_of
@@ -52,6 +53,9 @@ from stagewise.runtime.extras import require_extra
 from stagewise.runtime.files import replacing
 from stagewise.runtime.jit import Array, Function, is_ours
 from stagewise.version import __version__
+
+if TYPE_CHECKING:
+    from stagewise.report.page import Report
 
 _MAX_PAIRED_COLUMNS = 12
 
@@ -200,6 +204,29 @@ class FittedMethods(BaseEstimator):
     def summary(self) -> str:
         """What was noticed, tried and kept, and the estimated loss on each kind of new row."""
         return describe_fit(type(self).__name__, self._fitted_model())
+
+    @on_a_snapshot
+    def report(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        offset: Any = None,
+        qid: Any = None,
+        event: Any = None,
+    ) -> "Report":
+        """A page on how good the model is on these rows, and why. A notebook shows it; it has `save`.
+
+        A ranker needs `qid`. A survival model needs `event`, with the times as `y`.
+        """
+        self._whole_model()
+        require_extra("The report", "plot", "matplotlib")
+        from stagewise.estimators.reporting import report_for
+
+        return report_for(
+            self, FitArguments(X, y, sample_weight, {"offset": offset, "qid": qid, "event": event})
+        )
 
     @on_a_snapshot
     def explain(self, X: Any, offset: Any = None) -> Explanation:

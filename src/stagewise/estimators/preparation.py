@@ -13,6 +13,7 @@ from stagewise.boosting.base_score import best_base_score
 from stagewise.boosting.task import Task
 from stagewise.data.cells import PLAIN
 from stagewise.data.column import read_column
+from stagewise.data.column_summaries import MAX_SUMMARIES, summarise
 from stagewise.data.encodings import Categories
 from stagewise.data.fingerprint import fingerprint
 from stagewise.data.inference import learn_encoding
@@ -46,6 +47,7 @@ from stagewise.losses.base import Loss, TargetError, TaskKind
 from stagewise.losses.evaluation import GradientBuffers
 from stagewise.metrics.distributions import distribution_metric
 from stagewise.metrics.named import Metric, custom_metric, named_metric
+from stagewise.model.estimators import EstimatorTerms
 from stagewise.model.gates import WithinSpan
 from stagewise.model.model import FitInfo, Model, read_offset
 from stagewise.runtime.hashing import derive_seed
@@ -212,6 +214,17 @@ def with_table_info(info: FitInfo, table: Table, task: Task, dataset: Dataset, p
         fingerprint=fingerprint(dataset.X, dataset.target, pool),
     )
     return with_text_fingerprint(info, task.init_model, dataset, pool) if task.init_model else info
+
+
+def with_summaries(model: Model, sample: Any) -> Model:
+    """Of its most important columns. Another library's learners may not say which those are."""
+    columns = np.arange(model.schema.width)
+    if len(columns) > MAX_SUMMARIES and not isinstance(model.terms, EstimatorTerms):
+        columns = np.argsort(-model.importances(), kind="stable")
+    kept = sorted(set(columns[:MAX_SUMMARIES].tolist()) - set(model.text_columns))
+    return dataclasses.replace(
+        model, info=model.info._replace(summaries=summarise(sample, model.schema, kept))
+    )
 
 
 def with_text_fingerprint(info: FitInfo, model: Model, dataset: Dataset, pool: ThreadPool) -> FitInfo:

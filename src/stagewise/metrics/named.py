@@ -101,6 +101,11 @@ def _accuracy(truth: Truth, probabilities: Array) -> float:
     return float(np.average(is_right.astype(float), weights=truth.weights))
 
 
+def _balanced_accuracy(truth: Truth, probabilities: Array) -> float:
+    """Over the classes that the rows have."""
+    return _on_labels("recall_score")(truth, probabilities, labels=np.unique(truth.y), average="macro")
+
+
 def _error(truth: Truth, probabilities: Array) -> float:
     return 1 - _accuracy(truth, probabilities)
 
@@ -205,16 +210,28 @@ _METRICS: dict[TaskKind, list[Metric]] = {
             "auc roc_auc",
             _HIGHER,
         ),
-        Metric("AP", _one_vs_rest(orders.average_precision), "", "average_precision aucpr", _HIGHER),
+        Metric(
+            "AP",
+            _one_vs_rest(orders.average_precision),
+            "Average precision: the share of flagged rows that are right, over all thresholds. 1 is perfect.",
+            "average_precision aucpr",
+            _HIGHER,
+        ),
         Metric(
             "accuracy",
             _accuracy,
-            "The share of rows predicted rightly. 1 is perfect.",
+            "The share of rows predicted rightly. If a class is rare, this says little.",
             "accuracy",
             _HIGHER,
         ),
         Metric("error", _error, spellings="error merror"),
-        Metric("balanced accuracy", _on_labels("balanced_accuracy_score"), "", "balanced_accuracy", _HIGHER),
+        Metric(
+            "balanced accuracy",
+            _balanced_accuracy,
+            "The mean over the classes of the share of their rows that are predicted rightly.",
+            "balanced_accuracy",
+            _HIGHER,
+        ),
         Metric("F1", _f1, "", "f1", _HIGHER),
         Metric("Brier", _brier, spellings="brier"),
     ],

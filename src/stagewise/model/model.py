@@ -72,6 +72,7 @@ class FitInfo(NamedTuple):
     target_columns: list[str] | None = None  # if y was a table of several
     diagnostics: Sequence[dict[str, Any]] = ()
     category_dtypes: dict[str, str] | None = None  # by position, of integer categories, for `to_xgboost`
+    summaries: Sequence[dict[str, Any]] = ()  # of the most important columns in the latest fit, to show drift
     attributes: dict[str, Any] | None = None  # what `stagewise.compat` keeps, such as the best iteration
 
 

@@ -1,5 +1,1 @@
-"""One HTML page about a model and a labelled table. It needs nothing else, and runs no script."""
-
-from stagewise.runtime.extras import require_extra
-
-require_extra("The report", "plot", "matplotlib")
+"""Judging a model on a labelled table: its scores, and one HTML page that needs nothing else."""

@@ -8,10 +8,9 @@ import numpy as np
 
 from stagewise import plot
 from stagewise.data.schema import names_of
-from stagewise.explain.columns import number_for_people
+from stagewise.explain.columns import codes_at, decoded, number_for_people
 from stagewise.explain.contributions import why_not_additive
 from stagewise.explain.explanation import Explanation
-from stagewise.model.forest import Forest
 from stagewise.plot.canvas import plain
 from stagewise.report.blocks import THIRD, WHOLE, Block, Section, Table, chart
 from stagewise.report.scored_data import RowError, ScoredData, largest
@@ -22,35 +21,38 @@ _MAX_COLUMNS = 12
 _MAX_EFFECTS = 6
 _MAX_SWARMS = 3
 _MAX_PAIRS = 8
-_MIN_ROWS = 20
-_MAX_ROWS = 2000
+_MAX_LEVELS = 10
+_POINTS = 30
 _ROWS_FOR_EFFECTS = 400
-_MAX_VISITS = 2**32  # of a row to a node, which take some seconds
-_MAX_VALUES = 2**24  # SHAP values, which take 128 MB
 _NEGLIGIBLE = 1e-6  # of the scores' spread
 
 
 def column_sections(data: ScoredData) -> list[Section]:
-    estimator = data.estimator
-    if reason := why_not_additive(estimator.model_):
-        sizes = estimator.feature_importances_
-        lead = f"The score cannot be divided among the columns, because {reason}."
-        note = "What each column's splits gained in training."
-        blocks: list[Block] = [chart("Share of gain", note, _drawing(plot.importances, estimator))]
+    sizes = data.importances
+    blocks: list[Block] = []
+    if (explanation := data.explanation) is None:
+        lead = (
+            "The score cannot be divided among the columns, because "
+            f"{why_not_additive(data.estimator.model_)}."
+        )
+        if hasattr(data.estimator, "feature_importances_"):
+            note = "What each column's splits gained in training."
+            blocks = [chart("Share of gain", note, _drawing(plot.importances, data.estimator))]
     else:
-        sample = data.sample(_affordable_rows(estimator.model_))
-        rows = data.take(sample)
-        explanation = estimator.explain(rows.features, rows.metadata.get("offset"))
-        sizes = explanation.importances(data.weights[sample])
-        lead = f"How far each column moves the model's raw score, by its SHAP values on {len(sample):,} rows."
+        lead = (
+            "How far each column moves the model's raw score, by its SHAP values on "
+            f"{len(explanation):,} rows."
+        )
         blocks = [*_shap_charts(explanation, sizes), *word_tables(explanation)] if sizes.any() else []
     if not (top := largest(sizes, _MAX_COLUMNS)):
         return [Section("What matters", "No column changes the prediction for these rows.", [])]
     return [Section("What matters", lead, blocks), _effects(data, top)]
 
 
-def errors_section(data: ScoredData, lead: str, errors: list[RowError], numbers: Array) -> Section:
-    """`numbers` are the rows' in the file."""
+def errors_section(
+    data: ScoredData, lead: str, errors: list[RowError], numbers: Array, numbering: str
+) -> Section:
+    """`numbers` are the rows' in the caller's table, and `numbering` says how they are counted."""
     title = "The worst errors"
     if not errors:
         return Section(title, "The model made no errors on these rows.", [])
@@ -58,8 +60,7 @@ def errors_section(data: ScoredData, lead: str, errors: list[RowError], numbers:
         rows = [[f"{numbers[error.row]:,}", error.actual, error.predicted] for error in errors]
         return Section(title, lead, [Table("Rows", "", ["row", "actual", "predicted"], rows, 3)])
     positions = sorted(error.row for error in errors)
-    kept = data.take(positions)
-    explanation = data.estimator.explain(kept.features, kept.metadata.get("offset"))
+    explanation = data.estimator.explain(*data.take(positions))
     charts = [
         chart(
             f"Row {numbers[error.row]:,}",
@@ -70,19 +71,11 @@ def errors_section(data: ScoredData, lead: str, errors: list[RowError], numbers:
         for error in errors
     ]
     lead += " Each chart starts from the base value at the bottom: red columns raised the score, and blue"
-    return Section(title, f"{lead} ones lowered it. Rows count from 1, below the header.", charts)
+    return Section(title, f"{lead} ones lowered it. {numbering}", charts)
 
 
 def _drawing(function: Callable[..., Any], subject: Any, **settings: Any) -> Callable[[Any], Any]:
     return lambda ax: function(subject, ax=ax, **settings)
-
-
-def _affordable_rows(model: Any) -> int:
-    visits = 1
-    if isinstance(model.terms, Forest):
-        visits = len(model.terms.nodes) + 2 * len(model.terms.vectors)
-    rows = min(_MAX_VISITS // visits, _MAX_VALUES // (model.schema.width * model.n_outputs))
-    return int(np.clip(rows, _MIN_ROWS, _MAX_ROWS))
 
 
 def _shap_charts(explanation: Explanation, sizes: Array) -> list[Block]:
@@ -113,20 +106,19 @@ def _shap_charts(explanation: Explanation, sizes: Array) -> list[Block]:
 def _effects(data: ScoredData, top: list[int]) -> Section:
     estimator = data.estimator
     sample = data.sample(_ROWS_FOR_EFFECTS)
-    rows = data.take(sample)
+    features, offset = data.take(sample)
     schema = estimator.model_.schema
-    given = {"offset": rows.metadata.get("offset"), "sample_weight": data.weights[sample]}
+    given = {"offset": offset, "sample_weight": data.weights[sample]}
     names = names_of(schema)
     is_category = schema.category_counts() >= 0
     blocks = list[Block]()
     text_columns = estimator.model_.text_columns  # their words are shown instead
     for position in [position for position in top if position not in text_columns][:_MAX_EFFECTS]:
         name = names[position]
-        effect = estimator.partial_dependence(
-            rows.features, name, 10 if is_category[position] else 30, **given
-        )
+        values = _levels_that_matter(data, position) if is_category[position] else _POINTS
+        effect = estimator.partial_dependence(features, name, values, **given)
         blocks.append(chart(name, "", _drawing(plot.partial_dependence, effect, curves=40), THIRD, 3))
-    table = estimator.interactions(rows.features, [names[position] for position in top[:_MAX_PAIRS]])
+    table = estimator.interactions(features, [names[position] for position in top[:_MAX_PAIRS]])
     pairs = [
         pair
         for pair in table.to_pylist()[:_MAX_PAIRS]
@@ -141,6 +133,19 @@ def _effects(data: ScoredData, top: list[int]) -> Section:
     lead = "What the model predicts as one column is changed and the rest are held. "
     lead += "Grey lines are single rows. " * (estimator.model_.n_outputs == 1)
     return Section("Effects", lead + "These describe the model, and need not be causes.", blocks)
+
+
+def _levels_that_matter(data: ScoredData, position: int) -> list[Any] | int:
+    """Those that add most to the variance of the score, and the commonest to compare them with."""
+    if (explanation := data.explanation) is None:
+        return _MAX_LEVELS
+    codes, groups = np.unique(codes_at(explanation.schema, explanation.data, position), return_inverse=True)
+    counts = np.bincount(groups)
+    by_output = np.atleast_3d(explanation.values)[:, position].T
+    by_output = by_output / (np.abs(by_output).max() or 1)
+    variances = sum(np.square(np.bincount(groups, values - values.mean())) / counts for values in by_output)
+    chosen = dict.fromkeys([counts.argmax(), *np.argsort(-variances, kind="stable")])
+    return decoded(explanation.schema, position, codes[list(chosen)[:_MAX_LEVELS]]).tolist()
 
 
 def _at_fault(explanation: Explanation, error: RowError) -> Explanation:

@@ -1,24 +1,20 @@
-"""Putting the page together, with the sections on the scores and on how the model was made."""
+"""Putting the page together."""
 
-import collections
-from typing import Any, NamedTuple
+import html
+import os
+from typing import NamedTuple
 
-from stagewise import plot
-from stagewise.data.encodings import NUMBER
 from stagewise.data.fingerprint import overlap
-from stagewise.data.schema import names_of
-from stagewise.estimators.summary import describe_estimates
 from stagewise.explain.columns import number_for_people
 from stagewise.explain.markup import templates
-from stagewise.files.reading import abridged
-from stagewise.metrics.named import Score
-from stagewise.model.forest import Forest
 from stagewise.report import classification, ranking, regression, survival
-from stagewise.report.blocks import WHOLE, Block, Section, Table, chart
+from stagewise.report.blocks import WHOLE, Section, Table
+from stagewise.report.drift import drift_section, drift_warning, drifts
 from stagewise.report.explanations import column_sections, errors_section
 from stagewise.report.rating import rating_section
 from stagewise.report.scored_data import ScoredData
-from stagewise.runtime.jit import Array
+from stagewise.report.training import training_section
+from stagewise.runtime.files import replacing
 from stagewise.version import __version__
 
 _MAX_ERRORS = 6
@@ -28,114 +24,81 @@ _TASKS = {
     "ranking": ranking,
     "survival": survival,
 }
-_TRAINING_TITLE = "How the model was made"
-_MAX_LISTED = 40
-_RUN_PARAMETERS = {"callbacks", "n_jobs", "trace", "verbose", "warm_start"}  # these do not shape the model
 
 
 class Source(NamedTuple):
-    """The files, by their names alone, since the page will travel."""
+    """Files go by their names alone, since the page will travel."""
 
     model: str
-    data: str
-    rows: int  # in the file
-    numbers: Array  # of the rows that were scored, from 1
+    data: str | None  # None for a table in memory
+    rows: int  # with any that were left out
 
 
-def render(data: ScoredData, scores: list[Score], source: Source) -> str:
+class Report:
+    """One HTML page, which runs no script and fetches nothing. A notebook shows it."""
+
+    html: str
+    """The whole page."""
+    verdict: str
+    """Its opening sentences."""
+
+    def __init__(self, page: str, verdict: str) -> None:
+        self.html = page
+        self.verdict = verdict
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """An existing file is replaced whole or not at all."""
+        with replacing(path) as file:
+            file.write(self.html.encode(errors="replace"))  # a name need not be valid Unicode
+
+    def __repr__(self) -> str:
+        return self.verdict
+
+    def _repr_html_(self) -> str:
+        """In a frame, so that its style and the notebook's stay apart. Its links must stay in that frame."""
+        page = html.escape(self.html.replace("<head>", '<head><base href="about:srcdoc">', 1))
+        style = "width: 100%; height: 720px; border: 0"
+        return f'<iframe title="Report" sandbox style="{style}" srcdoc="{page}"></iframe>'
+
+
+def make_report(data: ScoredData, source: Source) -> Report:
     estimator = data.estimator
     task = _TASKS[estimator.task]
     fingerprint = estimator.model_.info.fingerprint
+    scores = data.metrics.values()
+    verdict = task.verdict(data)
+    drift = drifts(data)
     rows = [
         [metric.name, metric.meaning, number_for_people(model), number_for_people(constant)]
         for metric, model, constant in scores
     ]
     note = "The baseline ignores every column, and always predicts what was best in training."
     table = Table("Scores", note, ["metric", "meaning", "model", "baseline"], rows, 2, width=WHOLE)
-    weighted = " They are weighted." * ("sample_weight" in data.rows.metadata)
+    weighted = " They are weighted." * data.is_weighted
     lead, errors = task.worst_errors(data, _MAX_ERRORS)
+    is_from_file = source.data is not None
+    numbering = "Rows count from 1, below the header." if is_from_file else "Rows count from 0."
     sections = [
-        Section("How good it is", f"On {len(data):,} rows.{weighted}", [table, *task.diagnostics(data)]),
+        Section("How good it is", f"On {len(data):,} rows.{weighted}", [*task.diagnostics(data), table]),
+        drift_section(data, drift),
         *([rating_section(data)] if estimator.model_.rating else []),
         *column_sections(data),
-        errors_section(data, lead, errors, source.numbers),
-        _training_section(estimator),
+        errors_section(data, lead, errors, data.rows.positions + is_from_file, numbering),
+        training_section(estimator),
     ]
     template = templates("stagewise.report").get_template("page.html")
-    return template.render(
+    page = template.render(
         targets=data.targets,
         task=estimator.task,
         source=source,
-        seen=fingerprint and overlap(fingerprint, estimator.model_.encode(data.rows.features)),
-        headlines=scores[:4],
+        seen=fingerprint and overlap(fingerprint, data.encoded),
+        n_rows=len(data),
+        verdict=verdict,
+        drift_warning=drift_warning(drift),
+        diagnostics=estimator.diagnostics_,
         search=estimator.search_,
         metric=estimator.metric_,
         sections=sections,
         version=__version__,
     )
-
-
-def _training_section(estimator: Any) -> Section:
-    model = estimator.model_
-    info = model.info
-    search = estimator.search_
-    has_more_trees = isinstance(model.terms, Forest) and len(model.terms) != model.rounds
-    trees = f" ({len(model.terms):,} trees)" if has_more_trees else ""
-    lead = f"{type(estimator).__name__}, with {model.rounds:,} rounds{trees}"
-    lead += f", fitted to {info.fingerprint['rows']:,} rows." if info.fingerprint else "."
-    blocks: list[Block] = []
-    if info.maker:
-        lead += f" It was trained by {info.maker}, whose file has no learning curves or record of its rows."
-        return Section(_TRAINING_TITLE, lead, [_columns(estimator)])
-    if estimator.diagnostics_:
-        rows = [[diagnostic["kind"], diagnostic["message"]] for diagnostic in estimator.diagnostics_]
-        blocks.append(Table("What the fit noticed", "", ["finding", "what it means"], rows, 2, width=WHOLE))
-    if any(estimator.history_.values()):
-        note = "The leading candidate, during the search. " if search else ""
-        if "validation" in estimator.history_:
-            note += "A dot marks the best round on the validation rows."
-        else:
-            note += "No rows were held out, so this cannot show overfitting."
-        blocks.append(chart("Learning curves", note, lambda ax: plot.learning_curves(estimator, ax=ax)))
-    if search:
-        lead += f" The fit was automatic, and held out {search['held_out_rows']:,} rows. "
-        lead += " ".join(describe_estimates(estimator.metric_, search))
-        blocks.append(_candidates(search, estimator.metric_))
-    return Section(_TRAINING_TITLE, lead, [*blocks, *_settings(estimator), _columns(estimator)])
-
-
-def _candidates(search: dict[str, Any], metric: str) -> Table:
-    rows = [
-        [tried["name"], number_for_people(tried["loss"]), f"{tried['rounds']:,}", f"{tried['weight']:.2f}"]
-        for tried in search["candidates"]
-    ]
-    note = "The boosters that were tried. The model is their sum, by these weights."
-    return Table("Candidates", note, ["booster", f"held-out {metric}", "rounds", "weight"], rows)
-
-
-def _settings(estimator: Any) -> list[Table]:
-    defaults = type(estimator)().get_params(deep=False)
-    given = {
-        name: value
-        for name, value in estimator.get_params(deep=False).items()
-        if repr(value) != repr(defaults[name]) and name not in _RUN_PARAMETERS
-    }
-    rows = []
-    for name, value in (given | estimator.chosen_params_ | given).items():
-        text = number_for_people(value) if isinstance(value, float) else str(value)
-        rows.append([name, text, "given" * (name in given)])
-    note = "Those of the leading candidate." if estimator.search_ else ""
-    return [Table("Settings", note, ["parameter", "value", ""], rows, 3)] if rows else []
-
-
-def _columns(estimator: Any) -> Table:
-    schema = estimator.model_.schema
-    by_kind = collections.defaultdict(list)
-    for position, name in enumerate(names_of(schema)):
-        is_text = position in estimator.model_.text_columns
-        by_kind["text" if is_text else schema.encodings.get(position, NUMBER).kind].append(name)
-    by_kind["derived"] = (estimator.search_ or {}).get("derived", [])
-    roles = estimator.model_.info.roles or {}
-    by_kind |= {role.replace("_", " "): [name] for role, name in roles.items() if isinstance(name, str)}
-    rows = [[kind, abridged(names, _MAX_LISTED, "; ")] for kind, names in by_kind.items() if names]
-    return Table("Columns", "", ["kind", "names"], rows, 2)
+    return Report(page, " ".join(verdict.sentences))

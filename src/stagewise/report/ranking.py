@@ -9,10 +9,23 @@ from stagewise.explain.columns import number_for_people
 from stagewise.plot.canvas import GREY, plain
 from stagewise.report.blocks import Block, chart
 from stagewise.report.scored_data import RowError, ScoredData, equal_groups, group_means, largest
+from stagewise.report.verdicts import Verdict, brief
 from stagewise.runtime.jit import Array
 
 _MAX_RANKS = 20
 _GROUPS = 10
+
+
+def verdict(data: ScoredData) -> Verdict:
+    _, ndcg, at_random = data.metrics["NDCG@10"]
+    relevance, queries, ranks, _ = _ranked(data)
+    sentences = [
+        f"The model's first ten rows of a query score {ndcg:.2f} (NDCG), where a random order scores "
+        f"{at_random:.2f} and the best order 1.",
+        f"The row that it puts first has a mean {data.targets[0]} of {brief(relevance[ranks == 0].mean())}, "
+        f"against {brief(group_means(queries, relevance, data.weights).mean())} for a row picked at random.",
+    ]
+    return Verdict(sentences, list(map(data.headline, ["NDCG@10", "NDCG@5", "NDCG@1", "MAP"])))
 
 
 def diagnostics(data: ScoredData) -> list[Block]:

@@ -9,14 +9,86 @@ from stagewise.data.targets import finite_numbers
 from stagewise.explain.columns import number_for_people
 from stagewise.links import SORTED
 from stagewise.plot.canvas import BLUE, GREY, RED, plain
+from stagewise.report import distributions
+from stagewise.report.amounts import amount_blocks, rates_of
 from stagewise.report.blocks import Block, chart, draw_diagonal
 from stagewise.report.scored_data import MAX_DOTS, RowError, ScoredData, equal_groups, group_means, largest
+from stagewise.report.verdicts import Headline, Verdict, against_baseline, bias_in_words, brief, percent
 from stagewise.runtime.jit import Array
 
 _MAX_OUTPUTS = 4
 _GROUPS = 15
 _ROWS_PER_GROUP = 20
 _DOTS = {"s": 9, "linewidths": 0, "alpha": 0.45, "rasterized": True}
+
+
+def verdict(data: ScoredData) -> Verdict:
+    metrics = data.metrics
+    if "CRPS" in metrics:
+        return distributions.verdict(data)
+    if "in the band" in metrics or "pinball" in metrics:
+        return _verdict_for_quantiles(data)
+    actual, _ = _columns(data)
+    name = "deviance" if "deviance" in metrics else "RMSE"
+    _, error, baseline = metrics[name]
+    described = "misfit (deviance)" if name == "deviance" else "typical error (RMSE)"
+    sentences = [f"The model's {described} is {brief(error)}, which is {against_baseline(error, baseline)}."]
+    headlines = [data.headline(score) for score in (name, "MAE", "R2") if score in metrics]
+    if actual.shape[1] > 1:
+        sentences.append(f"That is the mean over its {actual.shape[1]} targets, whatever their units.")
+        return Verdict(sentences, headlines)
+
+    rates = rates_of(data, actual[:, 0])
+    lowest, highest = rates.means(rates.deciles())[0][[0, -1]]
+    if rates.deciles().any():
+        sentences.append(
+            f"Where it predicts most, {data.targets[0]} averages {brief(highest)}{rates.unit}, against "
+            f"{brief(lowest)} where it predicts least."
+        )
+    truth, expected = (
+        np.average(values, weights=rates.exposures) for values in (rates.actual, rates.expected)
+    )
+    size = abs(truth) if name == "deviance" else baseline
+    sentences.append(
+        "Overall its predictions "
+        f"{bias_in_words(rates.expected - rates.actual, rates.exposures, size)}: they "
+        f"average {brief(expected)}, and the truth {brief(truth)}."
+    )
+    if name == "deviance" and truth > 0:  # for rare events, the size of an error says little
+        headlines[1:] = [
+            Headline("lift in the top decile", f"{highest / truth:.1f}", "baseline 1"),
+            Headline("actual over expected", f"{truth / expected:.3f}", "should be 1"),
+        ]
+    return Verdict(sentences, headlines)
+
+
+def _verdict_for_quantiles(data: ScoredData) -> Verdict:
+    pinballs = [score for name, score in data.metrics.items() if name.startswith("pinball")]
+    loss, baseline = np.mean([(score.model, score.constant) for score in pinballs], axis=0)
+    levels = data.estimator.get_loss().levels
+    if "in the band" in data.metrics and len(levels) > 1:
+        covered = data.metrics["in the band"].model
+        wanted = levels[-1] - levels[0]
+        place = "in the band"
+        sentence = (
+            f"Its bands should hold {percent(wanted)} of the rows, and hold {percent(covered)}, so they "
+            f"{distributions.width_in_words(data, covered, wanted)}."
+        )
+    else:
+        covered = next(score.model for name, score in data.metrics.items() if name.startswith("coverage"))
+        wanted = levels[0]
+        place = "at or below it"
+        sentence = f"{percent(wanted)} of the rows should be at or below it, and {percent(covered)} are."
+    return Verdict(
+        [
+            f"The model's pinball loss is {brief(loss)}, which is {against_baseline(loss, baseline)}.",
+            sentence,
+        ],
+        [
+            Headline("pinball loss", brief(loss), f"baseline {brief(baseline)}"),
+            Headline(place, percent(covered), f"should be {percent(wanted)}"),
+        ],
+    )
 
 
 def diagnostics(data: ScoredData) -> list[Block]:
@@ -26,8 +98,11 @@ def diagnostics(data: ScoredData) -> list[Block]:
         band = chart("The band and the truth", note, partial(_draw_band, data, actual[:, 0], predicted))
         note = "Each quantile should have its own share of the rows at or below it."
         return [band, chart("Calibration", note, partial(_draw_coverage, data, actual[:, 0], predicted))]
-    blocks: list[Block] = []
-    for name, *pair in list(zip(data.targets, actual.T, predicted.T, strict=True))[:_MAX_OUTPUTS]:
+    blocks = distributions.coverage_blocks(data, actual[:, 0]) if "CRPS" in data.metrics else []
+    is_one_mean = actual.shape[1] == 1 and "pinball" not in data.metrics
+    # Where most targets are 0, a dot for each row shows nothing.
+    outputs = 0 if is_one_mean and np.mean(actual == 0) > 0.5 else _MAX_OUTPUTS
+    for name, *pair in list(zip(data.targets, actual.T, predicted.T, strict=True))[:outputs]:
         suffix = f": {name}" * (len(data.targets) > 1)
         note = "A perfect model would put every row on the diagonal."
         blocks.append(
@@ -35,7 +110,7 @@ def diagnostics(data: ScoredData) -> list[Block]:
         )
         note = "What was left over. A line that strays from zero shows where predictions run high or low."
         blocks.append(chart(f"Residuals{suffix}", note, partial(_draw_residuals, data, *pair)))
-    return blocks
+    return [*blocks, *amount_blocks(data, rates_of(data, actual[:, 0]))] if is_one_mean else blocks
 
 
 def worst_errors(data: ScoredData, most: int) -> tuple[str, list[RowError]]:

@@ -10,6 +10,7 @@ from stagewise.model.baseline import StepHazard
 from stagewise.plot.canvas import plain
 from stagewise.report.blocks import Block, chart, draw_diagonal
 from stagewise.report.scored_data import RowError, ScoredData, equal_groups, group_means, largest
+from stagewise.report.verdicts import Verdict, brief, percent
 from stagewise.runtime.jit import Array
 
 _GROUPS = 8
@@ -19,23 +20,36 @@ _ROWS_AT_ONCE = 64
 _RISKS = {1: ["all rows"], 2: ["lower risk", "higher risk"], 3: ["low risk", "middle risk", "high risk"]}
 
 
+def verdict(data: ScoredData) -> Verdict:
+    concordance = data.metrics["concordance"].model
+    sentences = [
+        "Of two rows, the model gives the higher risk to the one whose event comes first "
+        f"{percent(concordance)} "
+        "of the time, where chance would give 50%."
+    ]
+    groups = equal_groups(data.predictions, 3)
+    if groups.any():
+        time = _median_time(data)
+        low, high = (1 - _observed(data, groups == group, time)[0] for group in (0, groups.max()))
+        sentences.append(
+            f"By a {data.targets[0]} of {brief(time[0])}, the event has come for {percent(high)} of its "
+            f"highest-risk group, against {percent(low)} of its lowest."
+        )
+    return Verdict(sentences, [data.headline("concordance")])
+
+
 def diagnostics(data: ScoredData) -> list[Block]:
-    times, events = _outcomes(data)
+    times, _ = _outcomes(data)
     risks = data.predictions
     baseline = data.estimator.model_.baseline
-    median_time = np.median(times[events] if events.any() else times, keepdims=True)
-
-    def observed(rows: Array, grid: Array) -> Array:
-        """The estimate of Kaplan and Meier (1958)."""
-        hazard = StepHazard.learn(times[rows], events[rows], data.weights[rows], np.zeros(rows.sum()))
-        return hazard.survival(np.zeros(1), grid)[0]
+    median_time = _median_time(data)
 
     def draw_curves(ax: Any) -> None:
         groups = equal_groups(risks, 3)
         for group, name in enumerate(_RISKS[int(groups.max()) + 1]):
             rows = groups == group
             grid = np.linspace(0, times[rows].max(), _POINTS)
-            (line,) = ax.step(grid, observed(rows, grid), where="post", label=name)
+            (line,) = ax.step(grid, _observed(data, rows, grid), where="post", label=name)
             sample = np.flatnonzero(rows)[:: 1 + rows.sum() // 5000]
             expected = np.average(
                 baseline.survival(risks[sample], grid), axis=0, weights=data.weights[sample]
@@ -49,7 +63,7 @@ def diagnostics(data: ScoredData) -> list[Block]:
         expected = group_means(groups, baseline.survival(risks, median_time)[:, 0], data.weights)
         ax.plot(
             expected,
-            [observed(groups == group, median_time)[0] for group in range(len(expected))],
+            [_observed(data, groups == group, median_time)[0] for group in range(len(expected))],
             marker="o",
         )
         ax.set(xlabel="predicted", ylabel="seen", xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
@@ -84,3 +98,15 @@ def worst_errors(data: ScoredData, most: int) -> tuple[str, list[RowError]]:
 
 def _outcomes(data: ScoredData) -> tuple[Array, Array]:
     return finite_numbers(data.rows.target, "The target"), read_events(data.rows.metadata["event"], "event")
+
+
+def _median_time(data: ScoredData) -> Array:
+    times, events = _outcomes(data)
+    return np.median(times[events] if events.any() else times, keepdims=True)
+
+
+def _observed(data: ScoredData, rows: Array, grid: Array) -> Array:
+    """The survival curve of Kaplan and Meier (1958)."""
+    times, events = _outcomes(data)
+    hazard = StepHazard.learn(times[rows], events[rows], data.weights[rows], np.zeros(rows.sum()))
+    return hazard.survival(np.zeros(1), grid)[0]

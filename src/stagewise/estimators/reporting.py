@@ -1,0 +1,45 @@
+"""From the arguments of an estimator's `report` to the page."""
+
+from typing import Any
+
+import numpy as np
+
+from stagewise.backends.distributed.access import is_partitioned
+from stagewise.data.matrix import to_host
+from stagewise.data.table import column_names, open_table
+from stagewise.data.targets import read_vector
+from stagewise.estimators.arguments import FitArguments
+from stagewise.files.reading import LabelledRows
+from stagewise.report.page import Report, Source, make_report
+from stagewise.report.scored_data import ScoredData
+
+_ARGUMENTS_BY_TASK = {"ranking": "qid", "survival": "event"}
+
+
+def report_for(estimator: Any, arguments: FitArguments) -> Report:
+    if is_partitioned(arguments.X):
+        raise TypeError("report needs X in memory, not in partitions. Pass a part of it, computed.")
+    for task, name in _ARGUMENTS_BY_TASK.items():
+        if (arguments.others[name] is None) == (estimator.task == task):
+            raise ValueError(f"report takes {name}= for a {task} model, which needs it, and for no other.")
+    info = estimator.model_.info
+    aligned = arguments.aligned(info.target_columns, "y")
+    table = open_table(to_host(arguments.X))
+    offset = aligned.others["offset"]
+    given = {**aligned.others, "offset": np.full(table.rows, offset) if np.isscalar(offset) else offset}
+    features, y, weights, others, _ = aligned._replace(X=table, others=given).read(estimator)
+
+    positions = np.arange(table.rows)
+    if weights is not None:
+        others = {**others, "sample_weight": weights}
+        positions = np.flatnonzero(
+            read_vector(arguments.sample_weight, "sample_weight", table.rows).astype(float)
+        )
+    if y.ndim == 2:
+        names = (
+            info.target_columns or column_names(arguments.y) or [f"y{index}" for index in range(y.shape[1])]
+        )
+    else:
+        names = [arguments.target_name() or estimator.target_name_ or "y"]
+    rows = LabelledRows(features, y, dict(others), positions)
+    return make_report(ScoredData(estimator, rows, names), Source(type(estimator).__name__, None, table.rows))
