@@ -268,3 +268,54 @@ def test_the_command_keeps_the_exposure(run):
         "--table is for an output that ends in .sql"
         in run("export", "m.sw", "-o", "m.onnx", "--table", "t")[2]
     )
+
+
+@in_each_database
+@pytest.mark.parametrize(
+    "typed", [{"No": False, "Yes": True}, {"f": False, "t": True}, {"1.50": 1.5, "2.250": 2.25}]
+)
+def test_text_that_the_database_has_typed(typed, dialect):
+    frame = pd.DataFrame({"x": list(typed) * 50})
+    model = sw.BoostRegressor(n_estimators=5).fit(frame, [0, 9] * 50)
+    result = DATABASES[dialect](frame["x"].map(typed).to_frame(), "rows", model.to_sql("rows", dialect))
+    np.testing.assert_allclose(result["prediction"], model.predict(frame))
+
+
+def test_sqlite_keeps_zeros_under_the_default_dialect_and_float32_categories():
+    frame = pd.DataFrame({"x": [0, 1, np.nan] * 50})
+    model = sw.BoostRegressor(n_estimators=5).fit(frame, frame["x"].fillna(5))
+    np.testing.assert_allclose(
+        in_sqlite(frame, "rows", model.to_sql("rows"))["prediction"], model.predict(frame)
+    )
+    frame = pd.DataFrame({"x": np.float32([0.1, 0.3, 0.7] * 50)}).astype("category")
+    assert_scores_rightly(model.fit(frame, [1, 9, 4] * 50), frame, "sqlite")
+
+
+def test_names_that_differ_only_in_case():
+    frame = FRAME[["a", "b"]].set_axis(["age", "Age"], axis=1)
+    model = sw.BoostRegressor(n_estimators=5).fit(frame, Y)
+    classifier = sw.BoostClassifier(n_estimators=2).fit(FRAME, np.where(Y > 4, "yes", "Yes"))
+    for refused in (model, classifier):
+        with pytest.raises(ValueError, match="differ only in case"):
+            refused.to_sql("rows")
+    assert_scores_rightly(model, frame, "postgres")
+
+
+@pytest.mark.parametrize(
+    "texts",
+    [pd.date_range("2020", periods=300).strftime("%m/%d/%Y"), [f"${9.5 * row:,.2f}" for row in range(300)]],
+)
+def test_text_that_training_converted_is_warned_of(texts):
+    model = sw.BoostRegressor(n_estimators=2).fit(pd.DataFrame({"x": texts}), np.arange(300))
+    with pytest.warns(UserWarning, match="'x' was text in training"):
+        model.to_sql("rows", "sqlite")
+
+
+def test_an_offset_that_is_null_or_empty():
+    labels = np.column_stack([Y > 2, Y > 7]) * 1
+    model = sw.BoostClassifier(n_estimators=2).fit(FRAME, labels, offset=labels / 9)
+    assert (
+        in_duckdb(NEW.assign(o=np.nan), "rows", model.to_sql("rows", offset=["o", "o"])).isna().all(axis=None)
+    )
+    with pytest.raises(ValueError, match="offset must name a column"):
+        model.to_sql("rows", offset=[])

@@ -22,9 +22,11 @@ def run(arguments: argparse.Namespace) -> None:
     check_output(output, arguments.model)
     estimator = load(arguments.model)
     if suffix == ".sql":
-        query = estimator.to_sql(**{"table": "data"} | options)
+        options = {"table": "data", "dialect": "duckdb"} | options
+        query = estimator.to_sql(**options)
         with replacing(output) as file:
             file.write(f"{query}\n".encode())
+        print(f"Wrote {output}, for {options['dialect']}. --dialect names another database.", file=sys.stderr)
     else:
         getattr(estimator, _METHODS[suffix])(output)
-    print(f"Wrote {output}.", file=sys.stderr)
+        print(f"Wrote {output}.", file=sys.stderr)

@@ -175,6 +175,8 @@ def _offsets(query: Query, model: Model, offset: str | Sequence[str] | None) -> 
             )
         return []
     names = [offset] if isinstance(offset, str) else list(offset)
+    if not names:
+        raise ValueError("offset must name a column, or one for each output. For no offset, leave it out.")
     read_offset(np.zeros((1, len(names))), model.n_outputs, model.link, "offset")  # it checks their number
     columns = [query.named(query.column(name).cast()) for name in names]
     return columns if len(columns) > 1 else columns * repeats
@@ -233,10 +235,11 @@ def _results(
 
     classes = [label if isinstance(label, int | float) else str(label) for label in _plain(model.classes)]
     if model.is_multilabel:
-        predictions = [case([(score > 0.0, 1)], 0) for score in scores]
+        predictions = [case([(score > 0.0, 1), (score <= 0.0, 0)], None) for score in scores]
     else:
         values = values if len(classes) > 1 else [as_sql(1.0).cast()]
-        largest = query.largest(values := list(map(query.named, values)))
+        values = list(map(query.named, values))
+        largest = query.largest(values)
         labels = ["prediction"]
         predictions = [case(zip(values, classes, strict=True), None, largest)]
     probabilities = ((f"probability_{label}", value) for label, value in zip(classes, values, strict=True))

@@ -210,13 +210,24 @@ class Query:
 
     def without_nan(self, value: Sql) -> Sql:
         if self.dialect.nan_equals_itself:
-            return call(exp.Nullif, value, expression=as_sql("NaN").cast())
+            # SQLite casts 'NaN' to 0, so if it were given this query, it would take every 0 for missing.
+            nan = call(exp.Nullif, as_sql("NaN").cast(), expression=0.0)
+            return call(exp.Nullif, value, expression=nan)
         return case([(value.equals(value), value)], None)
 
     def seconds(self, column: Sql) -> Sql:
         template = sqlglot.parse_one(self.dialect.seconds_since_1970, read=self.name)
         node = template.transform(lambda node: column.node.copy() if isinstance(node, exp.Column) else node)
         return Sql(node).cast()
+
+    def check_distinct(self, name: str, others: Iterable[str]) -> None:
+        """The database would take one of two such columns for both."""
+        twins = [other for other in others if other != name and other.lower() == name.lower()]
+        if twins and self.dialect.ignores_case:
+            raise ValueError(
+                f"The columns {name!r} and {twins[0]!r} differ only in case, which {self.name} ignores. "
+                "Rename one of them, or its class, and fit again."
+            )
 
     def check_length(self, characters: int) -> None:
         if characters > self.dialect.max_characters:
@@ -227,6 +238,9 @@ class Query:
 
     def finish(self, table: Sequence[str], results: Sequence[tuple[str, Sql]]) -> str:
         """One SELECT of these columns."""
+        labels = [label for label, _ in results]
+        for label in labels:
+            self.check_distinct(label, labels)
         outputs = [(label, *self.named(value).reads) for label, value in results]
         wanted = {name for _, name in outputs}
         selections = []
@@ -240,7 +254,8 @@ class Query:
         source.set("alias", exp.TableAlias(this=exp.to_identifier(_ALIAS)))
         stages = []
         for number, selection in enumerate(reversed(selections)):
-            stages.append((f"{prefix}_{number}", self._fenced(selection.from_(source, copy=False))))
+            stage_query = self._with_optimization_fence(selection.from_(source, copy=False))
+            stages.append((f"{prefix}_{number}", stage_query))
             source = exp.to_table(stages[-1][0])
         chain = exp.select("*").from_(source)
         for name, selection in stages:
@@ -265,7 +280,7 @@ class Query:
         ]
         return exp.Select(expressions=columns)
 
-    def _fenced(self, selection: Any) -> Any:
+    def _with_optimization_fence(self, selection: Any) -> Any:
         """A subquery with an OFFSET is never merged. For SQLite, sqlglot adds the LIMIT that goes with it."""
         return selection.offset(0, copy=False) if self.dialect.merges_subqueries else selection
 

@@ -25,6 +25,7 @@ from stagewise.export.sql_builder import (
     missing,
     piecewise,
 )
+from stagewise.export.sql_text import positions_by_text, warn_of_notation
 from stagewise.features.arithmetic import Arithmetic
 from stagewise.features.base import FeatureTransform
 from stagewise.features.calendar import DAY, DAYS_IN_400_YEARS, Calendar
@@ -71,10 +72,12 @@ class Features:
     def _encoded(self, position: int) -> Sql:
         encoding = self._schema.encodings.get(position, NUMBER)
         name = self._schema.name_of(position)
+        if not isinstance(encoding, Categories | Ordered):
+            return missing()
+        self._query.check_distinct(name, self._schema.names or ())
+        warn_of_notation(name, encoding.notation)
         if isinstance(encoding, Categories):
             return self._category(name, encoding)
-        if not isinstance(encoding, Ordered):
-            return missing()
         if encoding.steps:
             raise ValueError(
                 f"Column {name!r} has values that doubles cannot tell apart, and the query uses doubles. "
@@ -105,14 +108,18 @@ class Features:
             return case(
                 [(code.is_null(), None)], looked_up(code, encoding.codes, positions, float(len(positions)))
             )
-        levels = encoding.positions.items()
         if encoding.source == "text":  # not by a search, since the order of text depends on the collation
+            by_text = positions_by_text(name, encoding, query.dialect).items()
             return case(
-                ((text, float(index)) for text, index in levels), missing(), query.column(name).cast("TEXT")
+                ((text, float(index)) for text, index in by_text), missing(), query.column(name).cast("TEXT")
             )
         if has_huge_integers(encoding):
+            levels = encoding.positions.items()
             return case(((int(text), float(index)) for text, index in levels), missing(), query.column(name))
-        by_number = positions_by_number(encoding)
+        exact = positions_by_number(encoding)
+        # pandas writes a category column to SQLite as text, which cuts a float32's digits short.
+        digits = query.dialect.digits_as_text
+        by_number = {float(f"{number:.{digits}g}"): index for number, index in exact.items()} | exact
         keys = sorted(by_number)
         value = query.named(self._number(name, encoding.source))
         return looked_up(value, keys, [float(by_number[key]) for key in keys], missing())
@@ -214,7 +221,7 @@ def _linear_terms(query: Query, ridge: RidgeFeature, columns: Sequence[Sql]) -> 
     return terms
 
 
-def broken_line(value: Sql, knots: Sequence[float], heights: Sequence[float]) -> Sql:
+def piecewise_linear(value: Sql, knots: Sequence[float], heights: Sequence[float]) -> Sql:
     """It is level beyond its ends."""
     pieces: list[Operand] = [float(heights[0])]
     for knot, width, height, rise in zip(knots, np.diff(knots), heights, np.diff(heights), strict=False):
@@ -231,7 +238,7 @@ def _trend(query: Query, trend: Trend, columns: Sequence[Sql]) -> list[Sql]:
     time = query.named(columns[0].filled(float(trend.latest)))
     for value, (knots, groups, heights) in zip(columns, trend.curves, strict=False):
         for output, output_terms in enumerate(terms):
-            curves = [broken_line(time, knots, by_output[output]) for by_output in heights]
+            curves = [piecewise_linear(time, knots, by_output[output]) for by_output in heights]
             output_terms.append(
                 looked_up(value, list(map(float, groups)), curves, 0.0) if groups else curves[0]
             )
@@ -240,7 +247,7 @@ def _trend(query: Query, trend: Trend, columns: Sequence[Sql]) -> list[Sql]:
 
 def _network(query: Query, network: Network, columns: Sequence[Sql]) -> list[Sql]:
     inputs = [
-        query.named(case([(value.is_null(), float(if_missing))], broken_line(value, knots, heights)))
+        query.named(case([(value.is_null(), float(if_missing))], piecewise_linear(value, knots, heights)))
         for value, (knots, heights, if_missing) in zip(columns, network.scalings, strict=True)
     ]
     outputs = []
