@@ -127,3 +127,11 @@ def test_a_learner_gets_the_callers_kind_of_sparse_matrix(kind):
 
     sw.AdaBoostRegressor(Recording(), n_estimators=2).fit(kind(X), Y).predict(kind(X))
     assert seen == {kind}
+
+
+def test_each_tree_is_unscaled_by_its_own_learning_rate():
+    rows = np.arange(40.0)[:, None]
+    model = sw.GradientBoostingRegressor(n_estimators=1, max_depth=1, warm_start=True).fit(rows, rows[:, 0])
+    model.set_params(n_estimators=2, learning_rate=0.5).fit(rows, rows[:, 0])
+    first, second = (tree.predict(rows) for tree in model.estimators_[:, 0])
+    np.testing.assert_allclose(rows.mean() + 0.1 * first + 0.5 * second, model.predict(rows))

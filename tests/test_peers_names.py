@@ -63,3 +63,8 @@ def test_every_name_is_ours_and_on_the_page():
         for name in (row.ours, *row.xgboost.split()[:1], *row.lightgbm.split()[:1], *row.others.split())
     }
     assert [name for name in names if f"`{name}`" not in page] == []
+
+
+def test_a_name_of_ours_is_not_given_as_its_own_translation():
+    with pytest.raises(TypeError, match="Other estimators of stagewise take it"):
+        sw.GradientBoostingRegressor(min_child_weight=5)

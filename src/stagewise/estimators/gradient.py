@@ -191,10 +191,11 @@ class GradientBoosting(Components, InitEstimator, Classic):
             losses["oob_scores"] = [round_result.oob_loss for round_result in result.rounds]
             losses["oob_improvement"] = [round_result.oob_improvement for round_result in result.rounds]
         factor = 2 if isinstance(task.loss, SquaredError | LogLoss) and task.n_outputs == 1 else 1
-        return {
+        statistics = {
             name: task.loss.in_units(factor * np.array(values), task.scale).tolist()
             for name, values in losses.items()
         }
+        return statistics | {"learning_rate": [result.params.learning_rate] * len(result.rounds)}
 
 
 def _row_count(setting: float, rows: int) -> int:

@@ -10,8 +10,9 @@ from sklearn.utils.validation import has_fit_parameter
 
 from stagewise.estimators.arguments import FitArguments
 from stagewise.estimators.base import Estimator
+from stagewise.estimators.link_functions import to_raw_score
 from stagewise.explain.explanation import Explanation
-from stagewise.links import HALF_LOGIT, IDENTITY, LOG
+from stagewise.links import IDENTITY, LOG, SOFTMAX
 from stagewise.model.model import Model
 from stagewise.runtime.jit import Array
 
@@ -61,9 +62,9 @@ class InitEstimator(Estimator):
             self._fitted_init = self._fit_copy_of_init(arguments) if is_estimator else None
         if self._fitted_init is None:
             return arguments, validation
-        return self._with_offset(arguments), validation if validation.X is None else self._with_offset(
-            validation
-        )
+        if validation.X is not None:
+            validation = self._with_offset(validation)
+        return self._with_offset(arguments), validation
 
     def _fit_copy_of_init(self, arguments: FitArguments) -> Any:
         method = "predict_proba" if self.task == "classification" else "predict"
@@ -91,11 +92,11 @@ class InitEstimator(Estimator):
             raise ValueError("An estimator as init gives the offset itself, so pass no other.")
         link = self.get_loss().get_link(1)
         if self.task == "classification":
-            logs = np.log(np.clip(self._fitted_init.predict_proba(X), _TINY, 1 - _TINY))
-            return logs if logs.shape[1] > 2 else (logs[:, 1] - logs[:, 0]) / (2 if link is HALF_LOGIT else 1)
+            probabilities = self._fitted_init.predict_proba(X)
+            if probabilities.shape[1] > 2:
+                return to_raw_score(SOFTMAX, probabilities, _TINY)
+            return to_raw_score(link, probabilities[:, 1], _TINY)
         predictions = np.ravel(self._fitted_init.predict(X))
-        if link is LOG and predictions.min(initial=1) > 0:
-            return np.log(predictions)
-        if link is not IDENTITY:
+        if not (link is IDENTITY or (link is LOG and predictions.min(initial=1) > 0)):
             raise ValueError("init needs a loss with no link, or else a log link and predictions above 0.")
-        return predictions
+        return to_raw_score(link, predictions)

@@ -235,6 +235,9 @@ def _complaint(kind: Any, unknown: str, is_for_fit: bool) -> str:
     ours = next((name for name in meant if name in parameters or name in arguments), None)
     if ours is not None:
         hint = f" Pass {ours!r} to {'fit' if ours in arguments else 'the constructor'}."
+    elif meant[1:2] == [unknown]:
+        hint = " Other estimators of stagewise take it, but not this one."
+        advice = ""
     elif len(meant) > 1:
         return (
             f"{opening} {unknown!r}. In stagewise that is {meant[1]!r}, which this estimator does not take."

@@ -48,11 +48,18 @@ def _as_estimator(owner: Any, index: int) -> Any:
     # scikit-learn has no public way to build a tree, so we alter what a stump gives to pickle.
     estimator = sklearn.tree.DecisionTreeRegressor().fit(np.repeat([[0], [1]], model.schema.width, 1), [0, 1])
     tree_class, arguments, stump = estimator.tree_.__reduce__()
-    state = _tree_state(nodes, stump["nodes"], owner.learning_rate)
+    state = _tree_state(nodes, stump["nodes"], _learning_rate(owner, index // model.n_outputs))
     estimator.tree_ = tree_class(*arguments)
     estimator.tree_.__setstate__(stump | state)
     depth = max(1, state["max_depth"])  # a warm start may have changed the owner's limit since
     return estimator.set_params(max_depth=depth, **{name: getattr(owner, name) for name in names})
+
+
+def _learning_rate(owner: Any, round_number: int) -> float:
+    """A warm start may have changed it since. An older model file has no record of it."""
+    rates = owner.model_.info.by_round.get("learning_rate", ())
+    is_recorded = round_number < len(rates) and not np.isnan(rates[round_number])
+    return rates[round_number] if is_recorded else owner.learning_rate
 
 
 def _tree_state(nodes: Array, stump_nodes: Array, learning_rate: float) -> dict[str, Any]:

@@ -263,7 +263,7 @@ TRANSLATIONS = [
         "feature_fraction_seed",
         "extra_seed",
     ),
-    # These change only the maker's speed or messages, or belong to a mode that is refused.
+    # These change only the original library's speed or messages, or belong to a mode that is refused.
     *_any_value(
         "xgboost",
         "validate_parameters",
