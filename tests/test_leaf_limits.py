@@ -100,3 +100,28 @@ def test_supplied_derivatives_are_in_the_callers_units():
     np.testing.assert_allclose(fit.estimator().predict(FRAME), expected, rtol=1e-4)
     with pytest.raises(ValueError, match="Leave out n_estimators"):
         sw.StepwiseFit(sw.BoostRegressor(n_estimators=3), sw.CachedTable(FRAME), Y)
+
+
+def test_a_refused_update_leaves_the_fit_as_it_was():
+    fits = [sw.StepwiseFit(sw.BoostRegressor(), sw.CachedTable(FRAME), Y) for _ in range(2)]
+    for derivatives in [(Y * np.nan, Y), (Y, Y * np.nan), (Y, Y[:5])]:
+        with pytest.raises(ValueError, match=r"gradients|hessians"):
+            fits[0].update(*derivatives)
+    for fit in fits:
+        fit.update()
+    np.testing.assert_array_equal(*(fit.raw_scores() for fit in fits))
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda _: sw.StepwiseFit(sw.BoostRegressor(), FRAME, Y), "must be a CachedTable"),
+        (lambda _: sw.StepwiseOptions(hessian_factor=0), "hessian_factor"),
+        (lambda _: sw.StepwiseOptions(subsample_freq=0), "subsample_freq"),
+        (lambda X: sw.StepwiseFit(sw.BoostRegressor(), X, Y).raw_scores(3), "one that watch gave"),
+        (lambda X: sw.StepwiseFit(sw.BoostRegressor(min_samples_leaf=9), X, Y, 1.0 * (Y > 3)), "weight zero"),
+    ],
+)
+def test_mistakes_in_stepping_are_named(call, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        call(sw.CachedTable(FRAME))

@@ -1,5 +1,5 @@
 """Modules to import in place of `xgboost` and `lightgbm`. `docs/switching.md` describes them.
 
-Both drive `stagewise.StepwiseFit`. The modules here hold what they share, and each package has its maker's
-own layout, names and defaults.
+Both drive `stagewise.StepwiseFit`. The modules here hold what they share, and each package has the original
+library's layout, names and defaults.
 """

@@ -11,12 +11,14 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from stagewise import BoostRegressor, load
+from stagewise import load
+from stagewise.compat.conversion import with_model
 from stagewise.compat.data import Data
 from stagewise.compat.metrics import Metric
 from stagewise.compat.objectives import Objective
-from stagewise.compat.settings import main_name, renamed, with_main_names
+from stagewise.compat.settings import main_name, refusal, renamed, with_main_names
 from stagewise.data.table import Table
+from stagewise.estimators.cached_table import check_feature_names
 from stagewise.estimators.loading import adopted
 from stagewise.estimators.stepwise import StepwiseFit, StepwiseOptions
 from stagewise.estimators.translations import Library
@@ -25,7 +27,6 @@ from stagewise.links import LOGIT, SOFTMAX
 from stagewise.metrics.named import Truth
 from stagewise.model.editing import with_rounds
 from stagewise.model.file import is_model_file
-from stagewise.model.forest import MODEL_NODE, Forest
 from stagewise.model.model import Model
 from stagewise.runtime.files import replacing
 from stagewise.runtime.jit import Array
@@ -34,7 +35,7 @@ CustomObjective = Callable[[Array, Any], tuple[Any, Any]]  # from the raw scores
 
 
 class Setup(NamedTuple):
-    """What a maker's settings come to, on one training set."""
+    """What the settings come to, on one training set."""
 
     objective: Objective
     parameters: dict[str, Any]  # of our estimator
@@ -47,15 +48,19 @@ class Setup(NamedTuple):
 class _Training:
     fit: StepwiseFit
     data: Data
+    version: int  # of the data
+    truth: Truth
     setup: Setup
     is_custom: bool
     is_reweighted: bool  # as by `scale_pos_weight`
-    watched: dict[Data, tuple[int, Truth]]  # each set's number in the fit, and its labels
+    # By each set and its version: its number in the fit, and its labels.
+    watched: dict[tuple[Data, int], tuple[int, Truth]]
 
 
 class BaseBooster:
     _LIBRARY: ClassVar[Library]
     _LEARNING_RATE: ClassVar[str]  # its main name
+    _OBJECTIVE_SETTINGS: ClassVar[tuple[str, ...]]  # which a model file keeps
 
     def __init__(self, params: Mapping[str, Any]) -> None:
         self._settings: dict[str, Any] = {}  # by their main names
@@ -77,7 +82,11 @@ class BaseBooster:
 
         After early stopping it has the rounds up to the best.
         """
-        return copy.copy(self._with_rounds(range(self._best_rounds())))
+        return self._standalone(self._with_rounds(range(self._best_rounds())))
+
+    def _standalone(self, estimator: Any) -> Any:
+        """A copy that predicts as this booster does, with no help from it."""
+        return copy.copy(estimator)
 
     def _check_settings(self, settings: Mapping[str, Any]) -> None:
         """Refuse, in one error, all that cannot be honoured."""
@@ -99,7 +108,7 @@ class BaseBooster:
     def _best_rounds(self) -> int:
         raise NotImplementedError
 
-    def _read_makers_format(self, content: bytes, name: str) -> Any:
+    def _read_original_format(self, content: bytes, name: str) -> Any:
         """The estimator. It also sets the settings and attributes that the file has."""
         raise NotImplementedError
 
@@ -126,7 +135,8 @@ class BaseBooster:
 
     def _begin_training(self, data: Data, is_custom: bool) -> _Training:
         training = self._training
-        if training is not None and training.data is data and training.is_custom == is_custom:
+        is_same_data = training is not None and training.data is data and training.version == data.version
+        if training is not None and is_same_data and training.is_custom == is_custom:
             return training
         self._end_training()
         setup = self._set_up(data, is_custom)
@@ -148,7 +158,8 @@ class BaseBooster:
             self._threads.enter_context(fit)
         truth = self._truth(data)
         is_reweighted = not np.array_equal(setup.weights, truth.weights)  # type: ignore[arg-type]
-        self._training = _Training(fit, data, setup, is_custom, is_reweighted, {data: (0, truth)})
+        watched = {(data, data.version): (0, truth)}
+        self._training = _Training(fit, data, data.version, truth, setup, is_custom, is_reweighted, watched)
         return self._training
 
     def _end_training(self) -> None:
@@ -163,10 +174,10 @@ class BaseBooster:
         fit = training.fit
         derivatives: Any = ()
         if custom_objective is not None:
-            gradients, hessians = custom_objective(self._for_caller(fit.raw_scores()), data)
+            gradients, hessians = custom_objective(self._squeezed(fit.raw_scores()), data)
             derivatives = (data.by_row(gradients, "the gradient"), data.by_row(hessians, "the Hessian"))
         elif training.setup.objective.derivatives is not None:
-            labels = training.watched[data][1].y.reshape(data.n_rows, -1)
+            labels = training.truth.y.reshape(data.n_rows, -1)
             derivatives = training.setup.objective.derivatives(labels, fit.raw_scores())
         fit.update(*derivatives, learning_rate=self._settings.get(self._LEARNING_RATE))
         self._estimator = self._sliced = None
@@ -177,7 +188,8 @@ class BaseBooster:
         return Truth(self._labels(data), data.weights(), queries)
 
     def _watched(self, training: _Training, data: Data) -> tuple[int, Truth]:
-        if data not in training.watched:
+        key = (data, data.version)
+        if key not in training.watched:
             truth = self._truth(data)
             objective = training.setup.objective
             if not training.is_custom:
@@ -185,8 +197,8 @@ class BaseBooster:
             offsets = self._offsets(data, training.fit.base_score)
             queries = _queries_for(objective, data)
             number = training.fit.watch(data.cached, truth.y, truth.weights, offset=offsets, qid=queries)
-            training.watched[data] = (number, truth)
-        return training.watched[data]
+            training.watched[key] = (number, truth)
+        return training.watched[key]
 
     # Evaluation.
 
@@ -204,6 +216,7 @@ class BaseBooster:
         predictions = None
         results = []
         for metric in metrics:
+            self._check_metric(metric)
             if training and number is not None and _is_the_loss(metric, training, data):
                 results.append((metric, training.fit.loss(number) ** metric.power))
                 continue
@@ -211,6 +224,14 @@ class BaseBooster:
                 predictions = self._predictions(self._scores_in_training(data))
             results.append((metric, metric.measure(truth, predictions)))
         return results
+
+    def _check_metric(self, metric: Metric) -> None:
+        """Only as it is measured, since XGBoost takes any metric in a fit with no evaluation set."""
+        n_classes = self._settings.get("num_class", 1)
+        if metric.suits == "one score" and n_classes > 1:
+            raise refusal(f"the metric {metric.name!r}, with {n_classes} classes. Use a multiclass metric.")
+        if metric.suits == "multiclass" and n_classes <= 1:
+            raise refusal(f"the metric {metric.name!r}. It needs a multiclass objective.")
 
     # The model.
 
@@ -225,7 +246,8 @@ class BaseBooster:
         if self._estimator is None:
             assert self._training is not None
             estimator = self._training.fit.estimator()
-            self._estimator = _with_model(estimator, needs_offset=False)  # both makers predict without one
+            # XGBoost and LightGBM both predict without an offset.
+            self._estimator = with_model(estimator, needs_offset=False)
         return self._estimator
 
     def _model(self) -> Model:
@@ -238,7 +260,10 @@ class BaseBooster:
         sliced = self._sliced
         if sliced is None or sliced[0] != rounds:
             if not rounds or rounds[0] < 0 or rounds[-1] >= self._rounds():
-                raise ValueError(f"The model has {self._rounds()} rounds, so it has no {rounds}.")
+                raise ValueError(
+                    f"The model has the rounds 0 to {self._rounds() - 1}, so it cannot use those from "
+                    f"{rounds.start} up to {rounds.stop}."
+                )
             estimator = copy.copy(self._fitted()).set_model(with_rounds(self._model(), rounds))
             sliced = self._sliced = (rounds, estimator)
         return sliced[1]
@@ -255,13 +280,13 @@ class BaseBooster:
 
     def _rename(self, names: Sequence[str] | None) -> None:
         schema = self._model().schema
-        if names is not None and not len(names) == len(set(names)) == schema.width:
-            raise ValueError(f"feature_names must give {schema.width} different names, one for each column.")
+        if names is not None:
+            check_feature_names(names, schema.width)
         schema = dataclasses.replace(schema, names=None if names is None else list(names))
         info = self._model().info._replace(has_text_names=names is not None)
-        self._adopt(_with_model(self._fitted(), schema=schema, info=info))
+        self._adopt(with_model(self._fitted(), schema=schema, info=info))
 
-    def _for_caller(self, scores: Array) -> Array:
+    def _squeezed(self, scores: Array) -> Array:
         return scores[:, 0] if scores.shape[1] == 1 else scores
 
     def _split_totals(self, kind: str, rounds: range) -> Array:
@@ -270,24 +295,27 @@ class BaseBooster:
 
     # Files.
 
-    def _write(self, path: str | os.PathLike[str], rounds: range, makers_format: Callable[[], bytes]) -> None:
+    def _write(
+        self, path: str | os.PathLike[str], rounds: range, original_format: Callable[[], bytes]
+    ) -> None:
         if Path(path).suffix.lower() != ".sw":
-            content = makers_format()
+            content = original_format()
             with replacing(path) as file:
                 file.write(content)
             return
-        estimator = self._with_rounds(rounds)
+        estimator = self._standalone(self._with_rounds(rounds))
         kept = {
             "library": self._LIBRARY,
-            "objective": self._settings.get("objective"),
+            "settings": self._objective_settings(),
             "attributes": self._attributes,
+            "base_score": self._model().base_score.tolist(),
         }
-        _with_model(estimator, info=estimator.model_.info._replace(attributes=kept)).save(path)
+        with_model(estimator, info=estimator.model_.info._replace(attributes=kept)).save(path)
 
     def _read(self, path: str | os.PathLike[str]) -> None:
         content = Path(path).read_bytes()
         if not is_model_file(content):
-            self._adopt(self._read_makers_format(content, str(path)))
+            self._adopt(self._read_original_format(content, str(path)))
             return
         estimator = load(path)
         kept = estimator.model_.info.attributes or {}
@@ -296,9 +324,23 @@ class BaseBooster:
                 f"{path} was not saved by stagewise.compat.{self._LIBRARY}. Open it with stagewise.load."
             )
         self._attributes = kept["attributes"]
-        if kept["objective"]:
-            self._settings["objective"] = kept["objective"]
+        # An older file has only the objective's name.
+        self._restore_objective(kept.get("settings", {"objective": kept.get("objective")}))
+        self._restore(estimator, np.array(kept.get("base_score", estimator.model_.base_score)))
+
+    def _restore(self, estimator: Any, base_score: Array) -> None:
+        """From an estimator that `_standalone` gave."""
         self._adopt(estimator)
+
+    def _objective_settings(self) -> dict[str, Any]:
+        names = [name for name in self._OBJECTIVE_SETTINGS if name in self._settings]
+        return {name: np.asarray(self._settings[name]).tolist() for name in names}
+
+    def _restore_objective(self, settings: Mapping[str, Any]) -> None:
+        """A file's objective, in place of any earlier one."""
+        for name in self._OBJECTIVE_SETTINGS:
+            self._settings.pop(name, None)
+        self._settings |= {name: value for name, value in settings.items() if value is not None}
 
     def _adopt(self, estimator: Any) -> None:
         self._training = self._sliced = None
@@ -327,32 +369,11 @@ def by_position(table: Table, names: list[str]) -> Table:
     return table.with_labels(names)
 
 
-def read_makers_model(maker: str, content: bytes, name: str) -> Any:
+def read_original_model(library: str, content: bytes, name: str) -> Any:
     imported = read_foreign(name, io.BufferedReader(io.BytesIO(content)))
-    if imported is None or imported.maker != maker:
-        raise ValueError(f"{name} is not a model of {maker}'s.")
+    if imported is None or imported.maker != library:
+        raise ValueError(f"{name} is not a model of {library}'s.")
     return adopted(imported)
-
-
-def with_two_outputs(estimator: Any) -> Any:
-    """Our readers make one score of a softmax over two classes, from its trees in turn. This undoes that."""
-    model = estimator.model_
-    forest: Forest = model.terms
-    outputs = np.arange(len(forest)) % 2
-    nodes = forest.nodes.view(np.uint8).copy().view(MODEL_NODE)
-    nodes["value"] *= forest.per_node(2 * outputs - 1)
-    changes = {
-        "terms": dataclasses.replace(forest, nodes=nodes, tree_outputs=outputs),
-        "base_score": model.base_score * [-0.5, 0.5],
-        "rounds": model.rounds // 2,
-    }
-    return BoostRegressor(loss="custom").set_model(
-        dataclasses.replace(model, link=SOFTMAX, classes=None, **changes)
-    )
-
-
-def _with_model(estimator: Any, **changes: Any) -> Any:
-    return copy.copy(estimator).set_model(dataclasses.replace(estimator.model_, **changes))
 
 
 def _queries_for(objective: Objective, data: Data) -> Array | None:

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import Any, Self
 
 import numpy as np
-from sklearn.model_selection import GroupKFold, KFold, StratifiedKFold
+from sklearn.model_selection import KFold, StratifiedKFold
 
 from stagewise.data.targets import finite_numbers, id_codes, read_columns, read_vector
 from stagewise.estimators.cached_table import CachedTable
@@ -19,6 +19,7 @@ class Data:
     weight: Any = None
     offset: Any = None  # the base margin, or the initial score
     group: Any = None  # the number of rows in each query
+    version = 0  # it rises with each change, so that a fit in progress can tell
 
     @functools.cached_property
     def cached(self) -> CachedTable:
@@ -75,6 +76,11 @@ class Data:
         subset.group = None if self.group is None else query_sizes(_at(self.queries(), rows))
         return subset
 
+    def _change(self, **fields: Any) -> Self:
+        vars(self).update(fields)
+        self.version += 1
+        return self
+
     def _unflattened(self, values: Array) -> Array:
         raise NotImplementedError
 
@@ -105,8 +111,9 @@ def split_folds(
     queries = data.queries()
     if folds is None:
         shuffling = {"shuffle": shuffles, "random_state": seed if shuffles else None}
-        if queries is not None:
-            folds = GroupKFold(nfold)
+        if queries is not None:  # each is kept whole
+            by_query = KFold(nfold, **shuffling).split(data.group)
+            folds = [[np.flatnonzero(np.isin(queries, part)) for part in parts] for parts in by_query]
         else:
             folds = (StratifiedKFold if is_stratified else KFold)(nfold, **shuffling)
     if hasattr(folds, "split"):

@@ -1,11 +1,14 @@
-"""What the scikit-learn classes share: they take any of their maker's parameters, listed or not."""
+"""What the scikit-learn classes share: they take any of the original library's parameters, listed or not."""
 
 import inspect
 from collections.abc import Sequence
 from typing import Any, Self
 
+import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
+
+from stagewise.runtime.jit import Array
 
 
 class BaseModel(BaseEstimator):
@@ -36,10 +39,6 @@ class BaseModel(BaseEstimator):
             setattr(self, name, params[name])
         return self
 
-    def to_stagewise(self) -> Any:
-        """As the booster's. Its classes are numbered from 0, in the order of `classes_`."""
-        return self._fitted_booster().to_stagewise()
-
     def __sklearn_is_fitted__(self) -> bool:
         return "_Booster" in vars(self)
 
@@ -51,6 +50,13 @@ class BaseModel(BaseEstimator):
     @property
     def n_features_in_(self) -> int:
         return self._fitted_booster()._model().schema.width
+
+    @property
+    def feature_names_in_(self) -> Array:
+        names = self._fitted_booster()._model().schema.names
+        if names is None:
+            raise AttributeError("feature_names_in_ is defined only after a fit to a table with names.")
+        return np.array(names)
 
     def _fitted_booster(self) -> Any:
         if not self.__sklearn_is_fitted__():

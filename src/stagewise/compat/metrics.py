@@ -1,8 +1,8 @@
-"""The makers' metrics. Most are ours under other names."""
+"""The metrics of XGBoost and LightGBM. Most are ours under other names."""
 
 import functools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import scipy
@@ -19,16 +19,17 @@ class Metric(NamedTuple):
     # If the fit has the loss of this name, the metric is that loss to a power, which training has at hand.
     same_loss: str | None = None
     power: int = 1
+    suits: Literal["one score", "multiclass", "either"] = "one score"  # which objectives
 
 
-def ours(name: str, our_name: str, **settings: float) -> Metric:
+def builtin_metric(name: str, our_name: str, **settings: float) -> Metric:
     metric = METRICS[our_name]
     return Metric(name, functools.partial(metric.measure, **settings), metric.greater_is_better)
 
 
 def on_classes(name: str, our_name: str) -> Metric:
-    """Ours take class codes, where the makers' labels are floats."""
-    metric = ours(name, our_name)
+    """Ours take class codes, where the original libraries' labels are floats."""
+    metric = builtin_metric(name, our_name)
     return metric._replace(
         measure=lambda truth, predictions: metric.measure(truth._replace(y=truth.y.astype(int)), predictions)
     )
@@ -52,7 +53,7 @@ def root_of(metric: Metric) -> Metric:
 
 
 def mean_squared_error(name: str) -> Metric:
-    return ours(name, "MSE")._replace(same_loss="squared_error", power=2)
+    return builtin_metric(name, "MSE")._replace(same_loss="squared_error", power=2)
 
 
 def root_mean_squared_error(name: str) -> Metric:
@@ -70,7 +71,11 @@ def binary_log_loss(name: str) -> Metric:
 
 
 def multiclass_log_loss(name: str) -> Metric:
-    return on_classes(name, "log loss")._replace(same_loss="log_loss")
+    return on_classes(name, "log loss")._replace(same_loss="log_loss", suits="multiclass")
+
+
+def multiclass_error(name: str) -> Metric:
+    return on_classes(name, "error")._replace(suits="multiclass")
 
 
 def binary_error(name: str, threshold: float = 0.5) -> Metric:
@@ -80,7 +85,7 @@ def binary_error(name: str, threshold: float = 0.5) -> Metric:
 def ranking(name: str, kind: str, k: float) -> Metric:
     """Of the first `k` rows. `kind` is "ndcg" or "map"."""
     if kind == "map":
-        return ours(name, "MAP", k=k)
+        return builtin_metric(name, "MAP", k=k)
     ideals: dict[int, tuple[Truth, Array]] = {}  # with the rows, so that no others can take their id
 
     def measure(truth: Truth, scores: Array) -> float:

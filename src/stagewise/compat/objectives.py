@@ -1,6 +1,5 @@
 """An objective is one of our losses where we have it, and otherwise a function that gives derivatives."""
 
-import dataclasses
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -8,43 +7,14 @@ import numpy as np
 import scipy
 
 from stagewise import BoostClassifier, BoostRanker, BoostRegressor
-from stagewise.links import IDENTITY, LOG, SEPARATE_LOGITS, SOFTMAX, Link
+from stagewise.estimators.supplied_loss import SuppliedLoss
+from stagewise.links import SEPARATE_LOGITS, SOFTMAX
 from stagewise.losses import LambdaMART, LogLoss, Loss
-from stagewise.losses.averages import weighted_mean
-from stagewise.losses.evaluation import GradientBuffers, Workspace
 from stagewise.losses.ranking import DEPTH_FACTOR
 from stagewise.runtime.jit import Array
 
 Derivatives = Callable[[Array, Array], tuple[Array, Array]]  # from [row, output] labels and raw scores
 _ESTIMATORS = {"regression": BoostRegressor, "classification": BoostClassifier, "ranking": BoostRanker}
-_MIN_SHARE = 1e-6
-
-
-@dataclasses.dataclass(frozen=True)
-class SuppliedLoss(Loss):
-    """Stands in for a loss whose derivatives are handed to each round."""
-
-    link: Link = IDENTITY
-    outputs: int | None = None  # or one for each column of the label
-
-    def n_outputs(self, target: Array, classes: Array | None) -> int:
-        return self.outputs or super().n_outputs(target, classes)
-
-    def inverse_link(self, n_outputs: int) -> Link:
-        return self.link
-
-    def differentiate(self, buffers: GradientBuffers, workspace: Workspace) -> float:
-        return 0.0
-
-    def best_constant(self, target: Array, weights: Array, n_outputs: int = 1) -> Array:
-        """The score that predicts the mean."""
-        if self.link is SOFTMAX:
-            return np.log(
-                np.maximum(
-                    [weighted_mean(target == label, weights) for label in range(n_outputs)], _MIN_SHARE
-                )
-            )
-        return to_raw_score(self.link, np.array([weighted_mean(target, weights)]))
 
 
 class Objective(NamedTuple):
@@ -95,15 +65,6 @@ class Objective(NamedTuple):
             )
 
 
-def to_raw_score(link: Link, predictions: Array) -> Array:
-    """The link itself, where the model keeps only its inverse."""
-    if link is LOG:
-        return np.log(predictions)
-    if link.score_name == "log-odds":
-        return scipy.special.logit(np.clip(predictions, _MIN_SHARE, 1 - _MIN_SHARE))
-    return predictions
-
-
 def logistic_derivatives(labels: Array, scores: Array) -> tuple[Array, Array]:
     probabilities = scipy.special.expit(scores)
     return probabilities - labels, probabilities * (1 - probabilities)
@@ -131,12 +92,12 @@ def softmax(n_classes: Any, metric: str, hessian_factor: Callable[[int], float])
 
 
 def truncated(ranking_loss: type[LambdaMART], top_rows: int) -> Loss:
-    """With the pairs that have a row among about so many of the first."""
+    """With the pairs that have a row among about the first `top_rows`."""
     return ranking_loss(max(1, round(top_rows / DEPTH_FACTOR)))
 
 
 def with_positive_weight(weights: Array | None, labels: Array, factor: float) -> Array | None:
-    """The rows of class 1 count so many times."""
+    """The weights of class 1 are multiplied by `factor`."""
     if factor == 1:
         return weights
     if labels.ndim > 1:

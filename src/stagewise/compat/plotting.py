@@ -1,4 +1,4 @@
-"""The chart of importances that both makers draw."""
+"""The chart of importances that XGBoost and LightGBM both draw."""
 
 from collections.abc import Mapping
 from typing import Any

@@ -231,7 +231,10 @@ def encoding_from_json(fields: dict[str, Any]) -> Encoding:
         if len(fields["codes"]) + 1 != len(fields["levels"]):
             raise ValueError("a column's codes do not match its levels")
         codes = tuple(map(int, fields["codes"]))
-        return Coded(tuple(fields["levels"]), fields["source"], codes, bool(fields["is_named"]))
+        levels = tuple(fields["levels"])
+        is_ordered = bool(fields.get("is_ordered"))
+        is_named = bool(fields["is_named"])
+        return Coded(levels, fields["source"], codes, is_named, notation=notation, is_ordered=is_ordered)
     if fields["kind"] == Empty.kind:
         return Empty()
     steps = tuple((float(value), float(remainder)) for value, remainder in fields["steps"])

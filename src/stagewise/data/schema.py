@@ -129,12 +129,12 @@ class Schema:
         return {position: read_text(table, sources[position]) for position in positions}
 
     def unknown_levels(self, table: Table) -> dict[int, list[str]]:
-        """By position, the levels that a fit to this table would keep, and that the schema lacks."""
+        """By position, the levels that a fit to this table would keep, and that the schema can add."""
         sources = self._find_columns(table, "X", "the model")
         categories = {
             position: encoding
             for position, encoding in self.encodings.items()
-            if isinstance(encoding, Categories) and not encoding.is_ordered
+            if isinstance(encoding, Categories) and not (encoding.is_ordered or isinstance(encoding, Coded))
         }
         columns = [sources[position] for position in categories]
         if isinstance(table, ShardedTable):

@@ -24,6 +24,7 @@ from stagewise.estimators.fitted import FittedMethods
 from stagewise.estimators.parameters import check_parameter, refuse_unknown, seed_from, suggesting
 from stagewise.estimators.preparation import prepare_dataset, with_table_info, with_text_fingerprint
 from stagewise.estimators.resuming import check_resumable, check_same_rows, info_after, with_new_categories
+from stagewise.estimators.supplied_loss import refuse_supplied
 from stagewise.estimators.text import shares_rows, with_text_features
 from stagewise.features.pipeline import with_derived_counts
 from stagewise.model.model import FitInfo, Model
@@ -106,6 +107,7 @@ class Estimator(FittedMethods):
 
     def _fit(self, arguments: FitArguments, validation: FitArguments) -> Self:
         self._check_parameters(has_validation=validation.X is not None)
+        refuse_supplied(self.get_loss())
         began = working_clock()
         init_model = self._model_to_resume()
         target_columns = (init_model and init_model.info.target_columns) or column_names(arguments.y)
@@ -234,7 +236,7 @@ class Estimator(FittedMethods):
 
     def _monitor(self, began: float, make_estimator: Callable[[TrainResult], "Estimator"]) -> Monitor:
         callbacks = [
-            callback.for_one_fit() if isinstance(callback, Checkpoint) else callback
+            callback.for_one_fit() if hasattr(callback, "for_one_fit") else callback
             for callback in self.callbacks or ()
         ]
         verbose = None if self.verbose is None else self.verbose > 0

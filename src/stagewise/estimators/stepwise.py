@@ -2,11 +2,14 @@
 
 import copy
 import dataclasses
+import math
+import numbers
 from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
 
+from stagewise.backends.base import TrainingState
 from stagewise.backends.cpu import CpuBackend, in_memory
 from stagewise.boosting.booster import Booster
 from stagewise.boosting.params import BoosterParams
@@ -16,13 +19,21 @@ from stagewise.boosting.train import add_round
 from stagewise.data.binning import BinParams
 from stagewise.data.targets import TargetScale
 from stagewise.dataset import Dataset
+from stagewise.estimators.adjusted_trees import (
+    DefaultDirectionLearner,
+    RowCountLearner,
+    UnknownCodeLearner,
+    named_code_columns,
+)
 from stagewise.estimators.arguments import FitArguments
 from stagewise.estimators.cached_table import CachedTable
 from stagewise.estimators.newton import Boost
 from stagewise.estimators.parameters import check_parameter
 from stagewise.estimators.preparation import read_target, task_and_dataset, validation_dataset
 from stagewise.estimators.resuming import with_new_categories
+from stagewise.estimators.supplied_loss import refuse_supplied
 from stagewise.export.xgboost import category_dtypes
+from stagewise.learners.base import BaseLearner
 from stagewise.links import Link
 from stagewise.model.forest import Forest
 from stagewise.model.model import FitInfo, Model
@@ -42,9 +53,9 @@ class StepwiseOptions:
     base_score: float | Sequence[float] | None = None
     """The raw score to start from, in place of the best constant."""
     hessian_factor: float = 1.0
-    """Every Hessian counts so many times, which shortens the steps."""
+    """Every Hessian is multiplied by it, which shortens the steps."""
     subsample_freq: int = 1
-    """One sample of rows serves so many rounds."""
+    """The number of rounds that one sample of rows serves."""
     extra_trees: bool = False
     """Each numeric feature offers one random threshold."""
     estimates_leaf_rows: bool = False
@@ -53,6 +64,16 @@ class StepwiseOptions:
     """Friedman's trees: they split by least squares, and each leaf then takes its rows' best constant."""
     ignored_features: Sequence[int] = ()
     """No tree splits the columns at these positions."""
+    unseen_missing_as: float | None = None
+    """In a numeric column with no missing value in training, a later one goes where this value does."""
+    covers_are_rows: bool = False
+    """A node's cover, which weighs it in SHAP values, is its number of rows and not their Hessians' sum."""
+
+    def __post_init__(self) -> None:
+        if not 0 < self.hessian_factor < math.inf:
+            raise ValueError(f"hessian_factor must be a number above 0, not {self.hessian_factor!r}.")
+        if not (isinstance(self.subsample_freq, numbers.Integral) and self.subsample_freq >= 1):
+            raise ValueError(f"subsample_freq must be an integer of at least 1, not {self.subsample_freq!r}.")
 
 
 class StepwiseFit:
@@ -77,7 +98,7 @@ class StepwiseFit:
         options: StepwiseOptions | None = None,
     ) -> None:
         _check_parameters(estimator)
-        table = X.table
+        table = _checked(X).table
         if not table.rows:
             raise ValueError("X has no rows.")
         self._estimator = estimator
@@ -89,6 +110,7 @@ class StepwiseFit:
         chosen_params = estimator._bins_and_seed(None)
 
         arguments = self._read(X, y, sample_weight, offset, qid, "")
+        _check_weights(arguments.sample_weight, estimator, options)
         target = read_target(estimator, arguments, None, classes)
         if init_model is not None:
             _check_resumable(init_model, target.n_outputs)
@@ -105,6 +127,7 @@ class StepwiseFit:
             self._binning = X.binning_for(schema, bin_params, self._backend)
             self._booster = Booster(params, task, self._with_features(dataset, X, init_model), self._backend)
 
+        self._booster.base_learner = self._adjusted(self._booster.base_learner, X)
         self._class_weights = target.class_weights
         self._result = TrainResult(params, task, (), self._booster.base_score, Forest.of)
         self._info = FitInfo(
@@ -142,7 +165,7 @@ class StepwiseFit:
         self, X: CachedTable, y: Any, sample_weight: Any = None, *, offset: Any = None, qid: Any = None
     ) -> int:
         """Keep these rows' scores up to date. Returns their number, for `raw_scores` and `loss`."""
-        arguments = self._read(X, y, sample_weight, offset, qid, "_val")
+        arguments = self._read(_checked(X), y, sample_weight, offset, qid, "_val")
         dataset = validation_dataset(self._task, arguments, self._class_weights)
         so_far = self._result.model() if self._result.rounds else self._task.init_model
         with self._pool:
@@ -156,16 +179,19 @@ class StepwiseFit:
         check_parameter("learning_rate", learning_rate, may_be_none=True)
         booster = self._booster
         rate = learning_rate / self._options.hessian_factor if learning_rate else booster.params.learning_rate
+        are_supplied = gradients is not None or hessians is not None
+        if not are_supplied:
+            refuse_supplied(self._task.loss)
         with self._pool:
             loss = booster.compute_gradients()
-            if gradients is not None or hessians is not None:
+            if are_supplied:
                 self._set_derivatives(gradients, hessians)
             add_round(booster, loss, self.rounds, rate)
             self._result.rounds.append(booster.finish_round())
 
     def raw_scores(self, number: int = 0) -> Array:
         """[row, output], with any offset: of the training rows, or of the watched rows with that number."""
-        return self._task.in_model_units(in_memory(self._booster.states[number]).buffers.raw_scores.T)
+        return self._task.in_model_units(in_memory(self._state(number)).buffers.raw_scores.T)
 
     def loss(self, number: int = 0) -> float:
         """Of the same rows, as `history_` would give it."""
@@ -173,7 +199,7 @@ class StepwiseFit:
             mean_loss = self._result.rounds[-1].train_loss
         else:
             with self._pool:
-                mean_loss = self._booster.states[number].compute_gradients(self._booster.loss)
+                mean_loss = self._state(number).compute_gradients(self._booster.loss)
         return self._task.loss.report(mean_loss, self._task.scale)
 
     def estimator(self) -> Any:
@@ -190,7 +216,8 @@ class StepwiseFit:
         ]
         factor = self._options.hessian_factor
         exponent = 0 if self._options.line_search else task.scale.exponent
-        new_nodes["weight"] *= task.median_weight * factor
+        if not self._options.covers_are_rows:
+            new_nodes["weight"] *= task.median_weight * factor
         new_nodes["gain"] = np.ldexp(new_nodes["gain"] * task.median_weight / factor, 2 * exponent)
 
         losses = [task.loss.report(result.train_loss, task.scale) for result in self._result.rounds]
@@ -200,6 +227,24 @@ class StepwiseFit:
         )
         estimator = copy.copy(self._estimator).set_params(n_estimators=model.rounds)
         return estimator.set_model(dataclasses.replace(model, info=info))
+
+    def _adjusted(self, learner: BaseLearner, X: CachedTable) -> BaseLearner:
+        schema = self._task.schema
+        missing_as = self._options.unseen_missing_as
+        if missing_as is not None:
+            learner = DefaultDirectionLearner(learner, self._binning, X.has_missing(schema), missing_as)
+        coded_columns = named_code_columns(schema)
+        if coded_columns and X.table.numbers is None:  # an array may itself hold unknown codes
+            learner = UnknownCodeLearner(learner, self._binning, coded_columns)
+        return RowCountLearner(learner) if self._options.covers_are_rows else learner
+
+    def _state(self, number: int) -> TrainingState:
+        states = self._booster.states
+        if number not in range(len(states)):
+            raise ValueError(
+                f"number must be 0, for the training rows, or one that watch gave, not {number!r}."
+            )
+        return states[number]
 
     def _read(
         self, X: CachedTable, y: Any, sample_weight: Any, offset: Any, qid: Any, suffix: str
@@ -221,20 +266,40 @@ class StepwiseFit:
     def _set_derivatives(self, gradients: Any, hessians: Any) -> None:
         buffers = in_memory(self._booster.state).buffers
         shape = buffers.gradients.T.shape
-        for name, values, stored in (
-            ("gradients", gradients, buffers.gradients),
-            ("hessians", hessians, buffers.hessians),
-        ):
-            if np.shape(values) != shape and (*np.shape(values), 1) != shape:
-                raise ValueError(f"The {name} must have the shape {shape}, not {np.shape(values)}.")
-            stored.T[:] = np.reshape(values, shape)
-            if not np.isfinite(stored).all():
-                raise ValueError(
-                    f"The {name} of round {self.rounds + 1} hold NaN, or are too large for a float32."
-                )
-        np.maximum(buffers.hessians, 0, out=buffers.hessians)  # a negative one would step uphill
+        # Both are checked before either is stored, since the next round may use what the buffers hold.
+        gradients = self._checked_derivatives(gradients, "gradients", shape)
+        hessians = self._checked_derivatives(hessians, "hessians", shape)
+        buffers.gradients.T[:] = gradients
+        buffers.hessians.T[:] = np.maximum(hessians, 0)  # a negative one would step uphill
         if exponent := self._task.scale.exponent:
             np.ldexp(buffers.gradients, -exponent, out=buffers.gradients)
+
+    def _checked_derivatives(self, values: Any, name: str, shape: tuple[int, ...]) -> Array:
+        if np.shape(values) != shape and (*np.shape(values), 1) != shape:
+            raise ValueError(f"The {name} must have the shape {shape}, not {np.shape(values)}.")
+        with np.errstate(over="ignore"):
+            float32s = np.asarray(values, np.float32).reshape(shape)
+        if not np.isfinite(float32s).all():
+            raise ValueError(
+                f"The {name} of round {self.rounds + 1} hold NaN, or are too large for a float32."
+            )
+        return float32s
+
+
+def _checked(X: Any) -> CachedTable:
+    if not isinstance(X, CachedTable):
+        raise TypeError(f"X must be a CachedTable, not {type(X).__name__}. Pass stagewise.CachedTable(X).")
+    return X
+
+
+def _check_weights(weights: Array | None, estimator: Boost, options: StepwiseOptions) -> None:
+    """`fit` drops the rows of weight zero, but here every row keeps its place and its score."""
+    counts_rows = (estimator.min_samples_leaf or 1) > 1 and not options.estimates_leaf_rows
+    if counts_rows and weights is not None and not weights.all():
+        raise ValueError(
+            "Rows of weight zero would count towards min_samples_leaf. "
+            "Leave them out, with X.take(np.flatnonzero(sample_weight))."
+        )
 
 
 def _check_parameters(estimator: Boost) -> None:

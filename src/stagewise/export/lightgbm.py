@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from stagewise.data.column import read_column
 from stagewise.data.encodings import Categories, Coded, Ordered
 from stagewise.data.schema import Schema
 from stagewise.model.forest import Forest, TreeTerm
@@ -17,7 +16,6 @@ from stagewise.runtime.jit import Array
 
 _LARGEST_THRESHOLD = 1e300  # LightGBM's own stand-in for infinity
 _MAX_CODE = 2**24
-_ROOT_COUNT = 2**30
 # The parts of a split's decision_type.
 _IS_SET = 1
 _DEFAULT_LEFT = 2
@@ -37,9 +35,13 @@ def lightgbm_text(
     model: Model,
     objective: str | None,
     parameters: Mapping[str, Any],
-    category_names: Mapping[int, Sequence[Any]],
+    category_names: Mapping[int, Sequence[Any] | None],
 ) -> str:
-    """`category_names` has the categories of the training frame's columns of that type, by position."""
+    """The model's covers must be numbers of rows.
+
+    `category_names` has the categories of the training frame's columns of that type, by position; or None
+    where JSON cannot hold them.
+    """
     forest = model.terms
     assert isinstance(forest, Forest) and not model.transforms
     schema = model.schema
@@ -51,8 +53,9 @@ def lightgbm_text(
         fields = _tree_fields(tree, bias, schema, category_counts, codes)
         blocks.append(_lines({"Tree": index, **fields}) + "\n\n")
 
+    categorical = [column for column in codes if category_counts[column] >= 0]
     infos = [
-        ":".join(map(str, [-1, *codes[column].codes])) if column in codes else "none"
+        ":".join(map(str, [-1, *codes[column].codes])) if column in categorical else "none"
         for column in range(schema.width)
     ]
     header = {
@@ -66,7 +69,7 @@ def lightgbm_text(
         "feature_infos": infos,
         "tree_sizes": list(map(len, blocks)),
     }
-    settings = {**parameters, "categorical_feature": ",".join(map(str, codes))}
+    settings = {**parameters, "categorical_feature": ",".join(map(str, categorical))}
     named = {column: coded.names for column, coded in codes.items() if coded.names is not None}
     return "".join(
         [
@@ -75,8 +78,10 @@ def lightgbm_text(
             "end of trees\n\nparameters:\n",
             *(f"[{name}: {value}]\n" for name, value in settings.items()),
             "\nend of parameters\n\n",
-            f"pandas_columns:{json.dumps(list(named))}\n",  # for our reader; LightGBM skips it
-            f"pandas_categorical:{json.dumps(list(named.values()) if schema.names else None, default=str)}\n",
+            # These two lines are for our reader. LightGBM skips them.
+            f"column_names:{json.dumps(schema.names)}\n" if schema.names else "",
+            f"pandas_columns:{json.dumps(list(named))}\n",
+            f"pandas_categorical:{json.dumps(list(named.values()) if schema.names else None)}\n",
         ]
     )
 
@@ -94,18 +99,17 @@ def _lines(fields: Mapping[str, Any]) -> str:
 
 
 def _codes_by_column(
-    schema: Schema, used: set[int], category_names: Mapping[int, Sequence[Any]]
+    schema: Schema, used: set[int], category_names: Mapping[int, Sequence[Any] | None]
 ) -> dict[int, _Codes]:
     if len(set(feature_names(schema))) < schema.width or "" in feature_names(schema):
         raise _refusal("an empty column name, or two that differ only in spaces and underscores")
     by_column = {}
     for column, encoding in sorted(schema.encodings.items()):
         name = repr(schema.name_of(column))
+        if category_names.get(column, ()) is None:
+            raise _refusal(f"the categories of column {name}, which are neither text nor numbers")
         if isinstance(encoding, Categories):
             by_column[column] = _codes(encoding, category_names.get(column), name)
-        elif column in category_names:
-            names = category_names[column]
-            by_column[column] = _Codes(np.arange(len(names)), np.zeros(len(names), int), names)
         elif (
             column in used
             and isinstance(encoding, Ordered)
@@ -117,16 +121,11 @@ def _codes_by_column(
 
 def _codes(encoding: Categories, names: Sequence[Any] | None, column_name: str) -> _Codes:
     if isinstance(encoding, Coded):
-        if encoding.is_named:
+        if encoding.is_named and names is None:
             names = [
                 level if encoding.source == "text" else json.loads(level) for level in encoding.levels[:-1]
             ]
         return _Codes(np.array(encoding.codes, int), np.arange(1, len(encoding.levels)), names)
-    if names is not None:
-        positions = encoding.encode(
-            read_column(np.fromiter(names, object, len(names)), column_name), column_name
-        )
-        return _Codes(np.arange(len(names)), np.nan_to_num(positions + 1).astype(int), names)
     positions = np.arange(1, len(encoding.levels) + 1)
     if encoding.source == "text":
         return _Codes(positions - 1, positions, encoding.levels)
@@ -159,7 +158,7 @@ def _tree_fields(
         decision_types[node] = _IS_SET + _NAN_IS_MISSING
         bitsets.append(packed(np.bincount(members, minlength=1) > 0))
 
-    counts = _counts(nodes)
+    counts = np.rint(nodes["weight"]).astype(int)
     fields = {
         "num_leaves": np.count_nonzero(~is_split),
         "num_cat": len(bitsets),
@@ -172,21 +171,11 @@ def _tree_fields(
     }
     for kind, is_chosen in (("leaf", ~is_split), ("internal", is_split)):
         fields[f"{kind}_value"] = nodes["value"][is_chosen] + bias
-        fields[f"{kind}_weight"] = nodes["weight"][is_chosen]
         fields[f"{kind}_count"] = counts[is_chosen]
     if bitsets:
         fields["cat_boundaries"] = np.cumsum([0, *map(len, bitsets)])
         fields["cat_threshold"] = np.concatenate(bitsets)
     return fields | {"is_linear": 0, "shrinkage": 1}
-
-
-def _counts(nodes: Array) -> Array:
-    """LightGBM's SHAP values weigh by counts of rows. These are in proportion to our Hessians."""
-    counts = np.maximum(1, np.rint(nodes["weight"] / (nodes["weight"][0] or 1) * _ROOT_COUNT)).astype(int)
-    for node in np.flatnonzero(nodes["left"])[::-1]:
-        left = nodes["left"][node]
-        counts[node] = counts[left] + counts[left + 1]
-    return counts
 
 
 def _refusal(what: str) -> ValueError:

@@ -15,8 +15,8 @@ from stagewise.data.encodings import Categories, Coded, Ordered
 from stagewise.data.schema import Schema
 from stagewise.data.table import Table
 from stagewise.data.thresholds import last_rounding_to
-from stagewise.links import HALF_LOGIT, LOG, LOGIT, SEPARATE_LOGITS, SOFTMAX, SORTED, Link
-from stagewise.losses import Gamma, Quantile, Tweedie
+from stagewise.export.xgboost_objectives import LAYOUTS, objective_to_json, settings_for
+from stagewise.links import HALF_LOGIT, LOG, LOGIT, SOFTMAX, Link
 from stagewise.model.forest import EVERY_OUTPUT, Forest
 from stagewise.model.model import Model
 from stagewise.model.xgboost_format import INTEGER_TYPES, labels_to_attributes
@@ -30,7 +30,7 @@ _ROUNDS_TO_INFINITY = 1e39  # JSON has no infinity
 # By link: the scores that a float32 base_score holds well, and the ways from a score to it and back.
 _BASES: dict[Link, tuple[float, Any, Any]] = {
     LOG: (10.0, np.exp, np.log),
-    **dict.fromkeys([LOGIT, HALF_LOGIT, SEPARATE_LOGITS], (3.0, scipy.special.expit, scipy.special.logit)),
+    LOGIT: (3.0, scipy.special.expit, scipy.special.logit),
 }
 _MAX_CODES = 2**24  # XGBoost keeps a code in a float32
 _MAX_LISTED_CODES = 2**16
@@ -129,12 +129,26 @@ def xgboost_json(
     model: Model, loss: Any, is_ranker: bool, absent_is_zero: bool, category_dtypes: Mapping[str, str]
 ) -> bytes:
     """With `absent_is_zero`, what XGBoost calls missing goes wherever a zero does."""
+    objective = settings_for(model, loss, is_ranker)
+    return document_bytes(xgboost_document(model, objective, absent_is_zero, category_dtypes))
+
+
+def document_bytes(document: Mapping[str, Any]) -> bytes:
+    """XGBoost's parser does not undo escapes of Unicode."""
+    return json.dumps(document, ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode()
+
+
+def xgboost_document(
+    model: Model, objective: Mapping[str, Any], absent_is_zero: bool, category_dtypes: Mapping[str, str]
+) -> dict[str, Any]:
+    """`objective` has XGBoost's settings: the objective's name, and any of its parameters."""
     forest = _plain_forest(model)
     outputs = model.n_outputs
     columns = _Columns(model.schema, forest.nodes["column"][forest.is_split])
     factor = 2.0 if model.link is HALF_LOGIT else 1.0
     # Every version takes one base score for all outputs. The first trees carry the rest of ours.
-    limit, to_base, to_score = _BASES.get(model.link, (np.inf, float, float))
+    base_link = LAYOUTS[objective["objective"]].base_link
+    limit, to_base, to_score = _BASES.get(base_link, (np.inf, float, float))
     base = _as_float32(to_base(np.clip(factor * model.base_score.mean(keepdims=True), -limit, limit).item()))
     remainders = factor * model.base_score - to_score(float(np.float32(base)))
     trees = []
@@ -167,11 +181,9 @@ def xgboost_json(
             "num_feature": str(model.schema.width),
             "num_target": str(1 if model.link is SOFTMAX else outputs),
         },
-        "objective": _objective(model, loss, is_ranker),
+        "objective": objective_to_json(objective),
     }
-    # XGBoost's parser does not undo \u escapes.
-    document = {"learner": learner, "version": _VERSION}
-    return json.dumps(document, ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode()
+    return {"learner": learner, "version": _VERSION}
 
 
 def _plain_forest(model: Model) -> Forest:
@@ -292,28 +304,6 @@ def _in_level_order(lefts: Array, is_swapped: Array) -> tuple[Array, Array]:
         levels.append((lefts[splits, None] + (np.arange(2) ^ is_swapped[splits, None])).ravel())
     order = np.concatenate(levels)
     return order, np.where(lefts[order] > 0, 2 * np.cumsum(lefts[order] > 0) - 1, -1)
-
-
-def _objective(model: Model, loss: Any, is_ranker: bool) -> dict[str, Any]:
-    """One with the model's link, which is all that prediction uses."""
-    plain = {"reg_loss_param": {"scale_pos_weight": "1"}}
-    if model.link is SOFTMAX:
-        return {"name": "multi:softprob", "softmax_multiclass_param": {"num_class": str(model.n_outputs)}}
-    if model.link in (LOGIT, HALF_LOGIT, SEPARATE_LOGITS):
-        return {"name": "reg:logistic" if model.classes is None else "binary:logistic", **plain}
-    if isinstance(loss, Quantile) and (model.link is SORTED or model.n_outputs == 1):
-        levels = json.dumps(loss.levels)
-        return {"name": "reg:quantileerror", "quantile_loss_param": {"quantile_alpha": levels}}
-    if is_ranker and model.link is not LOG:
-        return {"name": "rank:ndcg", "lambdarank_param": {}}
-    if model.link is not LOG:
-        return {"name": "reg:squarederror", **plain}
-    if isinstance(loss, Tweedie):
-        power = {"tweedie_variance_power": str(loss.variance_power)}
-        return {"name": "reg:tweedie", "tweedie_regression_param": power}
-    if isinstance(loss, Gamma):
-        return {"name": "reg:gamma", **plain}
-    return {"name": "count:poisson", "poisson_regression_param": {"max_delta_step": "0.7"}, **plain}
 
 
 def _refusal(what: str, remedy: str = "Use to_onnx.") -> ValueError:

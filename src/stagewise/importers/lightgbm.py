@@ -165,6 +165,9 @@ def _columns(header: dict[str, str], settings: dict[str, str], tail: str, quirks
         owners = list(map(int, json.loads(stated[1])))[: len(lists)]
     else:
         owners = _columns_of_lists(lists, ranges, {int(text) for text in declared if text.isdecimal()})
+    # Our own writer also keeps the names with their spaces.
+    if spelt := re.search(r"^column_names:(.*)$", tail, re.MULTILINE):
+        names = json.loads(spelt[1])
     is_unnamed = names == [f"Column_{position}" for position in range(width)]
     return Columns(width, None if is_unnamed else names, dict(zip(owners, lists, strict=True)), {}, quirks)
 

@@ -14,16 +14,16 @@ from stagewise.compat.booster import (
     Setup,
     by_position,
     contributions,
-    read_makers_model,
-    with_two_outputs,
+    read_original_model,
 )
+from stagewise.compat.conversion import with_two_outputs
 from stagewise.compat.data import Data
 from stagewise.compat.lightgbm import settings
 from stagewise.compat.lightgbm.callback import EvalResult
 from stagewise.compat.lightgbm.data import Dataset
 from stagewise.compat.metrics import Metric
 from stagewise.compat.objectives import Objective, with_positive_weight
-from stagewise.compat.settings import with_main_names
+from stagewise.compat.settings import warn_of_unused, with_main_names
 from stagewise.data.table import open_table
 from stagewise.estimators.stepwise import StepwiseOptions
 from stagewise.export.lightgbm import feature_names, lightgbm_text
@@ -33,12 +33,14 @@ from stagewise.runtime.jit import Array
 __all__ = ["Booster", "Dataset", "LightGBMError"]
 
 LightGBMError = ValueError
-CustomMetric = Callable[
-    [Array, Dataset], Any
-]  # it gives a name, a value and whether higher is better; or a list
+# It gives a name, a value and whether higher is better; or a list of those.
+CustomMetric = Callable[[Array, Dataset], Any]
 CustomMetrics = CustomMetric | Sequence[CustomMetric] | None
 _SEEDS = ("bagging_seed", "feature_fraction_seed", "extra_seed")
-_KEPT_IN_FILE = ("alpha", "tweedie_variance_power")
+_OBJECTIVE_PARAMETERS = (
+    *("alpha", "fair_c", "tweedie_variance_power", "poisson_max_delta_step", "scale_pos_weight"),
+    *("lambdarank_truncation_level", "num_class"),
+)
 
 
 class Booster(BaseBooster):
@@ -46,6 +48,7 @@ class Booster(BaseBooster):
 
     _LIBRARY = "lightgbm"
     _LEARNING_RATE = "learning_rate"
+    _OBJECTIVE_SETTINGS = ("objective", *_OBJECTIVE_PARAMETERS)
 
     def __init__(
         self,
@@ -81,7 +84,11 @@ class Booster(BaseBooster):
         return super().__getstate__() | {"train_set": None, "valid_sets": [], "name_valid_sets": []}
 
     def add_valid(self, data: Dataset, name: str) -> Self:
-        assert self.train_set is not None
+        if self.train_set is None:
+            raise ValueError(
+                "This Booster has no training set, so it takes no validation set. Call eval, or pass "
+                "keep_training_booster=True to train."
+            )
         self.valid_sets.append(checked(data).set_feature_name(self.train_set.feature_name))
         self.name_valid_sets.append(name)
         return self
@@ -162,7 +169,7 @@ class Booster(BaseBooster):
         scores = self._raw_scores(
             estimator, X, np.tile(-left_out, (open_table(X).rows, 1)) if rounds.start else None
         )
-        return self._for_caller(scores) if raw_score else self._predictions(scores)
+        return self._squeezed(scores) if raw_score else self._predictions(scores)
 
     def feature_importance(self, importance_type: str = "split", iteration: int | None = None) -> Array:
         """For each feature, the number of its splits, or their total gain."""
@@ -190,12 +197,12 @@ class Booster(BaseBooster):
         rounds = self._range(start_iteration, num_iteration)
         model = self._with_rounds(rounds).model_
         model = dataclasses.replace(model, base_score=model.base_score * (rounds.start == 0))
-        parameters = {name: self._settings[name] for name in _KEPT_IN_FILE if name in self._settings}
+        parameters = {name: self._settings[name] for name in _OBJECTIVE_PARAMETERS if name in self._settings}
         objective = settings.objective_line(self._settings, model.n_outputs)
         return lightgbm_text(model, objective, parameters, dict(self._attributes.get("categories", ())))
 
     def model_from_string(self, model_str: str) -> Self:
-        self._adopt(self._read_makers_format(model_str.encode(), "model_str"))
+        self._adopt(self._read_original_format(model_str.encode(), "model_str"))
         return self
 
     def save_model(self, filename: str | os.PathLike[str], num_iteration: int | None = None) -> Self:
@@ -210,6 +217,7 @@ class Booster(BaseBooster):
 
     def _set_up(self, data: Data, is_custom: bool) -> Setup:
         given = self._settings
+        settings.check_num_class(given)
         objective = self._objective()
         labels = self._labels(data)
         objective.check(labels)
@@ -222,6 +230,9 @@ class Booster(BaseBooster):
         base_score = objective.best_constant(labels, weights) if has_base_score else np.zeros(1)
         if settings.objective_name(given) == "binary":
             weights = self._balanced(weights, labels)
+        elif given.get("is_unbalance") or given.get("scale_pos_weight", 1) != 1:
+            name = "is_unbalance" if given.get("is_unbalance") else "scale_pos_weight"
+            warn_of_unused(name, settings.objective_name(given))
 
         parameters = self._our_parameters(settings.DEFAULTS, data) | {"growth": "leafwise"}
         subsample_freq = max(0, int(given.get("bagging_freq", 0)))
@@ -236,7 +247,9 @@ class Booster(BaseBooster):
             extra_trees=bool(given.get("extra_trees")),
             estimates_leaf_rows=True,
             line_search=not objective.loss.has_newton_step,
-            ignored_features=_outside(parameters.get("interaction_constraints"), data),
+            ignored_features=_unlisted_features(parameters.get("interaction_constraints"), data),
+            unseen_missing_as=0.0,
+            covers_are_rows=True,
         )
         return Setup(objective, parameters, options, weights, self._metrics(data))
 
@@ -269,6 +282,10 @@ class Booster(BaseBooster):
         """As in LightGBM, a count of 0 or less, or one that is too high, means all the rest."""
         if count is None:
             count = self._best_rounds() if start <= 0 else 0
+        if start >= self._rounds() > 0:
+            raise ValueError(
+                f"start_iteration must be below the model's {self._rounds()} rounds, not {start}."
+            )
         rounds = range(self._rounds())[max(start, 0) :]
         return rounds[:count] if count > 0 else rounds
 
@@ -284,10 +301,13 @@ class Booster(BaseBooster):
             raise ValueError(f"The model has the features {schema.names}, and the data has {table.names}.")
         return by_position(table, schema.names)
 
-    def _read_makers_format(self, content: bytes, name: str) -> Any:
-        estimator = read_makers_model("LightGBM", content, name)
+    def _read_original_format(self, content: bytes, name: str) -> Any:
+        estimator = read_original_model("LightGBM", content, name)
         line = re.search(rb"^objective=(\w+)", content, re.MULTILINE)
-        self._settings["objective"] = line[1].decode() if line else "none"
+        stated = dict(re.findall(r"^\[(\w+): (.+)\]\r?$", content.decode(), re.MULTILINE))
+        parameters = {name: stated[name] for name in _OBJECTIVE_PARAMETERS if name in stated}
+        objective = line[1].decode() if line else "none"
+        self._restore_objective(with_main_names("lightgbm", {"objective": objective, **parameters}))
         self._attributes = {}
         is_pair = self._settings["objective"] == "multiclass" and estimator.model_.n_outputs == 1
         return with_two_outputs(estimator) if is_pair else estimator
@@ -299,7 +319,7 @@ def checked(data: Any) -> Dataset:
     return data
 
 
-def _outside(interaction_sets: Any, data: Data) -> list[int]:
+def _unlisted_features(interaction_sets: Any, data: Data) -> list[int]:
     """LightGBM never splits a feature that is in none of the sets."""
     if interaction_sets is None:
         return []

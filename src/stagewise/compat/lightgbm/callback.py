@@ -50,7 +50,7 @@ class EarlyStopException(Exception):
 
 @dataclasses.dataclass(eq=False)
 class log_evaluation:
-    """Prints the scores every so many rounds."""
+    """Prints the scores every `period` rounds."""
 
     period: int = 1
     show_stdv: bool = True
@@ -104,7 +104,7 @@ class reset_parameter:
 
 @dataclasses.dataclass(eq=False)
 class early_stopping:
-    """Stops when any metric of any validation set has not improved for so many rounds."""
+    """Stops when any metric of any validation set has not improved for `stopping_rounds` rounds."""
 
     stopping_rounds: int
     first_metric_only: bool = False

@@ -8,30 +8,29 @@ from typing import Any, Self
 import numpy as np
 
 from stagewise.compat.data import Data, refuse_path
-from stagewise.compat.settings import refuse, with_main_names
-from stagewise.data.encodings import Categories
-from stagewise.data.schema import Schema
+from stagewise.compat.settings import refusal, with_main_names
+from stagewise.compat.table import CodedTable
+from stagewise.data.encodings import Categories, Coded
+from stagewise.data.schema import Schema, declared_positions
 from stagewise.estimators.cached_table import CachedTable
 from stagewise.export.lightgbm import feature_names
 from stagewise.runtime.jit import Array
 
 
-class _Table(CachedTable):
-    def category_names(self) -> dict[int, list[Any]]:
-        """By position, the categories of each pandas column of that type."""
-        positions = range(self.table.width if self.table.numbers is None else 0)
-        columns = enumerate(map(self.table.source, positions))
-        return {
-            position: column.cat.categories.tolist() for position, column in columns if hasattr(column, "cat")
-        }
-
+class _Table(CodedTable):
     def _learn_schema(self) -> Schema:
-        """Where categories come as codes, a negative one is a missing value."""
         schema = super()._learn_schema()
-        named = self.category_names()
-        changed = {}
+        declared = declared_positions(self.table, self._categorical_features, "categorical_feature")
+        columns = self.category_columns()
+        changed: dict[int, Categories] = {}
         for position, encoding in schema.encodings.items():
-            if isinstance(encoding, Categories) and encoding.source == "number" and position not in named:
+            if isinstance(encoding, Coded):
+                # LightGBM splits by sets the columns that are listed, or with no list the unordered ones.
+                is_ordered = position not in declared if declared else columns[position].cat.ordered
+                if is_ordered:
+                    changed[position] = dataclasses.replace(encoding, is_ordered=True)
+            elif isinstance(encoding, Categories) and encoding.source == "number":
+                # Where categories come as codes, a negative one is a missing value.
                 levels = tuple(level for level in encoding.levels if not level.startswith("-"))
                 if levels != encoding.levels:
                     changed[position] = dataclasses.replace(encoding, levels=levels)
@@ -42,6 +41,7 @@ class Dataset(Data):
     """A table with its labels and weights. It is binned by the first fit, and later fits reuse the bins.
 
     Any set is evaluated in the bins of the training rows, so `reference` only lends its features' names.
+    `free_raw_data` is not read: the rows are kept, since another `max_bin` needs them.
     """
 
     feature_name: Sequence[str] | str
@@ -61,7 +61,8 @@ class Dataset(Data):
         position: Any = None,
     ) -> None:
         refuse_path(data)
-        refuse([] if position is None else ["position. Leave it out."])
+        if position is not None:
+            raise refusal("position. Leave it out.")
         self.data = data
         self.label = label
         self.weight = weight
@@ -96,20 +97,16 @@ class Dataset(Data):
         return subset
 
     def set_label(self, label: Any) -> Self:
-        self.label = label
-        return self
+        return self._change(label=label)
 
     def set_weight(self, weight: Any) -> Self:
-        self.weight = weight
-        return self
+        return self._change(weight=weight)
 
     def set_init_score(self, init_score: Any) -> Self:
-        self.offset = init_score
-        return self
+        return self._change(offset=init_score)
 
     def set_group(self, group: Any) -> Self:
-        self.group = group
-        return self
+        return self._change(group=group)
 
     def set_feature_name(self, feature_name: Sequence[str] | str) -> Self:
         if not _is_auto(feature_name) and list(feature_name) != self.cached.table.names:
@@ -121,7 +118,7 @@ class Dataset(Data):
         if _as_columns(categorical_feature) != _as_columns(self.categorical_feature):
             if self._whole is not self:
                 raise ValueError("A subset has the categorical features of its Dataset. Set them there.")
-            self.categorical_feature = categorical_feature
+            self._change(categorical_feature=categorical_feature)
             vars(self).pop("cached", None)
         return self
 
@@ -147,10 +144,16 @@ class Dataset(Data):
     def num_feature(self) -> int:
         return self.cached.table.width
 
-    def _category_names(self) -> dict[int, list[Any]]:
+    def _category_names(self) -> dict[int, list[Any] | None]:
+        """By position, for each pandas column of that type; None where JSON cannot hold them."""
         table = self._whole.cached
         assert isinstance(table, _Table)
-        return table.category_names()
+        by_position = {}
+        for position, column in table.category_columns().items():
+            names = column.cat.categories.tolist()
+            is_plain = all(isinstance(name, str | int | float) for name in names)
+            by_position[position] = names if is_plain else None
+        return by_position
 
     def _unflattened(self, values: Array) -> Array:
         return values.reshape(-1, self.n_rows).T

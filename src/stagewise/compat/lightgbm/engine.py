@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from sklearn.model_selection import GroupKFold
 
 from stagewise.compat.data import split_folds
 from stagewise.compat.lightgbm.basic import Booster, CustomMetrics, Dataset, checked
@@ -16,7 +17,7 @@ from stagewise.compat.lightgbm.callback import (
     early_stopping,
     record_evaluation,
 )
-from stagewise.compat.settings import with_main_names
+from stagewise.compat.settings import refuse_original_callbacks, with_main_names
 
 Callback = Callable[[CallbackEnv], Any]
 
@@ -32,7 +33,7 @@ def train(
     keep_training_booster: bool = False,
     callbacks: Sequence[Callback] | None = None,
 ) -> Booster:
-    """Add so many rounds to a new booster, or to a copy of `init_model`."""
+    """Add `num_boost_round` rounds to a new booster, or to a copy of `init_model`."""
     settings, objective = _read_params(params)
     booster = _new_booster(settings, train_set, init_model)
     sets = [valid_sets] if isinstance(valid_sets, Dataset) else list(valid_sets or ())
@@ -54,7 +55,7 @@ def train(
     for name, metric, value, *_ in results:
         booster.best_score.setdefault(name, {})[metric] = value
     if not keep_training_booster:
-        booster.free_dataset()._adopt(booster.to_stagewise())  # which ends at the best round
+        booster.free_dataset()._adopt(booster._with_rounds(range(booster._best_rounds())))
     return booster
 
 
@@ -95,6 +96,8 @@ def cv(
     settings |= {} if metrics is None else {"metric": metrics}
     if "categorical_feature" in settings:
         checked(train_set).set_categorical_feature(settings["categorical_feature"])
+    if folds is None and checked(train_set).group is not None:
+        folds = GroupKFold(nfold)  # as in LightGBM, which does not shuffle queries
     model = CVBooster()
     for training, validation in split_folds(checked(train_set), folds, nfold, stratified, shuffle, seed):
         fold_settings: Mapping[str, Any] = settings
@@ -146,7 +149,7 @@ def _new_booster(settings: Mapping[str, Any], train_set: Dataset, init_model: An
     booster = Booster(settings, checked(train_set))
     if init_model is not None:
         earlier = init_model if isinstance(init_model, Booster) else Booster(model_file=init_model)
-        booster._adopt(earlier._fitted())
+        booster._copy_model_of(earlier)
     return booster
 
 
@@ -166,6 +169,7 @@ def _run(
 ) -> tuple[int, list[EvalResult]]:
     """The best number of rounds, or 0 with no early stopping; and the scores there."""
     listed = list(callbacks or ())
+    refuse_original_callbacks("lightgbm", listed)
     if patience := settings.get("early_stopping_round"):
         first_only = bool(settings.get("first_metric_only"))
         is_verbose = settings.get("verbosity", 1) > 0

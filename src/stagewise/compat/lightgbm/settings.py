@@ -10,8 +10,9 @@ import scipy
 from stagewise import losses
 from stagewise.compat import metrics
 from stagewise.compat.metrics import Metric
-from stagewise.compat.objectives import Objective, SuppliedLoss, cross_entropy, softmax, truncated
-from stagewise.compat.settings import refuse, unsupported_values
+from stagewise.compat.objectives import Objective, cross_entropy, softmax, truncated
+from stagewise.compat.settings import POSITIVE, TWEEDIE_POWERS, at_least, refusal, unsupported_values
+from stagewise.estimators.supplied_loss import SuppliedLoss
 from stagewise.metrics.named import Truth
 from stagewise.runtime.jit import Array
 
@@ -25,7 +26,16 @@ DEFAULTS = {
     "lambda_l2": 0.0,
     "seed": 0,
 }
-_NOTHING = "none None null custom na"
+# Of the settings that an objective and its metric share.
+_SHARED_DEFAULTS = {"alpha": 0.9, "fair_c": 1.0, "tweedie_variance_power": 1.5}
+_RANGES = {
+    **dict.fromkeys(["alpha", "fair_c", "poisson_max_delta_step", "scale_pos_weight"], POSITIVE),
+    **dict.fromkeys(["num_class", "lambdarank_truncation_level", "eval_at"], at_least(1)),
+    **dict.fromkeys(["num_leaves", "max_bin"], at_least(2)),
+    "min_data_in_leaf": at_least(0),
+    "tweedie_variance_power": TWEEDIE_POWERS,
+}
+_NOTHING = "none null custom na"
 _SQUARED = "l2 regression regression_l2 mse mean_squared_error"
 _ROOT_SQUARED = "rmse l2_root root_mean_squared_error"
 _ABSOLUTE = "l1 regression_l1 mae mean_absolute_error"
@@ -58,8 +68,12 @@ _METRIC_NAMES = _main_names(
 )
 
 
+def _shared(settings: Settings, name: str) -> float:
+    return settings.get(name, _SHARED_DEFAULTS[name])
+
+
 def _huber(settings: Settings) -> Objective:
-    delta = settings.get("alpha", 0.9)
+    delta = _shared(settings, "alpha")
 
     def derivatives(labels: Array, scores: Array) -> tuple[Array, Array]:
         return np.clip(scores - labels, -delta, delta), np.ones(scores.shape, np.float32)
@@ -68,7 +82,7 @@ def _huber(settings: Settings) -> Objective:
 
 
 def _fair(settings: Settings) -> Objective:
-    scale = settings.get("fair_c", 1.0)
+    scale = _shared(settings, "fair_c")
 
     def derivatives(labels: Array, scores: Array) -> tuple[Array, Array]:
         errors = scores - labels
@@ -84,13 +98,13 @@ OBJECTIVES: dict[str, Callable[[Settings], Objective]] = {
     "mape": lambda _: Objective(losses.AbsoluteError(), "mape"),  # with weights that fall as the label grows
     "huber": _huber,
     "fair": _fair,
-    "quantile": lambda settings: Objective(losses.Quantile(settings.get("alpha", 0.9)), "quantile"),
+    "quantile": lambda settings: Objective(losses.Quantile(_shared(settings, "alpha")), "quantile"),
     "poisson": lambda settings: Objective(
         losses.Poisson(), "poisson", hessian_factor=math.exp(settings.get("poisson_max_delta_step", 0.7))
     ),
     "gamma": lambda _: Objective(losses.Gamma(), "gamma"),
     "tweedie": lambda settings: Objective(
-        losses.Tweedie(settings.get("tweedie_variance_power", 1.5)), "tweedie"
+        losses.Tweedie(_shared(settings, "tweedie_variance_power")), "tweedie"
     ),
     "binary": lambda _: Objective(losses.LogLoss(), "binary_logloss"),
     "cross_entropy": lambda _: cross_entropy("cross_entropy"),
@@ -113,7 +127,7 @@ def metric_names(settings: Settings) -> list[str]:
     """Those that were asked for, under their main names."""
     given = settings.get("metric", [])
     names = given.split(",") if isinstance(given, str) else sorted(given) if isinstance(given, set) else given
-    stripped = filter(None, (str(name).strip() for name in names))
+    stripped = filter(None, (str(name).strip().lower() for name in names))
     return list(dict.fromkeys(_METRIC_NAMES.get(name, name) for name in stripped))
 
 
@@ -135,17 +149,17 @@ def metrics_named(name: str, settings: Settings) -> list[Metric] | None:
 
 
 def _metric_named(name: str, settings: Settings) -> Metric | None:
-    alpha = settings.get("alpha", 0.9)
-    scale = settings.get("fair_c", 1.0)
+    alpha = _shared(settings, "alpha")
+    scale = _shared(settings, "fair_c")
     match name:
         case "l2":
             return metrics.mean_squared_error(name)
         case "rmse":
             return metrics.root_mean_squared_error(name)
         case "l1":
-            return metrics.ours(name, "MAE")
+            return metrics.builtin_metric(name, "MAE")
         case "r2":
-            return metrics.ours(name, "R2")
+            return metrics.builtin_metric(name, "R2")
         case "mape":
             return metrics.mean_of(name, lambda y, values: np.abs(y - values) / np.maximum(1, np.abs(y)))
         case "huber":
@@ -166,7 +180,7 @@ def _metric_named(name: str, settings: Settings) -> Metric | None:
         case "gamma_deviance":
             return Metric(name, _total_gamma_deviance)
         case "tweedie":
-            return metrics.tweedie_loss(name, settings.get("tweedie_variance_power", 1.5))
+            return metrics.tweedie_loss(name, _shared(settings, "tweedie_variance_power"))
         case "binary_logloss" | "cross_entropy":
             return metrics.binary_log_loss(name)
         case "binary_error":
@@ -174,16 +188,16 @@ def _metric_named(name: str, settings: Settings) -> Metric | None:
         case "multi_logloss":
             return metrics.multiclass_log_loss(name)
         case "multi_error":
-            return metrics.on_classes(name, "error")
+            return metrics.multiclass_error(name)
         case "auc" if settings.get("num_class", 1) == 1:
-            return metrics.ours(name, "AUC")
+            return metrics.builtin_metric(name, "AUC")
         case "average_precision" if settings.get("num_class", 1) == 1:
-            return metrics.ours(name, "AP")
+            return metrics.builtin_metric(name, "AP")
     return None
 
 
 def check_settings(settings: Settings) -> None:
-    lines = unsupported_values("lightgbm", settings)
+    lines = unsupported_values("lightgbm", settings, _RANGES)
     if objective_name(settings) not in OBJECTIVES:
         lines.append(f"objective={settings['objective']!r}. Use a function, or {', '.join(OBJECTIVES)}.")
     lines += [
@@ -193,7 +207,16 @@ def check_settings(settings: Settings) -> None:
     ]
     if settings.get("is_unbalance") and settings.get("scale_pos_weight", 1) != 1:
         lines.append("is_unbalance and scale_pos_weight together. Set only one.")
-    refuse(lines)
+    if lines:
+        raise refusal(*lines)
+
+
+def check_num_class(settings: Settings) -> None:
+    name = objective_name(settings)
+    if settings.get("num_class", 1) > 1 and name not in ("multiclass", "none"):
+        raise refusal(
+            f"objective={name!r}, with {settings['num_class']} classes (num_class). Use 'multiclass'."
+        )
 
 
 def objective_line(settings: Settings, n_outputs: int) -> str | None:

@@ -9,6 +9,7 @@ import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils.class_weight import compute_sample_weight
 
+from stagewise.compat.conversion import as_classifier, as_regressor
 from stagewise.compat.estimator import BaseModel, for_each_set
 from stagewise.compat.lightgbm.basic import Booster, Dataset
 from stagewise.compat.lightgbm.callback import record_evaluation
@@ -133,6 +134,10 @@ class LGBMModel(BaseModel):
         """It takes the options of `Booster.predict`."""
         return self.booster_.predict(X, start_iteration, num_iteration, raw_score, **options)
 
+    def to_stagewise(self) -> Any:
+        """One of stagewise's own estimators that predicts as this does."""
+        return as_regressor(self.booster_.to_stagewise())
+
     @property
     def booster_(self) -> Booster:
         return self._fitted_booster()
@@ -140,12 +145,6 @@ class LGBMModel(BaseModel):
     @property
     def feature_importances_(self) -> Array:
         return self.booster_.feature_importance(self.importance_type)
-
-    @property
-    def feature_names_in_(self) -> Array:
-        if (names := self.booster_._model().schema.names) is None:
-            raise AttributeError("feature_names_in_ is defined only after a fit to a table with names.")
-        return np.array(names)
 
     def _learn_classes(self, y: Any) -> Array | None:
         return None
@@ -162,6 +161,8 @@ class LGBMModel(BaseModel):
         listed = {name: value for name, value in params if name not in (*_NOT_FOR_BOOSTER, *self.kwargs)}
         given = with_main_names("lightgbm", listed) | with_main_names("lightgbm", self.kwargs)
         settings = self._defaults(classes) | given
+        if classes is not None and len(classes) > 2:  # as in LightGBM, whatever was given
+            settings["num_class"] = len(classes)
         if "metric" not in given and isinstance(settings["objective"], str):
             settings["metric"] = settings["objective"]
         usual = metric_names(settings)
@@ -196,13 +197,18 @@ class LGBMClassifier(ClassifierMixin, LGBMModel):
     def decision_function(self, X: Any, **options: Any) -> Array:
         return super().predict(X, raw_score=True, **options)
 
+    def to_stagewise(self) -> Any:
+        """With the labels in `classes_`. With a custom objective it predicts raw scores, as this does."""
+        estimator = self.booster_.to_stagewise()
+        return estimator if callable(self.objective_) else as_classifier(estimator, self.classes_)
+
     def _learn_classes(self, y: Any) -> Array:
         return learn_classes(_as_vector(y))
 
     def _defaults(self, classes: Array | None) -> dict[str, Any]:
         assert classes is not None
         if len(classes) > 2:
-            return {"objective": "multiclass", "metric": "multi_logloss", "num_class": len(classes)}
+            return {"objective": "multiclass", "metric": "multi_logloss"}
         return {"objective": "binary", "metric": "binary_logloss"}
 
     def _metric_for(self, name: str, classes: Array | None) -> str:

@@ -7,9 +7,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-EvalsLog = dict[
-    str, dict[str, list[Any]]
-]  # by set and metric: each round's score, or in `cv` its mean and spread
+# By set and metric: each round's score, or in `cv` its mean and spread.
+EvalsLog = dict[str, dict[str, list[Any]]]
 _MAXIMIZED = ("auc", "pre", "map", "ndcg")
 
 
@@ -32,7 +31,7 @@ class TrainingCallback:
 
 
 class EarlyStopping(TrainingCallback):
-    """Stops after so many rounds with no improvement: by default, in the last metric of the last set."""
+    """Stops after `rounds` rounds with no improvement: by default, in the last metric of the last set."""
 
     def __init__(
         self,
@@ -84,7 +83,10 @@ class EarlyStopping(TrainingCallback):
 
 
 class EvaluationMonitor(TrainingCallback):
-    """Prints the scores every so many rounds, and after the last."""
+    """Prints the scores every `period` rounds, and after the last.
+
+    `rank` is not read, since there is no cluster.
+    """
 
     def __init__(
         self, rank: int = 0, period: int = 1, show_stdv: bool = False, logger: Callable[[str], Any] = print

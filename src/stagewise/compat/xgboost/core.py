@@ -16,18 +16,22 @@ from stagewise.compat.booster import (
     Setup,
     by_position,
     contributions,
-    read_makers_model,
-    with_two_outputs,
+    read_original_model,
 )
+from stagewise.compat.conversion import as_regressor, with_model, with_two_outputs
 from stagewise.compat.data import Data
 from stagewise.compat.metrics import Metric
-from stagewise.compat.objectives import Objective, to_raw_score, with_positive_weight
-from stagewise.compat.settings import refuse
+from stagewise.compat.objectives import Objective, with_positive_weight
+from stagewise.compat.settings import refusal, warn_of_unused
 from stagewise.compat.xgboost import dumps, settings
-from stagewise.compat.xgboost.data import DMatrix, QuantileDMatrix, as_float32
+from stagewise.compat.xgboost.config import get_config
+from stagewise.compat.xgboost.data import DMatrix, QuantileDMatrix, as_float32, missing_marker
 from stagewise.data.table import open_table
+from stagewise.estimators.link_functions import to_raw_score
 from stagewise.estimators.stepwise import StepwiseOptions
-from stagewise.export.xgboost import xgboost_json
+from stagewise.export.xgboost import document_bytes, xgboost_document
+from stagewise.export.xgboost_objectives import LAYOUTS, objective_from_json, settings_for
+from stagewise.links import IDENTITY, LOG, LOGIT, SEPARATE_LOGITS
 from stagewise.runtime.jit import Array
 from stagewise.runtime.warning import warn_caller
 
@@ -36,28 +40,32 @@ __all__ = ["Booster", "DMatrix", "QuantileDMatrix", "XGBoostError"]
 XGBoostError = ValueError
 CustomMetric = Callable[[Array, DMatrix], Any]  # it gives a name and a value, or a list of those
 Params = Mapping[str, Any] | Iterable[tuple[str, Any]]
-_REWEIGHED_OBJECTIVES = (
-    "reg:squarederror",
-    "reg:linear",
-    "reg:logistic",
-    "binary:logistic",
-    "binary:logitraw",
-)
+_REWEIGHED_OBJECTIVES = [name for name, layout in LAYOUTS.items() if layout.parameter == "scale_pos_weight"]
 _IMPORTANCE_TYPES = ("weight", "gain", "cover", "total_gain", "total_cover")
 
 
 class Booster(BaseBooster):
-    """A model, which `update` adds a round to."""
+    """A model, which `update` adds a round to. `cache` is not read: each `DMatrix` keeps its own bins."""
 
     _LIBRARY = "xgboost"
     _LEARNING_RATE = "eta"
+    _OBJECTIVE_SETTINGS = (
+        *("objective", "num_class", "scale_pos_weight", "huber_slope", "quantile_alpha"),
+        *("tweedie_variance_power", "max_delta_step", "lambdarank_num_pair_per_sample"),
+    )
 
     def __init__(
         self, params: Params | None = None, cache: Sequence[DMatrix] = (), model_file: Any = None
     ) -> None:
         super().__init__(as_dict(params or {}))
+        # Of the training rows. A model that is to predict by itself must allow for both.
+        self._missing: float | None = None
+        self._has_base_margin = False
+        if threads := get_config()["nthread"]:
+            self._settings.setdefault("nthread", threads)
         if isinstance(model_file, Booster):
             self._copy_model_of(model_file)
+            self._missing = model_file._missing
             self._settings = model_file._settings | self._settings
         elif model_file is not None:
             given = dict(self._settings)
@@ -68,7 +76,11 @@ class Booster(BaseBooster):
         self._change_settings({params: value} if isinstance(params, str) else as_dict(params))
 
     def update(self, dtrain: DMatrix, iteration: int, fobj: CustomObjective | None = None) -> None:
+        """`iteration` is not read: the booster counts its own rounds."""
         self._add_round(checked(dtrain), fobj)
+        self._has_base_margin = dtrain.offset is not None
+        if dtrain._missing is not None:
+            self._missing = dtrain._missing
 
     def eval(self, data: DMatrix, name: str = "eval", iteration: int = 0) -> str:
         return self.eval_set([(data, name)], iteration)
@@ -98,9 +110,13 @@ class Booster(BaseBooster):
         iteration_range: tuple[int, int] = (0, 0),
         strict_shape: bool = False,
     ) -> Array:
-        """With all the rounds, even after early stopping, unless `iteration_range` says otherwise."""
-        unsupported = {"approx_contribs": approx_contribs, "pred_interactions": pred_interactions}
-        refuse([f"{name}=True. Use pred_contribs alone." for name, is_set in unsupported.items() if is_set])
+        """With all the rounds, even after early stopping, unless `iteration_range` says otherwise.
+
+        `training` is not read: it matters only to DART.
+        """
+        if approx_contribs or pred_interactions:
+            name = "approx_contribs" if approx_contribs else "pred_interactions"
+            raise refusal(f"{name}=True. Use pred_contribs alone.")
         X = self._aligned(checked(data).cached.table, validate_features)
         estimator = self._with_rounds(self._range(iteration_range))
         offsets = self._offsets(data, estimator.model_.base_score)
@@ -123,19 +139,21 @@ class Booster(BaseBooster):
         base_margin: Any = None,
         strict_shape: bool = False,
     ) -> Array:
+        if predict_type not in ("value", "margin"):
+            raise ValueError(f"predict_type must be 'value' or 'margin', not {predict_type!r}.")
         estimator = self._with_rounds(self._range(iteration_range))
-        # Every threshold lies where rounding to float32 changes, so X need not be converted.
-        X = self._aligned(
-            data if missing is None or np.isnan(missing) else as_float32(data, missing), validate_features
-        )
-        offsets = None
-        if base_margin is not None:
-            offsets = np.reshape(base_margin, (open_table(X).rows, -1)) - estimator.model_.base_score
+        # Every threshold lies where rounding to float32 changes, so only a marker calls for a copy.
+        if missing_marker(missing) is not None:
+            data = as_float32(data, missing)
+        X = self._aligned(data, validate_features)
+        margins = None if base_margin is None else np.reshape(base_margin, (open_table(X).rows, -1))
+        offsets = _as_offsets(margins, estimator.model_.base_score)
         return self._outputs(self._raw_scores(estimator, X, offsets), predict_type == "margin", strict_shape)
 
     def get_score(self, fmap: str = "", importance_type: str = "weight") -> dict[str, float]:
         """For each feature that is split on. `"gain"` and `"cover"` are means over its splits."""
-        refuse(["fmap. Name the features in the DMatrix."] if fmap else [])
+        if fmap:
+            raise refusal("fmap. Name the features in the DMatrix.")
         if importance_type not in _IMPORTANCE_TYPES:
             raise ValueError(
                 f"importance_type must be one of {', '.join(_IMPORTANCE_TYPES)}, not {importance_type!r}."
@@ -153,11 +171,8 @@ class Booster(BaseBooster):
         return self.get_score(fmap)
 
     def get_dump(self, *, with_stats: bool = False, dump_format: str = "text") -> list[str]:
-        refuse(
-            []
-            if dump_format == "text"
-            else [f"dump_format={dump_format!r}. Use save_model, or trees_to_dataframe."]
-        )
+        if dump_format != "text":
+            raise refusal(f"dump_format={dump_format!r}. Use save_model, or trees_to_dataframe.")
         return dumps.as_texts(self._document(), self._shown_names(), with_stats)
 
     def dump_model(
@@ -180,12 +195,13 @@ class Booster(BaseBooster):
         self._write(fname, range(self._rounds()), lambda: bytes(self.save_raw()))
 
     def save_raw(self, raw_format: str = "json") -> bytearray:
-        refuse([] if raw_format == "json" else [f"raw_format={raw_format!r}. Use 'json'."])
-        return bytearray(json.dumps(self._document(), ensure_ascii=False, separators=(",", ":")).encode())
+        if raw_format != "json":
+            raise refusal(f"raw_format={raw_format!r}. Use 'json'.")
+        return bytearray(document_bytes(self._document()))
 
     def load_model(self, fname: str | os.PathLike[str] | bytes | bytearray) -> None:
         if isinstance(fname, bytes | bytearray):
-            self._adopt(self._read_makers_format(bytes(fname), "The buffer"))
+            self._adopt(self._read_original_format(bytes(fname), "The buffer"))
         else:
             self._read(fname)
 
@@ -248,7 +264,31 @@ class Booster(BaseBooster):
     def _check_settings(self, given: Mapping[str, Any]) -> None:
         settings.check_settings(given)
 
+    def _standalone(self, estimator: Any) -> Any:
+        if self._missing is not None:
+            raise marker_error(self._missing)
+        name = settings.objective_name(self._settings)
+        if name == "binary:logitraw":
+            estimator = as_regressor(estimator, IDENTITY)
+        elif name == "reg:logistic":
+            estimator = as_regressor(estimator)
+        if self._has_base_margin:  # the offset is then the base margin itself
+            return with_model(estimator, base_score=np.zeros(estimator.model_.n_outputs), needs_offset=True)
+        return copy.copy(estimator)
+
+    def _restore(self, estimator: Any, base_score: Array) -> None:
+        self._missing = None
+        self._has_base_margin = estimator.model_.needs_offset
+        self._adopt(with_model(estimator, base_score=base_score, needs_offset=False))
+
+    def _adopt(self, estimator: Any) -> None:
+        is_logitraw = settings.objective_name(self._settings) == "binary:logitraw"
+        if is_logitraw and estimator.model_.link is IDENTITY:  # as a file has it; metrics need the link
+            estimator = as_regressor(estimator, SEPARATE_LOGITS)
+        super()._adopt(estimator)
+
     def _set_up(self, data: Data, is_custom: bool) -> Setup:
+        settings.check_num_class(self._settings)
         name = settings.objective_name(self._settings)
         labels = data.labels()
         objective = self._objective(data)
@@ -259,16 +299,22 @@ class Booster(BaseBooster):
             weights = None
         else:
             objective.check(labels)
-            defaults |= {"max_delta_step": settings.POISSON_STEP} if name == "count:poisson" else {}
-            if name in _REWEIGHED_OBJECTIVES:
-                weights = with_positive_weight(weights, labels, self._settings.get("scale_pos_weight", 1))
+            if name == "count:poisson":
+                defaults["max_delta_step"] = settings.objective_parameter(self._settings, "max_delta_step")
+        positive_weight = settings.objective_parameter(self._settings, "scale_pos_weight")
+        if name in _REWEIGHED_OBJECTIVES and not is_custom:
+            weights = with_positive_weight(weights, labels, positive_weight)
+        elif positive_weight != 1:
+            warn_of_unused("scale_pos_weight", "custom" if is_custom else name)
 
-        parameters = settings.with_whole_features(
+        parameters = settings.with_floored_colsample(
             self._our_parameters(defaults, data), data.cached.table.width
         )
         parameters["growth"] = "leafwise" if self._settings.get("grow_policy") == "lossguide" else "depthwise"
         base_score = self._base_score(objective, labels, weights, is_custom)
-        options = StepwiseOptions(base_score=base_score.tolist(), hessian_factor=objective.hessian_factor)
+        options = StepwiseOptions(
+            base_score=base_score.tolist(), hessian_factor=objective.hessian_factor, unseen_missing_as=np.inf
+        )
         return Setup(objective, parameters, options, weights, self._metrics(data))
 
     def _objective(self, data: Data) -> Objective:
@@ -282,7 +328,12 @@ class Booster(BaseBooster):
         if given is not None:
             scores = np.broadcast_to(given, n_outputs).astype(float)
             is_raw = objective.n_classes or settings.objective_name(self._settings) == "binary:logitraw"
-            return scores if is_raw else to_raw_score(objective.loss.get_link(1), scores)
+            link = IDENTITY if is_raw else objective.loss.get_link(1)
+            if link is LOG and scores.min() <= 0:
+                raise refusal(f"base_score={given!r}. With this objective it must be above 0.")
+            if link in (LOGIT, SEPARATE_LOGITS) and not 0 <= scores.min() <= scores.max() <= 1:
+                raise refusal(f"base_score={given!r}. With this objective it must be from 0 to 1.")
+            return to_raw_score(link, scores)
         scores = objective.best_constant(labels, weights)
         return scores - scores.mean() if objective.n_classes else scores
 
@@ -293,9 +344,7 @@ class Booster(BaseBooster):
         return [metric for name in names if (metric := settings.metric_named(name, self._settings))]
 
     def _offsets(self, data: Data, base_score: Array) -> Array | None:
-        """A base margin takes the place of the base score."""
-        margins = data.offsets()
-        return None if margins is None else margins - base_score
+        return _as_offsets(data.offsets(), base_score)
 
     def _best_rounds(self) -> int:
         return int(self._attributes.get("best_iteration", self._rounds() - 1)) + 1
@@ -316,7 +365,7 @@ class Booster(BaseBooster):
     def _outputs(self, scores: Array, are_margins: bool, strict_shape: bool = False) -> Array:
         name = settings.objective_name(self._settings)
         if are_margins or name == "binary:logitraw":
-            values = self._for_caller(scores)
+            values = self._squeezed(scores)
         else:
             values = scores.argmax(axis=1) if name == "multi:softmax" else self._predictions(scores)
         return (values.reshape(len(scores), -1) if strict_shape else values).astype(np.float32)
@@ -349,37 +398,38 @@ class Booster(BaseBooster):
     def _document(self) -> dict[str, Any]:
         estimator = self._fitted()
         model = estimator.model_
-        dtypes = model.info.category_dtypes or {}
-        document = json.loads(xgboost_json(model, estimator.loss, estimator.task == "ranking", False, dtypes))
-        learner = document["learner"]
-        learner["attributes"] = self._attributes
-        name = settings.objective_name(self._settings)
-        if name == "binary:logitraw":  # whose base score is not a probability
-            stored = np.array([float(learner["learner_model_param"]["base_score"])])
-            learner["learner_model_param"]["base_score"] = str(to_raw_score(model.link, stored).item())
-        if name.startswith(("binary:", "multi:")) or name in (
-            "reg:logistic",
-            "reg:squaredlogerror",
-            "reg:gamma",
-        ):
-            learner["objective"]["name"] = name
+        objective = self._settings | {"objective": settings.objective_name(self._settings)}
+        if objective["objective"] not in LAYOUTS:  # it came with a file, and we only predict by it
+            objective = settings_for(model, estimator.loss, estimator.task == "ranking")
+        document = xgboost_document(model, objective, False, model.info.category_dtypes or {})
+        attributes = document["learner"]["attributes"] = dict(self._attributes)
+        if self._missing is not None:  # where XGBoost 1 kept it, so that `stagewise.load` refuses the file
+            attributes["scikit_learn"] = json.dumps({"missing": self._missing})
+        if self._has_base_margin:
+            attributes["has_base_margin"] = "1"
         return document
 
-    def _read_makers_format(self, content: bytes, name: str) -> Any:
+    def _read_original_format(self, content: bytes, name: str) -> Any:
         attributes = {}
-        objective = None
+        objective = {}
         with contextlib.suppress(KeyError, TypeError, ValueError):  # the reader will say what is wrong
             document = json.loads(content)
-            objective = document["learner"]["objective"]["name"]
-            attributes = document["learner"].pop(
-                "attributes", {}
-            )  # or it would drop the rounds after the best
+            objective = objective_from_json(document["learner"]["objective"])
+            # With the attributes, the reader would drop the rounds after the best.
+            attributes = document["learner"].pop("attributes", {})
             content = json.dumps(document).encode()
-        estimator = read_makers_model("XGBoost", content, name)
+        estimator = read_original_model("XGBoost", content, name)
+        self._missing = missing_marker(json.loads(attributes.pop("scikit_learn", "{}")).get("missing"))
+        self._has_base_margin = bool(attributes.pop("has_base_margin", ""))
         self._attributes = attributes
-        self._settings["objective"] = objective
-        is_pair = str(objective).startswith("multi:") and estimator.model_.n_outputs == 1
+        self._restore_objective(objective)
+        is_pair = settings.objective_name(objective).startswith("multi:") and estimator.model_.n_outputs == 1
         return with_two_outputs(estimator) if is_pair else estimator
+
+
+def _as_offsets(margins: Array | None, base_score: Array) -> Array | None:
+    """A base margin takes the place of the base score, where an offset is added to it."""
+    return None if margins is None else margins - base_score
 
 
 def as_dict(params: Params) -> dict[str, Any]:
@@ -395,3 +445,10 @@ def checked(data: Any) -> DMatrix:
     if not isinstance(data, DMatrix):
         raise TypeError(f"The data must be a DMatrix of stagewise.compat.xgboost, not {type(data)}.")
     return data
+
+
+def marker_error(missing: float) -> ValueError:
+    return ValueError(
+        f"stagewise's own estimators and files take only NaN for a missing value, not missing={missing:g}. "
+        "Put NaN in its place, and fit again with no missing=."
+    )

@@ -1,7 +1,6 @@
 """`DMatrix`."""
 
 import dataclasses
-import functools
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -10,23 +9,29 @@ import numpy as np
 import scipy
 
 from stagewise.compat.data import Data, query_sizes, refuse_path
-from stagewise.compat.settings import refuse
+from stagewise.compat.settings import refusal
+from stagewise.compat.table import CodedTable
 from stagewise.data.matrix import issparse
 from stagewise.data.schema import ImportQuirks, Schema
-from stagewise.estimators.cached_table import CachedTable
 from stagewise.runtime.jit import Array
 
 
-class _Table(CachedTable):
+class _Table(CodedTable):
     def _learn_schema(self) -> Schema:
-        schema = dataclasses.replace(super()._learn_schema(), quirks=ImportQuirks(absent_is_missing=True))
-        if self._encoded is not None and not issparse(self.table.numbers):  # which has no absent entries
+        learnt = super()._learn_schema()
+        schema = dataclasses.replace(learnt, quirks=ImportQuirks(absent_is_missing=True))
+        # A dense table has no absent entries, so it need not be encoded again.
+        if self._encoded is not None and self._encoded[0] is learnt and not issparse(self.table.numbers):
             self._encoded = (schema, self._encoded[1])
         return schema
 
 
 class DMatrix(Data):
-    """A table with its labels and weights. It is binned by the first fit, and later fits reuse the bins."""
+    """A table with its labels and weights. It is binned by the first fit, and later fits reuse the bins.
+
+    `silent` and `nthread` are not read, since nothing is printed or binned here. Nor is
+    `enable_categorical`: category columns are always taken.
+    """
 
     def __init__(
         self,
@@ -46,19 +51,32 @@ class DMatrix(Data):
         **others: Any,
     ) -> None:
         refuse_path(data)
-        refuse([f"{name}. Leave it out." for name, value in others.items() if value is not None])
-        self._data = as_float32(data, missing)
-        self._feature_names = feature_names
-        self.feature_types = feature_types
+        if unsupported := [name for name, value in others.items() if value is not None]:
+            raise refusal(*(f"{name}. Leave it out." for name in unsupported))
+        self._missing = missing_marker(missing)
+        self.cached = _Table(as_float32(data, missing), feature_names=feature_names)
+        self._feature_types: Sequence[str] | None = None
+        if feature_types is not None:
+            self.feature_types = feature_types
         self.set_info(label=label, weight=weight, base_margin=base_margin, group=group, qid=qid)
         if label is not None:
             self.labels()  # so that a mistake shows here
 
-    @functools.cached_property
-    def cached(self) -> CachedTable:
-        types = enumerate(() if self.feature_types is None else self.feature_types)
-        categorical = [position for position, kind in types if kind == "c"]
-        return _Table(self._data, feature_names=self._feature_names, categorical_features=categorical)
+    @property
+    def feature_types(self) -> Sequence[str] | None:
+        return self._feature_types
+
+    @feature_types.setter
+    def feature_types(self, types: Sequence[str] | None) -> None:
+        """One text stands for every column."""
+        if isinstance(types, str):
+            types = [types] * self.num_col()
+        if types is not None and len(types) != self.num_col():
+            raise ValueError(f"feature_types must give a type for each of the {self.num_col()} columns.")
+        categorical = [
+            position for position, kind in enumerate(() if types is None else types) if kind == "c"
+        ]
+        self._change(_feature_types=types, cached=self.cached.with_categorical(categorical))
 
     @property
     def feature_names(self) -> list[str] | None:
@@ -78,9 +96,8 @@ class DMatrix(Data):
         qid: Any = None,
     ) -> None:
         group = group if qid is None else query_sizes(qid)
-        for name, values in {"label": label, "weight": weight, "offset": base_margin, "group": group}.items():
-            if values is not None:
-                setattr(self, name, np.array(values))
+        given = {"label": label, "weight": weight, "offset": base_margin, "group": group}
+        self._change(**{name: np.array(values) for name, values in given.items() if values is not None})
 
     def set_label(self, label: Any) -> None:
         self.set_info(label=label)
@@ -113,6 +130,7 @@ class DMatrix(Data):
         return self.cached.table.width
 
     def slice(self, rindex: Any, allow_groups: bool = False) -> Self:
+        """`allow_groups` is not read: the rows always keep their queries."""
         return self.take(rindex)
 
     def _unflattened(self, values: Array) -> Array:
@@ -129,9 +147,14 @@ class QuantileDMatrix(DMatrix):
         self.max_bin = max_bin
 
 
+def missing_marker(missing: float | None) -> float | None:
+    """The number that stands for a missing value, if one does."""
+    return None if missing is None or np.isnan(missing) else float(missing)
+
+
 def as_float32(data: Any, missing: float | None) -> Any:
     """A copy with NaN for `missing`, and XGBoost's precision, so that its format holds every threshold."""
-    has_marker = missing is not None and not np.isnan(missing)
+    has_marker = missing_marker(missing) is not None
     if isinstance(frame := nw.from_native(data, pass_through=True), nw.DataFrame):
         numbers = [name for name, dtype in frame.schema.items() if dtype.is_numeric()]
         columns = [frame.get_column(name).cast(nw.Float32) for name in numbers]

@@ -59,8 +59,11 @@ def _lines(nodes: list[dict[str, Any]], with_stats: bool) -> Iterator[str]:
             codes = node["Category"]
             test = f"<{node['Split']}" if codes is None else f":{{{','.join(map(str, codes))}}}"
             text = f"[{node['Feature']}{test}] yes={node['Yes']},no={node['No']},missing={node['Missing']}"
-            text += f",gain={node['Gain']}" * with_stats
+            if with_stats:
+                text += f",gain={node['Gain']}"
             pending += [
                 (nodes[child], depth + 1) for child in sorted([node["Yes"], node["No"]], reverse=True)
             ]
-        yield "\t" * depth + f"{node['Node']}:{text}" + f",cover={node['Cover']}" * with_stats + "\n"
+        if with_stats:
+            text += f",cover={node['Cover']}"
+        yield "\t" * depth + f"{node['Node']}:{text}\n"

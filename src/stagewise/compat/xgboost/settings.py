@@ -10,17 +10,34 @@ import scipy
 from stagewise import losses
 from stagewise.compat import metrics
 from stagewise.compat.metrics import Metric
-from stagewise.compat.objectives import Objective, SuppliedLoss, cross_entropy, softmax, truncated
-from stagewise.compat.settings import refuse, unsupported_values
+from stagewise.compat.objectives import Objective, cross_entropy, softmax, truncated
+from stagewise.compat.settings import POSITIVE, TWEEDIE_POWERS, Range, at_least, refusal, unsupported_values
 from stagewise.compat.xgboost.losses import SmoothAbsolute, SmoothQuantile
+from stagewise.estimators.supplied_loss import SuppliedLoss
+from stagewise.export.xgboost_objectives import OBJECTIVE_DEFAULTS
 from stagewise.metrics import orders
 from stagewise.metrics.named import Truth
 from stagewise.runtime.jit import Array
 
 Settings = Mapping[str, Any]
 DEFAULTS = {"eta": 0.3, "max_depth": 6, "max_leaves": 0, "lambda": 1.0, "min_child_weight": 1.0, "seed": 0}
-POISSON_STEP = 0.7
 _TOP_ROWS = 32
+_RANGES = {
+    **dict.fromkeys(
+        ["max_depth", "max_leaves", "max_delta_step", "num_class", "scale_pos_weight"], at_least(0)
+    ),
+    "max_bin": at_least(2),
+    "lambdarank_num_pair_per_sample": at_least(1),
+    "huber_slope": POSITIVE,
+    "tweedie_variance_power": TWEEDIE_POWERS,
+    "quantile_alpha": Range("above 0 and below 1", lambda values: (values > 0) & (values < 1)),
+    "base_score": Range("a number", np.isfinite),
+}
+_METRICS_WITH_SUFFIX = ("error", "tweedie-nloglik", "ndcg", "map")
+
+
+def objective_parameter(settings: Settings, name: str) -> float:
+    return settings.get(name, OBJECTIVE_DEFAULTS[name])
 
 
 def _logistic(metric: str) -> Callable[[Settings, Array], Objective]:
@@ -45,7 +62,7 @@ def _squared_log_error(labels: Array, scores: Array) -> tuple[Array, Array]:
 
 
 def _pseudo_huber(settings: Settings, _: Array) -> Objective:
-    slope = settings.get("huber_slope", 1.0)
+    slope = objective_parameter(settings, "huber_slope")
 
     def derivatives(labels: Array, scores: Array) -> tuple[Array, Array]:
         errors = scores - labels
@@ -63,7 +80,7 @@ def _quantile(settings: Settings, _: Array) -> Objective:
 
 
 def _tweedie(settings: Settings, _: Array) -> Objective:
-    power = settings.get("tweedie_variance_power", 1.5)
+    power = objective_parameter(settings, "tweedie_variance_power")
     return Objective(losses.Tweedie(power), f"tweedie-nloglik@{power:g}")
 
 
@@ -86,7 +103,7 @@ OBJECTIVES: dict[str, Callable[[Settings, Array], Objective]] = {
     "count:poisson": lambda settings, _: Objective(
         losses.Poisson(),
         "poisson-nloglik",
-        hessian_factor=math.exp(settings.get("max_delta_step", POISSON_STEP)),
+        hessian_factor=math.exp(objective_parameter(settings, "max_delta_step")),
     ),
     "reg:logistic": _logistic("rmse"),
     **dict.fromkeys(["binary:logistic", "binary:logitraw"], _logistic("logloss")),
@@ -105,7 +122,7 @@ def objective_name(settings: Settings) -> str:
 def _auc(truth: Truth, probabilities: Array) -> float:
     """With several classes, each one's against the rest, weighted by its share of the rows."""
     if probabilities.ndim == truth.y.ndim:
-        return metrics.ours("auc", "AUC").measure(truth, probabilities)
+        return metrics.builtin_metric("auc", "AUC").measure(truth, probabilities)
     shares = np.bincount(truth.y.astype(int), truth.weights, probabilities.shape[1])
     areas = [
         orders.roc_auc(truth.y == label, column, truth.weights)
@@ -114,18 +131,28 @@ def _auc(truth: Truth, probabilities: Array) -> float:
     return float(np.average(areas, weights=shares))
 
 
+def _aucpr(truth: Truth, probabilities: Array) -> float:
+    """With several classes or labels, the plain mean over them."""
+    measure = metrics.on_classes("aucpr", "AP").measure
+    if probabilities.ndim == 1:
+        return measure(truth, probabilities)
+    indicators = truth.y if truth.y.ndim == 2 else truth.y[:, None] == np.arange(probabilities.shape[1])
+    columns = zip(indicators.T, probabilities.T, strict=True)
+    return float(np.mean([measure(truth._replace(y=y), column) for y, column in columns]))
+
+
 def metric_named(name: str, settings: Settings) -> Metric | None:
     kind, _, suffix = name.partition("@")
-    if suffix and not suffix.replace(".", "", 1).isdecimal():
+    if suffix and not (kind in _METRICS_WITH_SUFFIX and suffix.replace(".", "", 1).isdecimal()):
         return None
-    slope = settings.get("huber_slope", 1.0)
+    slope = objective_parameter(settings, "huber_slope")
     match kind:
         case "rmse":
             return metrics.root_mean_squared_error(name)
         case "rmsle":
-            return metrics.ours(name, "RMSLE")
+            return metrics.builtin_metric(name, "RMSLE")
         case "mae":
-            return metrics.ours(name, "MAE")
+            return metrics.builtin_metric(name, "MAE")
         case "mape":
             return metrics.mean_of(name, lambda y, values: np.abs((y - values) / y))
         case "mphe":
@@ -149,11 +176,11 @@ def metric_named(name: str, settings: Settings) -> Metric | None:
         case "mlogloss":
             return metrics.multiclass_log_loss(name)
         case "merror":
-            return metrics.on_classes(name, "error")
+            return metrics.multiclass_error(name)
         case "auc" if not objective_name(settings).startswith("rank:"):
-            return Metric(name, _auc, greater_is_better=True)
+            return Metric(name, _auc, greater_is_better=True, suits="either")
         case "aucpr" if not objective_name(settings).startswith("rank:"):
-            return metrics.on_classes(name, "AP")
+            return Metric(name, _aucpr, greater_is_better=True, suits="either")
         case "ndcg" | "map":
             return metrics.ranking(name, kind, float(suffix or math.inf))
     return None
@@ -164,7 +191,7 @@ def metric_names(settings: Settings) -> list[str]:
 
 
 def check_settings(settings: Settings) -> None:
-    lines = unsupported_values("xgboost", settings)
+    lines = unsupported_values("xgboost", settings, _RANGES)
     if (name := objective_name(settings)) not in OBJECTIVES:
         remedy = (
             "Use stagewise.BoostSurvival"
@@ -177,10 +204,19 @@ def check_settings(settings: Settings) -> None:
         for name in metric_names(settings)
         if not (isinstance(name, str) and metric_named(name, settings))
     ]
-    refuse(lines)
+    if lines:
+        raise refusal(*lines)
 
 
-def with_whole_features(parameters: dict[str, Any], width: int) -> dict[str, Any]:
+def check_num_class(settings: Settings) -> None:
+    name = objective_name(settings)
+    if settings.get("num_class", 1) > 1 and not name.startswith("multi:"):
+        raise refusal(
+            f"objective={name!r}, with {settings['num_class']} classes (num_class). Use 'multi:softprob'."
+        )
+
+
+def with_floored_colsample(parameters: dict[str, Any], width: int) -> dict[str, Any]:
     """XGBoost rounds a sample of features down, where we round to the nearest."""
     shares = {}
     for name in ("colsample_bytree", "colsample_bylevel", "colsample_bynode"):

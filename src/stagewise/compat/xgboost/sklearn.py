@@ -9,12 +9,15 @@ import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
 
 from stagewise.compat.booster import CustomObjective
+from stagewise.compat.conversion import as_classifier, as_regressor, with_model
 from stagewise.compat.estimator import BaseModel, for_each_set
 from stagewise.compat.xgboost.callback import EvalsLog
-from stagewise.compat.xgboost.core import Booster, CustomMetric, DMatrix
+from stagewise.compat.xgboost.core import Booster, CustomMetric, DMatrix, marker_error
+from stagewise.compat.xgboost.data import missing_marker
+from stagewise.compat.xgboost.settings import objective_name
 from stagewise.compat.xgboost.training import train
 from stagewise.estimators.parameters import store_parameters
-from stagewise.links import SOFTMAX
+from stagewise.links import LOGIT, SEPARATE_LOGITS, SOFTMAX
 from stagewise.runtime.jit import Array
 
 _NOT_FOR_BOOSTER = (
@@ -91,10 +94,7 @@ class XGBModel(BaseModel):
         sample_weight_eval_set: Sequence[Any] | None = None,
         base_margin_eval_set: Sequence[Any] | None = None,
     ) -> Self:
-        rows = {
-            "weight": (sample_weight, sample_weight_eval_set),
-            "base_margin": (base_margin, base_margin_eval_set),
-        }
+        rows = _row_arguments(sample_weight, sample_weight_eval_set, base_margin, base_margin_eval_set)
         return self._fit(X, y, eval_set or (), rows, verbose, xgb_model)
 
     def predict(
@@ -137,7 +137,16 @@ class XGBModel(BaseModel):
 
     def load_model(self, fname: Any) -> None:
         self._Booster = Booster({"nthread": self.n_jobs}, model_file=fname)
-        self.objective = self._Booster._settings.get("objective")
+        settings = self._Booster._objective_settings()
+        settings.pop("num_class", None)  # a later fit counts its own classes
+        self.set_params(**{"objective": None} | settings)
+        if self._Booster._missing is not None:
+            self.missing = self._Booster._missing
+
+    def to_stagewise(self) -> Any:
+        """One of stagewise's own estimators that predicts as this does."""
+        estimator = self._booster_estimator()
+        return estimator if self._objective_name() == "multi:softmax" else as_regressor(estimator)
 
     @property
     def best_iteration(self) -> int:
@@ -153,12 +162,6 @@ class XGBModel(BaseModel):
         scores = booster.get_score(importance_type=self.importance_type or "gain")
         importances = np.array([scores.get(name, 0) for name in booster._shown_names()], np.float32)
         return importances / (importances.sum() or np.float32(1))
-
-    @property
-    def feature_names_in_(self) -> Array:
-        if (names := self.get_booster().feature_names) is None:
-            raise AttributeError("feature_names_in_ is defined only after a fit to a table with names.")
-        return np.array(names)
 
     def _fit(
         self,
@@ -201,6 +204,14 @@ class XGBModel(BaseModel):
         self.evals_result_ = evals_result
         return self
 
+    def _booster_estimator(self) -> Any:
+        if (marker := missing_marker(self.missing)) is not None:
+            raise marker_error(marker)
+        return self.get_booster().to_stagewise()
+
+    def _objective_name(self) -> str:
+        return objective_name(self.get_booster()._settings)
+
     def _objective_params(self, training: DMatrix) -> dict[str, Any]:
         return {}
 
@@ -235,11 +246,18 @@ class XGBClassifier(ClassifierMixin, XGBModel):
         margins = super().predict(X, output_margin=True, **options)
         if output_margin:
             return margins
-        return (
-            margins.argmax(axis=1)
-            if self.get_booster()._model().link is SOFTMAX
-            else (margins > 0).astype(int)
-        )
+        link = self.get_booster()._model().link
+        if link is SOFTMAX:
+            return margins.argmax(axis=1)
+        if link in (LOGIT, SEPARATE_LOGITS) or self._objective_name() == "binary:logitraw":
+            return (margins > 0).astype(int)
+        return (super().predict(X, **options) > 0.5).astype(int)
+
+    def to_stagewise(self) -> Any:
+        estimator = self._booster_estimator()
+        if self._objective_name() == "binary:logitraw":
+            estimator = with_model(estimator, link=SEPARATE_LOGITS)
+        return as_classifier(estimator, self.classes_)
 
     def predict_proba(
         self,
@@ -305,10 +323,7 @@ class XGBRanker(XGBModel):
             raise ValueError(
                 "XGBRanker cannot honour a function as eval_metric. Name a metric, or use train."
             )
-        rows = {
-            "weight": (sample_weight, sample_weight_eval_set),
-            "base_margin": (base_margin, base_margin_eval_set),
-        }
+        rows = _row_arguments(sample_weight, sample_weight_eval_set, base_margin, base_margin_eval_set)
         rows |= {"group": (group, eval_group), "qid": (qid, eval_qid)}
         return self._fit(X, y, eval_set or (), rows, verbose, xgb_model)
 
@@ -324,6 +339,12 @@ class XGBRanker(XGBModel):
     def _matrix(self, X: Any, y: Any = None, **others: Any) -> DMatrix:
         X, qid = _without_qid(X)
         return super()._matrix(X, y, **(others if qid is None else others | {"qid": qid}))
+
+
+def _row_arguments(
+    weight: Any, eval_weights: Any, margin: Any, eval_margins: Any
+) -> dict[str, tuple[Any, Any]]:
+    return {"weight": (weight, eval_weights), "base_margin": (margin, eval_margins)}
 
 
 def _without_qid(X: Any) -> tuple[Any, Any]:

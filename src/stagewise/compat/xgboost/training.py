@@ -8,6 +8,7 @@ import numpy as np
 
 from stagewise.compat.booster import CustomObjective
 from stagewise.compat.data import split_folds
+from stagewise.compat.settings import refuse_original_callbacks
 from stagewise.compat.xgboost.callback import EarlyStopping, EvalsLog, EvaluationMonitor, TrainingCallback
 from stagewise.compat.xgboost.core import Booster, CustomMetric, DMatrix, Params, as_dict, checked
 
@@ -27,7 +28,7 @@ def train(
     callbacks: Sequence[TrainingCallback] | None = None,
     custom_metric: CustomMetric | None = None,
 ) -> Booster:
-    """Add so many rounds to a new booster, or to a copy of `xgb_model`."""
+    """Add `num_boost_round` rounds to a new booster, or to a copy of `xgb_model`."""
     booster = Booster(params, model_file=xgb_model)
     booster.set_attr(best_iteration=None, best_score=None)  # those of `xgb_model` would hide the new rounds
 
@@ -134,8 +135,13 @@ def _with_implied(
     maximize: bool | None,
 ) -> list[TrainingCallback]:
     listed = list(callbacks or ())
-    if not all(hasattr(callback, "after_iteration") for callback in listed):
-        raise TypeError("Each of callbacks must be a TrainingCallback.")
+    refuse_original_callbacks("xgboost", listed)
+    for callback in listed:
+        if not hasattr(callback, "after_iteration"):
+            raise TypeError(
+                f"Each of callbacks must be a TrainingCallback, and {type(callback).__name__} is not. "
+                "The callbacks of stagewise's own estimators do not work here; see docs/tools.md."
+            )
     if verbose_eval:
         listed.append(EvaluationMonitor(period=int(verbose_eval), show_stdv=show_stdv))
     if early_stopping_rounds:
