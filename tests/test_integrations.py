@@ -10,6 +10,8 @@ from sklearn.metrics import log_loss, mean_poisson_deviance
 from sklearn.model_selection import GridSearchCV, KFold, cross_val_score
 
 import stagewise as sw
+import stagewise.compat.lightgbm as lgb
+import stagewise.compat.xgboost as xgb
 from stagewise.integrations.mlflow import load_model, log_model
 from stagewise.integrations.optuna import PruningCallback
 from tables import HASTY, labels_from, mixed
@@ -60,6 +62,23 @@ def test_a_study_that_could_not_work_is_refused(metric, rows, message):
         sw.BoostClassifier(n_estimators=2, eval_metric="auc", callbacks=[callback]).fit(FRAME, LABELS, **rows)
 
 
+def test_each_fit_of_a_trial_is_reported():
+    study = optuna.create_study()
+    model = sw.BoostClassifier(n_estimators=3, callbacks=[PruningCallback(study.ask())])
+    losses = []
+    for rows in (400, 900):
+        losses += clone(model).fit(FRAME[:rows], LABELS[:rows], **VALIDATION).history_["validation"]
+    assert study.trials[0].intermediate_values == dict(enumerate(losses, 1))
+
+
+def test_the_compat_modules_refuse_our_pruning_callback():
+    callbacks = [PruningCallback(optuna.create_study().ask())]
+    with pytest.raises(TypeError, match="own estimators"):
+        lgb.train({}, lgb.Dataset(FRAME, Y), callbacks=callbacks)
+    with pytest.raises(TypeError, match="own estimators"):
+        xgb.train({}, xgb.DMatrix(FRAME, Y), callbacks=callbacks)
+
+
 def test_mlflow_keeps_the_model_with_no_pickle(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/mlflow.db")
@@ -70,6 +89,16 @@ def test_mlflow_keeps_the_model_with_no_pickle(tmp_path, monkeypatch):
     np.testing.assert_array_equal(mlflow.pyfunc.load_model(uri).predict(FRAME), model.predict(FRAME))
     assert len(list(tmp_path.rglob("*.sw"))) == 1
     assert not list(tmp_path.rglob("*.pkl"))
+    assert mlflow.models.get_model_info(uri).signature.inputs.input_names() == list(FRAME)
+
+    frame = FRAME.astype({"shop": "category"})[::-1]
+    model = lgb.LGBMClassifier(n_estimators=5).fit(frame, np.where(LABELS, "yes", "no"))
+    with mlflow.start_run():
+        logged = log_model(model, artifact_path="switched", input_example=frame[:3])
+    assert logged.name == "switched"
+    np.testing.assert_array_equal(
+        mlflow.pyfunc.load_model(logged.model_uri).predict(frame), model.predict(frame)
+    )
 
 
 @pytest.mark.parametrize("convert", [lambda frame: frame, pl.from_pandas], ids=["pandas", "polars"])

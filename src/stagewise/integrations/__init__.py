@@ -1,1 +1,1 @@
-"""For the tools round a booster: Optuna, MLflow and scikit-learn's scorers. See `docs/tools.md`."""
+"""For the tools used with a booster: Optuna, MLflow and scikit-learn's scorers. See `docs/tools.md`."""
