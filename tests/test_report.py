@@ -5,7 +5,6 @@ import json
 import os
 import re
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 from xml.etree import ElementTree
@@ -27,7 +26,14 @@ IMAGE = '"><img src=x onerror=alert(1)>'
 X, Y = numbers(150, 2, gaps=0.03)
 FEATURES = pd.DataFrame({SCRIPT: X[:, 0], MONEY: np.where(X[:, 1] > 0, "=1+1", "</svg>")})
 ROWS = np.arange(len(Y))
-SECTIONS = ["How good it is", "What matters", "Effects", "The worst errors", "How the model was made"]
+SECTIONS = [
+    "How good it is",
+    "Drift",
+    "What matters",
+    "Effects",
+    "The worst errors",
+    "How the model was made",
+]
 TASKS = {  # the other columns, the flags, and what only this task shows
     "regression": ({"y": Y}, "", "Residuals"),
     "binary": ({"y": np.where(Y > 2, IMAGE, "$no$"), "w": 1 + ROWS % 3}, "--weight w", "ROC curve"),
@@ -37,6 +43,8 @@ TASKS = {  # the other columns, the flags, and what only this task shows
     "counts": ({"y": np.abs(Y).round(), "t": 1 + ROWS % 2}, "--loss poisson --exposure t", "deviance"),
     "ranking": ({"y": labels_from(Y, 4), "q": ROWS % 15}, "--qid q", "Relevance by place"),
     "survival": ({"y": np.exp(Y / 3), "e": 1 * (ROWS % 3 > 0)}, "--event e", "Survival by risk"),
+    "distribution": ({"y": Y}, "--loss distribution --family student_t", "Coverage by spread"),
+    "additive": ({"y": Y}, "--method additive --pairs 1", "The rating table"),
     "median of learners": ({"y": Y}, "--method adaboost", "Share of gain"),
 }
 
@@ -72,7 +80,8 @@ def test_each_tasks_page_in_a_browser(browser, run, task, monkeypatch):
     page.goto(address := Path("page.html").absolute().as_uri())
     assert [url for url in requests if not url.startswith("data:")] == [address]
     assert complaints == []
-    assert page.locator("h2").all_inner_texts() == SECTIONS
+    assert [title for title in page.locator("h2").all_inner_texts() if title != own] == SECTIONS
+    assert 2 <= len(re.findall(r"\.(?: |$)", page.inner_text(".verdict"))) <= 3
     assert page.locator("script, [onerror], header b b").count() == 0
     assert page.evaluate(
         "document.images.length > 4 && [...document.images].every(each => each.naturalWidth)"
@@ -85,7 +94,7 @@ def test_each_tasks_page_in_a_browser(browser, run, task, monkeypatch):
     ] == []
     assert {SCRIPT, MONEY.replace("\x07", " ")} <= chart_texts(Path("page.html").read_text("utf-8"))
 
-    shown = page.locator("table").first.locator("tr:has(td)").all_inner_texts()
+    shown = page.locator("figure:has(h3:text-is('Scores')) tr:has(td)").all_inner_texts()
     printed = run("evaluate", "m.sw", data)[1].splitlines()[-len(shown) :]
     for ours, theirs in zip(shown, printed, strict=True):
         assert [*map(float, ours.split()[-2:])] == pytest.approx([*map(float, theirs.split()[-2:])], 1e-3)
@@ -111,11 +120,36 @@ def test_new_rows_and_the_place_of_the_worst(run):
     assert "would be destroyed" in run("report", "m.sw", "new.csv", "-o", "m.sw")[2]
 
 
-def test_without_matplotlib_the_extra_is_named():
-    code = "import sys; sys.modules['matplotlib'] = None; import stagewise.report"
-    assert (
-        "extra `plot`" in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
-    )
+def test_without_matplotlib_the_extra_is_named(monkeypatch):
+    monkeypatch.setitem(sys.modules, "matplotlib", None)
+    with pytest.raises(ImportError, match="extra `plot`"):
+        sw.BoostRegressor(n_estimators=1).fit(X, Y).report(X, Y)
+
+
+def test_python_gives_the_commands_page_and_a_notebook_shows_it(browser, run, monkeypatch):
+    monkeypatch.setattr("stagewise.report.page._MAX_ERRORS", 1)
+    weights = ROWS % 3
+    FEATURES.assign(y=Y, w=weights).to_csv("rows.csv", index=False)
+    run("train", "rows.csv", "--target", "y", "--weight", "w", "-o", "m.sw", "--n-estimators", 5)
+    printed = run("report", "m.sw", "rows.csv", "-o", "page.html")[1]
+    report = sw.load("m.sw").report(FEATURES, Y, weights)
+    assert report.verdict in " ".join(printed.split())
+    report.save("python.html")
+    ours, theirs = (Path(name).read_text("utf-8") for name in ("python.html", "page.html"))
+    assert re.findall("<td.*", ours) == re.findall("<td.*", theirs)
+    assert chart_texts(ours) == chart_texts(theirs)
+    assert [
+        int(re.search(r"<h3>Row (\d+)", text)[1]) - first for first, text in enumerate([ours, theirs])
+    ] == [np.argmax(np.abs(Y - sw.load("m.sw").predict(FEATURES)) * (weights > 0))] * 2
+
+    page = browser.new_page(offline=True)
+    page.set_content(f"<h1>The notebook</h1>{report._repr_html_()}")
+    frame = page.frame_locator("iframe")
+    frame.get_by_role("link", name="Effects").click()
+    assert frame.locator(".verdict").inner_text() == report.verdict
+    assert SCRIPT in frame.locator("body").inner_text()
+    assert page.locator("h1").all_inner_texts() == ["The notebook"]
+    page.close()
 
 
 @given(st.integers(0, 2**32), st.integers(1, 40))

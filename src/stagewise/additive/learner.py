@@ -18,6 +18,7 @@ from stagewise.backends.base import Gradients, TrainingState
 from stagewise.backends.cpu import in_memory
 from stagewise.data.binned import BinnedTable
 from stagewise.dataset import Dataset
+from stagewise.links import LOG
 from stagewise.losses.base import Loss
 from stagewise.losses.evaluation import row_weight
 from stagewise.model.model import Terms
@@ -36,6 +37,14 @@ class TableTerm(NamedTuple):
     steps: Array  # their cells, one table after another
 
 
+class _Settings(NamedTuple):
+    rate: float  # at 0, a sweep only measures the signals
+    longest_step: float
+    total_weight: float
+    round_number: int
+    has_log_link: bool
+
+
 class _Rows(NamedTuple):
     cells: Array  # [table, row]
     weights: Array
@@ -45,15 +54,16 @@ class _Rows(NamedTuple):
 
 
 @inline
-def _weigh(rows: _Rows) -> float:
-    """Returns the total Hessian."""
-    total = 0.0
+def _weigh(rows: _Rows) -> tuple[float, float]:
+    """Returns the total Hessian, and the total of the squared gradients."""
+    total = squares = 0.0
     for row in span(0, len(rows.pairs)):
         weight = row_weight(rows.weights, row)
         rows.pairs[row, 0] = weight * rows.gradients[row]
         rows.pairs[row, 1] = weight * max(rows.hessians[row], 0)
         total += rows.pairs[row, 1]
-    return total
+        squares += rows.pairs[row, 0] * rows.gradients[row]
+    return max(total, 1e-300), squares
 
 
 @inline
@@ -82,13 +92,16 @@ def _sweep(
     scratch: Scratch,
     effects: Array,
     signals: Array,
-    settings: tuple[float, float, float, int],
+    settings: _Settings,
     stepped: Array,
     steps: Array,
 ) -> tuple[int, int]:
     """Returns the numbers of tables and of cells that it wrote to `stepped` and `steps`."""
-    rate, longest_step, total_weight, round_number = settings
-    row_hessian = max(_weigh(rows), 1e-300) / total_weight
+    rate, longest_step, total_weight, round_number, has_log_link = settings
+    total_hessian, squares = _weigh(rows)
+    row_hessian = total_hessian / total_weight  # the unit of the penalties
+    if has_log_link:  # where claims are rare, a few rows say next to nothing, so the unit is one claim
+        row_hessian = max(row_hessian, squares / total_hessian)
     threshold = 0.0
     for table in range(len(grids)):
         threshold = max(threshold, _MIN_SIGNAL_SHARE * signals[table])
@@ -181,6 +194,7 @@ class TableLearner:
             min(loss.longest_step_of(output), math.inf if loss.has_target_units(output) else _MAX_LOG_STEP)
             for output in range(n_outputs)
         ]
+        self._has_log_link = loss.get_link(n_outputs) is LOG
         self._total_weight = float(dataset.total_weight())
         self._effects = np.zeros((n_outputs, grids.n_cells))  # so far, for the monotone constraints
         self._signals = np.zeros((n_outputs, len(grids.tables)))  # each table's when it was last looked at
@@ -203,7 +217,13 @@ class TableLearner:
         arrays = (self.grids.records, rows, self._scratch, self._effects[output], self._signals[output])
         # The first sweep only measures the signals, since nothing is known yet of the strongest.
         for rate in (0.0, self._learning_rate)[gradients.round_number > 0 :]:
-            settings = (rate, self._longest_steps[output], self._total_weight, gradients.round_number)
+            settings = _Settings(
+                rate,
+                self._longest_steps[output],
+                self._total_weight,
+                gradients.round_number,
+                self._has_log_link,
+            )
             n_tables, n_cells = _sweep(*arrays, settings, self._stepped, self._steps)
         return FittedTables(
             TableTerm(output, self._stepped[:n_tables].copy(), self._steps[:n_cells].copy()),

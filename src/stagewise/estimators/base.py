@@ -256,7 +256,7 @@ class Estimator(FittedMethods):
         task = result.task
         model = self._calibrated_model(result, dataset)
         constant = result.base_score
-        if result.params.method in ("adaboost", "adaboost_r2") or task.init_model:
+        if result.params.method in ("adaboost", "adaboost_r2", "additive") or task.init_model:
             constant = best_base_score(task.loss, dataset, task.n_outputs, pool)
         rounds = task.first_round + len(result.rounds)
         info = with_text_fingerprint(info, model, dataset, pool)

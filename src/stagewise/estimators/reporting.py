@@ -7,7 +7,7 @@ import numpy as np
 from stagewise.backends.distributed.access import is_partitioned
 from stagewise.data.matrix import to_host
 from stagewise.data.table import column_names, open_table
-from stagewise.data.targets import read_vector
+from stagewise.data.targets import read_weights
 from stagewise.estimators.arguments import FitArguments
 from stagewise.files.reading import LabelledRows
 from stagewise.report.page import Report, Source, make_report
@@ -32,9 +32,8 @@ def report_for(estimator: Any, arguments: FitArguments) -> Report:
     positions = np.arange(table.rows)
     if weights is not None:
         others = {**others, "sample_weight": weights}
-        positions = np.flatnonzero(
-            read_vector(arguments.sample_weight, "sample_weight", table.rows).astype(float)
-        )
+        all_weights: Any = read_weights(arguments.sample_weight, "sample_weight", table.rows)
+        positions = np.flatnonzero(all_weights)
     if y.ndim == 2:
         names = (
             info.target_columns or column_names(arguments.y) or [f"y{index}" for index in range(y.shape[1])]

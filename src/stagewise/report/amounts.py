@@ -10,7 +10,7 @@ from stagewise.explain.columns import cell_text, codes_at, decoded
 from stagewise.families import family_of
 from stagewise.links import LOG
 from stagewise.plot.canvas import BLUE, GREY, RED, lay_out_x, plain
-from stagewise.report.blocks import THIRD, WHOLE, Block, Table, chart, draw_diagonal
+from stagewise.report.blocks import HALF, THIRD, WHOLE, Block, Table, chart, draw_diagonal
 from stagewise.report.gains import Gains
 from stagewise.report.scored_data import ScoredData, equal_groups, group_means, largest
 from stagewise.report.verdicts import brief
@@ -60,12 +60,10 @@ def amount_blocks(data: ScoredData, rates: Rates) -> list[Block]:
     blocks: list[Block] = [
         chart("Actual against expected, by decile", note, functools.partial(_draw_deciles, rates, label))
     ]
-    blocks.append(_decile_table(rates))
     if rates.actual.min() >= 0 and rates.actual.any():
         note = "How much of the total is in the rows predicted highest. The dashed line is chance."
-        blocks.append(
-            chart("Lift", note, functools.partial(_draw_lift, rates, plain(data.targets[0])), WHOLE, 3)
-        )
+        blocks.append(chart("Lift", note, functools.partial(_draw_lift, rates, plain(data.targets[0]))))
+    blocks.append(_decile_table(rates)._replace(width=WHOLE if len(blocks) > 1 else HALF))
     model = data.estimator.model_
     columns = [
         column for column in largest(data.importances, 2 * _MAX_FACTORS) if column not in model.text_columns

@@ -24,7 +24,7 @@ _GROUPS = 10
 _ROWS_PER_GROUP = 15
 _POINTS = 400
 _MIN_BALANCED_SHARE = 0.25  # of two classes
-_GRADES = {0.9: "very well", 0.75: "well", 0.65: "moderately well", 0.5: "only weakly"}  # by AUC
+_GRADES = {0.9: "very good", 0.75: "good", 0.65: "fair", 0.5: "weak"}  # by AUC
 
 
 def verdict(data: ScoredData) -> Verdict:
@@ -41,11 +41,11 @@ def verdict(data: ScoredData) -> Verdict:
     aucs = [roc_auc(event.happened, event.probabilities, data.weights) for event in events]
     best = int(np.argmax(aucs))
     worst = int(np.argmin(aucs))
+    grade = _grade(data, events[best], float(np.mean(aucs)))
     subject = "each label" if is_multilabel else "each class"
     sentences = [
-        f"On average the model picks out {subject} "
-        f"{_grade(data, events[best], float(np.mean(aucs)))}: its AUC is "
-        f"{np.mean(aucs):.2f}, where 0.5 is chance and 1 is perfect.",
+        f"On average the model is {grade} at picking out {subject}: its AUC is {np.mean(aucs):.2f}, "
+        "where 0.5 is chance and 1 is perfect.",
         f"It is best at {events[best].name} ({aucs[best]:.2f}) and worst at {events[worst].name} "
         f"({aucs[worst]:.2f}).",
     ]
@@ -135,9 +135,8 @@ def _events(data: ScoredData) -> list[Event]:
 def _verdict_for_two(data: ScoredData, event: Event) -> Verdict:
     auc = data.metrics["AUC"].model
     sentences = [
-        f"The model picks out the rows with {event.name} {_grade(data, event, auc)}: it rates such a "
-        "row above "
-        f"another {percent(auc)} of the time, where chance would give 50%."
+        f"The model is {_grade(data, event, auc)} at picking out rows with {event.name}: it rates such a row "
+        f"above another {percent(auc)} of the time, where chance would give 50%."
     ]
     if event.rate < _MIN_BALANCED_SHARE:
         cases = "cases" if data.is_weighted else f"{event.happened.sum():,} cases"
@@ -169,7 +168,7 @@ def _grade(data: ScoredData, event: Event, auc: float) -> str:
     weights = (data.weights[event.happened], data.weights[~event.happened])
     variance = sum(np.square(side).sum() / np.square(side.sum()) for side in weights) / 12
     if auc < 0.5 + 2 * np.sqrt(variance):
-        return "no better than chance, as far as these rows can show"
+        return "not clearly better than chance"
     return next(grade for least, grade in _GRADES.items() if auc >= least)
 
 

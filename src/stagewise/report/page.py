@@ -69,11 +69,11 @@ def make_report(data: ScoredData, source: Source) -> Report:
     verdict = task.verdict(data)
     drift = drifts(data)
     rows = [
-        [metric.name, metric.meaning, number_for_people(model), number_for_people(constant)]
+        [f"{metric.name}: {metric.meaning}", number_for_people(model), number_for_people(constant)]
         for metric, model, constant in scores
     ]
     note = "The baseline ignores every column, and always predicts what was best in training."
-    table = Table("Scores", note, ["metric", "meaning", "model", "baseline"], rows, 2, width=WHOLE)
+    table = Table("Scores", note, ["metric", "model", "baseline"], rows, width=WHOLE)
     weighted = " They are weighted." * data.is_weighted
     lead, errors = task.worst_errors(data, _MAX_ERRORS)
     is_from_file = source.data is not None

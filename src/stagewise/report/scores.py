@@ -101,10 +101,10 @@ def _classification(estimator: Any, rows: LabelledRows, label: str) -> tuple[Tru
     metrics.append(METRICS["AUC"])
     if len(classes) > 2 and not is_multilabel:
         metrics.append(METRICS["balanced accuracy"])
-    elif is_multilabel or class_of_interest(codes, rows.metadata.get("sample_weight")) == 1:
+    elif is_multilabel:
         metrics.append(METRICS["AP"])
     else:
-        metrics.append(_of_first_class(METRICS["AP"]))
+        metrics.append(_of_class(METRICS["AP"], class_of_interest(codes, rows.metadata.get("sample_weight"))))
     return Truth(codes), metrics
 
 
@@ -113,12 +113,11 @@ def class_of_interest(codes: Array, weights: Any) -> int:
     return int(np.average(codes, weights=weights) <= _MAX_SHARE_OF_INTEREST)
 
 
-def _of_first_class(metric: Metric) -> Metric:
-    return metric._replace(
-        measure=lambda truth, probabilities: metric.measure(
-            truth._replace(y=1 - truth.y), probabilities[:, ::-1]
-        )
-    )
+def _of_class(metric: Metric, code: int) -> Metric:
+    def measure(truth: Truth, probabilities: Array) -> float:
+        return metric.measure(truth._replace(y=(truth.y == code).astype(int)), probabilities[:, code])
+
+    return metric._replace(measure=measure)
 
 
 def _ranking(estimator: Any, rows: LabelledRows, label: str) -> tuple[Truth, list[Metric]]:

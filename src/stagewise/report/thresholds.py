@@ -49,6 +49,8 @@ def threshold_table(event: Event, counted: str) -> Table:
             counts = (flagged, caught, gains.caught[-1] - caught, flagged - caught)
             shares = (flagged / gains.flagged[-1], caught / flagged, caught / gains.caught[-1])
             rows.append([f"{threshold:.12g}", *map(number_for_people, counts), *map(percent, shares)])
+        if caught == gains.caught[-1]:  # a lower threshold would only add false alarms
+            break
     header = [
         "threshold",
         "flagged",
@@ -69,7 +71,7 @@ def threshold_table(event: Event, counted: str) -> Table:
 
 def threshold_charts(events: Sequence[Event]) -> list[Block]:
     events = events[:_MAX_CURVES]
-    subject = f"rows with {events[0].name}" if len(events) == 1 else "a class's rows"
+    subject = f"rows with {events[0].name}" if len(events) == 1 else "rows of each class"
     charts = {
         "Gains": (f"How many of the {subject} are among those rated highest.", _draw_gains),
         "Lift": ("How many times the usual rate the flagged rows have.", _draw_lift),
