@@ -165,7 +165,9 @@ def test_tiny_tables_give_finite_tables_that_add_up(rows, levels, seed, classes)
     frame = pd.DataFrame(X, columns=list("abcd")).assign(e=np.arange(rows) % 2.0)
     model = sw.AdditiveClassifier(1) if classes else sw.AdditiveRegressor(1)
     model.fit(frame, labels_from(y, classes) if classes else y)
-    assert np.isfinite(model.rating_table().to_pandas().dropna(subset="band")[["low", "high"]]).all(axis=None)
+    assert np.isfinite(
+        model.rating_table().to_pandas().dropna(subset="band").query("exposure > 0")[["low", "high"]]
+    ).all(axis=None)
     np.testing.assert_allclose(by_hand(model, frame), model.raw_scores(frame), atol=1e-9)
 
 
@@ -207,7 +209,7 @@ def test_the_plot_draws_the_tables_numbers():
     np.testing.assert_array_equal(
         number.lines[1].get_ydata()[:-1], table.query("feature == 'a'")["effect"][:-1]
     )
-    assert [label.get_text() for label in category.get_xticklabels()] == [*"uvwxyz", "other"]
+    assert [label.get_text() for label in category.get_xticklabels()] == [*"uvwxyz", "(the rest)"]
     assert (pair.get_xlabel(), pair.get_ylabel()) == ("b", "d")
     with pytest.raises(ValueError, match="no table"):
         sw.plot.rating(model, [("a", "b")])
@@ -230,3 +232,48 @@ def test_the_command(run):
     assert "over 0.5, up to 1.5" in Path("page.html").read_text()
     run("train", "policies.csv", "--target", "claims", "--n-estimators", 1, "-o", "trees.sw")
     assert "--method additive" in run("table", "trees.sw")[2]
+
+
+def test_a_rare_level_with_no_claims_is_neither_free_nor_certain():
+    frame = pd.DataFrame({"area": np.repeat(["a", "b", "c"], [2000, 1990, 10])})
+    claims = np.random.default_rng(0).poisson(frame["area"].map({"a": 0.1, "b": 0.2, "c": 0}))
+    for rounds in (None, 500):
+        model = sw.AdditiveRegressor(loss="poisson", n_estimators=rounds).fit(frame, claims)
+        rare = model.rating_table().to_pandas().set_index("level").loc["c"]
+        assert 0.3 < rare["relativity"] < 1 < rare["relativity_high"]
+        assert model.predict(frame).sum() == pytest.approx(claims.sum())
+
+
+def test_a_table_that_never_stepped_is_not_certain():
+    frame = FRAME.assign(coin=np.tile(["heads", "tails"], 750))
+    table = sw.AdditiveRegressor(n_estimators=1).fit(frame, SIGNAL).rating_table().to_pandas()
+    coin = table.set_index("level").loc["heads"]
+    assert coin["low"] < -0.05 < 0.05 < coin["high"]
+
+
+def test_merged_ordered_levels_dates_and_awkward_names(tmp_path):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(
+        {
+            "grade": pd.Categorical.from_codes(rng.integers(0, 9, 900), list("zyxwvutsrq"), ordered=True),
+            "day": pd.Timestamp("2020-01-01") + pd.to_timedelta(rng.integers(0, 400, 900), "D"),
+            "kind": rng.choice(["missing or other", "other", "a"], 900),
+            "size": rng.choice([-np.inf, 1, 2, np.inf], 900),
+        }
+    )
+    y = frame["grade"].cat.codes + rng.normal(size=900)
+    model = sw.AdditiveRegressor([("kind", "size")], monotone_constraints={"grade": 1}, max_bin=4)
+    table = model.fit(frame, y).rating_table().to_pandas()
+    grades = table[table["feature"] == "grade"].dropna(subset="level")
+    assert grades["level"].tolist() == list("zyxwvutsrq")
+    assert grades["exposure"].sum() == 900
+    steps = model.predict(frame[:1].loc[[0] * 10].assign(grade=frame["grade"].cat.categories))
+    np.testing.assert_allclose(np.diff(steps), np.diff(grades["effect"]), atol=1e-12)
+    assert table.loc[table["feature"] == "day", "band"].iloc[0].endswith(" 12:00")
+    sw.plot.rating(model)[0, 0].figure.savefig(tmp_path / "tables.png")
+    matplotlib.pyplot.close("all")
+
+
+def test_a_pair_that_can_have_no_table_is_named():
+    with pytest.warns(UserWarning, match="'constant'"):
+        sw.AdditiveRegressor([("a", "constant")], n_estimators=2).fit(FRAME.assign(constant=1), SIGNAL)

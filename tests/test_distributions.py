@@ -211,3 +211,33 @@ def test_the_command(run):
     )
     np.testing.assert_allclose(predicted["quantile_0.9"], expected)
     assert run("report", "m.sw", "costs.csv", "-o", "page.html")[0] == 0
+
+
+@pytest.mark.parametrize("kind", [sw.BoostRegressor, sw.AdditiveRegressor])
+def test_a_constraint_on_the_mean_leaves_the_spread_free(kind):
+    rng = np.random.default_rng(0)
+    X = rng.uniform(0, 1, (3000, 1))
+    y = rng.normal(5 * X[:, 0], 2 - 1.5 * X[:, 0])
+    model = kind(loss=Distribution(), monotone_constraints=[1], learning_rate=0.3).fit(X, y)
+    predicted = model.predict_distribution(np.linspace(0.1, 0.9, 50)[:, None])
+    assert np.diff(predicted.mean()).min() >= 0
+    np.testing.assert_allclose(predicted.std()[[0, -1]], [1.85, 0.65], rtol=0.15)
+
+
+@pytest.mark.parametrize("family", ["normal", "student_t"])
+def test_the_spread_allows_for_a_location_that_is_off(family):
+    """One huge value drags a mean, and a robust mean lies beside a mass of zeros."""
+    rng = np.random.default_rng(0)
+    X = rng.uniform(0, 1, (2000, 2))
+    y = rng.gamma(2, 500, 2000) * (X[:, 1] < 0.1)[rng.permutation(2000)]
+    if family == "normal":
+        y = np.append(1e5, 10 * X[1:, 0] + rng.normal(size=1999))
+    assert fitted(family, X, y, {"effort": "low"}).score_distribution(X, y)["in 90% interval"] > 0.8
+
+
+def test_the_spread_is_not_trained_on_the_validation_rows():
+    X, y, _ = generated("normal", 3000)
+    model = fitted("normal", X[:1000], y[:1000], {"effort": "low"}, X_val=X[1000:1003], y_val=y[1000:1003])
+    assert model.score_distribution(X[1003:], y[1003:])["in 90% interval"] > 0.8
+    with pytest.raises(ValueError, match="two stages"):
+        model.set_params(warm_start=True, n_estimators=5000).fit(X, y)

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.isotonic import IsotonicRegression
+from sklearn.linear_model import LinearRegression
 
 import stagewise as sw
 from stagewise.learners import Linear, Spline
@@ -77,3 +78,12 @@ def test_exports_agree_with_predict(learner, dialect, tmp_path):
     for model in (regressor, classifier):
         assert_scores_rightly(model, new, dialect)
         assert_runs_alike(model, new, tmp_path / "m.onnx")
+
+
+def test_a_start_that_breaks_the_constraint_is_refused():
+    model = sw.GradientBoostingRegressor(estimator=Linear(), n_estimators=5).fit(X, SIGNAL)
+    model.set_params(monotone_constraints={0: -1}, n_estimators=9)
+    with pytest.raises(ValueError, match="already breaks"):
+        model.set_params(warm_start=True).fit(X, SIGNAL)
+    with pytest.raises(ValueError, match="init"):
+        model.set_params(warm_start=False, init=LinearRegression()).fit(X, SIGNAL)

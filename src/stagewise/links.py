@@ -24,6 +24,7 @@ class Link:
     # What a model of several outputs takes. With "first output", one offset is for that alone.
     offsets: Literal["shared", "per output", "either", "first output"] = "either"
     is_distribution: bool = False  # the outputs are the parameters of one, and `inverse` gives its mean
+    is_multiplicative: bool = False  # adding to the first raw score multiplies the prediction
 
     def __post_init__(self) -> None:
         if self.name in _LINKS and is_ours(_LINKS[self.name].inverse):
@@ -89,7 +90,7 @@ def _divide_by_total(odds: Array) -> None:
 
 
 IDENTITY = Link("identity", _identity)
-LOG = Link("exp", lambda scores: _identity(np.exp(scores)), "log of the prediction")
+LOG = Link("exp", lambda scores: _identity(np.exp(scores)), "log of the prediction", is_multiplicative=True)
 SORTED = Link("sorted", lambda scores: np.sort(scores, axis=1), "quantile", "shared")  # so they never cross
 LOGIT = Link("logistic", _logistic, "log-odds")
 HALF_LOGIT = Link("half_logistic", lambda scores: _logistic(2 * scores), "half the log-odds")

@@ -1,13 +1,13 @@
 """From the cells' effects to the trees of a model that is easy to read."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
 from stagewise.additive.grids import Grids
 from stagewise.additive.learner import TableTerm, cells_of, summed
-from stagewise.additive.trees import Shape, round_edges, shape_of
+from stagewise.additive.trees import TreeLayout, layout_of, round_edges
 from stagewise.data.design import column_of
 from stagewise.dataset import Dataset
 from stagewise.model.forest import Forest
@@ -19,13 +19,17 @@ _PURIFYING_SWEEPS = 10
 class Assembler:
     """For the tables of one dataset. The single features' tables come first, in the binning's order."""
 
-    def __init__(self, grids: Grids, dataset: Dataset, n_outputs: int) -> None:
+    def __init__(
+        self, grids: Grids, dataset: Dataset, are_constrained: Sequence[bool], date_columns: Collection[int]
+    ) -> None:
+        """`are_constrained` says for each output whether monotone constraints apply to it."""
         self.grids = grids
         self._dataset = dataset
-        self._n_outputs = n_outputs
+        self._date_columns = date_columns
+        self._are_constrained = are_constrained
 
     def __call__(self, terms: Sequence[TableTerm]) -> Forest:
-        return self.forest(summed(terms, self.grids, self._n_outputs))
+        return self.forest(summed(terms, self.grids, len(self._are_constrained)))
 
     @functools.cached_property
     def cells(self) -> Array:
@@ -66,18 +70,21 @@ class Assembler:
         """A round for each table, from [output, cell] effects."""
         grids = self.grids
         trees = []
-        for index, shape in enumerate(self._shapes):
+        for index, layout in enumerate(self._layouts):
             for output, table in enumerate(grids.of(effects, index)):
-                if sign := grids.records["sign"][index]:  # against rounding
+                # Rounding in the sums and the average may have broken monotonicity.
+                if sign := grids.records["sign"][index] * self._are_constrained[output]:
                     table = np.append(table[0], sign * np.maximum.accumulate(sign * table[1:]))
-                trees.append(shape.tree(table, grids.of(self.weights, index), output))
+                trees.append(layout.tree(table, grids.of(self.weights, index), output))
         return Forest.of(trees)
 
     def by_leaf(self, values: Array) -> Array:
         """From [output, cell] values to one for each of the forest's leaves."""
-        tables = (self.grids.of(values, index).reshape(len(values), -1) for index in range(len(self._shapes)))
+        tables = (
+            self.grids.of(values, index).reshape(len(values), -1) for index in range(len(self._layouts))
+        )
         return np.concatenate(
-            [table[:, shape.leaf_cells].ravel() for table, shape in zip(tables, self._shapes, strict=True)]
+            [table[:, layout.leaf_cells].ravel() for table, layout in zip(tables, self._layouts, strict=True)]
         )
 
     @functools.cached_property
@@ -86,15 +93,17 @@ class Assembler:
         return self.totals(self._dataset.weights_or_ones())
 
     @functools.cached_property
-    def _shapes(self) -> list[Shape]:
+    def _layouts(self) -> list[TreeLayout]:
         binning = self._dataset.binning
         edges = [
             edges
             if feature["categorical"]
-            else round_edges(edges, column_of(self._dataset.X, feature["column"]))
+            else round_edges(
+                edges, column_of(self._dataset.X, feature["column"]), feature["column"] in self._date_columns
+            )
             for feature, edges in zip(binning.features, binning.edges_of(binning.features), strict=True)
         ]
-        return [shape_of(axes, binning, edges) for axes in self.grids.tables]
+        return [layout_of(axes, binning, edges) for axes in self.grids.tables]
 
     def _move_margins(self, effects: Array, index: int) -> None:
         grids = self.grids

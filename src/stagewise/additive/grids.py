@@ -11,14 +11,14 @@ from stagewise.data.binning import Binning
 from stagewise.runtime.jit import Array
 
 MAX_CATEGORIES = 1023  # the rarer ones share a cell with the missing values
-GRID = np.dtype(  # what the kernels know of a table. One of a single feature has one column.
+GRID = np.dtype(  # what the kernels know of a table. That of a single feature has one second band.
     [
         ("first_cell", np.int64),
-        ("rows", np.int64),
-        ("columns", np.int64),
+        ("first_bands", np.int64),
+        ("second_bands", np.int64),
         ("sign", np.int64),  # of a monotone constraint
-        ("rows_are_ordered", np.bool_),
-        ("columns_are_ordered", np.bool_),
+        ("first_is_ordered", np.bool_),
+        ("second_is_ordered", np.bool_),
     ],
     align=True,
 )
@@ -54,6 +54,11 @@ class Grids:
     @property
     def n_cells(self) -> int:
         return int(self.starts[-1])
+
+    def records_for(self, is_constrained: bool) -> Array:
+        records = self.records.copy()
+        records["sign"] *= is_constrained
+        return records
 
     def of(self, cells: Array, index: int) -> Array:
         """One table's part of an array whose last axis is by cell: a view, in the table's shape."""

@@ -17,12 +17,12 @@ _PAIRS_AT_ONCE = 64
 
 
 @kernel
-def _measure(grids: Array, cells: Array, pairs: Array, scratch: Scratch, signals: Array) -> None:
+def _measure(grids: Array, cells: Array, derivatives: Array, scratch: Scratch, gains: Array) -> None:
     for table in range(len(grids)):
         grid = grids[table]
-        _, hessian = histogram(cells[table], pairs, scratch.sums, grid.rows * grid.columns)
+        _, hessian = histogram(cells[table], derivatives, scratch.sums, grid.first_bands * grid.second_bands)
         hessian = max(hessian, 1e-300)
-        signals[table] = best_step(grid, scratch, signals, 0.0, hessian / len(pairs), hessian)
+        gains[table] = best_step(grid, scratch, gains, 0.0, hessian / len(derivatives), hessian)
 
 
 def strongest_pairs(
@@ -30,12 +30,12 @@ def strongest_pairs(
 ) -> list[tuple[int, int]]:
     """Of these axes' features. `derivatives` is [output, row, gradient or Hessian], weighted."""
     candidates = list(itertools.combinations(axes, 2))
-    signals = np.zeros((len(derivatives), len(candidates)))
+    gains = np.zeros((len(derivatives), len(candidates)))
     for first in range(0, len(candidates), _PAIRS_AT_ONCE):
         grids = Grids(candidates[first : first + _PAIRS_AT_ONCE], ())
         cells = grids.cells_of_rows(bins, derivatives.shape[1])
         scratch = new_scratch(int(np.diff(grids.starts).max()))
-        for output, pairs in enumerate(derivatives):
-            _measure(grids.records, cells, pairs, scratch, signals[output, first:])
-    best = np.argsort(-signals.sum(axis=0), kind="stable")[:count]
+        for output, of_output in enumerate(derivatives):
+            _measure(grids.records, cells, of_output, scratch, gains[output, first:])
+    best = np.argsort(-gains.sum(axis=0), kind="stable")[:count]
     return [(candidates[index][0].feature, candidates[index][1].feature) for index in best]

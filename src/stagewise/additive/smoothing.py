@@ -27,21 +27,21 @@ class Scratch(NamedTuple):
 
     sums: Array  # [cell, gradient or Hessian]
     local_sums: Array  # the same, over each cell's neighbourhood
-    carried: Array
+    forward_sums: Array
     trial: Array  # [cell]: a step
     best: Array
 
 
 @inline
-def _smooth_line(sums: Array, carried: Array, first: int, stride: int, count: int, decay: float) -> None:
+def _smooth_line(sums: Array, forward_sums: Array, first: int, stride: int, count: int, decay: float) -> None:
     """In place, with the kernel decay ** distance: a pass forwards, and one backwards."""
     gradient = hessian = 0.0
     for position in range(count):
         cell = first + position * stride
         gradient = sums[cell, 0] + decay * gradient
         hessian = sums[cell, 1] + decay * hessian
-        carried[position, 0] = gradient
-        carried[position, 1] = hessian
+        forward_sums[position, 0] = gradient
+        forward_sums[position, 1] = hessian
     gradient = hessian = 0.0
     for position in range(count - 1, -1, -1):
         cell = first + position * stride
@@ -49,18 +49,19 @@ def _smooth_line(sums: Array, carried: Array, first: int, stride: int, count: in
         later_hessian = decay * hessian
         gradient = sums[cell, 0] + later_gradient
         hessian = sums[cell, 1] + later_hessian
-        sums[cell, 0] = carried[position, 0] + later_gradient
-        sums[cell, 1] = carried[position, 1] + later_hessian
+        sums[cell, 0] = forward_sums[position, 0] + later_gradient
+        sums[cell, 1] = forward_sums[position, 1] + later_hessian
 
 
 @inline
 def _decay(bands: int, width_share: float) -> float:
+    """The kernel then sums to about four times the width, which is in bands."""
     width = bands * width_share
     return (2 * width - _MIN_WIDTH) / (2 * width + 1) if width > _MIN_WIDTH / 2 else 0.0
 
 
 @inline
-def _signal(gain: float, freedom: float) -> float:
+def _penalised(gain: float, freedom: float) -> float:
     """The gain per degree of freedom, with a further penalty on detail.
 
     Correlated features need large, smooth effects that nearly cancel, and each step to them gains little.
@@ -73,29 +74,29 @@ def _signal(gain: float, freedom: float) -> float:
 def _smooth_step(
     grid: Record, scratch: Scratch, width_shares: tuple[float, float], ridge: float, total_hessian: float
 ) -> float:
-    """Leaves it in `trial`, and returns its signal. Band 0 has no neighbours."""
-    sums, local_sums, carried, trial, _ = scratch
-    cells = grid.rows * grid.columns
+    """Leaves it in `trial`, and returns its penalised gain. Band 0 has no neighbours."""
+    sums, local_sums, forward_sums, trial, _ = scratch
+    cells = grid.first_bands * grid.second_bands
     for cell in span(0, cells):
         local_sums[cell, 0] = sums[cell, 0]
         local_sums[cell, 1] = sums[cell, 1]
-    for column in range(grid.columns if grid.rows_are_ordered else 0):
+    for column in range(grid.second_bands if grid.first_is_ordered else 0):
         _smooth_line(
             local_sums,
-            carried,
-            grid.columns + column,
-            grid.columns,
-            grid.rows - 1,
-            _decay(grid.rows - 1, width_shares[0]),
+            forward_sums,
+            grid.second_bands + column,
+            grid.second_bands,
+            grid.first_bands - 1,
+            _decay(grid.first_bands - 1, width_shares[0]),
         )
-    for row in range(grid.rows if grid.columns_are_ordered else 0):
+    for row in range(grid.first_bands if grid.second_is_ordered else 0):
         _smooth_line(
             local_sums,
-            carried,
-            row * grid.columns + 1,
+            forward_sums,
+            row * grid.second_bands + 1,
             1,
-            grid.columns - 1,
-            _decay(grid.columns - 1, width_shares[1]),
+            grid.second_bands - 1,
+            _decay(grid.second_bands - 1, width_shares[1]),
         )
 
     gain = freedom = 0.0
@@ -105,21 +106,21 @@ def _smooth_step(
         gain -= sums[cell, 0] * trial[cell]
         # The smoother's trace, less that of the constant, which the gradients no longer have.
         freedom += sums[cell, 1] * inverse * (1 - local_sums[cell, 1] / total_hessian)
-    return _signal(gain, freedom)
+    return _penalised(gain, freedom)
 
 
 @inline
 def _stump_step(grid: Record, scratch: Scratch, row_hessian: float) -> float:
-    """As `_smooth_step`. The search for its threshold counts as further degrees of freedom."""
+    """As `_smooth_step`. The search for its threshold adds degrees of freedom, which grow slowly."""
     sums = scratch.sums
     gradient = hessian = 0.0
-    for band in span(1, grid.rows):
+    for band in span(1, grid.first_bands):
         gradient += sums[band, 0]
         hessian += sums[band, 1]
     ridge = _SMALL_RIDGE * row_hessian
     best_gain = best_left = best_right = left_gradient = left_hessian = 0.0
     last_left = 0
-    for band in range(1, grid.rows - 1):
+    for band in range(1, grid.first_bands - 1):
         left_gradient += sums[band, 0]
         left_hessian += sums[band, 1]
         left = -left_gradient / (left_hessian + ridge)
@@ -132,9 +133,9 @@ def _stump_step(grid: Record, scratch: Scratch, row_hessian: float) -> float:
             best_right = right
             last_left = band
     scratch.trial[0] = 0.0
-    for band in range(1, grid.rows):
+    for band in range(1, grid.first_bands):
         scratch.trial[band] = best_left if band <= last_left else best_right
-    return _signal(best_gain, 1 + math.sqrt(math.sqrt(grid.rows - 3.0)))
+    return _penalised(best_gain, 1 + math.sqrt(math.sqrt(grid.first_bands - 3.0)))
 
 
 @inline
@@ -144,7 +145,7 @@ def make_monotone(grid: Record, scratch: Scratch, effects: Array, rate: float, r
     sums, blocks, stops, trial, _ = scratch  # each block has a mean and a weight
     count = 0
     gain_before = gain = 0.0
-    for band in range(1, grid.rows):
+    for band in range(1, grid.first_bands):
         gain_before -= sums[band, 0] * trial[band]
         mean = effects[band] + rate * trial[band]
         weight = sums[band, 1] + 1e-3 * row_hessian
@@ -157,12 +158,32 @@ def make_monotone(grid: Record, scratch: Scratch, effects: Array, rate: float, r
         stops[count, 0] = band + 1
         count += 1
     block = 0
-    for band in range(1, grid.rows):
+    for band in range(1, grid.first_bands):
         block += band >= stops[block, 0]
         trial[band] = (blocks[block, 0] - effects[band]) / rate
         gain -= sums[band, 0] * trial[band]
     of_missing = -sums[0, 0] * trial[0]
     return min(1.0, max(0.0, gain + of_missing) / max(gain_before + of_missing, _TINY))
+
+
+@inline
+def _keep_if_better(
+    grid: Record,
+    scratch: Scratch,
+    gain: float,
+    best_gain: float,
+    effects: Array,
+    rate: float,
+    row_hessian: float,
+) -> float:
+    """Copy `trial` to `best` if it is still the better once it is monotone. Returns the higher gain."""
+    if grid.sign and rate:
+        gain *= make_monotone(grid, scratch, effects, rate, row_hessian)
+    if gain <= best_gain:
+        return best_gain
+    for cell in span(0, grid.first_bands * grid.second_bands):
+        scratch.best[cell] = scratch.trial[cell]
+    return gain
 
 
 @inline
@@ -177,29 +198,24 @@ def _count_widths(bands: int, is_ordered: bool) -> int:
 def best_step(
     grid: Record, scratch: Scratch, effects: Array, rate: float, row_hessian: float, total_hessian: float
 ) -> float:
-    """From sums whose gradients add up to 0. Leaves it in `best`, and returns its signal."""
-    cells = grid.rows * grid.columns
-    has_categories = not grid.rows_are_ordered or (grid.columns > 1 and not grid.columns_are_ordered)
-    has_stump = grid.columns == 1 and grid.rows_are_ordered and grid.rows > 3
-    n_row_widths = _count_widths(grid.rows - 1, grid.rows_are_ordered)
-    n_column_widths = _count_widths(grid.columns - 1, grid.columns_are_ordered)
-    n_smoothers = n_row_widths * n_column_widths * (_RIDGES if has_categories else 1)
+    """From sums whose gradients add up to 0. Leaves it in `best`, and returns its penalised gain.
 
-    best_signal = -1.0
-    for candidate in range(n_smoothers + has_stump):
-        if candidate == n_smoothers:
-            signal = _stump_step(grid, scratch, row_hessian)
-        else:
-            row_share = _WIDTH_FACTOR ** -(1 + candidate % n_row_widths)
-            column_share = _WIDTH_FACTOR ** -(1 + candidate // n_row_widths % n_column_widths)
-            ridge = _SMALL_RIDGE * _RIDGE_FACTOR ** (candidate // (n_row_widths * n_column_widths))
-            signal = _smooth_step(
-                grid, scratch, (row_share, column_share), ridge * row_hessian, total_hessian
-            )
-        if grid.sign and rate:
-            signal *= make_monotone(grid, scratch, effects, rate, row_hessian)
-        if signal > best_signal:
-            best_signal = signal
-            for cell in span(0, cells):
-                scratch.best[cell] = scratch.trial[cell]
-    return best_signal
+    At a `rate` of 0 it only measures, and does not read the `effects`.
+    """
+    has_categories = not grid.first_is_ordered or (grid.second_bands > 1 and not grid.second_is_ordered)
+    has_stump = grid.second_bands == 1 and grid.first_is_ordered and grid.first_bands > 3
+    n_first_widths = _count_widths(grid.first_bands - 1, grid.first_is_ordered)
+    n_second_widths = _count_widths(grid.second_bands - 1, grid.second_is_ordered)
+
+    best_gain = -1.0
+    for ridges in range(_RIDGES if has_categories else 1):
+        ridge = _SMALL_RIDGE * _RIDGE_FACTOR**ridges * row_hessian
+        for first in range(1, n_first_widths + 1):
+            for second in range(1, n_second_widths + 1):
+                width_shares = (_WIDTH_FACTOR**-first, _WIDTH_FACTOR**-second)
+                gain = _smooth_step(grid, scratch, width_shares, ridge, total_hessian)
+                best_gain = _keep_if_better(grid, scratch, gain, best_gain, effects, rate, row_hessian)
+    if has_stump:
+        gain = _stump_step(grid, scratch, row_hessian)
+        best_gain = _keep_if_better(grid, scratch, gain, best_gain, effects, rate, row_hessian)
+    return best_gain

@@ -14,10 +14,11 @@ from stagewise.model.forest import MODEL_NODE, TreeTerm
 from stagewise.runtime.bitsets import packed
 from stagewise.runtime.jit import Array
 
+_DATE_UNITS = (1, 60, 3600, 43_200, 86_400)  # in seconds
 _MAX_DIGITS = 7  # a float32 holds no more
 
 
-class Shape(NamedTuple):
+class TreeLayout(NamedTuple):
     """A table's tree, without its values."""
 
     nodes: Array
@@ -34,7 +35,7 @@ class Shape(NamedTuple):
         return TreeTerm(nodes, self.right_sets, output)
 
 
-def shape_of(axes: Sequence[Axis], binning: Binning, edges: Sequence[Array]) -> Shape:
+def layout_of(axes: Sequence[Axis], binning: Binning, edges: Sequence[Array]) -> TreeLayout:
     """Each split halves a range of bands: those of the first axis, and then those of the second."""
     sizes = [axis.size for axis in axes]
     pending = collections.deque([[range(size) for size in sizes]])
@@ -63,10 +64,10 @@ def shape_of(axes: Sequence[Axis], binning: Binning, edges: Sequence[Array]) -> 
         nodes.append((threshold, 0, 0, 0, 2 * n_splits + 1, binning.features["column"][axis.feature], False))
         n_splits += 1
         pending += ([*ranges[:which], side, *ranges[which + 1 :]] for side in (left, right))
-    return Shape(np.array(nodes, MODEL_NODE), np.concatenate(right_sets), np.array(leaf_cells))
+    return TreeLayout(np.array(nodes, MODEL_NODE), np.concatenate(right_sets), np.array(leaf_cells))
 
 
-def round_edges(edges: Array, values: Array) -> Array:
+def round_edges(edges: Array, values: Array, is_date: bool) -> Array:
     """For people to read: each with the fewest digits that keep it clear of the training values beside it."""
     ordered = np.unique(values[np.isfinite(values)]).astype(float)
     above = ordered.searchsorted(edges, "right")
@@ -79,10 +80,11 @@ def round_edges(edges: Array, values: Array) -> Array:
     with np.errstate(all="ignore"):
         middles = lows / 2 + highs / 2
         magnitudes = np.floor(np.log10(np.maximum(np.abs(lows), np.abs(highs))))
-        for digits in range(_MAX_DIGITS, 0, -1):
-            unit = 10.0 ** (magnitudes + 1 - digits)
-            # Like any other threshold, it lies where rounding to float32 changes.
-            trial = last_rounding_to((np.round(middles / unit) * unit).astype(np.float32))
+        finest_first = (10.0 ** (magnitudes + 1 - digits) for digits in range(_MAX_DIGITS, 0, -1))
+        for unit in _DATE_UNITS if is_date else finest_first:
+            trial = np.round(middles / unit) * unit
+            if not is_date:  # like any other threshold, it lies where rounding to float32 changes
+                trial = last_rounding_to(trial.astype(np.float32))
             is_clear = is_inside & (np.abs(trial - middles) < 0.45 * (highs - lows))
             rounded[is_clear] = trial[is_clear]
     return rounded

@@ -12,7 +12,7 @@ import scipy
 from stagewise.auto.candidates import Candidate
 from stagewise.auto.conformal import calibrated_quantiles
 from stagewise.auto.folds import Split
-from stagewise.boosting.base_score import best_base_score
+from stagewise.boosting.base_score import best_base_score, best_spread
 from stagewise.boosting.result import HeldOutRows, ScoredRows, TrainResult
 from stagewise.boosting.task import Task
 from stagewise.dataset import Dataset
@@ -32,6 +32,7 @@ from stagewise.runtime.thread_pool import ThreadPool
 _NEWTON_STEPS = 8
 _MIN_SHARE = 0.07
 _MAX_TOTAL_WEIGHT = 1.5
+_SPREAD_PRIOR_ROWS = 10  # a handful of held-out rows say little of the spread
 _SUM_PENALTY = 1e4  # on a sum that is held at 1
 _PRIOR_PRECISION = 30.0  # towards equal weights
 
@@ -145,7 +146,7 @@ def combine(
     shift = np.zeros(task.n_outputs)
     if task.link == LOG:
         assert training_scores is not None
-        shift = _balancing_shift(task.loss, training_scores, pool)
+        shift = balancing_shift(task.loss, training_scores, pool)
     elif family_of(task.link):
         shift = _spread_shift(task.loss, lead.search.validation_scores, scores, pool)
     base_score = lead.final.base_score  # a member whose refit ran out of time has another
@@ -184,7 +185,7 @@ def combine(
     return result
 
 
-def _balancing_shift(loss: Loss, scored: ScoredRows, pool: ThreadPool) -> Array:
+def balancing_shift(loss: Loss, scored: ScoredRows, pool: ThreadPool) -> Array:
     """Under a log link, what makes the predicted total the observed one; for a user's loss, what is best."""
     balanced = Poisson() if isinstance(loss, Gamma | Tweedie) else loss
     return best_base_score(
@@ -194,11 +195,12 @@ def _balancing_shift(loss: Loss, scored: ScoredRows, pool: ThreadPool) -> Array:
 
 def _spread_shift(loss: Loss, folds: list[ScoredRows], scores: list[Array], pool: ThreadPool) -> Array:
     """What suits the held-out rows best. A spread that is itself estimated must be a little wider."""
-    shifts = [
-        best_base_score(loss, fold.dataset._replace(offset=fold_scores.T), len(fold_scores), pool)
-        for fold, fold_scores in zip(folds, scores, strict=True)
-    ]
-    return np.append(0.0, np.mean(shifts, axis=0)[1:])
+    rows = Dataset(
+        target=np.concatenate([fold.dataset.target for fold in folds]),
+        weights=np.concatenate([fold.dataset.weights for fold in folds]),
+    )
+    shift = best_spread(loss, rows._replace(offset=np.concatenate(scores, axis=1).T), pool)
+    return shift * rows.n_rows / (rows.n_rows + _SPREAD_PRIOR_ROWS)
 
 
 def _blend_training_scores(

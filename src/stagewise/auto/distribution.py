@@ -14,7 +14,7 @@ from stagewise import losses
 from stagewise.auto.candidates import Candidate
 from stagewise.auto.search import fit_automatic
 from stagewise.backends.base import Backend
-from stagewise.boosting.base_score import best_base_score
+from stagewise.boosting.base_score import best_base_score, best_spread
 from stagewise.boosting.monitor import Monitor
 from stagewise.boosting.result import TrainResult
 from stagewise.boosting.task import Task
@@ -56,14 +56,15 @@ def fit_distribution(
         return _joined(location, task, constant[1:])
 
     held_out, locations = _held_out_rows(location, dataset)
-    offset = (
-        np.zeros((held_out.n_rows, task.n_outputs)) if held_out.offset is None else held_out.offset.copy()
-    )
-    offset[:, 0] = locations  # which have the caller's offset in them
-    residual_rows = held_out._replace(offset=offset)
+    residual_rows = _at_locations(held_out, locations, task.n_outputs)
+    if validation := dataset.validation:
+        at_locations = _at_locations(
+            validation.without_table(), _locations(location, validation), task.n_outputs
+        )
+        residual_rows = residual_rows._replace(validation=at_locations)
     spread_task = task.with_hessian_units(residual_rows, backend.pool)
-    base_score = best_base_score(task.loss, residual_rows, task.n_outputs, backend.pool)
-    for_spread: dict[str, Any] = {"first_output": 1, "base_score": [0.0, *base_score[1:]]}
+    base_score = best_spread(task.loss, residual_rows, backend.pool)
+    for_spread: dict[str, Any] = {"first_output": 1, "base_score": base_score.tolist()}
     candidates = [
         candidate._replace(params=dataclasses.replace(candidate.params, **for_spread))
         for candidate in spread_candidates(spread_task, residual_rows)
@@ -82,11 +83,11 @@ def fit_distribution(
         residual_rows,
         backend,
         last_monitor,
-        True,
-        False,
-        WANTED_RESIDUALS,
+        is_max_bin_set=True,
+        is_thorough=False,
+        wanted_held_out_rows=WANTED_RESIDUALS,
     )
-    return _with_record(with_location(spread), location, held_out, backend)
+    return _with_record(with_location(spread), location, validation or held_out, backend)
 
 
 def _for_location(task: Task, dataset: Dataset, backend: Backend) -> tuple[Task, Dataset]:
@@ -95,26 +96,30 @@ def _for_location(task: Task, dataset: Dataset, backend: Backend) -> tuple[Task,
     loss = _LOCATION_LOSSES[distribution.definition.location_loss]()
     scale = TargetScale.of(distribution.location_target(dataset.target)) if loss.power else TargetScale()
 
-    def converted(rows: Dataset) -> Dataset:
-        offset = None if rows.offset is None else np.ldexp(rows.offset[:, :1], -scale.exponent)
-        target = scale.apply(distribution.location_target(rows.target))
-        return rows._replace(
-            target=target, offset=offset, validation=rows.validation and converted(rows.validation)
-        )
-
-    dataset = converted(dataset)
+    offset = None if dataset.offset is None else np.ldexp(dataset.offset[:, :1], -scale.exponent)
+    target = scale.apply(distribution.location_target(dataset.target))
+    # Even with validation rows it holds out folds, since the spread is to be trained on their residuals.
+    dataset = dataset._replace(target=target, offset=offset, validation=None)
     task = dataclasses.replace(task, loss=loss, n_outputs=1, scale=scale, metrics=())
     return task.with_hessian_units(dataset, backend.pool), dataset
 
 
+def _at_locations(rows: Dataset, locations: Array, n_outputs: int) -> Dataset:
+    """With these as the first column of the offset. They have the caller's own offset in them."""
+    offset = np.zeros((rows.n_rows, n_outputs)) if rows.offset is None else rows.offset.copy()
+    offset[:, 0] = locations
+    return rows._replace(offset=offset)
+
+
+def _locations(location: TrainResult, rows: Dataset) -> Array:
+    model = location.model()
+    X: Any = by_row(rows.X)
+    scores = model.score_encoded(model.with_text(X, rows.texts) if model.text_columns else X, None)[:, 0]
+    return scores + (0 if rows.offset is None else rows.offset[:, 0])
+
+
 def _held_out_rows(location: TrainResult, dataset: Dataset) -> tuple[Dataset, Array]:
-    """And their held-out locations. They will be divided again at random, but by whole groups."""
-    if dataset.validation is not None:
-        rows = dataset.validation
-        model = location.model()
-        X: Any = by_row(rows.X)
-        scores = model.score_encoded(model.with_text(X, rows.texts) if model.text_columns else X, None)[:, 0]
-        return rows.without_table(), scores + (0 if rows.offset is None else rows.offset[:, 0])
+    """The rows that the location's fit held out, and its predictions for them. They keep their groups."""
     assert location.held_out is not None
     chosen = np.flatnonzero(location.held_out.mask)
     groups = None if dataset.groups is None or not np.ptp(dataset.groups[chosen]) else dataset.groups[chosen]
@@ -136,19 +141,26 @@ def _with_record(
     result: TrainResult, location: TrainResult, held_out: Dataset, backend: Backend
 ) -> TrainResult:
     """`search_` lists both stages' candidates, and its estimate is the whole distribution's."""
-    if result.search is None or result.held_out is None or location.search is None:
+    if result.search is None or location.search is None:
         return result
-    scored = held_out.take(np.flatnonzero(result.held_out.mask)).with_capped_weights()
+    scored = held_out if result.held_out is None else held_out.take(np.flatnonzero(result.held_out.mask))
+    scored = scored.with_capped_weights()
     at_constant = GradientBuffers.at_constant(scored, result.base_score)
+    constant_loss = result.task.loss.differentiate(at_constant, Workspace.of(backend.pool))
+    of_location = [
+        candidate | {"name": f"location, by {location.task.loss.metric}: {candidate['name']}"}
+        for candidate in location.search["candidates"]
+    ]
     search = result.search | {
-        "constant_loss": result.task.loss.differentiate(at_constant, Workspace.of(backend.pool))
-        / scored.total_weight(),
+        "constant_loss": constant_loss / scored.total_weight(),
         "derived": location.search["derived"],
-        "candidates": [*location.search["candidates"], *result.search["candidates"]],
+        "candidates": [*of_location, *result.search["candidates"]],
     }
-    scored_twice = None
-    if location.held_out is not None:
+    held_out_by_both = None
+    if location.held_out is not None and result.held_out is not None:
         mask = location.held_out.mask.copy()
         mask[location.held_out.mask] = result.held_out.mask
-        scored_twice = result.held_out._replace(mask=mask)
-    return dataclasses.replace(result, search=search, held_out=scored_twice, params=location.params)
+        held_out_by_both = result.held_out._replace(mask=mask)
+    return dataclasses.replace(
+        result, search=search, held_out=held_out_by_both, params=location.params, rounds=location.rounds
+    )

@@ -36,6 +36,15 @@ def best_base_score(loss: Loss, dataset: Dataset, n_outputs: int, pool: ThreadPo
     return np.concatenate(scores)
 
 
+def best_spread(loss: Loss, dataset: Dataset, pool: ThreadPool) -> Array:
+    """A distribution's base score, given that the offset has the location. Its first entry is 0."""
+    sample = dataset.subsample(_SAMPLE_ROWS)[1]
+    assert sample.offset is not None
+    [guess] = loss.guesses(sample.target, sample.weights)
+    guess = np.append(0.0, (guess - np.median(sample.offset, axis=0))[1:])
+    return _search(loss, sample, [guess], pool, first_output=1)
+
+
 def mean_hessian(loss: Loss, dataset: Dataset, n_outputs: int, pool: ThreadPool) -> float:
     """An ordinary row's, at the base score."""
     base_score = best_base_score(loss, dataset, n_outputs, pool)
@@ -118,7 +127,9 @@ def _match_class_totals(
     return base_score
 
 
-def _search(loss: Loss, dataset: Dataset, guesses: list[Array], pool: ThreadPool) -> Array:
+def _search(
+    loss: Loss, dataset: Dataset, guesses: list[Array], pool: ThreadPool, first_output: int = 0
+) -> Array:
     """Go downhill from the best guess, one output at a time, to where the slope changes sign."""
     totals = [loss.total(summed(_tally, loss, dataset, guess, pool), len(guess)) for guess in guesses]
     losses = [total if abs(total) <= loss.diverges_at else np.inf for total in totals]
@@ -130,7 +141,9 @@ def _search(loss: Loss, dataset: Dataset, guesses: list[Array], pool: ThreadPool
         base_score[output] = value
         return order_free_sum(mapped(_clipped_gradients, loss, dataset, base_score.copy(), pool, output))
 
-    for output in [*range(len(base_score))] * (1 if len(base_score) == 1 else _SWEEPS_OVER_CLASSES):
+    for output in [*range(first_output, len(base_score))] * (
+        1 if len(base_score) == 1 else _SWEEPS_OVER_CLASSES
+    ):
         unit = 0.25
         farthest = _FARTHEST_SCORE
         if loss.has_target_units(output):

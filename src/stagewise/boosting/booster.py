@@ -57,9 +57,8 @@ class Booster:
         else:
             self.loss = adapted(loss, self.state)
         serves_every_output = params.multi_output_trees or isinstance(loss, VoteLoss)
-        self.outputs = range(
-            params.first_output, 1 if serves_every_output else task.n_outputs
-        )  # that get a learner
+        # Those that get a learner.
+        self.outputs = range(params.first_output, 1 if serves_every_output else task.n_outputs)
         self.state.compute_gradients(self.loss)
         self._keeps_terms = keeps_terms
         self._terms: list[Term] = []
@@ -138,8 +137,10 @@ def _newton(params: BoosterParams, task: Task, state: TrainingState) -> tuple[Lo
 def _for_parameter(params: BoosterParams, task: Task, output: int) -> BoosterParams:
     """A distribution's parameters differ in their units. For each, the penalties count in ordinary rows."""
     unit = task.hessian_units[output]
+    signs = params.constraints.signs if task.loss.is_constrained(output) else {}
     return dataclasses.replace(
         params,
+        constraints=dataclasses.replace(params.constraints, signs=signs),
         reg_lambda=params.reg_lambda * unit,
         reg_alpha=params.reg_alpha * math.sqrt(unit),
         min_child_weight=params.min_child_weight * unit,

@@ -39,8 +39,7 @@ from stagewise.files.cells import notation_of
 from stagewise.files.formats import SUFFIXES
 from stagewise.files.libsvm import with_dense_features
 from stagewise.files.reading import DataFile, LabelledRows, abridged
-from stagewise.links import LOG
-from stagewise.losses import Custom, Distribution, Loss
+from stagewise.losses import Custom, Loss
 from stagewise.runtime.cache import working_clock
 from stagewise.runtime.extras import require_extra
 from stagewise.runtime.jit import Array
@@ -75,7 +74,8 @@ def run(arguments: argparse.Namespace) -> None:
     estimator, rows = _estimator_and_rows(arguments, parameters, resumed, file, names, roles)
     if "exposure" in roles and not _may_have_log_link(estimator.get_loss()):
         raise ValueError(
-            "--exposure multiplies the prediction, so it needs --loss poisson, gamma or tweedie."
+            "--exposure multiplies the prediction, so it needs --loss poisson, gamma or tweedie, "
+            "or a distribution of amounts or counts."
         )
 
     # A fit that holds out no rows by itself is scored by a second fit, which takes some of the time.
@@ -165,9 +165,7 @@ def _record_notations(estimator: Any, file: DataFile, features: Any) -> None:
 
 
 def _may_have_log_link(loss: Loss) -> bool:
-    if isinstance(loss, Distribution):
-        return not loss.has_target_units(0)
-    return isinstance(loss, Custom) or loss.get_link(1) is LOG
+    return isinstance(loss, Custom) or loss.get_link(1).is_multiplicative
 
 
 def _print_refit_scores(

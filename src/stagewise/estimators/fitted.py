@@ -195,7 +195,7 @@ class FittedMethods(BaseEstimator):
         if model.link is SORTED and isinstance(loss := self.get_loss(), Quantile):
             return list(loss.levels)
         if family := family_of(model.link):
-            return [name if minimum is None else f"log {name}" for name, minimum in family.parameters]
+            return [parameter.score_name for parameter in family.parameters]
         if len(targets) == model.n_outputs:
             return list(targets)
         return list(range(model.n_outputs)) if model.classes is None else model.classes.tolist()

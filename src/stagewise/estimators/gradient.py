@@ -130,6 +130,8 @@ class GradientBoosting(Components, InitEstimator, Classic):
                 "monotone_constraints needs estimator=sw.learners.Linear() or Spline(). "
                 "For monotone trees, use BoostRegressor or BoostClassifier."
             )
+        if self.monotone_constraints is not None and hasattr(self.init, "fit"):
+            raise ValueError("monotone_constraints cannot hold for an estimator in init. Leave init as None.")
         if self.line_search == "leaf" and self.estimator is not None:
             raise ValueError("line_search='leaf' needs the built-in trees; leave estimator as None.")
         if len({self.n_iter_no_change, self.early_stopping_rounds} - {None}) > 1:

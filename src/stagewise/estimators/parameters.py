@@ -13,6 +13,7 @@ from sklearn.base import is_classifier, is_regressor
 from stagewise import losses
 from stagewise.data.schema import suggestion
 from stagewise.estimators.translations import TRANSLATIONS
+from stagewise.families import FAMILIES
 from stagewise.learners import Linear, Spline
 from stagewise.learners.componentwise import Componentwise
 from stagewise.losses import Custom, Loss
@@ -175,6 +176,10 @@ def choose_loss(loss: Any, task: TaskKind, owner: str, alpha: Any = None) -> Los
         hint = f" That loss is for {loss.task}."
     elif isinstance(loss, type) and issubclass(loss, Loss):
         hint = f" Pass an object of the class: {loss.__name__}()."
+    elif task == "regression" and isinstance(loss, str) and loss in FAMILIES:
+        hint = (
+            f" For that distribution, pass sw.losses.Distribution({loss!r}); on the command line, --family."
+        )
     raise ValueError(f"loss must be {', '.join(map(repr, named))} for {owner}, not {loss!r}.{hint}")
 
 

@@ -175,9 +175,8 @@ def _check_target(loss: Loss, values: Array, rows: FitArguments) -> None:
     try:
         loss.check_target(values, f"y{rows.suffix}")
     except TargetError as error:
-        if rows.X.kept is not None and not isinstance(
-            values, Sharded
-        ):  # rows of weight zero have been dropped
+        # Rows of weight zero have been dropped.
+        if rows.X.kept is not None and not isinstance(values, Sharded):
             error.row = int(rows.X.kept[error.row])
         raise
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from stagewise.boosting.task import Task
 from stagewise.data.table import Table
+from stagewise.families import family_of
 from stagewise.features.base import TextTransform
 from stagewise.learners.componentwise import Componentwise
 from stagewise.model.curves import Curves
@@ -24,8 +25,12 @@ def check_resumable(model: Model, n_estimators: int | None) -> None:
         )
     candidates = (model.info.search or {}).get("candidates", ())
     has_formulas = not all(isinstance(transform, TextTransform) for transform in model.transforms)
-    boosters = len(candidates) - model.link.is_distribution  # its spread has a candidate of its own
-    if has_formulas or boosters > 1 or len(getattr(model.terms, "vectors", ())):
+    if candidates and family_of(model.link):
+        raise ValueError(
+            "The automatic fit of a distribution has two stages, so it has no next round. For a model that "
+            "can resume, fit with n_estimators set."
+        )
+    if has_formulas or len(candidates) > 1 or len(getattr(model.terms, "vectors", ())):
         raise ValueError(
             "This model is a blend of boosters, so it has no next round. For one that can resume, "
             "fit with n_estimators set, or with effort='low'."

@@ -14,7 +14,6 @@ from stagewise.data.schema import Schema
 from stagewise.data.thresholds import last_rounding_to
 from stagewise.explain.columns import cell_text, decoded, unranked
 from stagewise.explain.nodes import forest_of
-from stagewise.links import LOG
 from stagewise.model.forest import Forest, TreeTerm
 from stagewise.model.model import Model
 from stagewise.runtime.jit import Array
@@ -61,18 +60,20 @@ def rating_table(model: Model, output_names: Sequence[Any] | None) -> Any:
     for tree in trees:
         table = []
         for leaf, (effect, bands) in enumerate(_leaves(tree, model.category_counts()), len(rows)):
+            half_width = half_widths[leaf] if rating.exposures[leaf] else None
             row = {
                 "output": tree.output,
                 "effect": effect,
                 "exposure": rating.exposures[leaf],
-                "low": effect - half_widths[leaf],
-                "high": effect + half_widths[leaf],
+                "low": None if half_width is None else effect - half_width,
+                "high": None if half_width is None else effect + half_width,
             }
             for suffix, (column, band) in zip(("", "_2"), bands.items(), strict=False):
                 fields = _described(model.schema, column, band)
                 row |= {name + suffix: value for name, value in fields.items()}
             table.append(([band.position() for band in bands.values()], row))
         rows += [row for _, row in sorted(table, key=operator.itemgetter(0))]
+    rows = [listed for row in rows for listed in _for_each_level(row)]
 
     exposure = sum(rating.exposures[: int(np.count_nonzero(trees[0].nodes["left"] == 0))])
     bases: list[dict[str, Any]] = [
@@ -80,6 +81,14 @@ def rating_table(model: Model, output_names: Sequence[Any] | None) -> Any:
         for output, score in enumerate(model.base_score.tolist())
     ]
     return _as_arrow(sorted([*bases, *rows], key=lambda row: row["output"]), model, output_names)
+
+
+def _for_each_level(row: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """Levels of an ordered category may share a band. Each gets a row, and the first has their exposure."""
+    yield row
+    for suffix in ("", "_2"):
+        for level in row.get("other_levels" + suffix, ()):
+            yield row | {"level" + suffix: level, "exposure": None}
 
 
 def _leaves(tree: TreeTerm, category_counts: Array) -> Iterator[tuple[float, dict[int, _Band]]]:
@@ -114,11 +123,11 @@ def _described(schema: Schema, column: int, band: _Band) -> dict[str, Any]:
     if isinstance(encoding, Categories) or encoding.kind == "boolean":  # their positions are split as numbers
         levels = encoding.levels if isinstance(encoding, Categories) else ("false", "true")
         first, *others = (level for code, level in enumerate(levels) if band.lower < code <= band.upper)
-        return fields | {"band": " to ".join([first, *others[-1:]]), "level": None if others else first}
+        return fields | {"band": " to ".join([first, *others[-1:]]), "level": first, "other_levels": others}
 
     bounds = np.array([band.lower, band.upper])
     lower, upper = (_bound_text(schema, column, bound) for bound in bounds)
-    words = [f"over {lower}"] * (band.lower > -np.inf) + [f"up to {upper}"] * (band.upper < np.inf)
+    words = [f"{relation} {bound}" for relation, bound in (("over", lower), ("up to", upper)) if bound]
     lower_value, upper_value = unranked(schema, column, bounds).tolist()
     return fields | {"band": ", ".join(words) or "any value", "lower": lower_value, "upper": upper_value}
 
@@ -132,7 +141,9 @@ def _bound_text(schema: Schema, column: int, bound: float) -> str:
         return cell_text(value.astype("M8[s]"))
     with np.errstate(over="ignore"):
         nearest = np.float32(value)
-    is_float32 = last_rounding_to(nearest) == value
+        if np.isinf(nearest):
+            return f"{value:.7g}"
+        is_float32 = last_rounding_to(nearest) == value
     return (
         np.format_float_positional(nearest if is_float32 else value, trim="-")
         if 1e-6 < abs(value) < 1e16
@@ -145,10 +156,10 @@ def _as_arrow(rows: list[dict[str, Any]], model: Model, output_names: Sequence[A
     for suffix in ("", "_2") if any("feature_2" in row for row in rows) else ("",):
         types |= {name + suffix: kind for name, kind in _BAND_TYPES.items()}
     types |= dict.fromkeys(["exposure", "effect", "low", "high"], pa.float64())
-    for row in rows if output_names else ():
-        row["output"] = str(output_names[row["output"]])  # type: ignore[index]
+    if output_names:
+        rows = [row | {"output": str(output_names[row["output"]])} for row in rows]
     table = pa.Table.from_pylist(rows, pa.schema(types))
-    if model.link is LOG:
+    if model.link.is_multiplicative:
         for name, source in {
             "relativity": "effect",
             "relativity_low": "low",

@@ -14,6 +14,8 @@ def describe_fit(name: str, model: Model) -> str:
     rounds = model.rounds
     search = model.info.search
     diagnostics = model.info.diagnostics
+    if search is None and model.rating:
+        return "\n".join([f"{name}: {rounds:,} tables.", *describe_diagnostics(diagnostics)])
     if search is None:
         made_of = "one booster" if boosters == 1 else f"{boosters} boosters, the longest"
         return "\n".join([f"{name}: {made_of} of {rounds:,} rounds.", *describe_diagnostics(diagnostics)])
@@ -23,7 +25,9 @@ def describe_fit(name: str, model: Model) -> str:
     kept = sum(entry["weight"] > 0 for entry in candidates) or 1
     first_estimate, *other_estimates = describe_estimates(model.info.metric, search)
     heading = f"{name}: {kept} of {len(candidates)} candidates kept, with {rounds:,} rounds in all."
-    if boosters > 1:
+    if model.rating:
+        heading = f"{name}: {rounds:,} tables."
+    elif boosters > 1:
         heading = (
             f"{name}: a set of trees for each of {boosters} kinds of row, the longest of {rounds:,} rounds."
         )

@@ -22,6 +22,12 @@ class Parameter(NamedTuple):
     name: str
     minimum: float | None = None
 
+    @property
+    def score_name(self) -> str:
+        if self.minimum is None:
+            return self.name
+        return f"log ({self.name} - {self.minimum:g})" if self.minimum else f"log {self.name}"
+
 
 @dataclasses.dataclass(frozen=True)
 class Family:
@@ -39,7 +45,14 @@ class Family:
 
     @functools.cached_property
     def link(self) -> Link:
-        return Link(f"{self.name} distribution", self.mean, "raw score", "first output", is_distribution=True)
+        return Link(
+            f"{self.name} distribution",
+            self.mean,
+            "raw score",
+            "first output",
+            is_distribution=True,
+            is_multiplicative=self.support != "real",
+        )
 
     def values(self, scores: Array) -> list[Array]:
         """Each parameter's, from [row, output] raw scores."""

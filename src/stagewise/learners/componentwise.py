@@ -15,7 +15,7 @@ from sklearn.base import BaseEstimator
 from stagewise.backends.base import Gradients, TrainingState
 from stagewise.backends.cpu import CpuState, in_memory, pseudo_residuals
 from stagewise.data.design import column_of
-from stagewise.learners.monotone_curves import constrained_step, max_multiple, rises
+from stagewise.learners.monotone_curves import check_monotone, constrained_step, max_multiple, rises
 from stagewise.model.curves import DEGREE, Basis, Curves, CurveTerm
 from stagewise.model.model import Terms
 from stagewise.runtime.jit import Array
@@ -110,6 +110,7 @@ class ComponentwiseLearner:
         self.totals: dict[tuple[int, int], Any] = collections.defaultdict(float)  # as `Curves.totals`
         if isinstance(earlier, Curves):
             self.totals |= Curves(bases, []).followed_by(earlier).totals(range(len(earlier)))
+            check_monotone(earlier, signs)
         self.assemble = functools.partial(Curves, bases)
         self.functions = functools.cache(
             lambda state, index: (

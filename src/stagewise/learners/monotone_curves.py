@@ -3,10 +3,12 @@
 It is the sum of the rounds that is held monotone, so a round may take back some of an earlier one's rise.
 """
 
+from collections.abc import Mapping
+
 import numpy as np
 import scipy
 
-from stagewise.model.curves import Basis
+from stagewise.model.curves import Basis, Curves
 from stagewise.runtime.jit import Array
 
 
@@ -38,3 +40,15 @@ def max_multiple(basis: Basis, sign: int, step: Array, slack: Array) -> float:
     falls = -sign * rises(basis, step)
     is_falling = falls > 1e-12 * np.abs(step).max()
     return max(1.0, np.min(slack[is_falling] / falls[is_falling], initial=np.inf))
+
+
+def check_monotone(curves: Curves, signs: Mapping[int, int]) -> None:
+    """Of a model that is to be resumed."""
+    for (index, _), coefficients in curves.totals(range(len(curves))).items():
+        basis = curves.bases[index]
+        signed_rises = signs.get(basis.column, 0) * rises(basis, coefficients[1:])
+        if (signed_rises < -1e-9 * np.abs(coefficients).max()).any():
+            raise ValueError(
+                f"The model already breaks monotone_constraints in column {basis.column}, so more rounds "
+                "cannot make it hold. Set warm_start=False."
+            )

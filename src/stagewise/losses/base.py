@@ -112,6 +112,10 @@ class Loss:
         """The same, where the outputs differ."""
         return self.is_in_target_units
 
+    def is_constrained(self, output: int) -> bool:
+        """Whether monotone constraints apply to this raw score."""
+        return True
+
     @property
     def unlike_on_gpu(self) -> str:
         """Why a GPU cannot give this loss the CPU's bits, if it cannot."""

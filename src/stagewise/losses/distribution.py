@@ -21,8 +21,9 @@ from stagewise.losses.evaluation import Evaluation, FormulaArguments, GradientBu
 from stagewise.runtime.jit import Array, inline, named_after, span
 from stagewise.runtime.shards import gathered, mapped
 
-_WIDEST = 1e12  # the information is a float32, and has the target's units to the power -2
-_MAX_LOG_STEP = 1.0
+_MAX_TARGET_RANGE = 1e12  # the information is a float32, and has the target's units to the power -2
+_TINY = 1e-12
+_MAX_PARAMETER_STEP = 1.0
 
 
 @functools.cache
@@ -87,10 +88,14 @@ class Distribution(Loss):
         return -math.inf, math.inf
 
     def longest_step_of(self, output: int) -> float:
-        return math.inf if self.definition.parameters[output].minimum is None else _MAX_LOG_STEP
+        return math.inf if self.definition.parameters[output].minimum is None else _MAX_PARAMETER_STEP
 
     def has_target_units(self, output: int) -> bool:
         return self.definition.parameters[output].minimum is None and not self.definition.is_of_logarithm
+
+    def is_constrained(self, output: int) -> bool:
+        """It is the mean that must be monotone, and only a log-normal's depends on its spread."""
+        return output == 0 or self.definition.is_of_logarithm
 
     def location_target(self, target: Array) -> Array:
         """What the family's `location_loss` is fitted to."""
@@ -102,7 +107,7 @@ class Distribution(Loss):
     def suited_to(self, target: Array, classes: Array | None) -> Loss:
         values = self.location_target(target)
         width = float(values.max() - values.min())
-        if not 1 / _WIDEST <= width <= _WIDEST:
+        if not 1 / _MAX_TARGET_RANGE <= width <= _MAX_TARGET_RANGE:
             remedy = "Change its units." if width else "It needs different values, to learn a spread."
             raise ValueError(
                 f"A distribution needs the range of y to be from 1e-12 to 1e12, not {width:g}. {remedy}"
@@ -135,8 +140,8 @@ class Distribution(Loss):
         values = self.location_target(target)
         mean = weighted_mean(values, weights)
         # A fold of a rare count may be all zeros.
-        variance = weighted_mean((values - mean) * (values - mean), weights) or 1 / _WIDEST
-        return self.definition.by_moments(mean or 1 / _WIDEST, variance)
+        variance = weighted_mean((values - mean) * (values - mean), weights) or _TINY
+        return self.definition.by_moments(mean or _TINY, variance)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -48,7 +48,8 @@ def distribution_metrics(family: Family) -> list[Metric]:
             Metric(
                 f"in {width:.0%} interval",
                 functools.partial(coverage, family, width),
-                f"The share of rows inside it, which should be {width:g}.",
+                f"The share of rows inside it, which should be {width:g}."
+                + (" A count at an end of it is partly inside." if family.support == "counts" else ""),
             )
             for width in (0.5, 0.9)
         ),

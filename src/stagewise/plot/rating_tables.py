@@ -10,13 +10,14 @@ from matplotlib.colors import CenteredNorm
 from matplotlib.ticker import FuncFormatter
 
 from stagewise.explain.columns import position_in
-from stagewise.explain.rating import BASE, MISSING, OTHER
+from stagewise.explain.rating import MISSING, OTHER
 from stagewise.plot.canvas import BLUE, GREY, RED, grid, output_of, plain
 from stagewise.runtime.jit import Array
 
 _MAX_TABLES = 6
 _MAX_LEVELS = 15
 _MAX_TICKS = 6
+_THIN_SHARE = 0.002  # of the exposure
 _BARS = 30
 _BARS_HEIGHT = 0.2  # of the axes
 
@@ -46,7 +47,8 @@ def rating_tables(model: Any) -> list[RatingRows]:
         )
     groups = collections.defaultdict(list)
     for row in model.rating_table().to_pylist():
-        if row["band"] is not None or row["feature"] != BASE:
+        # The base has no band, and a level that shares an earlier one's band has no exposure.
+        if row["band"] is not None and row["exposure"] is not None:
             features = tuple(name for name in (row["feature"], row.get("feature_2")) if name is not None)
             groups[features, row.get("output")].append(row)
     schema = model.model_.schema
@@ -66,6 +68,8 @@ def rating(
 
     `columns` lists columns, and tuples for pairs. With several classes or outputs, `label` says which.
     """
+    if isinstance(columns, str) or (columns is not None and not len(columns)):
+        raise ValueError(f"columns must be a list of at least one column, not {columns!r}.")
     tables = rating_tables(model)
     if names := model.output_names_:
         tables = [table for table in tables if table.output == str(names[output_of(model, label)])]
@@ -108,11 +112,11 @@ def _find(model: Any, tables: list[RatingRows], columns: Any) -> RatingRows:
 
 
 def _draw_bands(table: RatingRows, effects: Array, ax: Any, bars: Any) -> None:
-    """The first and last bands have no outer edge, so they are drawn a little beyond the others."""
+    """The first and last bands have no outer edge, so they are drawn as wide as a usual band."""
     is_band = ~np.isnan(table.values("upper"))
     exposures = table.values("exposure")
-    inner = table.values("upper")[is_band][:-1]
-    margin = 0.04 * np.ptp(inner) or 0.5
+    inner = _without_outliers(table.values("upper")[is_band][:-1])
+    margin = np.median(np.diff(inner)) if len(inner) > 1 else 1.0
     edges = np.array([inner[0] - margin, *inner, inner[-1] + margin])
     bar_edges = np.linspace(edges[0], edges[-1], min(_BARS, len(edges)))
     heights = np.diff(np.interp(bar_edges, edges, np.append(0, np.cumsum(exposures[is_band]))))
@@ -124,10 +128,23 @@ def _draw_bands(table: RatingRows, effects: Array, ax: Any, bars: Any) -> None:
     effect, low, high = np.pad(effects[:, is_band], ((0, 0), (0, 1)), mode="edge")
     ax.fill_between(edges, low, high, step="post", color=BLUE, alpha=0.22, linewidth=0)
     ax.step(edges, effect, where="post", color=BLUE)
+    # A thin band's interval may be so wide that it would flatten the rest.
+    shares = exposures[is_band]
+    lowest = np.quantile(np.nan_to_num(low[:-1]), _THIN_SHARE, weights=shares, method="inverted_cdf")
+    highest = np.quantile(np.nan_to_num(high[:-1]), 1 - _THIN_SHARE, weights=shares, method="inverted_cdf")
+    shown = np.array([*effects[0, exposures > 0], lowest, highest])
+    room = 0.05 * (np.ptp(shown) or 1)
+    ax.set_ylim(shown.min() - room, shown.max() + room)
     bars.bar(bar_edges[:-1], heights, np.diff(bar_edges), align="edge", color=GREY, alpha=0.4)
     if exposures[~is_band].any():
         ax.axhline(effects[0, ~is_band][0], color=RED, linestyle=":", label=MISSING)
         ax.legend(fontsize="small")
+
+
+def _without_outliers(edges: Array) -> Array:
+    """An edge that parts off infinite values is at the end of the doubles' range, which no axis can show."""
+    ordinary = edges[np.abs(edges) < 1e300]
+    return np.clip(edges, ordinary.min(initial=0) - 1, ordinary.max(initial=0) + 1)
 
 
 def _draw_levels(table: RatingRows, effects: Array, ax: Any, bars: Any) -> None:
@@ -145,7 +162,13 @@ def _draw_levels(table: RatingRows, effects: Array, ax: Any, bars: Any) -> None:
 
 def _draw_pair(table: RatingRows, ax: Any) -> None:
     """A cell that had no rows is left blank."""
-    first, second = (list(dict.fromkeys(row[name] for row in table.rows)) for name in ("band", "band_2"))
+    first, second = (
+        [
+            band
+            for band, _ in dict.fromkeys((row["band" + suffix], row["level" + suffix]) for row in table.rows)
+        ]
+        for suffix in ("", "_2")
+    )
     exposures = table.values("exposure").reshape(len(first), len(second))
     effects = np.where(exposures > 0, table.values("effect").reshape(exposures.shape), np.nan)
     kept = [np.flatnonzero(exposures.any(axis=axis)) for axis in (1, 0)]
@@ -166,7 +189,7 @@ def _draw_pair(table: RatingRows, ax: Any) -> None:
 
 
 def _set_ticks(axis: Any, positions: Array, bands: list[str]) -> None:
-    labels = [plain("other" if band == OTHER else band, 14) for band in bands]
+    labels = [plain("(the rest)" if band == OTHER else band, 14) for band in bands]
     is_crowded = axis.axis_name == "x" and len(labels) * max(map(len, labels)) > 30
     slant = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
     axis.set_ticks(positions, labels, fontsize="small", **slant if is_crowded else {})

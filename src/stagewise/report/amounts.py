@@ -7,8 +7,6 @@ import numpy as np
 from matplotlib.ticker import PercentFormatter
 
 from stagewise.explain.columns import cell_text, codes_at, decoded
-from stagewise.families import family_of
-from stagewise.links import LOG
 from stagewise.plot.canvas import BLUE, GREY, RED, lay_out_x, plain
 from stagewise.report.blocks import HALF, THIRD, WHOLE, Block, Table, chart, draw_diagonal
 from stagewise.report.gains import Gains
@@ -42,9 +40,8 @@ class Rates(NamedTuple):
 
 def rates_of(data: ScoredData, actual: Array) -> Rates:
     model = data.estimator.model_
-    family = family_of(model.link)
     offset = data.rows.metadata.get("offset")
-    if offset is None or not (model.link is LOG or (family and family.support != "real")):
+    if offset is None or not model.link.is_multiplicative:
         return Rates(actual, data.predictions, data.weights, "")
     exposures = np.exp(model.read_offset(offset, len(data))[:, 0])
     return Rates(

@@ -17,7 +17,9 @@ def rating_section(data: ScoredData) -> Section:
         chart(_title(table), "", functools.partial(draw_table, table), THIRD, 3)
         for table in tables[:_MAX_CHARTS]
     ]
-    bases = ", ".join(map(number_for_people, data.estimator.model_.base_score))
+    scores = map(number_for_people, data.estimator.model_.base_score)
+    outputs = data.estimator.output_names_
+    bases = "; ".join(map("{} for {}".format, scores, outputs) if outputs else scores)
     lead = (
         f"This is the whole model. A row's raw score is the base, {bases}, plus one effect from each table. "
         "Shading and whiskers are 95% confidence intervals, and grey bars show the exposure."
@@ -42,7 +44,10 @@ def _in_full(table: RatingRows) -> Table:
     bands = ["band", "band_2"][: len(table.features)]
     numbers = [name for name in ("exposure", "effect", "low", "high", "relativity") if name in table.rows[0]]
     rows = [
-        [*(row[name] for name in bands), *(number_for_people(row[name]) for name in numbers)]
+        [
+            *(row[name] for name in bands),
+            *("" if row[name] is None else number_for_people(row[name]) for name in numbers),
+        ]
         for row in table.rows
     ]
     header = [*table.features, *numbers]
