@@ -52,6 +52,7 @@ nav:
   - Home: README.md
   - Start:
       - docs/guide.md
+      - docs/walkthrough.md
       - docs/parameters.md
       - docs/command.md
       - docs/files.md
@@ -78,6 +79,7 @@ nav:
       - docs/constraints.md
       - docs/validation.md
   - Use the model:
+      - docs/report.md
       - docs/explaining.md
       - docs/serving.md
       - docs/shipping.md

@@ -211,10 +211,14 @@ def best_step(
     for ridges in range(_RIDGES if has_categories else 1):
         ridge = _SMALL_RIDGE * _RIDGE_FACTOR**ridges * row_hessian
         for first in range(1, n_first_widths + 1):
+            last_gain = -1.0
             for second in range(1, n_second_widths + 1):
                 width_shares = (_WIDTH_FACTOR**-first, _WIDTH_FACTOR**-second)
                 gain = _smooth_step(grid, scratch, width_shares, ridge, total_hessian)
                 best_gain = _keep_if_better(grid, scratch, gain, best_gain, effects, rate, row_hessian)
+                if gain < last_gain:  # a pair's table is slow to smooth, and still narrower seldom wins
+                    break
+                last_gain = gain
     if has_stump:
         gain = _stump_step(grid, scratch, row_hessian)
         best_gain = _keep_if_better(grid, scratch, gain, best_gain, effects, rate, row_hessian)

@@ -81,7 +81,7 @@ def drift_section(data: ScoredData, found: list[Drift]) -> Section:
             "and training."
         )
         return Section(_TITLE, lead, [_table(found)] if any(drift.psi for drift in found) else [])
-    lead = f"{len(moved):,} of the {len(found):,} columns that were compared have moved since training. "
+    lead = f"Since training, there is drift in {len(moved):,} of the {len(found):,} columns compared. "
     lead += "The model is less sure to be right where training had few rows."
     blocks: list[Block] = [_table(found)]
     for drift in moved[:_MAX_CHARTS]:
