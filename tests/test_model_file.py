@@ -90,6 +90,15 @@ def test_a_saved_network_is_among_them():
     }
 
 
+def test_a_saved_rating_table_and_distribution_are_whole():
+    expected = json.loads((SAVED / "format-6.json").read_text())
+    frame = pd.DataFrame(expected["rows"]).astype({"day": "datetime64[s]"})
+    table = sw.load(SAVED / "format-6-additive.sw").rating_table()
+    assert table["relativity_high"].to_pylist() == pytest.approx(expected["relativities"])
+    predicted = sw.load(SAVED / "format-6-distribution.sw").predict_distribution(frame)
+    np.testing.assert_allclose(predicted.ppf(0.9), expected["upper"])
+
+
 def test_truncation_anywhere_is_named(good):
     content = good.read_bytes()
     for length in [*range(70), len(content) // 2, len(content) - 1]:
