@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from stagewise.data.arrow_dates import read_by_formats
+from stagewise.data.arrow_dates import FIRST_CELLS, read_by_formats
 from stagewise.data.cells import (
     EXACT_IN_FLOAT64,
     MISSING_AMONG_VALUES,
@@ -155,7 +155,7 @@ def parse(values: Any, kind: str) -> Any:
     values = pc.utf8_lower(values) if kind == "boolean" else values
     for arrow_type in _TYPES.get(kind, ()):
         try:
-            values[:64].cast(arrow_type)  # failing is slow on a whole column
+            values[:FIRST_CELLS].cast(arrow_type)  # failing is slow on a whole column
             return values.cast(arrow_type)
         except pa.ArrowInvalid:
             continue

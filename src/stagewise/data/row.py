@@ -85,7 +85,8 @@ class RowEncoder:
         encodings = schema.encodings
         readers = {position: _reader_for(encoding) for position, encoding in encodings.items()}
         self._readers = [(position, reader) for position, reader in readers.items() if reader]
-        self._readers_of_numbers = [  # in an array of numbers, an imported model's categories are its codes
+        # In an array of numbers, an imported model's categories are its codes.
+        self._readers_of_numbers = [
             (position, _by_code(encoding) if isinstance(encoding := encodings[position], Coded) else reader)
             for position, reader in self._readers
         ]

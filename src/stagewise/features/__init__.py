@@ -1,4 +1,4 @@
-"""Derived features. Each file is one kind of `FeatureTransform`, which importing it makes known."""
+"""Derived features. Each module below has one kind of `FeatureTransform`, which importing it registers."""
 
 from stagewise.features import arithmetic, calendar, network, quantities, ridge, target_encoding, text, trend
 

@@ -13,7 +13,8 @@ from stagewise.runtime.jit import Array, inline, kernel_for, named_after, span
 from stagewise.runtime.thread_pool import ThreadPool, parallel_for
 
 BLOCK_ROWS = 1024
-STEP = np.dtype(  # where one transform's parts are, among those that a kernel call evaluates
+# Where one transform's parts are, among those that a kernel call evaluates.
+STEP = np.dtype(
     [
         (name, np.int64)
         for name in ("first_parameter", "first_input", "stop_input", "first_output", "stop_output")
@@ -103,7 +104,7 @@ class Proposal(NamedTuple):
     linear_outputs: int = 0  # so many of its first outputs suit a linear model
     network_outputs: int = 0  # and so many a neural network
     replaced_columns: Sequence[int] = ()  # a candidate that sees it does not see these
-    columns: Sequence[int] = ()  # that it reads, if it has linear outputs
+    columns: Sequence[int] = ()  # that it reads, so that a linear model can leave out their encodings
     # On a large table `cross_fit` gets only a sample. This fits it again, and gives [row, output] values.
     fit_to_sums: Callable[[TargetRows], tuple["FeatureTransform", Array]] | None = None
 

@@ -10,12 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stagewise.features.base import (
-    FeatureTransform,
-    Response,
-    compiled,
-    rank_among,
-)
+from stagewise.features.base import FeatureTransform, Response, compiled, rank_among
 from stagewise.features.ridge import RidgeFeature, effects_of_terms, linear_sums
 from stagewise.runtime.jit import Array, inline, span
 

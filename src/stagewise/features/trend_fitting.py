@@ -6,10 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from stagewise.features import smoothing
-from stagewise.features.base import (
-    FitContext,
-    GradientPairs,
-)
+from stagewise.features.base import FitContext, GradientPairs
 from stagewise.features.calendar import DAY
 from stagewise.features.ridge import RidgeFeature, cross_fit_ridge
 from stagewise.features.trend import Curves, Trend

@@ -96,7 +96,7 @@ class ComponentwiseLearner:
         state: CpuState,
         category_counts: Array,
         signs: Mapping[int, int],
-        earlier: Terms | None = None,
+        earlier: Terms | None,
     ) -> None:
         """`signs` are the monotone constraints, by column; `earlier` has the terms of a resumed model."""
         self.state = state

@@ -152,7 +152,7 @@ class SmallDelta(Loss):
 
 def typical_size(sizes: Array, weights: Array) -> float:
     """The median of the residuals that are not zero."""
-    return nonzero_quantile(sizes, weights, 0.5) if (sizes > 0).any() else 2.0**-30
+    return nonzero_quantile(sizes, weights, 0.5) or 2.0**-30
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,4 +1,7 @@
-"""Every metric, in one table for `eval_metric`, the command's scores and the report; and custom metrics."""
+"""The table of metrics for `eval_metric`, the command's scores and the report; and custom metrics.
+
+Those of a predicted distribution depend on its family, and are in `distributions.py`.
+"""
 
 import functools
 import re

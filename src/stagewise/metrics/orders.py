@@ -145,7 +145,7 @@ def _count_pairs(
     return concordant, comparable
 
 
-def concordance(times: Array, events: Array, risks: Array, weights: Array | None = None) -> float:
+def concordance(times: Array, events: Array, risks: Array, weights: Array | None) -> float:
     """Harrell's C: of the pairs where one is known to fail first, the share where its risk is higher."""
     order = np.lexsort((events, -times))
     ranks = np.unique(risks, return_inverse=True)[1]

@@ -1,4 +1,7 @@
-"""Rebuilding fitted models: as a weighted sum of several, with fewer rounds, or with new categories."""
+"""Rebuilding fitted models: as a weighted sum of several, or with other rounds, outputs or categories.
+
+It also makes the trees that are not grown: an empty one, and a step function.
+"""
 
 import dataclasses
 import functools
@@ -33,7 +36,7 @@ def merged(models: Sequence[Model], weights: Array, base_score: Array) -> Model:
 
 
 def _weighted(forest: Forest, weights: Array) -> Forest:
-    nodes = forest.nodes.view(np.uint8).copy().view(MODEL_NODE)
+    nodes = forest.copied_nodes()
     factors = forest.per_node(weights[forest.tree_outputs])
     nodes["value"] *= factors
     nodes["gain"] *= factors

@@ -73,6 +73,10 @@ class Forest:
     def is_split(self) -> Array:
         return self.nodes["left"] > 0
 
+    def copied_nodes(self) -> Array:
+        """As bytes, since NumPy would copy a structured array field by field."""
+        return self.nodes.view(np.uint8).copy().view(MODEL_NODE)
+
     def per_node(self, by_tree: Array) -> Array:
         """Each tree's entry, repeated for its nodes."""
         return np.repeat(by_tree, np.diff(self.tree_starts))
@@ -92,7 +96,7 @@ class Forest:
         return list(map(TreeTerm, nodes, right_sets, self.tree_outputs.tolist(), vectors))
 
     def scaled(self, exponent: int) -> Self:
-        nodes = self.nodes.view(np.uint8).copy().view(MODEL_NODE)
+        nodes = self.copied_nodes()
         with np.errstate(over="ignore"):
             nodes["value"] = np.ldexp(nodes["value"], exponent)
         if not np.isfinite(nodes["value"]).all():

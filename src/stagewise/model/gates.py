@@ -104,7 +104,7 @@ def _after_derived(model: Model, earlier: list[FeatureTransform]) -> Model:
     assert isinstance(model.terms, Forest)
     moved = np.arange(len(model.category_counts()))
     moved[model.schema.width :] += count_outputs(earlier)
-    nodes = model.terms.nodes.copy()
+    nodes = model.terms.copied_nodes()
     nodes["column"] = moved[nodes["column"]]
     later = renumbered(model.transforms, moved)
     forest = dataclasses.replace(model.terms, nodes=nodes)

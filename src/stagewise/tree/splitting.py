@@ -36,7 +36,8 @@ from stagewise.tree.split_queue import SYMMETRIC, SplitQueue
 CELLS_PER_TASK = 2**13
 _MIN_CELLS_TO_DIVIDE = 2**11
 _SCREEN, _SCAN, _RECORD = range(3)
-CANDIDATE = np.dtype(  # a `Split`, and its feature
+# A `Split`, and its feature.
+CANDIDATE = np.dtype(
     [("gain", "f8"), ("cost", "f8"), ("feature", "i8"), ("rank", "i4"), ("missing_left", "?")], align=True
 )
 

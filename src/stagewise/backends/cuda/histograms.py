@@ -13,12 +13,18 @@ import numpy as np
 from numba import types
 
 from stagewise.backends.cuda.binned import TILE_FEATURES, TILE_WORDS, DeviceBinned
-from stagewise.backends.cuda.block import block_range, blocks_of, first_above, running_sums, threads_of
+from stagewise.backends.cuda.block import (
+    block_range,
+    block_sum,
+    blocks_of,
+    first_above,
+    running_sums,
+    threads_of,
+)
 from stagewise.backends.cuda.dialect import cuda
 from stagewise.backends.cuda.launch import Launch, device_kernel, resident_blocks
 from stagewise.backends.cuda.memory import DeviceArray
 from stagewise.backends.cuda.partition import BUFFER, STOP, RowPartition, inherit_ranges
-from stagewise.runtime.block import block_sum
 from stagewise.runtime.jit import Array, inline
 from stagewise.tree.histogram import cells_of, give_parent_to_larger, is_built
 from stagewise.tree.nodes import NO_SLOT

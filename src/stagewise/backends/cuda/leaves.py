@@ -10,6 +10,7 @@ from stagewise.backends.cuda.dialect import cuda
 from stagewise.backends.cuda.launch import device_kernel
 from stagewise.backends.cuda.memory import DeviceArray, fetch, matrix_on_device, to_device
 from stagewise.losses.evaluation import GradientBuffers, row_weight
+from stagewise.model.fast.layout import category_code
 from stagewise.model.forest import Forest
 from stagewise.runtime.bitsets import contains
 from stagewise.runtime.hashing import splitmix, uniform
@@ -120,12 +121,11 @@ class _PackedForest(NamedTuple):
 def sum_trees(forest: Forest, category_counts: Array, X: Array, n_outputs: int) -> Array:
     """[row, output]. Each row adds the trees in order, as on the CPU."""
     nodes = forest.nodes
-    words = forest.set_words(category_counts)
+    set_starts = forest.set_starts(category_counts)
     left = nodes["left"].astype(np.int64)
-    flags = ~nodes["missing_left"] * _MISSING_RIGHT | (words == 0) * _HAS_THRESHOLD
+    flags = ~nodes["missing_left"] * _MISSING_RIGHT | (set_starts < 0) * _HAS_THRESHOLD
     splits = (left > 0) * (left << 32 | nodes["column"].astype(np.int64) << 2 | flags)
-    set_starts = np.cumsum(words) - words
-    numbers = np.select([left == 0, words > 0], [forest.leaf_numbers(), set_starts], nodes["threshold"])
+    numbers = np.select([left == 0, set_starts >= 0], [forest.leaf_numbers(), set_starts], nodes["threshold"])
     trees = (splits, numbers, forest.right_sets, forest.tree_starts, forest.tree_outputs, forest.vectors)
     sums = to_device(np.zeros((len(X), n_outputs)))
     _add_trees.over(len(X), matrix_on_device(X), to_device(_PackedForest(*trees)), sums)()
@@ -145,8 +145,7 @@ def _add_trees(X: Array, trees: _PackedForest, sums: Array) -> None:
                 if split & _HAS_THRESHOLD:
                     is_right = (value > number) | ((value != value) & (split & _MISSING_RIGHT != 0))
                 else:
-                    bin = int(value) + 1 if value == value else 0
-                    is_right = contains(trees.right_sets, int(number), bin) != 0
+                    is_right = contains(trees.right_sets, int(number), category_code(value)) != 0
                 index = start + np.uint64((split >> 32) + is_right)
                 split = trees.splits[index]
             if trees.outputs[tree] >= 0:

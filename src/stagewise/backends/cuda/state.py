@@ -18,7 +18,7 @@ from stagewise.dataset import Bins, Dataset
 from stagewise.losses import Loss
 from stagewise.losses.evaluation import BLOCK_ROWS, Evaluation, GradientBuffers, residual_sample_of
 from stagewise.runtime.jit import Array
-from stagewise.runtime.sums import EXPONENTS, tally_total
+from stagewise.runtime.sums import EXPONENTS
 from stagewise.runtime.thread_pool import ThreadPool
 from stagewise.tree.gain import SplitParams
 from stagewise.tree.nodes import Tree, new_tree
@@ -59,7 +59,6 @@ class CudaState:
 
     def compute_gradients(self, loss: Loss) -> float:
         evaluation = loss.evaluation(self._n_outputs)
-        passes = loss.passes(self._n_outputs)
         if evaluation not in self._evaluators:
             kernel = evaluator(evaluation)
             blocks = min(resident_blocks(kernel), -(-self._n_rows // BLOCK_ROWS))
@@ -67,9 +66,9 @@ class CudaState:
             scratch = empty((blocks, 3, BLOCK_ROWS), np.float64)
             self._evaluators[evaluation] = kernel.on(blocks, self._buffers, scratch, self._tally)
         overwrite(self._tally, _NO_TALLY)
-        for arguments in passes:
+        for arguments in loss.passes(self._n_outputs):
             self._evaluators[evaluation](arguments)
-        return tally_total(fetch(self._tally)) / len(passes) / self._total_weight
+        return loss.total(fetch(self._tally), self._n_outputs) / self._total_weight
 
     def quantize_gradients(
         self, gradients: Gradients, hessian_floor: float, words_per_bin: int

@@ -72,8 +72,8 @@ class Shard:
             POOL: pool,
             REPLY_BUFFER: buffer,
             PARTITIONS: partitions,
+            POSITIONS: list(partitions),
         }
-        self._values[POSITIONS] = list(partitions)
 
     def serve(self, request: Request) -> list[Any]:
         """The answer, or nothing if the last call is not for this shard."""

@@ -36,7 +36,7 @@ class _TreeOrder(NamedTuple):
 
 
 class BatchPredictor:
-    def __init__(self, forest: Forest, category_counts: Array, absent: float = 0.0) -> None:
+    def __init__(self, forest: Forest, category_counts: Array, absent: float) -> None:
         self._quantizer, self._trees = lay_out_trees(forest, category_counts, absent)
         self._plan = plan_bitmasks(forest, self._trees)
         self._whole_order = self._order_trees(range(len(forest)))
