@@ -1,4 +1,4 @@
-"""The time that `stagewise report` takes on a long table and on a wide one, with the automatic fit's model."""
+"""The time that the report takes on a long table and on a wide one, with the automatic fit's model."""
 
 import subprocess
 import sys
