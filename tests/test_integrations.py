@@ -81,7 +81,7 @@ def test_the_compat_modules_refuse_our_pruning_callback():
 
 def test_mlflow_keeps_the_model_with_no_pickle(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/mlflow.db")
+    mlflow.set_tracking_uri(f"sqlite:///{tmp_path}/mlflow.db")
     model = sw.BoostClassifier(n_estimators=5).fit(FRAME, np.where(LABELS, "yes", "no"))
     with mlflow.start_run():
         uri = log_model(model, input_example=FRAME.dropna()[:3]).model_uri

@@ -272,10 +272,8 @@ def test_imported_models(path):
 
 def test_refusals(path, monkeypatch):
     rows, y = numbers(50)
-    with pytest.raises(ValueError, match="for tree models"):
-        sw.GradientBoostingRegressor(n_estimators=2, estimator=sw.learners.Linear()).fit(rows, y).to_onnx(
-            path
-        )
+    with pytest.raises(ValueError, match="this model is neither"):
+        sw.AdaBoostRegressor(sw.learners.Linear(), n_estimators=2).fit(rows, y).to_onnx(path)
     huge = pd.DataFrame({"id": np.uint64(2**63) + (y > 2).astype(np.uint64)})
     model = sw.BoostRegressor(n_estimators=1).fit(huge, y)
     with pytest.raises(ValueError, match="Column 'id' has values that neither"):

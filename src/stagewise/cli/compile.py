@@ -52,7 +52,8 @@ def _classes(y: Array, count: int) -> Array:
 
 
 def _losses(kind: Any) -> list[Any]:
-    return [loss() for loss in NAMED_LOSSES.values() if loss.task == kind.task]
+    """But for the distributions, which take one target and Newton's steps."""
+    return [loss() for loss in NAMED_LOSSES.values() if loss.task == kind.task and loss is not Distribution]
 
 
 def _with_every_loss(X: Array, y: Array) -> Iterator[Any]:
@@ -73,7 +74,10 @@ def _with_every_loss(X: Array, y: Array) -> Iterator[Any]:
             yield classifier(n_estimators=1, max_depth=1).fit(X, _classes(y, count))
     yield sw.BoostClassifier(**_TWO_ROUNDS).fit(X, X > 1.5)
     for loss in _losses(sw.BoostRanker):
-        yield sw.BoostRanker(loss=loss, **_TWO_ROUNDS).fit(X, _classes(y, 3), qid=np.arange(_ROWS) // 10)
+        queries = np.arange(_ROWS) // 10
+        model = sw.BoostRanker(loss=loss, **_TWO_ROUNDS).fit(X, _classes(y, 3), qid=queries)
+        model.score(X, _classes(y, 3), qid=queries)
+        yield model
     for loss in (*_losses(sw.BoostSurvival), AFT("weibull")):
         model = sw.BoostSurvival(loss=loss, **_TWO_ROUNDS).fit(X, y, event=X[:, 3] > 1.2)
         model.score(X, y, event=X[:, 3] > 1.2)

@@ -356,6 +356,7 @@ class FittedMethods(BaseEstimator):
         with replacing(path) as file:
             file.write(content)
 
+    @on_a_snapshot
     def to_sql(
         self,
         table: str | Sequence[str],
@@ -515,6 +516,7 @@ class Classifier(ClassifierMixin, FittedMethods):
             return np.log(self.predict_proba(X, offset))
 
     @property
+    @on_a_snapshot
     def n_classes_(self) -> int:
         self._fitted_model()
         return len(self.classes_)

@@ -10,6 +10,7 @@ from sklearn.utils.validation import has_fit_parameter
 
 from stagewise.estimators.arguments import FitArguments
 from stagewise.estimators.base import Estimator
+from stagewise.estimators.fitted import on_a_snapshot
 from stagewise.estimators.link_functions import to_raw_score
 from stagewise.explain.explanation import Explanation
 from stagewise.links import IDENTITY, LOG, SOFTMAX
@@ -24,6 +25,7 @@ class InitEstimator(Estimator):
     _fitted_init: Any = None
 
     @property
+    @on_a_snapshot
     def init_(self) -> Any:
         """The fitted `init`, or `"zero"`, or a dummy estimator that predicts the best constant."""
         model = self._fitted_model()
@@ -36,15 +38,18 @@ class InitEstimator(Estimator):
             np.zeros((len(constant), 1)), model.classes, sample_weight=constant
         )
 
+    @on_a_snapshot
     def raw_scores(self, X: Any, offset: Any = None) -> Array:
         return super().raw_scores(X, self._offset(X, offset))
 
+    @on_a_snapshot
     def explain(self, X: Any, offset: Any = None) -> Explanation:
         return super().explain(X, self._offset(X, offset))
 
     def _staged_scores(self, X: Any, offset: Any) -> Iterator[Array]:
         return super()._staged_scores(X, self._offset(X, offset))
 
+    @on_a_snapshot
     def _whole_model(self) -> Model:
         if self._fitted_init is not None:
             raise TypeError(

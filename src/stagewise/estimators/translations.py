@@ -109,7 +109,7 @@ TRANSLATIONS = [
     Translation(
         None,
         others="class_weight",
-        advice="Only BoostClassifier takes it. Pass sample_weight to fit instead.",
+        advice="Only BoostClassifier and AdditiveClassifier take it. Pass sample_weight to fit instead.",
     ),
     Translation(
         "early_stopping_rounds",
