@@ -11,7 +11,8 @@ from stagewise.data.binning import Binning
 from stagewise.runtime.jit import Array
 
 MAX_CATEGORIES = 1023  # the rarer ones share a cell with the missing values
-GRID = np.dtype(  # what the kernels know of a table. That of a single feature has one second band.
+# What the kernels know of a table. That of a single feature has one second band.
+GRID = np.dtype(
     [
         ("first_cell", np.int64),
         ("first_bands", np.int64),
@@ -99,7 +100,7 @@ def bins_by_feature(binned: BinnedTable, binning: Binning) -> list[Array]:
     return [bins[feature] for feature in range(len(features))]
 
 
-def axis_for(feature: int, bin_weights: Array, is_categorical: bool, max_bands: int | None = None) -> Axis:
+def axis_for(feature: int, bin_weights: Array, is_categorical: bool, max_bands: int | None) -> Axis:
     """With up to so many bands besides band 0: the heaviest categories, or runs of bins of equal weight."""
     bands = np.zeros(len(bin_weights), np.uint16)
     weights = bin_weights[1:]

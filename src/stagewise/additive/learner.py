@@ -217,7 +217,7 @@ class TableLearner:
         total_weight = float(dataset.total_weight())
         self._settings = [_settings_for(loss, n_outputs, output, total_weight) for output in range(n_outputs)]
         self._records = [grids.records_for(loss.is_constrained(output)) for output in range(n_outputs)]
-        self._effects = np.zeros((n_outputs, grids.n_cells))  # so far, for the monotone constraints
+        self._effects = np.zeros((n_outputs, grids.n_cells))  # so far, for the prior and for monotonicity
         self._gains = np.zeros((n_outputs, len(grids.tables)))  # each table's when it was last looked at
         self._derivatives = np.empty((dataset.n_rows, 2))
         self._scratch = new_scratch(int(np.diff(grids.starts).max()))

@@ -76,8 +76,7 @@ def fit_additive(
 
     if search is None or not search.validation_scores:
         return final
-    is_random = dataset.validation is None and dataset.times is None
-    blender = Blender(task, search.validation_scores, backend.pool, is_typical=is_random)
+    blender = Blender(task, dataset, search.validation_scores, backend.pool)
     entry = Entry(Candidate("tables", params), search, 0.0, np.ones(task.n_outputs), final)
     return combine([entry], blender, dataset, fit.splits, backend.pool, may_mix_outputs=False)
 

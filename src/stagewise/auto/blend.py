@@ -45,13 +45,18 @@ class Entry(NamedTuple):
     final: TrainResult | None = None  # if it is in the blend
 
 
+def weighted_indices(entries: list[Entry]) -> list[int]:
+    """Of the entries that have any weight, or else of the first."""
+    return [index for index, entry in enumerate(entries) if entry.weights.any()] or [0]
+
+
 class Blender:
     """The held-out rows of every split, with each split's constant model. A *member* is a list by split."""
 
-    def __init__(self, task: Task, folds: list[ScoredRows], pool: ThreadPool, is_typical: bool) -> None:
-        """Rows that are not `typical`, such as the latest, must not stretch or shrink the whole model."""
+    def __init__(self, task: Task, dataset: Dataset, folds: list[ScoredRows], pool: ThreadPool) -> None:
         self._task = task
-        self._is_typical = is_typical
+        # The latest rows, or the caller's, may not be typical, so they must not stretch or shrink the model.
+        self._is_typical = dataset.validation is None and dataset.times is None
         self._workspace = Workspace.of(pool)
         self._buffers = [
             GradientBuffers.at_constant(fold.dataset.with_capped_weights(), fold.base_score) for fold in folds
@@ -76,7 +81,7 @@ class Blender:
 
     def weighed(self, entries: list[Entry]) -> list[Entry]:
         """New weights for those that have any. On typical rows the sum is free, which calibrates."""
-        kept = [index for index, entry in enumerate(entries) if entry.weights.any()] or [0]
+        kept = weighted_indices(entries)
         while True:
             kept_weights = self._solve([entries[index].search.validation_scores for index in kept])
             shares = (kept_weights / (kept_weights.sum(axis=0) + 1e-300)).max(axis=1)

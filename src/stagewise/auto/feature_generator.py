@@ -37,6 +37,7 @@ from stagewise.losses.evaluation import GradientBuffers, Workspace
 from stagewise.runtime.hashing import derive_seed
 from stagewise.runtime.jit import Array
 from stagewise.runtime.thread_pool import ThreadPool
+from stagewise.structure.sample import every_nth
 
 _ROWS_TO_CHOOSE_BY = 40_000
 _MIN_ROWS_FOR_NETWORK = 200
@@ -213,7 +214,7 @@ class FeatureGenerator:
         ).model()
         scores = task.scale.apply(early_model.score_encoded(table, pool.threads))
         scores += 0 if dataset.offset is None else dataset.offset
-        sample_rows = training_rows[:: math.ceil(len(training_rows) / _ROWS_TO_CHOOSE_BY)]
+        sample_rows = every_nth(training_rows, _ROWS_TO_CHOOSE_BY)
 
         varying = dataset.binning.features["column"]
         importances = early_model.importances()

@@ -13,7 +13,7 @@ import scipy
 from stagewise.auto.initial_term import InitialModel
 from stagewise.boosting.base_score import best_base_score
 from stagewise.boosting.task import Task
-from stagewise.dataset import Dataset, capped_weights
+from stagewise.dataset import Dataset
 from stagewise.features.base import FeatureTransform, FitContext, GradientPairs, Proposal, Tier
 from stagewise.features.calendar import Calendar
 from stagewise.features.pipeline import with_outputs
@@ -175,7 +175,7 @@ def _regressands_of(task: Task, dataset: Dataset) -> list[_Regressand]:
     if task.kind != "regression" or task.link not in (IDENTITY, LOG, SORTED):
         return []
     target = dataset.target.reshape(dataset.n_rows, -1).T + task.scale.origin
-    weights = dataset._replace(weights=capped_weights(dataset.weights)).weights_or_ones()[None]
+    weights = dataset.with_capped_weights().weights_or_ones()[None]
     if dataset.offset is not None and task.link is LOG:
         exposure = np.exp(dataset.offset.T - dataset.offset.max())
         target = target / np.maximum(exposure, 1e-300)

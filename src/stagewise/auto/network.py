@@ -20,6 +20,7 @@ from stagewise.losses.evaluation import GradientBuffers, Workspace
 from stagewise.runtime.cache import working_clock
 from stagewise.runtime.jit import Array
 from stagewise.runtime.thread_pool import ThreadPool, one_blas_thread
+from stagewise.structure.sample import every_nth
 
 _DEPTH = 3  # hidden layers
 _MIN_BATCH = 64
@@ -102,7 +103,7 @@ class NetworkModel(InitialModel):
             inputs[:, index] = scaling.apply(X[:, column][rows])
         with one_blas_thread():
             networks = self._train(inputs, rows).as_lists()
-            some_inputs = inputs[:: math.ceil(len(rows) / _ROWS_FOR_SHARES)]
+            some_inputs = every_nth(inputs, _ROWS_FOR_SHARES)
             variances = input_contributions(networks, some_inputs, range(len(self._units))).var(axis=1).T
         variances += 1e-300
         network = Network(

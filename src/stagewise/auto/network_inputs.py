@@ -8,6 +8,7 @@ import scipy
 from stagewise.features.base import FitContext, Proposal
 from stagewise.features.network import MAX_WIDTH, InputScaling
 from stagewise.runtime.jit import Array
+from stagewise.structure.sample import every_nth
 
 _MAX_COLUMNS = 64
 _MAX_ONE_HOT = 4  # a column with more categories is read through its target encoding
@@ -34,7 +35,7 @@ def choose_inputs(
         sizes |= dict.fromkeys(range(first, first + proposal.network_outputs), 1.0)
         first += proposal.n_outputs
 
-    rows = context.sample_rows[:: -(-len(context.sample_rows) // _MAX_ROWS)]
+    rows = every_nth(context.sample_rows, _MAX_ROWS)
     columns = []
     scalings = []
     for column in sizes:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import scipy
 
-from stagewise.auto.blend import Blender, Entry, combine
+from stagewise.auto.blend import Blender, Entry, combine, weighted_indices
 from stagewise.auto.candidates import Candidate
 from stagewise.auto.fold_datasets import FoldDatasets
 from stagewise.auto.folds import holdouts, rows_of, split_rows, strata
@@ -52,7 +52,7 @@ def fit_automatic(
     monitor: Monitor,
     is_max_bin_set: bool,
     is_thorough: bool,
-    wanted_held_out_rows: int = 0,
+    wanted_held_out_rows: int,
 ) -> TrainResult:
     pilot_params = candidates[0].params
     masks = (
@@ -61,9 +61,7 @@ def fit_automatic(
         else holdouts(dataset, task, pilot_params.seed, is_thorough, wanted_held_out_rows)
     )
     if not masks and not dataset.validation:  # one row, or one to a class: there is nothing to validate on
-        params = dataclasses.replace(
-            candidates[0].for_refit().params, n_estimators=100, early_stopping_rounds=None
-        )
+        params = _for_rounds(candidates[0].for_refit().params, 100)
         return train(params, task, [dataset], backend, monitor)
 
     # Derived features are many and alike, so each can do with fewer bins.
@@ -75,8 +73,7 @@ def fit_automatic(
         network_params = LARGE_NETWORKS if is_thorough else SMALL_NETWORK
         race = _Race(task, dataset, candidates, folds, network_params, backend, monitor, progress)
         entries = race.search()
-        is_random = dataset.validation is None and dataset.times is None
-        blender = Blender(task, entries[0].search.validation_scores, backend.pool, is_typical=is_random)
+        blender = Blender(task, dataset, entries[0].search.validation_scores, backend.pool)
         if len(candidates) > 1:
             entries = blender.weighed(entries)
         if race.searches_sample and not race.refits:
@@ -197,7 +194,7 @@ class _Race:
 
     def refit(self, entries: list[Entry]) -> list[Entry]:
         """Give a final booster to each entry that has any weight."""
-        kept = [index for index, entry in enumerate(entries) if entry.weights.any()] or [0]
+        kept = weighted_indices(entries)
         self.folds.forget_splits()
         for done, index in enumerate(kept, 1):
             final = search = entries[index].search

@@ -22,7 +22,7 @@ def read_data(arguments: argparse.Namespace, estimator: Any, purpose: Purpose) -
     return read_several(matching(arguments.data), options, purpose, conventions)
 
 
-def read_file(arguments: argparse.Namespace, estimator: Any = None) -> DataFile:
+def read_file(arguments: argparse.Namespace, estimator: Any) -> DataFile:
     [file] = read_data(arguments, estimator, Purpose())
     return file
 

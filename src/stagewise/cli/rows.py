@@ -187,7 +187,8 @@ def inferred_rows(
 ) -> LabelledRows:
     """A file's labelled rows for a new model, with the types that their cells suggest."""
     used = {*features, *names}
-    columns = {  # in the file's order, since one column's spelling may settle a later one's
+    # In the file's order, since one column's spelling may settle a later one's.
+    columns = {
         name: (as_codes if name in categorical else infer)(file, name)
         for name in file.columns
         if name in used

@@ -274,7 +274,7 @@ class BaseBooster:
         predictions = link.inverse(scores)
         return predictions[:, 1] if link is LOGIT else predictions
 
-    def _raw_scores(self, estimator: Any, X: Any, offsets: Array | None = None) -> Array:
+    def _raw_scores(self, estimator: Any, X: Any, offsets: Array | None) -> Array:
         threads = self._settings.get(main_name(self._LIBRARY, "n_jobs"), 0)
         return estimator.model_.raw_scores(X, offsets, threads if threads > 0 else None)
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy
 
-from stagewise import BoostClassifier, BoostRanker, BoostRegressor
+from stagewise.estimators.loading import NEWTON_BY_TASK
 from stagewise.estimators.supplied_loss import SuppliedLoss
 from stagewise.links import SEPARATE_LOGITS, SOFTMAX
 from stagewise.losses import LambdaMART, LogLoss, Loss
@@ -14,7 +14,6 @@ from stagewise.losses.ranking import DEPTH_FACTOR
 from stagewise.runtime.jit import Array
 
 Derivatives = Callable[[Array, Array], tuple[Array, Array]]  # from [row, output] labels and raw scores
-_ESTIMATORS = {"regression": BoostRegressor, "classification": BoostClassifier, "ranking": BoostRanker}
 
 
 class Objective(NamedTuple):
@@ -25,7 +24,7 @@ class Objective(NamedTuple):
     n_classes: int = 0  # of a softmax
 
     def new_estimator(self, parameters: dict[str, Any]) -> Any:
-        return _ESTIMATORS[self.loss.task](loss=self.loss, **parameters)
+        return NEWTON_BY_TASK[self.loss.task](loss=self.loss, **parameters)
 
     def classes(self, labels: Array) -> Array | None:
         if self.loss.task != "classification":

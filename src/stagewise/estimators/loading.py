@@ -1,3 +1,5 @@
+"""`stagewise.load`: from a model file, ours or another library's, to a fitted estimator."""
+
 import dataclasses
 import os
 from pathlib import Path
@@ -15,7 +17,9 @@ from stagewise.model.file import read_model
 from stagewise.model.model import FitInfo
 from stagewise.runtime.warning import warn_caller
 
-KINDS: dict[str, tuple[Any, Any]] = {  # a regressor and a classifier
+NEWTON_BY_TASK = {"regression": BoostRegressor, "classification": BoostClassifier, "ranking": BoostRanker}
+# By method: a regressor and a classifier.
+KINDS: dict[str, tuple[Any, Any]] = {
     "newton": (BoostRegressor, BoostClassifier),
     "gradient": (GradientBoostingRegressor, GradientBoostingClassifier),
     "additive": (AdditiveRegressor, AdditiveClassifier),
@@ -48,9 +52,8 @@ def load(path: str | os.PathLike[str]) -> Any:
 def adopted(imported: Imported) -> Any:
     """Another library's model, in the estimator of ours that suits it."""
     model = imported.model
-    (task, _, loss) = imported.objective
-    kind = {"regression": BoostRegressor, "classification": BoostClassifier, "ranking": BoostRanker}[task]
-    estimator = kind(n_estimators=model.rounds, loss=loss)
+    task, _, loss = imported.objective
+    estimator = NEWTON_BY_TASK[task](n_estimators=model.rounds, loss=loss)
     info = FitInfo(
         history={"train": []},
         metric=estimator.get_loss().metric,

@@ -121,7 +121,7 @@ class Boost(Estimator):
 
     def _booster_params(self, task: Task, dataset: Dataset, seed: int) -> BoosterParams:
         """What the caller left unset is as the resumed model had it, or else a default."""
-        given = self._given() | self._loop_params(seed)
+        given = self._overrides(seed)
         if task.init_model is None:
             return NEWTON_DEFAULTS.with_overrides(given, task)
         chosen = task.init_model.info.chosen_params  # an older model lacks the newer parameters
@@ -133,15 +133,16 @@ class Boost(Estimator):
         )
         return dataclasses.replace(NEWTON_DEFAULTS, **shape).with_overrides(earlier | given, task)
 
-    def _loop_params(self, seed: int) -> dict[str, Any]:
-        return {
+    def _overrides(self, seed: int) -> dict[str, Any]:
+        """The booster's parameters that the caller set, and those of the loop."""
+        return self._given() | {
             "n_estimators": self.n_estimators or 0,  # the automatic fit sets its own
             "early_stopping_rounds": self.early_stopping_rounds,
             "seed": seed,
         }
 
     def _candidates(self, task: Task, dataset: Dataset, seed: int) -> list[Candidate]:
-        return choose_candidates(task, dataset, self._given() | self._loop_params(seed), self._effort())
+        return choose_candidates(task, dataset, self._overrides(seed), self._effort())
 
     def _effort(self) -> str:
         """A blend can be neither traced nor resumed."""
@@ -174,8 +175,7 @@ class Boost(Estimator):
         def fit(regime_dataset: Dataset, monitor: Monitor) -> TrainResult:
             if isinstance(task.loss, Distribution):
                 fit_location = functools.partial(fit_plain, wanted_rows=WANTED_RESIDUALS)
-                given = self._given() | self._loop_params(seed)
-                for_spread = functools.partial(spread_candidates, given=given)
+                for_spread = functools.partial(spread_candidates, given=self._overrides(seed))
                 return fit_distribution(fit_location, for_spread, task, regime_dataset, backend, monitor)
             result = fit_plain(task, regime_dataset, monitor)
             return dataclasses.replace(result, combined_model=self._calibrated_model(result, dataset))

@@ -139,7 +139,7 @@ _CLASSES = {"Linear": Linear, "Spline": Spline} | _LOSSES  # whose objects a mod
 NAMED_LOSSES: dict[str, type[Loss]] = {kind.name: kind for kind in _LOSSES.values()}
 
 
-def check_parameter(name: str, value: Any, may_be_none: bool = False) -> None:
+def check_parameter(name: str, value: Any, may_be_none: bool) -> None:
     """`loss` and `estimator` have no rule here, since what they may be depends on the estimator."""
     if name in _RULES and not (may_be_none if value is None else _RULES[name][1](value)):
         raise ValueError(f"{name} must be {_RULES[name][0]}{' or None' * may_be_none}, not {value!r}.")
@@ -157,7 +157,7 @@ def check_learner(estimator: Any, kind: str, owner: str) -> None:
         )
 
 
-def choose_loss(loss: Any, task: TaskKind, owner: str, alpha: Any = None) -> Loss:
+def choose_loss(loss: Any, task: TaskKind, owner: str, alpha: Any) -> Loss:
     """Any loss object that is for this task, or one of ours by its name."""
     takes_custom = task in ("regression", "classification")
     named = {name: kind for name, kind in NAMED_LOSSES.items() if kind.task == task}

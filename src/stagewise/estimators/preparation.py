@@ -164,7 +164,7 @@ def task_and_dataset(
     return dataclasses.replace(task, median_weight=median_weight).with_hessian_units(dataset, pool), dataset
 
 
-def validation_dataset(task: Task, rows: FitArguments, class_weights: Array | None = None) -> Dataset:
+def validation_dataset(task: Task, rows: FitArguments, class_weights: Array | None) -> Dataset:
     """It has no features yet."""
     values = _encode_target(task.kind, rows, task.classes, task.scale)
     _check_target(task.loss, values, rows)
@@ -201,13 +201,18 @@ def _setting(estimator: FittedMethods, name: str) -> Any:
     return getattr(estimator, name, None)  # not every estimator has every parameter
 
 
+def has_text_names(table: Table) -> bool:
+    """Only then does scikit-learn set `feature_names_in_`."""
+    return table.labels is not None and all(isinstance(label, str) for label in table.labels)
+
+
 def with_table_info(info: FitInfo, table: Table, task: Task, dataset: Dataset, pool: ThreadPool) -> FitInfo:
     """What a model keeps of its training table."""
     sparse = None
     if scipy.sparse.issparse(table.numbers):
         sparse = "with gaps" if np.isnan(table.numbers.data).any() else "full"
     info = info._replace(
-        has_text_names=table.labels is not None and all(isinstance(label, str) for label in table.labels),
+        has_text_names=has_text_names(table),
         sparse=sparse,
         category_dtypes=category_dtypes(table, task.schema),
         fingerprint=fingerprint(dataset.X, dataset.target, pool),

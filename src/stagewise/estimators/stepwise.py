@@ -29,7 +29,7 @@ from stagewise.estimators.arguments import FitArguments
 from stagewise.estimators.cached_table import CachedTable
 from stagewise.estimators.newton import Boost
 from stagewise.estimators.parameters import check_parameter
-from stagewise.estimators.preparation import read_target, task_and_dataset, validation_dataset
+from stagewise.estimators.preparation import has_text_names, read_target, task_and_dataset, validation_dataset
 from stagewise.estimators.resuming import with_new_categories
 from stagewise.estimators.supplied_loss import refuse_supplied
 from stagewise.export.xgboost import category_dtypes
@@ -133,7 +133,7 @@ class StepwiseFit:
         self._info = FitInfo(
             metric=task.loss.metric,
             chosen_params=chosen_params | estimator._given(),
-            has_text_names=table.labels is not None and all(isinstance(label, str) for label in table.labels),
+            has_text_names=has_text_names(table),
             constant=self.base_score.tolist(),
             scale=dataclasses.astuple(task.scale),
             category_dtypes=init_model.info.category_dtypes if init_model else category_dtypes(table, schema),

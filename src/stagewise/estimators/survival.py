@@ -170,7 +170,7 @@ class BoostSurvival(Components, Boost):
     def _booster_params(self, task: Task, dataset: Dataset, seed: int) -> BoosterParams:
         if self.estimator is None:
             return super()._booster_params(task, dataset, seed)
-        given = self._given() | self._loop_params(seed)
+        given = self._overrides(seed)
         return BoosterParams(method="friedman", estimator=self.estimator, max_depth=1, **given)
 
     def _candidates(self, task: Task, dataset: Dataset, seed: int) -> list[Candidate]:

@@ -58,7 +58,7 @@ def usual_values(schema: Schema, position: int, encoded: Any, most: int) -> Arra
 
 
 def given_values(schema: Schema, position: int, values: Any) -> Array:
-    name = names_of(schema)[position]
+    name = schema.name_of(position)
     encoding = schema.encodings.get(position, NUMBER)
     cells = _as_cells(values, name)
     if isinstance(encoding, Ordered | Categories):  # dates are shown in UTC with no zone, and so taken back

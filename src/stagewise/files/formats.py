@@ -32,7 +32,6 @@ _FIRST_LINES = {
     "libsvm": r"(\s*(#.*|[-+.\d]+ *)\n)*\s*[-+.\de]+([ \t]+(qid|\d+):[-+.\deE]+)+[ \t]*(#|\n|$)",
 }
 _OPTIONS_OF = {
-    "parquet": set(),
     "excel": {"sheet", "skip_rows", "skip_footer", "no_header"},
     "csv": {"separator", "no_quotes", "skip_rows", "skip_footer", "no_header"},
     "libsvm": {"first_index"},

@@ -150,7 +150,7 @@ class RowTooLongError(ValueError):
     """A type of its own, so that a reader can tell it from its library's errors."""
 
 
-def row_too_long(line: int, reading: Reading, hint: str = "") -> RowTooLongError:
+def row_too_long(line: int, reading: Reading, hint: str) -> RowTooLongError:
     limit = f"{MAX_ROW_BYTES >> 20} MiB"
     return RowTooLongError(
         f"Line {line} of {reading.name} starts a row of over {limit}, which is the limit.{hint}"

@@ -16,6 +16,7 @@ from stagewise.runtime.jit import Array
 BLUE = "#2a78b5"
 RED = "#d1435b"
 GREY = "#9aa3ad"
+SLANT = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}  # for crowded tick labels
 
 
 def one_axes(ax: Any, size: tuple[float, float] = (6, 3.6)) -> Any:
@@ -66,8 +67,7 @@ def lay_out_x(ax: Any, cells: Array, most_categories: int = 20) -> tuple[Array, 
     commonest = [category for category, _ in collections.Counter(cells.tolist()).most_common(most_categories)]
     categories = sorted(commonest, key=lambda category: (category is None, str(category)))
     labels = [plain(cell_text(category), 16) for category in categories]
-    slant = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
-    ax.set_xticks(range(len(categories)), labels, **slant if len(labels) * max(map(len, labels)) > 24 else {})
+    ax.set_xticks(range(len(categories)), labels, **SLANT if len(labels) * max(map(len, labels)) > 24 else {})
     ax.set_xlim(-0.6, len(categories) - 0.4)
     order = {category: position for position, category in enumerate(categories)}
     x = np.array([order.get(cell, np.nan) for cell in cells], float)

@@ -11,7 +11,7 @@ from matplotlib.ticker import FuncFormatter
 
 from stagewise.explain.columns import position_in
 from stagewise.explain.rating import MISSING, OTHER
-from stagewise.plot.canvas import BLUE, GREY, RED, grid, output_of, plain
+from stagewise.plot.canvas import BLUE, GREY, RED, SLANT, grid, output_of, plain
 from stagewise.runtime.jit import Array
 
 _MAX_TABLES = 6
@@ -191,5 +191,4 @@ def _draw_pair(table: RatingRows, ax: Any) -> None:
 def _set_ticks(axis: Any, positions: Array, bands: list[str]) -> None:
     labels = [plain("(the rest)" if band == OTHER else band, 14) for band in bands]
     is_crowded = axis.axis_name == "x" and len(labels) * max(map(len, labels)) > 30
-    slant = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
-    axis.set_ticks(positions, labels, fontsize="small", **slant if is_crowded else {})
+    axis.set_ticks(positions, labels, fontsize="small", **SLANT if is_crowded else {})
