@@ -1,4 +1,5 @@
 import os
+import shutil
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -26,3 +27,14 @@ def run(tmp_path, monkeypatch, capsys):
         return status, *capsys.readouterr()
 
     return command
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (program := shutil.which("chromium") or shutil.which("chromium-browser")):
+        pytest.skip("Chromium is not on the PATH.")
+    with pytest.importorskip("playwright.sync_api").sync_playwright() as driver:
+        is_root = hasattr(os, "geteuid") and os.geteuid() == 0  # for whom the sandbox refuses to start
+        yield driver.chromium.launch(
+            executable_path=program, args=["--disable-background-networking"], chromium_sandbox=not is_root
+        )

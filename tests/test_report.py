@@ -2,9 +2,7 @@
 
 import base64
 import json
-import os
 import re
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -39,17 +37,6 @@ TASKS = {  # the other columns, the flags, and what only this task shows
     "survival": ({"y": np.exp(Y / 3), "e": 1 * (ROWS % 3 > 0)}, "--event e", "Survival by risk"),
     "median of learners": ({"y": Y}, "--method adaboost", "Share of gain"),
 }
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (program := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("Chromium is not on the PATH.")
-    with pytest.importorskip("playwright.sync_api").sync_playwright() as driver:
-        is_root = hasattr(os, "geteuid") and os.geteuid() == 0  # for whom the sandbox refuses to start
-        yield driver.chromium.launch(
-            executable_path=program, args=["--disable-background-networking"], chromium_sandbox=not is_root
-        )
 
 
 def chart_texts(html):
