@@ -40,6 +40,7 @@ def test_command_examples(tmp_path, monkeypatch):
     shutil.copy(PENGUINS, "penguins.csv")
     text = "".join(block for page in PAGES for block in blocks(page, "sh"))
     commands = re.findall(r"\bstagewise (.*)", re.sub(r"\S*/penguins.csv", "penguins.csv", text))
+    commands = [command for command in commands if not command.startswith("playground")]  # it never returns
     assert len(commands) >= 4
     assert [main(shlex.split(command)) for command in commands] == [0] * len(commands)
 

@@ -31,6 +31,15 @@ def _levels(text: str) -> float | list[float]:
 
 _levels.__name__ = _numbers.__name__ = "number, or list of them"
 
+
+def _port(text: str) -> int:
+    if not 0 <= int(text) <= 65535:
+        raise ValueError(text)
+    return int(text)
+
+
+_port.__name__ = "port (0 to 65535)"
+
 ROLES = {
     "weight": "each row's weight",
     "offset": "what to add to each row's raw score",
@@ -120,6 +129,11 @@ def _build_parser() -> argparse.ArgumentParser:
     export = commands.add_parser("export", help="convert a model to ONNX, SQL or XGBoost's JSON")
     table = commands.add_parser("table", help="write an additive model's rating table")
     commands.add_parser("compile", help="fill the kernel cache now, for an image or a read-only install")
+    playground = commands.add_parser("playground", help="watch boosting learn, on a page in your browser")
+    playground.add_argument(
+        "--port", type=_port, default=8642, metavar="N", help="on 127.0.0.1; 0 is any (default: %(default)s)"
+    )
+    playground.add_argument("--no-browser", action="store_true", help="only print the page's address")
     report.add_argument("-o", "--output", required=True, type=Path, metavar="PAGE", help="an .html file")
     export.add_argument("-o", "--output", required=True, type=Path, help="an .onnx, .sql or .json file")
     sql = export.add_argument_group("for SQL")
