@@ -59,6 +59,7 @@ nav:
       - docs/moving-in.md
   - Learn boosting:
       - docs/tutorial.md
+      - docs/playground.md
       - docs/classic-methods.md
       - docs/plots.md
   - Fit your task:
