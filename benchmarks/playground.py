@@ -46,7 +46,7 @@ CanvasRenderingContext2D.prototype.stroke = function (...path) {
 """
 HAS_SETTLED = "() => !isDrawing && drawnAt > changedAt && performance.now() > drawnAt + 200"
 
-# For each bound in `max_rounds`, the dearest settings under it. `adjusted` lowers the rounds to that bound.
+# For each bound in `max_rounds`, the slowest settings under it. `adjusted` lowers the rounds to that bound.
 LONGEST = Settings(n_estimators=1000, weights="right", outliers=0.1, subsample=0.9)
 CLASSES = replace(LONGEST, loss="exponential")
 SLOWEST = {
@@ -58,6 +58,15 @@ SLOWEST = {
     "cosine, line search": replace(LONGEST, rows=500, loss="quantile", line_search="learner", max_depth=6),
     "cosine, AdaBoost.R2": replace(LONGEST, rows=1000, method="r2", max_depth=6),
     "moons, 1,000 rows": replace(CLASSES, problem="moons", rows=1000, method="newton"),
+    "moons, separable, line search": Settings(
+        problem="moons",
+        rows=500,
+        noise=0,
+        line_search="learner",
+        n_estimators=1000,
+        learning_rate=1,
+        max_depth=6,
+    ),
     "moons, sampled splines": replace(CLASSES, problem="moons", rows=1000, learner="spline"),
     "diabetes, splines": replace(LONGEST, problem="diabetes", loss="quantile", learner="spline", subsample=1),
     "sphere, splines": replace(CLASSES, problem="sphere", learner="spline", subsample=1),
@@ -117,7 +126,7 @@ def set_up(page: Page, settings: Settings) -> None:
         value = getattr(one_round, name)
         if isinstance(value, str):
             page.locator(f".{name} select").select_option(label=label(name, value))
-        else:
+        elif value != getattr(PRESETS["start"].settings, name):
             for key in ["Home"] + ["ArrowRight"] * values.index(value):
                 page.locator(f".{name} [role=slider]:visible").press(key)
     expect(page.locator(".script div")).to_have_text(script(one_round))

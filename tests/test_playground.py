@@ -9,6 +9,8 @@ import pytest
 from bokeh.document import Document
 from hypothesis import given
 from hypothesis import strategies as st
+from sklearn.datasets import load_diabetes
+from sklearn.linear_model import lars_path
 from sklearn.metrics import log_loss, mean_pinball_loss, root_mean_squared_error
 
 from stagewise.playground.fit import fit
@@ -134,7 +136,10 @@ def test_weights_move_the_second_trees_splits_to_the_right():
 
 def test_lines_enter_as_in_the_lasso():
     shown = lesson("lines")
-    assert "in order of entry: bmi, s5, bp, s3" in narrate(shown, 150)  # as in Efron et al.'s figure 1
+    _, entries, _ = lars_path(shown.X - shown.X.mean(axis=0), shown.y, method="lasso", max_iter=4)
+    names = [load_diabetes().feature_names[feature] for feature in entries]
+    assert len(names) == 4
+    assert f"in order of entry: {', '.join(names)}" in narrate(shown, 150)
     assert round_panels(shown, 1).residuals.x_label == "bmi"
 
 
