@@ -133,7 +133,7 @@ def test_python_gives_the_commands_page_and_a_notebook_shows_it(browser, run, mo
     page.set_content(f"<h1>The notebook</h1>{report._repr_html_()}")
     frame = page.frame_locator("iframe")
     frame.get_by_role("link", name="Effects").click()
-    assert frame.locator(".verdict").inner_text() == report.verdict
+    assert " ".join(frame.locator(".verdict, .warning").all_inner_texts()) == report.verdict
     assert SCRIPT in frame.locator("body").inner_text()
     assert page.locator("h1").all_inner_texts() == ["The notebook"]
     page.close()

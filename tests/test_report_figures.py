@@ -22,7 +22,7 @@ from tables import labels_from, mixed, numbers
 
 @pytest.fixture(autouse=True)
 def charts(monkeypatch):
-    """The axes of each chart, by its title. They are drawn but not rendered, which is the slow part."""
+    """The axes of each chart. They are drawn but not rendered, which is the slow part."""
     drawn = []
     monkeypatch.setattr(blocks.Figure, "savefig", lambda figure, *_, **__: drawn.append(figure.axes[0]))
     return drawn
@@ -81,7 +81,7 @@ def test_a_useless_or_biased_model_is_not_praised():
     noise = sw.BoostClassifier(n_estimators=10).fit(X, np.roll(y, 7))
     assert "not clearly better than chance" in noise.report(*loans(1000, 1)).verdict
     balanced = sw.BoostClassifier(n_estimators=10, class_weight="balanced").fit(X, y)
-    assert "probabilities run high" in balanced.report(*loans(1000, 1)).verdict
+    assert "so they run high" in balanced.report(*loans(1000, 1)).verdict
     X, y = numbers()
     verdict = sw.BoostRegressor(n_estimators=20).fit(X, y).report(X, y + 30).verdict
     assert "run low" in verdict
@@ -149,6 +149,7 @@ def test_a_summary_has_the_true_shares_and_no_value(pool, rows):
     present = values[~np.isnan(values)]
     at_most = [np.sum(present <= edge) for edge in summary["edges"]]
     np.testing.assert_allclose(np.cumsum(summary["shares"]) * rows, [*at_most, len(present), rows])
+    assert len(at_most) == 0 or np.diff([0, *at_most, len(present)]).min() >= 10
     assert band_shares(summary, values).tolist() == summary["shares"]
 
 
@@ -166,7 +167,9 @@ def test_any_few_rows_give_a_page(rows, classes, seed):
     X, y = numbers(60, 2, seed, gaps=0.3)
     y = labels_from(y, classes) if classes else y
     model = (sw.BoostClassifier if classes else sw.BoostRegressor)(n_estimators=2).fit(X, y)
-    assert "nan" not in model.report(X[:rows], y[:rows]).verdict
+    report = model.report(X[:rows], y[:rows])
+    assert not re.search(r"\bnan\b", report.html)
+    assert "too few rows" in report.verdict
 
 
 def test_other_tables_learners_and_mistakes():
@@ -180,3 +183,61 @@ def test_other_tables_learners_and_mistakes():
         model.report(X, y, qid=y)
     with pytest.raises(ValueError, match="y has"):
         model.report(X, y[:5])
+
+
+def test_an_edge_does_not_give_away_the_value_beside_it():
+    salaries = np.append(np.zeros(200), 20_525 + 100 * np.arange(100))
+    [summary] = summarise(salaries[:, None], Schema(1, None, {}), [0])
+    assert summary["edges"][0] == 10_000
+
+
+def test_reasons_for_doubt_stand_in_the_verdict():
+    X, y = loans(1000, 0)
+    model = sw.BoostClassifier(n_estimators=10, max_depth=1).fit(X, y)
+    assert "This is the training data" in model.report(X, y).verdict
+    X, y = loans(1000, 1)
+    swapped = model.report(X, y.map({"good": "bad", "bad": "good"})).verdict
+    assert "worse than chance" in swapped
+    assert "may be swapped" in swapped
+    report = model.report(X, y.mask(X.index < 30, "new"))
+    assert "Left out 30 of 1,000 rows" in report.verdict
+    assert "had no target" not in report.html
+    assert (
+        "differ greatly from the training rows in income" in model.report(X.assign(income=np.nan), y).verdict
+    )
+
+
+def test_a_warning_about_the_table_comes_once():
+    X, y = mixed(300)
+    model = sw.BoostRegressor(n_estimators=5).fit(X, y)
+    with pytest.warns(UserWarning, match="knows none") as caught:
+        model.report(X.assign(shop="new"), y)
+    assert len(caught) == 1
+
+
+def test_each_kind_of_prediction_is_judged_as_what_it_is():
+    X, y = numbers(1000)
+    noise = np.random.default_rng(1).normal(size=(2, 1000))
+    median = sw.BoostRegressor(n_estimators=30, loss="absolute_error", max_depth=2).fit(
+        X, np.exp(2 * noise[0])
+    )
+    verdict = median.report(X, np.exp(2 * noise[1])).verdict
+    assert "MAE" in verdict
+    assert "run low" not in verdict
+    assert "worse than a constant" in sw.BoostRegressor(n_estimators=9).fit(X, y).report(X, -y).verdict
+    for loss in (sw.losses.Quantile([0.1, 0.9]), sw.losses.Distribution()):
+        model = sw.BoostRegressor(n_estimators=30, max_depth=2, loss=loss).fit(X, y + noise[0])
+        assert "sit too low" in model.report(X, y + noise[1] + 3).verdict
+
+    grades = labels_from(y, 3)
+    queries = np.arange(1000) // 10
+    ranker = sw.BoostRanker(n_estimators=5).fit(X, grades, qid=queries)
+    assert "is better than a random" in ranker.report(X, grades, qid=queries).verdict
+    verdict = ranker.report(X, 1 * (noise[0] > 2), qid=queries).verdict
+    assert "not clearly better" in verdict
+    assert "count as perfect" in verdict
+
+    times = np.exp(noise[0] - y / 3)
+    survival = sw.BoostSurvival(n_estimators=9).fit(X, times, event=noise[1] < 1)
+    assert "risks run low" in survival.report(X, times / 4, event=noise[1] < 1).verdict
+    assert "No row here had the event" in survival.report(X, times, event=np.zeros(1000)).verdict

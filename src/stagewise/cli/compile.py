@@ -52,7 +52,7 @@ def _classes(y: Array, count: int) -> Array:
 
 
 def _losses(kind: Any) -> list[Any]:
-    """But for the distributions, which take one target and Newton's steps."""
+    """The task's named losses, except `Distribution`, which not every estimator takes."""
     return [loss() for loss in NAMED_LOSSES.values() if loss.task == kind.task and loss is not Distribution]
 
 

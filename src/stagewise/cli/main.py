@@ -233,4 +233,8 @@ def _one_line(error: Exception) -> str:
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}."
     text = " ".join(str(error).split())
-    return text if isinstance(error, ValueError | TypeError | OSError) else f"{type(error).__name__}: {text}"
+    return (
+        text
+        if isinstance(error, ValueError | TypeError | OSError | ImportError)
+        else f"{type(error).__name__}: {text}"
+    )

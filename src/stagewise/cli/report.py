@@ -15,13 +15,12 @@ _WIDTH = 100
 def run(arguments: argparse.Namespace) -> None:
     require_extra("The report", "plot", "matplotlib")
     from stagewise.report.page import Source, make_report
-    from stagewise.report.scored_data import ScoredData
 
     check_output(arguments.output, arguments.model, *arguments.data)
     estimator = load(arguments.model)
     file, names, rows = read_labelled(estimator, arguments)
     source = Source(arguments.model.name, Path(file.path).name, file.rows)
-    report = make_report(ScoredData(estimator, rows, names), source)
+    report = make_report(estimator, rows, names, source)
     report.save(arguments.output)
     print(textwrap.fill(report.verdict, _WIDTH))
     print(f"Wrote {arguments.output}.")

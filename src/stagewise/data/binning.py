@@ -164,7 +164,7 @@ def _find_all_edges(sample: Any, columns: list[int], max_bin: int, threads: int)
 
 
 def sampled_rows(encoded: Any, share: float) -> Any:
-    """The same ones, wherever the table is."""
+    """About that share of the rows: the same ones in memory, on a GPU or in partitions."""
     if isinstance(encoded, ShardedMatrix):
         return encoded.sampled(_SAMPLE_SEED, share)
     if share >= 1:

@@ -61,9 +61,16 @@ def _edges(rising: Array) -> list[float]:
     firsts = rising.searchsorted(quantiles, "left")
     stops = rising.searchsorted(quantiles, "right")
     cuts = np.union1d(firsts[stops - firsts >= _MIN_BAND_ROWS], stops)
-    cuts = cuts[(cuts >= _MIN_BAND_ROWS) & (cuts <= len(rising) - _MIN_BAND_ROWS)]
-    with np.errstate(invalid="ignore"):
-        edges = rising[cuts - 1] / 2 + rising[cuts] / 2
+    kept = [0]
+    for cut in cuts.tolist():
+        if kept[-1] + _MIN_BAND_ROWS <= cut <= len(rising) - _MIN_BAND_ROWS:
+            kept.append(cut)
+    below = rising[np.array(kept[1:], int) - 1]
+    above = rising[kept[1:]]
+    # A round number in the gap, since its exact middle would give one value away to whoever knows the other.
+    with np.errstate(all="ignore"):
+        units = 10 ** np.floor(np.log10(above / 2 - below / 2))
+        edges = np.round((below / 2 + above / 2) / units) * units
     return edges[np.isfinite(edges)].tolist()
 
 

@@ -221,7 +221,7 @@ def with_table_info(info: FitInfo, table: Table, task: Task, dataset: Dataset, p
 
 
 def with_summaries(model: Model, sample: Any) -> Model:
-    """Of its most important columns. Another library's learners may not say which those are."""
+    """The model, with summaries of its most important columns, or of the first if it cannot rank them."""
     columns = np.arange(model.schema.width)
     if len(columns) > MAX_SUMMARIES and not isinstance(model.terms, EstimatorTerms):
         columns = np.argsort(-model.importances(), kind="stable")

@@ -7,9 +7,11 @@ import unicodedata
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
 from stagewise.data.schema import suggestion
+from stagewise.data.table import Table
 from stagewise.runtime.jit import Array
 
 FORMATS = ("csv", "parquet", "excel", "jsonl", "arff", "libsvm")
@@ -176,6 +178,8 @@ class LabelledRows(NamedTuple):
 
 
 def filter_rows(features: Any, mask: Array) -> Any:
+    if isinstance(features, Table):
+        return features.take(np.flatnonzero(mask))
     return features.filter(mask) if isinstance(features, pa.Table) else features[mask]
 
 

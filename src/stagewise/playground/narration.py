@@ -39,7 +39,7 @@ def _learner_name(fit: Fit, round_number: int) -> str:
     nodes = fit.snapshot(round_number).learner
     n_leaves = np.count_nonzero(nodes["left"] == 0)
     if n_leaves == 1:
-        return "a single leaf, since no split was worth making,"
+        return "a tree with no split"
     if n_leaves == 2:
         return f"a stump, split at {feature} = {nodes['threshold'][0]:.3g},"
     return f"a tree of {n_leaves} leaves"
@@ -57,8 +57,11 @@ def _step(fit: Fit, round_number: int) -> str:
         if error == 0:
             return "It makes no mistake, so it gets a vote large enough to decide alone."
         rule = f"Its weighted error is {error:.3f}, so its vote is \N{GREEK SMALL LETTER ALPHA} = {step:.3f}"
+        rule += ". The score moves by half of that"
     elif settings.method == "newton" and settings.loss in ("absolute_error", "huber", "quantile"):
         rule = "Each leaf takes a Newton step, on parabolas that bound this loss from above"
+    elif settings.method == "newton" and settings.reg_alpha:
+        rule = f"{_LEAF_RULES['newton']}, with G first moved {settings.reg_alpha:g} towards zero"
     elif settings.method in _LEAF_RULES:
         rule = _LEAF_RULES[settings.method]
     elif settings.loss == "squared_error":

@@ -116,7 +116,7 @@ def _in_the_plane(fit: Fit, round_number: int) -> RoundPanels:
             title="The new learner, as added",
             dots=tuple(dots._replace(label="") for dots in emphasised_rows),
             shading=(change / (largest_change or 1)).reshape(_MESH_SIDE, _MESH_SIDE),
-            note=f"It adds up to {largest_change:.2g} for the class shaded.",
+            note=f"It moves the score by at most {largest_change:.2g}, towards the shaded class.",
         ),
         fit=dataclasses.replace(
             blank,

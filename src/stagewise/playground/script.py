@@ -62,6 +62,7 @@ def _model(settings: Settings) -> list[str]:
         *(f"    {argument}," for argument in _arguments(settings)),
         ")",
         f"model.fit({', '.join(fit_arguments)})",
+        "# To see the result, print model.summary() or call sw.plot.learning_curves(model).",
     ]
 
 

@@ -1,14 +1,14 @@
 """Actual against expected, as actuaries judge a mean: by decile, by factor, and as a lift curve."""
 
 import functools
+import itertools
 from typing import Any, NamedTuple
 
 import numpy as np
-from matplotlib.ticker import PercentFormatter
 
 from stagewise.explain.columns import cell_text, codes_at, decoded
 from stagewise.plot.canvas import BLUE, GREY, RED, lay_out_x, plain
-from stagewise.report.blocks import HALF, THIRD, WHOLE, Block, Table, chart, draw_diagonal
+from stagewise.report.blocks import HALF, THIRD, WHOLE, Block, Table, chart, draw_diagonal, show_percentages
 from stagewise.report.gains import Gains
 from stagewise.report.scored_data import ScoredData, equal_groups, group_means, largest
 from stagewise.report.verdicts import brief
@@ -32,6 +32,9 @@ class Rates(NamedTuple):
             groups, self.expected, self.exposures
         )
 
+    def gains(self) -> Gains:
+        return Gains.of(self.expected, self.exposures, self.actual * self.exposures)
+
     def deciles(self) -> Array:
         return equal_groups(
             self.expected, min(_GROUPS, 1 + len(self.actual) // _ROWS_PER_GROUP), self.exposures
@@ -51,21 +54,22 @@ def rates_of(data: ScoredData, actual: Array) -> Rates:
 
 def amount_blocks(data: ScoredData, rates: Rates) -> list[Block]:
     label = plain(data.targets[0]) + rates.unit
-    note = (
-        "Rows are in groups of equal size, by their prediction. The two lines should agree, and rise steeply."
-    )
+    note = "Rows are in up to ten groups, by their prediction. The lines should agree, and rise steeply."
     blocks: list[Block] = [
         chart("Actual against expected, by decile", note, functools.partial(_draw_deciles, rates, label))
     ]
     if rates.actual.min() >= 0 and rates.actual.any():
         note = "How much of the total is in the rows predicted highest. The dashed line is chance."
-        blocks.append(chart("Lift", note, functools.partial(_draw_lift, rates, plain(data.targets[0]))))
+        blocks.append(chart("Gains", note, functools.partial(_draw_gains, rates, plain(data.targets[0]))))
     blocks.append(_decile_table(rates)._replace(width=WHOLE if len(blocks) > 1 else HALF))
     model = data.estimator.model_
     columns = [
         column for column in largest(data.importances, 2 * _MAX_FACTORS) if column not in model.text_columns
     ]
-    for column in columns[:_MAX_FACTORS]:
+    present = (
+        column for column in columns if np.isfinite(codes_at(model.schema, data.encoded, column)).any()
+    )
+    for column in itertools.islice(present, _MAX_FACTORS):
         draw = functools.partial(_draw_factor, data, rates, column)
         blocks.append(chart(f"By {model.schema.name_of(column)}", "Actual against expected.", draw, THIRD, 3))
     return blocks
@@ -109,16 +113,14 @@ def _draw_deciles(rates: Rates, label: str, ax: Any) -> None:
     ax.set(xlabel="decile of the prediction", ylabel=label, xticks=numbers)
 
 
-def _draw_lift(rates: Rates, name: str, ax: Any) -> None:
+def _draw_gains(rates: Rates, name: str, ax: Any) -> None:
     shares = np.linspace(0, 1, 201)
-    outcomes = rates.actual * rates.exposures
-    ax.plot(shares, Gains.of(rates.expected, rates.exposures, outcomes).recall_at(shares), label="the model")
-    best = Gains.of(rates.actual, rates.exposures, outcomes).recall_at(shares)
+    ax.plot(shares, rates.gains().recall_at(shares), label="the model")
+    best = rates._replace(expected=rates.actual).gains().recall_at(shares)
     ax.plot(shares, best, color=GREY, linestyle=":", label="with hindsight")
     ax.set(xlabel=f"share of the {'exposure' if rates.unit else 'rows'}", ylabel=f"share of {name}")
     ax.set(xlim=(0, 1), ylim=(0, 1.02))
-    for axis in (ax.xaxis, ax.yaxis):
-        axis.set_major_formatter(PercentFormatter(1))
+    show_percentages(ax)
     draw_diagonal(ax)
     ax.legend()
 
@@ -134,9 +136,8 @@ def _draw_factor(data: ScoredData, rates: Rates, column: int, ax: Any) -> None:
         shown = largest(np.bincount(groups, rates.exposures), _GROUPS)
     else:
         groups = np.zeros(len(codes), int)
-        if is_finite.any():
-            groups[is_finite] = equal_groups(codes[is_finite], _GROUPS, rates.exposures[is_finite])
-            groups[~is_finite] = groups.max() + 1
+        groups[is_finite] = equal_groups(codes[is_finite], _GROUPS, rates.exposures[is_finite])
+        groups[~is_finite] = groups.max() + 1
         values = group_means(groups, np.where(is_finite, codes, np.nan), rates.exposures)
         shown = np.flatnonzero(np.isfinite(values)).tolist()
     means = np.array(rates.means(groups))

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import matplotlib.style
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
+from matplotlib.ticker import PercentFormatter
 
 from stagewise.plot.canvas import BLUE, GREY, RED
 
@@ -72,6 +73,11 @@ def chart(
         draw(figure.subplots())
         figure.savefig(svg, format="svg", dpi=160, metadata={"Date": None, "Creator": None})
     return Chart(title, note, "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode(), width)
+
+
+def show_percentages(ax: Any) -> None:
+    for axis in (ax.xaxis, ax.yaxis):
+        axis.set_major_formatter(PercentFormatter(1))
 
 
 def draw_diagonal(ax: Any) -> None:

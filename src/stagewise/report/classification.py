@@ -4,18 +4,17 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from matplotlib.ticker import PercentFormatter
 
 from stagewise.data.targets import class_codes, label_indicators
 from stagewise.explain.columns import number_for_people
 from stagewise.metrics.orders import roc_auc
 from stagewise.plot.canvas import BLUE, plain
-from stagewise.report.blocks import HALF, WHOLE, Block, Table, chart, draw_diagonal
-from stagewise.report.gains import Gains
+from stagewise.report.blocks import HALF, WHOLE, Block, Table, chart, draw_diagonal, show_percentages
+from stagewise.report.gains import TOP_SHARE, Gains
 from stagewise.report.scored_data import RowError, ScoredData, equal_groups, group_means, largest
 from stagewise.report.scores import class_of_interest
-from stagewise.report.thresholds import TOP_SHARE, Event, threshold_charts, threshold_table
-from stagewise.report.verdicts import Headline, Verdict, bias_in_words, percent
+from stagewise.report.thresholds import PositiveClass, threshold_charts, threshold_table, which_of
+from stagewise.report.verdicts import Headline, Verdict, bias_in_words, brief, percent
 from stagewise.runtime.jit import Array
 
 _MAX_CLASSES = 12
@@ -24,67 +23,75 @@ _GROUPS = 10
 _ROWS_PER_GROUP = 15
 _POINTS = 400
 _MIN_BALANCED_SHARE = 0.25  # of two classes
-_GRADES = {0.9: "very good", 0.75: "good", 0.65: "fair", 0.5: "weak"}  # by AUC
+_NOTABLE_GAP = 0.03  # in AUC
+_MIN_CASES = 10
+_GRADES = {0.9: "very good", 0.75: "good", 0.65: "fair", 0.5: "weak", 0: "worse than chance"}  # by AUC
 
 
 def verdict(data: ScoredData) -> Verdict:
-    events = _events(data)
-    if not events:
+    positives = _positive_classes(data)
+    if not positives:
         sentence = (
             "Every row here has the same label, so they cannot show whether the model tells classes apart."
         )
         return Verdict([sentence], [data.headline("log loss"), data.headline("accuracy")])
     if len(data.estimator.classes_) == 2 and data.rows.target.ndim == 1:
-        return _verdict_for_two(data, events[0])
+        return _verdict_for_two(data, positives[0])
 
     is_multilabel = data.rows.target.ndim == 2
-    aucs = [roc_auc(event.happened, event.probabilities, data.weights) for event in events]
-    best = int(np.argmax(aucs))
-    worst = int(np.argmin(aucs))
-    grade = _grade(data, events[best], float(np.mean(aucs)))
-    subject = "each label" if is_multilabel else "each class"
+    auc = float(np.mean([positive.auc for positive in positives]))
+    worst, *_, best = sorted([*positives, positives[0]], key=lambda positive: positive.auc)
+    subject = "the labels" if is_multilabel else "the classes"
     sentences = [
-        f"On average the model is {grade} at picking out {subject}: its AUC is {np.mean(aucs):.2f}, "
-        "where 0.5 is chance and 1 is perfect.",
-        f"It is best at {events[best].name} ({aucs[best]:.2f}) and worst at {events[worst].name} "
-        f"({aucs[worst]:.2f}).",
+        f"On average the model is {_grade(data, positives)} at picking out {subject}: its AUC is "
+        f"{brief(auc)}, "
+        "where 0.5 is chance and 1 is perfect."
     ]
+    if is_multilabel or best.auc - worst.auc > _NOTABLE_GAP:
+        sentences.append(f"At its hardest, {worst.name}, it is {_grade(data, [worst])} ({brief(worst.auc)}).")
     if is_multilabel:
-        return Verdict(sentences, list(map(data.headline, ["AUC", "AP", "log loss"])))
-    is_balanced = min(event.rate for event in events) * len(events) >= 2 * _MIN_BALANCED_SHARE
+        return Verdict(
+            sentences, list(map(data.headline, ["AUC", "AP", "log loss"])), _caution(data, positives)
+        )
+    is_balanced = min(positive.rate for positive in positives) * len(positives) >= 2 * _MIN_BALANCED_SHARE
     accuracy = data.metrics["accuracy" if is_balanced else "balanced accuracy"]
-    rows = "rows" if is_balanced else "an average class's rows"
+    opening = "Its" if is_balanced else "With every class counting equally, its"
     sentences.append(
-        f"Its likeliest class is right for {percent(accuracy.model)} of {rows}, against "
-        f"{percent(accuracy.constant)} for always choosing the commonest."
+        f"{opening} likeliest class is right for {percent(accuracy.model)} of rows, against "
+        f"{percent(accuracy.constant)} for always choosing the commonest in training."
     )
-    return Verdict(sentences, list(map(data.headline, [accuracy.metric.name, "AUC", "log loss"])))
+    headlines = list(map(data.headline, [accuracy.metric.name, "AUC", "log loss"]))
+    return Verdict(sentences, headlines, _caution(data, positives))
 
 
 def diagnostics(data: ScoredData) -> list[Block]:
     truth = _truth(data)
     probabilities = data.predictions
-    events = _events(data)
-    blocks = [threshold_table(events[0], _counted(data)), *threshold_charts(events)] if events else []
+    positives = _positive_classes(data)
+    blocks = (
+        [threshold_table(positives[0], _counted(data)), *threshold_charts(positives)] if positives else []
+    )
     if truth.ndim == 2:
         calibration = _calibration(data, probabilities, truth, "of a label")
-        return [*blocks, calibration, _by_event(data, events), _label_counts(data, truth)]
+        return [*blocks, calibration, _by_class(data, positives), _label_counts(data, truth)]
     chosen = probabilities.argmax(axis=1)
     confusion = _confusion(data, truth, chosen)
-    if len(data.estimator.classes_) != 2 or not events:
+    if len(data.estimator.classes_) != 2 or not positives:
         calibration = _calibration(data, probabilities.max(axis=1), chosen == truth, "of the likeliest class")
         return (
-            [confusion, _by_event(data, events), *blocks, calibration] if events else [confusion, calibration]
+            [confusion, _by_class(data, positives), *blocks, calibration]
+            if positives
+            else [confusion, calibration]
         )
 
-    [event] = events
-    blocks.append(_calibration(data, event.probabilities, event.happened, f"of {event.name}"))
+    [positive] = positives
+    blocks.append(_calibration(data, positive.probabilities, positive.is_positive, f"of {positive.name}"))
     note = "What is caught, and what is flagged wrongly, as the threshold falls."
-    blocks.append(chart("ROC curve", note, partial(_draw_roc, event.gains)))
+    blocks.append(chart("ROC curve", note, partial(_draw_roc, positive.gains)))
     note = "The less the two classes overlap, the better the model tells them apart."
-    blocks.append(chart("Probabilities by actual class", note, partial(_draw_spread, data, event)))
+    blocks.append(chart("Probabilities by actual class", note, partial(_draw_spread, data, positive)))
     # A rare class is seldom the likelier of the two, however good the model is.
-    return [*blocks, confusion] if event.rate >= _MIN_BALANCED_SHARE else blocks
+    return [*blocks, confusion] if positive.rate >= _MIN_BALANCED_SHARE else blocks
 
 
 def worst_errors(data: ScoredData, most: int) -> tuple[str, list[RowError]]:
@@ -114,7 +121,7 @@ def _truth(data: ScoredData) -> Array:
     return class_codes(data.rows.target, data.estimator.classes_, "The target").astype(np.intp)
 
 
-def _events(data: ScoredData) -> list[Event]:
+def _positive_classes(data: ScoredData) -> list[PositiveClass]:
     """The rarest first. Of two classes, only the one of interest."""
     truth = _truth(data)
     if truth.ndim == 2:
@@ -123,86 +130,109 @@ def _events(data: ScoredData) -> list[Event]:
         classes = data.estimator.classes_
         codes = [class_of_interest(truth, data.weights)] if len(classes) == 2 else np.unique(truth).tolist()
         named = {code: (f"{data.targets[0]} = {classes[code]}", truth == code) for code in codes}
-    events = []
-    for column, (name, happened) in named.items():
-        if happened.any() and not happened.all():
+    positives = []
+    for column, (name, is_positive) in named.items():
+        if is_positive.any() and not is_positive.all():
             probabilities = data.predictions[:, column]
-            gains = Gains.of(probabilities, data.weights, data.weights * happened)
-            events.append(Event(name, happened, probabilities, gains))
-    return sorted(events, key=lambda event: event.rate)
+            gains = Gains.of(probabilities, data.weights, data.weights * is_positive)
+            positives.append(
+                PositiveClass(
+                    name, is_positive, probabilities, gains, roc_auc(is_positive, probabilities, data.weights)
+                )
+            )
+    return sorted(positives, key=lambda positive: positive.rate)
 
 
-def _verdict_for_two(data: ScoredData, event: Event) -> Verdict:
-    auc = data.metrics["AUC"].model
+def _verdict_for_two(data: ScoredData, positive: PositiveClass) -> Verdict:
     sentences = [
-        f"The model is {_grade(data, event, auc)} at picking out rows with {event.name}: it rates such a row "
-        f"above another {percent(auc)} of the time, where chance would give 50%."
+        f"The model is {_grade(data, [positive])} at picking out rows with {positive.name}: it rates "
+        "such a row "
+        f"above another {percent(positive.auc)} of the time, where chance would give 50%."
     ]
-    if event.rate < _MIN_BALANCED_SHARE:
-        cases = "cases" if data.is_weighted else f"{event.happened.sum():,} cases"
-        sentences.append(
-            f"The {TOP_SHARE:.0%} of rows that it rates highest hold "
-            f"{percent(event.lift * TOP_SHARE)} of the "
-            f"{cases}, which is {event.lift:.1f} times the usual rate."
+    if positive.rate < _MIN_BALANCED_SHARE:
+        cases = (
+            "cases"
+            if data.is_weighted or positive.is_positive.sum() == 1
+            else f"{positive.is_positive.sum():,} cases"
         )
-        lift = Headline(f"lift in the top {TOP_SHARE:.0%}", f"{event.lift:.1f}", "baseline 1")
+        sentences.append(
+            f"The {TOP_SHARE:.0%} of rows that it rates highest hold {percent(positive.lift * TOP_SHARE)} of "
+            f"the {cases}, which is {positive.lift:.1f} times the usual rate."
+        )
+        lift = Headline(f"lift in the top {TOP_SHARE:.0%}", f"{positive.lift:.1f}", "baseline 1")
         headlines = [data.headline("AUC"), lift, data.headline("AP")._replace(name="average precision")]
     else:
         accuracy = data.metrics["accuracy"]
         sentences.append(
             f"Its likelier class is right for {percent(accuracy.model)} of rows, against "
-            f"{percent(accuracy.constant)} for always choosing the commoner."
+            f"{percent(accuracy.constant)} for always choosing the commoner in training."
         )
         headlines = [data.headline("AUC"), data.headline("accuracy")]
-    errors = event.probabilities - event.happened
-    expected = np.average(event.probabilities, weights=data.weights)
+    errors = positive.probabilities - positive.is_positive
+    expected = np.average(positive.probabilities, weights=data.weights)
     sentences.append(
-        f"Overall its probabilities {bias_in_words(errors, data.weights, event.rate)}: it expects "
-        f"{percent(expected)} of rows to be cases, and {percent(event.rate)} are."
+        f"Its probabilities average {percent(expected)}, and {percent(positive.rate)} of the rows are cases"
+        f"{bias_in_words(errors, data.weights, positive.rate)}."
     )
-    return Verdict(sentences, [*headlines, data.headline("log loss")])
+    return Verdict(sentences, [*headlines, data.headline("log loss")], _caution(data, [positive]))
 
 
-def _grade(data: ScoredData, event: Event, auc: float) -> str:
-    """An AUC within two standard errors of chance (Mann and Whitney, 1947) shows nothing."""
-    weights = (data.weights[event.happened], data.weights[~event.happened])
-    variance = sum(np.square(side).sum() / np.square(side.sum()) for side in weights) / 12
-    if auc < 0.5 + 2 * np.sqrt(variance):
+def _grade(data: ScoredData, positives: list[PositiveClass]) -> str:
+    """Of their mean AUC. Within two standard errors of chance (Mann and Whitney, 1947), it shows nothing."""
+    auc = np.mean([positive.auc for positive in positives])
+    sides = [
+        data.weights[rows] for positive in positives for rows in (positive.is_positive, ~positive.is_positive)
+    ]
+    variance = sum(np.square(side / side.sum()).sum() for side in sides) / 12
+    standard_error = np.sqrt(variance) / len(positives)
+    # Calling a model worse than chance sends people looking for a mistake, so it takes more evidence.
+    if -3 * standard_error < auc - 0.5 < 2 * standard_error:
         return "not clearly better than chance"
     return next(grade for least, grade in _GRADES.items() if auc >= least)
 
 
-def _by_event(data: ScoredData, events: list[Event]) -> Table:
+def _caution(data: ScoredData, positives: list[PositiveClass]) -> str:
+    if _grade(data, positives) == _GRADES[0]:
+        return "Check that the labels mean the same here as in training: they may be swapped."
+    rarest = min(positives, key=lambda positive: positive.is_positive.sum())
+    if rarest.is_positive.sum() < _MIN_CASES:
+        return f"Too few rows have {rarest.name} to judge the model on them: {rarest.is_positive.sum()}."
+    return ""
+
+
+def _by_class(data: ScoredData, positives: list[PositiveClass]) -> Table:
     is_multilabel = data.rows.target.ndim == 2
     highest = data.predictions.max(axis=1)
     rows = []
-    for event in events[:_MAX_LABELS]:
-        is_chosen = event.probabilities > 0.5 if is_multilabel else event.probabilities == highest
+    for positive in positives[:_MAX_LABELS]:
+        is_chosen = positive.probabilities > 0.5 if is_multilabel else positive.probabilities == highest
         precision = (
-            percent(np.average(event.happened, weights=data.weights * is_chosen)) if is_chosen.any() else ""
+            percent(np.average(positive.is_positive, weights=data.weights * is_chosen))
+            if is_chosen.any()
+            else ""
         )
-        recall = percent(np.average(is_chosen, weights=data.weights * event.happened))
-        auc = roc_auc(event.happened, event.probabilities, data.weights)
-        rows.append([event.name, percent(event.rate), precision, recall, f"{auc:.2f}"])
+        recall = percent(np.average(is_chosen, weights=data.weights * positive.is_positive))
+        rows.append([positive.name, percent(positive.rate), precision, recall, f"{positive.auc:.3f}"])
     rule = "its probability is above a half" if is_multilabel else "it is the likeliest"
-    note = f"The rarest first. Precision and recall are of choosing each where {rule}."
-    return Table("One by one", note, ["", "share of rows", "precision", "recall", "AUC"], rows)
+    note = f"{which_of(positives, _MAX_LABELS)}Precision and recall are of choosing each where {rule}."
+    return Table(
+        "Precision and recall by class", note, ["", "share of rows", "precision", "recall", "AUC"], rows
+    )
 
 
-def _calibration(data: ScoredData, probabilities: Array, happened: Array, event: str) -> Block:
+def _calibration(data: ScoredData, probabilities: Array, is_positive: Array, subject: str) -> Block:
     weights = np.repeat(data.weights, probabilities.size // len(data))
     groups = equal_groups(probabilities.ravel(), min(_GROUPS, 1 + probabilities.size // _ROWS_PER_GROUP))
 
     def draw(ax: Any) -> None:
-        means = [group_means(groups, values.ravel(), weights) for values in (probabilities, happened)]
+        means = [group_means(groups, values.ravel(), weights) for values in (probabilities, is_positive)]
         ax.plot(*means, marker="o")
-        ax.set(xlabel=f"predicted probability {plain(event)}", ylabel="share that turned out so")
+        ax.set(xlabel=f"predicted probability {plain(subject)}", ylabel="share that turned out so")
         low = np.min(means)
         high = np.max(means)
         margin = 0.06 * (high - low) or 0.01
         ax.set(xlim=(low - margin, high + margin), ylim=(low - margin, high + margin))
-        for axis in (ax.xaxis, ax.yaxis):
-            axis.set_major_formatter(PercentFormatter(1))
+        show_percentages(ax)
         draw_diagonal(ax)
 
     note = "Rows are grouped by their probability. On the diagonal, a probability comes true just that often."
@@ -257,11 +287,11 @@ def _draw_roc(gains: Gains, ax: Any) -> None:
     draw_diagonal(ax)
 
 
-def _draw_spread(data: ScoredData, event: Event, ax: Any) -> None:
-    edges = np.histogram_bin_edges(event.probabilities, 25, (0, event.probabilities.max()))
-    for name, is_member in (("the other rows", ~event.happened), (event.name, event.happened)):
+def _draw_spread(data: ScoredData, positive: PositiveClass, ax: Any) -> None:
+    edges = np.histogram_bin_edges(positive.probabilities, 25, (0, positive.probabilities.max()))
+    for name, is_member in (("the other rows", ~positive.is_positive), (positive.name, positive.is_positive)):
         weights = data.weights * is_member
-        shares = np.histogram(event.probabilities, edges, weights=weights / weights.sum())[0]
+        shares = np.histogram(positive.probabilities, edges, weights=weights / weights.sum())[0]
         ax.stairs(shares, edges, fill=True, alpha=0.55, label=plain(name))
-    ax.set(xlabel=f"predicted probability of {plain(event.name)}", ylabel="share of the class")
+    ax.set(xlabel=f"predicted probability of {plain(positive.name)}", ylabel="share of the class")
     ax.legend()

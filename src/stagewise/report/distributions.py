@@ -4,13 +4,12 @@ import functools
 from typing import Any
 
 import numpy as np
-from matplotlib.ticker import PercentFormatter
 
 from stagewise.metrics.distributions import coverage
 from stagewise.metrics.named import Truth
-from stagewise.report.blocks import Block, Table, chart, draw_diagonal
+from stagewise.report.blocks import Block, Table, chart, draw_diagonal, show_percentages
 from stagewise.report.scored_data import ScoredData, equal_groups
-from stagewise.report.verdicts import Headline, Verdict, against_baseline, brief, percent
+from stagewise.report.verdicts import STANDARD_ERRORS, Headline, Verdict, against_baseline, brief, percent
 from stagewise.runtime.jit import Array
 
 _WIDTHS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
@@ -19,13 +18,21 @@ _GROUPS = 5
 _SMALL_GAP = 0.03
 
 
-def verdict(data: ScoredData) -> Verdict:
+def verdict(data: ScoredData, actual: Array) -> Verdict:
     crps = data.metrics["CRPS"]
     half, most = (data.metrics[f"in {width}% interval"].model for width in (50, 90))
+    family = data.estimator.model_.family
+    # The share of each row's own probability that lies above the interval. Only a count's can be a part.
+    distribution = family.distribution(data.scores)
+    top = distribution.cdf(actual)
+    bottom = distribution.cdf(actual - 1) if family.support == "counts" else top
+    above = np.where(bottom >= 0.95, 1, np.maximum(top - 0.95, 0) / np.maximum(top - bottom, 1e-300))
+    too_low = np.average(above, weights=data.weights) - 0.05
+    words = intervals_in_words(data, 0.9, too_low, 0.9 - most - too_low)
     sentences = [
         f"The error of the predicted distributions (CRPS) is {brief(crps.model)}, which is "
         f"{against_baseline(crps.model, crps.constant)}.",
-        f"Their 90% intervals hold {percent(most)} of the rows, so they {width_in_words(data, most, 0.9)}.",
+        f"Their 90% intervals hold {percent(most)} of the rows, so they {words}.",
     ]
     intervals = [
         Headline("in the 90% interval", percent(most), "should be 90%"),
@@ -34,10 +41,14 @@ def verdict(data: ScoredData) -> Verdict:
     return Verdict(sentences, [data.headline("CRPS"), data.headline("log likelihood"), *intervals])
 
 
-def width_in_words(data: ScoredData, covered: float, wanted: float) -> str:
-    if abs(covered - wanted) <= max(_SMALL_GAP, 2.5 * np.sqrt(wanted * (1 - wanted) / len(data))):
+def intervals_in_words(data: ScoredData, wanted: float, too_low: float, too_high: float) -> str:
+    """From the shares of the rows that the intervals missed on each side, beyond those that they should."""
+    tolerance = max(_SMALL_GAP, STANDARD_ERRORS * np.sqrt(wanted * (1 - wanted) / len(data)))
+    if too_low * too_high <= 0 and abs(too_low - too_high) > 2 * tolerance:
+        return "sit too low" if too_low > too_high else "sit too high"
+    if abs(too_low + too_high) <= tolerance:
         return "are about the right width"
-    return "are too wide" if covered > wanted else "are too narrow"
+    return "are too narrow" if too_low + too_high > 0 else "are too wide"
 
 
 def coverage_blocks(data: ScoredData, actual: Array) -> list[Block]:
@@ -67,6 +78,5 @@ def coverage_blocks(data: ScoredData, actual: Array) -> list[Block]:
 def _draw_coverage(shares: list[float], ax: Any) -> None:
     ax.plot(_WIDTHS, shares, marker="o")
     ax.set(xlabel="central interval", ylabel="rows inside it", xlim=(0, 1.02), ylim=(0, 1.02))
-    for axis in (ax.xaxis, ax.yaxis):
-        axis.set_major_formatter(PercentFormatter(1))
+    show_percentages(ax)
     draw_diagonal(ax)

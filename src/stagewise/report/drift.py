@@ -20,9 +20,11 @@ from stagewise.report.verdicts import percent
 from stagewise.runtime.jit import Array
 
 _TITLE = "Drift"
+_LEAST_LISTED = 0.02
 _MODERATE = 0.1  # the usual limits in credit scoring
 _LARGE = 0.25
 _MIN_IMPORTANCE = 0.05  # for a warning at the top of the page
+_DAY = 86_400
 _MAX_LISTED = 10
 _MAX_CHARTS = 4
 
@@ -40,7 +42,9 @@ def drifts(data: ScoredData) -> list[Drift]:
     """Of the columns that the model uses and has summaries of: the most drift times importance first."""
     model = data.estimator.model_
     encoded = by_column(data.encoded)
-    importances = data.importances / (data.importances.sum() or 1)
+    # As in training, since a column that has gone missing no longer moves the scores here.
+    width = model.schema.width
+    importances = getattr(data.estimator, "feature_importances_", np.full(width, 1 / width))
     found = []
     for summary in model.info.summaries:
         column = summary["column"]
@@ -54,7 +58,7 @@ def drifts(data: ScoredData) -> list[Drift]:
 
 
 def stability_index(first: Array, first_rows: int, second: Array, second_rows: int) -> float:
-    """Less what chance would give, with two standard deviations to spare (Yurdakul and Naranjo, 2020)."""
+    """The PSI, less its mean and two standard deviations under no drift, from the chi-squared law."""
     is_used = first + second > 0
     # Half a row keeps the logarithm of an empty band finite.
     floor = 0.5 / min(first_rows, second_rows)
@@ -74,15 +78,19 @@ def drift_section(data: ScoredData, found: list[Drift]) -> Section:
         return Section(
             _TITLE, "This model keeps no summary of its training columns to compare these with.", []
         )
+    if not found:
+        return Section(_TITLE, "The model uses no column that can be compared with training.", [])
     moved = [drift for drift in found if drift.psi >= _MODERATE]
     if not moved:
         lead = (
             f"None of the {len(found):,} columns that were compared differs much between this table "
             "and training."
         )
-        return Section(_TITLE, lead, [_table(found)] if any(drift.psi for drift in found) else [])
+        return Section(
+            _TITLE, lead, [_table(found)] if any(drift.psi >= _LEAST_LISTED for drift in found) else []
+        )
     lead = f"Since training, there is drift in {len(moved):,} of the {len(found):,} columns compared. "
-    lead += "The model is less sure to be right where training had few rows."
+    lead += "Predictions are less reliable where training had few rows."
     blocks: list[Block] = [_table(found)]
     for drift in moved[:_MAX_CHARTS]:
         blocks.append(
@@ -93,7 +101,7 @@ def drift_section(data: ScoredData, found: list[Drift]) -> Section:
 
 def _table(found: list[Drift]) -> Table:
     rows = []
-    for drift in [drift for drift in found if drift.psi > 0][:_MAX_LISTED]:
+    for drift in [drift for drift in found if drift.psi >= _LEAST_LISTED][:_MAX_LISTED]:
         band = int(np.abs(drift.here - drift.training).argmax())
         size = "large" if drift.psi >= _LARGE else "moderate" if drift.psi >= _MODERATE else "small"
         shares = (drift.training[band], drift.here[band])
@@ -109,7 +117,8 @@ def _table(found: list[Drift]) -> Table:
         )
     header = ["column", "drift", "band that changed most", "in training", "here", "PSI", "importance"]
     note = (
-        "In order of drift times importance. PSI is the population stability index, less what chance "
+        "In order of drift times importance in training. PSI is the population stability index, less "
+        "what chance "
         "explains."
     )
     return Table("What has changed", note, header, rows, 3, width=WHOLE)
@@ -125,7 +134,11 @@ def _band_names(schema: Schema, summary: ColumnSummary) -> list[str]:
     if encoding.kind == "boolean" and len(edges):
         return ["False", "True", "missing"]
     if encoding.kind == "date":
-        edges = np.round(edges)
+        edges = (
+            np.round(edges / _DAY) * _DAY
+            if np.diff(edges).min(initial=np.inf) > 2 * _DAY
+            else np.round(edges)
+        )
     # An ordered category's edge lies between two codes, and is shown as the lower one's level.
     texts = [
         cell_text(edge)
@@ -133,7 +146,7 @@ def _band_names(schema: Schema, summary: ColumnSummary) -> list[str]:
     ]
     if not texts:
         return ["any value", "missing"]
-    inner = (f"over {low}, up to {high}" for low, high in itertools.pairwise(texts))
+    inner = (f"{low} to {high}" for low, high in itertools.pairwise(texts))
     return [f"up to {texts[0]}", *inner, f"over {texts[-1]}", "missing"]
 
 

@@ -6,6 +6,8 @@ import numpy as np
 
 from stagewise.runtime.jit import Array
 
+TOP_SHARE = 0.1  # at which a lift is quoted
+
 
 class Gains(NamedTuple):
     """With an entry for each distinct score. Rows that tie are flagged together."""

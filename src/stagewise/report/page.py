@@ -2,19 +2,23 @@
 
 import html
 import os
-from typing import NamedTuple
+import warnings
+from typing import Any, NamedTuple
 
-from stagewise.data.fingerprint import overlap
 from stagewise.explain.columns import number_for_people
 from stagewise.explain.markup import templates
+from stagewise.files.reading import LabelledRows
 from stagewise.report import classification, ranking, regression, survival
 from stagewise.report.blocks import WHOLE, Section, Table
+from stagewise.report.cautions import few_rows_caution, training_rows_caution
 from stagewise.report.drift import drift_section, drift_warning, drifts
 from stagewise.report.explanations import column_sections, errors_section
 from stagewise.report.rating import rating_section
 from stagewise.report.scored_data import ScoredData
+from stagewise.report.scores import with_known_labels
 from stagewise.report.training import training_section
 from stagewise.runtime.files import replacing
+from stagewise.runtime.warning import warn_caller
 from stagewise.version import __version__
 
 _MAX_ERRORS = 6
@@ -40,7 +44,7 @@ class Report:
     html: str
     """The whole page."""
     verdict: str
-    """Its opening sentences."""
+    """Its opening sentences, and any reasons to doubt them."""
 
     def __init__(self, page: str, verdict: str) -> None:
         self.html = page
@@ -61,13 +65,27 @@ class Report:
         return f'<iframe title="Report" sandbox style="{style}" srcdoc="{page}"></iframe>'
 
 
-def make_report(data: ScoredData, source: Source) -> Report:
+def make_report(estimator: Any, rows: LabelledRows, targets: list[str], source: Source) -> Report:
+    """Each section reads the table again, so a warning about it is passed on just once."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", UserWarning)
+        known_rows, remark = with_known_labels(rows, estimator.model_.classes)
+        n_unlabelled = source.rows - len(rows.target)
+        report = _render(ScoredData(estimator, known_rows, targets), source, n_unlabelled, remark)
+    for message in dict.fromkeys(str(warning.message) for warning in caught):
+        warn_caller(message)
+    return report
+
+
+def _render(data: ScoredData, source: Source, n_unlabelled: int, remark: str) -> Report:
     estimator = data.estimator
     task = _TASKS[estimator.task]
-    fingerprint = estimator.model_.info.fingerprint
     scores = data.metrics.values()
     verdict = task.verdict(data)
     drift = drifts(data)
+    of_training_rows = training_rows_caution(data)
+    possible = (of_training_rows, remark, few_rows_caution(data) or verdict.caution, drift_warning(drift))
+    cautions = [caution for caution in possible if caution]
     rows = [
         [f"{metric.name}: {metric.meaning}", number_for_people(model), number_for_people(constant)]
         for metric, model, constant in scores
@@ -91,14 +109,14 @@ def make_report(data: ScoredData, source: Source) -> Report:
         targets=data.targets,
         task=estimator.task,
         source=source,
-        seen=fingerprint and overlap(fingerprint, data.encoded),
+        has_fingerprint=bool(estimator.model_.info.fingerprint),
+        has_training_rows=bool(of_training_rows),
+        n_unlabelled=n_unlabelled,
         n_rows=len(data),
         verdict=verdict,
-        drift_warning=drift_warning(drift),
+        cautions=cautions,
         diagnostics=estimator.diagnostics_,
-        search=estimator.search_,
-        metric=estimator.metric_,
         sections=sections,
         version=__version__,
     )
-    return Report(page, " ".join(verdict.sentences))
+    return Report(page, " ".join([*verdict.sentences, *cautions]))

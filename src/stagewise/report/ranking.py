@@ -9,22 +9,33 @@ from stagewise.explain.columns import number_for_people
 from stagewise.plot.canvas import GREY, plain
 from stagewise.report.blocks import Block, chart
 from stagewise.report.scored_data import RowError, ScoredData, equal_groups, group_means, largest
-from stagewise.report.verdicts import Verdict, brief
+from stagewise.report.verdicts import STANDARD_ERRORS, Verdict, brief, percent
 from stagewise.runtime.jit import Array
 
 _MAX_RANKS = 20
 _GROUPS = 10
+_NOTABLE_SHARE = 0.05
 
 
 def verdict(data: ScoredData) -> Verdict:
     _, ndcg, at_random = data.metrics["NDCG@10"]
     relevance, queries, ranks, _ = _ranked(data)
+    first = np.flatnonzero(ranks == 0)
+    query_means = group_means(queries, relevance, data.weights)[queries[first]]
+    leads = relevance[first] - query_means
+    is_better = leads.mean() > STANDARD_ERRORS * leads.std() / np.sqrt(len(leads))
     sentences = [
-        f"The model's first ten rows of a query score {ndcg:.2f} (NDCG), where a random order scores "
-        f"{at_random:.2f} and the best order 1.",
-        f"The row that it puts first has a mean {data.targets[0]} of {brief(relevance[ranks == 0].mean())}, "
-        f"against {brief(group_means(queries, relevance, data.weights).mean())} for a row picked at random.",
+        f"The model's order is {'better' if is_better else 'not clearly better'} than a random one: "
+        "the row that "
+        f"it puts first has a mean {data.targets[0]} of {brief(relevance[first].mean())}, against "
+        f"{brief(query_means.mean())} for a row picked at random.",
+        f"Its first ten rows score {ndcg:.2f} (NDCG), where a random order scores {at_random:.2f} and "
+        "the best 1.",
     ]
+    if (share := np.mean(query_means == 0)) > _NOTABLE_SHARE:
+        sentences.append(
+            f"No row is relevant in {percent(share)} of the queries, and those count as perfect."
+        )
     return Verdict(sentences, list(map(data.headline, ["NDCG@10", "NDCG@5", "NDCG@1", "MAP"])))
 
 

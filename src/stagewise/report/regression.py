@@ -8,10 +8,12 @@ import numpy as np
 from stagewise.data.targets import finite_numbers
 from stagewise.explain.columns import number_for_people
 from stagewise.links import SORTED
+from stagewise.losses import AbsoluteError
 from stagewise.plot.canvas import BLUE, GREY, RED, plain
 from stagewise.report import distributions
 from stagewise.report.amounts import amount_blocks, rates_of
 from stagewise.report.blocks import Block, chart, draw_diagonal
+from stagewise.report.gains import TOP_SHARE
 from stagewise.report.scored_data import MAX_DOTS, RowError, ScoredData, equal_groups, group_means, largest
 from stagewise.report.verdicts import Headline, Verdict, against_baseline, bias_in_words, brief, percent
 from stagewise.runtime.jit import Array
@@ -25,10 +27,19 @@ _DOTS = {"s": 9, "linewidths": 0, "alpha": 0.45, "rasterized": True}
 def verdict(data: ScoredData) -> Verdict:
     metrics = data.metrics
     if "CRPS" in metrics:
-        return distributions.verdict(data)
+        return distributions.verdict(data, _columns(data)[0][:, 0])
     if "in the band" in metrics or "pinball" in metrics:
         return _verdict_for_quantiles(data)
-    actual, _ = _columns(data)
+    actual, predicted = _columns(data)
+    if _predicts_median(data):
+        _, error, baseline = metrics["MAE"]
+        covered = np.average((actual <= predicted).mean(axis=1), weights=data.weights)
+        sentences = [
+            f"The model's mean error (MAE) is {brief(error)}, which is {against_baseline(error, baseline)}.",
+            "It predicts the median, so half of the rows should be at or below it, and "
+            f"{percent(covered)} are.",
+        ]
+        return Verdict(sentences, [data.headline("MAE"), data.headline("RMSE")])
     name = "deviance" if "deviance" in metrics else "RMSE"
     _, error, baseline = metrics[name]
     described = "misfit (deviance)" if name == "deviance" else "typical error (RMSE)"
@@ -50,16 +61,21 @@ def verdict(data: ScoredData) -> Verdict:
     )
     size = abs(truth) if name == "deviance" else baseline
     sentences.append(
-        "Overall its predictions "
-        f"{bias_in_words(rates.expected - rates.actual, rates.exposures, size)}: they "
-        f"average {brief(expected)}, and the truth {brief(truth)}."
+        f"Its predictions average {brief(expected)}{rates.unit}, and the truth {brief(truth)}"
+        f"{bias_in_words(rates.expected - rates.actual, rates.exposures, size)}."
     )
     if name == "deviance" and truth > 0:  # for rare events, the size of an error says little
+        lift = rates.gains().recall_at(TOP_SHARE) / TOP_SHARE
         headlines[1:] = [
-            Headline("lift in the top decile", f"{highest / truth:.1f}", "baseline 1"),
+            Headline(f"lift in the top {TOP_SHARE:.0%}", f"{lift:.1f}", "baseline 1"),
             Headline("actual over expected", f"{truth / expected:.3f}", "should be 1"),
         ]
     return Verdict(sentences, headlines)
+
+
+def _predicts_median(data: ScoredData) -> bool:
+    loss = data.estimator.loss
+    return loss == AbsoluteError.name or isinstance(loss, AbsoluteError)
 
 
 def _verdict_for_quantiles(data: ScoredData) -> Verdict:
@@ -70,9 +86,17 @@ def _verdict_for_quantiles(data: ScoredData) -> Verdict:
         covered = data.metrics["in the band"].model
         wanted = levels[-1] - levels[0]
         place = "in the band"
+        actual, predicted = _columns(data)
+        too_low, too_high = (
+            np.average(is_outside, weights=data.weights) - share
+            for is_outside, share in (
+                (actual[:, 0] > predicted[:, -1], 1 - levels[-1]),
+                (actual[:, 0] < predicted[:, 0], levels[0]),
+            )
+        )
         sentence = (
             f"Its bands should hold {percent(wanted)} of the rows, and hold {percent(covered)}, so they "
-            f"{distributions.width_in_words(data, covered, wanted)}."
+            f"{distributions.intervals_in_words(data, wanted, too_low, too_high)}."
         )
     else:
         covered = next(score.model for name, score in data.metrics.items() if name.startswith("coverage"))
@@ -99,7 +123,7 @@ def diagnostics(data: ScoredData) -> list[Block]:
         note = "Each quantile should have its own share of the rows at or below it."
         return [band, chart("Calibration", note, partial(_draw_coverage, data, actual[:, 0], predicted))]
     blocks = distributions.coverage_blocks(data, actual[:, 0]) if "CRPS" in data.metrics else []
-    is_one_mean = actual.shape[1] == 1 and "pinball" not in data.metrics
+    is_one_mean = actual.shape[1] == 1 and "pinball" not in data.metrics and not _predicts_median(data)
     # Where most targets are 0, a dot for each row shows nothing.
     outputs = 0 if is_one_mean and np.mean(actual == 0) > 0.5 else _MAX_OUTPUTS
     for name, *pair in list(zip(data.targets, actual.T, predicted.T, strict=True))[:outputs]:

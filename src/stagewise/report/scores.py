@@ -13,13 +13,33 @@ from stagewise.data.targets import (
     read_events,
     read_weights,
 )
-from stagewise.files.reading import LabelledRows, listed
+from stagewise.files.reading import LabelledRows, listed, quoted
 from stagewise.losses import Distribution, Gamma, Poisson, Quantile, Tweedie
 from stagewise.metrics.distributions import distribution_metrics
 from stagewise.metrics.named import METRICS, Metric, Score, Truth, named_metric
 from stagewise.runtime.jit import Array
 
-_MAX_SHARE_OF_INTEREST = 0.6
+_MIN_KNOWN_SHARE = 0.95
+_MIN_FIRST_CLASS_SHARE = 0.4
+
+
+def with_known_labels(rows: LabelledRows, classes: Array | None) -> tuple[LabelledRows, str]:
+    """And a remark on any that are left out. A class that training lacked has no probability to score."""
+    if classes is None or rows.target.ndim == 2:
+        return rows, ""
+    if "O" in (classes.dtype.kind, rows.target.dtype.kind):
+        known = set(classes.tolist())
+        is_known = np.array([label in known for label in rows.target.tolist()])
+    else:
+        is_known = np.isin(rows.target, classes)
+    # With many unknown, the scores of the rest would flatter the model, so scoring is left to refuse them.
+    if is_known.all() or is_known.mean() < _MIN_KNOWN_SHARE:
+        return rows, ""
+    example = rows.target[~is_known][:1].tolist()[0]
+    return rows.take(is_known), (
+        f"Left out {np.sum(~is_known):,} of {len(is_known):,} rows, whose label is not a class of the model, "
+        f"such as {quoted(example)}. The model gets all of those wrong."
+    )
 
 
 def score_rows(estimator: Any, rows: LabelledRows, names: list[str], raw_scores: Array | None) -> list[Score]:
@@ -110,7 +130,7 @@ def _classification(estimator: Any, rows: LabelledRows, label: str) -> tuple[Tru
 
 def class_of_interest(codes: Array, weights: Any) -> int:
     """Of two: the second, unless the first is clearly the rarer, as "bad" is beside "good"."""
-    return int(np.average(codes, weights=weights) <= _MAX_SHARE_OF_INTEREST)
+    return int(np.average(codes == 0, weights=weights) >= _MIN_FIRST_CLASS_SHARE)
 
 
 def _of_class(metric: Metric, code: int) -> Metric:
@@ -127,7 +147,7 @@ def _ranking(estimator: Any, rows: LabelledRows, label: str) -> tuple[Truth, lis
     if not 0 <= relevance.min() <= relevance.max() <= 1000:  # RankBoost takes these, but NDCG has no gains
         ranks = np.unique(relevance, return_inverse=True)[1]
         relevance = ranks * 4 / (ranks.max() or 1)
-    truth = Truth(relevance, queries=id_codes(rows.metadata["qid"], "The --qid column"))
+    truth = Truth(relevance, queries=id_codes(rows.metadata["qid"], "The qid column"))
     return truth, [named_metric(name, "ranking") for name in ("NDCG@1", "NDCG@5", "NDCG@10", "MAP")]
 
 
@@ -138,7 +158,7 @@ def _survival(estimator: Any, rows: LabelledRows, label: str) -> tuple[Truth, li
         )
     # Only the order of the times counts. As ranks from 1, they can all be negated to show censoring.
     ranks = np.unique(finite_numbers(rows.target, label), return_inverse=True)[1] + 1
-    events = read_events(rows.metadata["event"], "The --event column")
+    events = read_events(rows.metadata["event"], "The event column")
     return Truth(np.where(events, ranks, -ranks)), [METRICS["concordance"]]
 
 

@@ -7,33 +7,50 @@ import numpy as np
 from stagewise.data.targets import finite_numbers, read_events
 from stagewise.explain.columns import number_for_people
 from stagewise.model.baseline import StepHazard
-from stagewise.plot.canvas import plain
+from stagewise.plot.canvas import BLUE, GREY, RED, plain
 from stagewise.report.blocks import Block, chart, draw_diagonal
 from stagewise.report.scored_data import RowError, ScoredData, equal_groups, group_means, largest
-from stagewise.report.verdicts import Verdict, brief, percent
+from stagewise.report.verdicts import STANDARD_ERRORS, Verdict, brief, percent
 from stagewise.runtime.jit import Array
 
 _GROUPS = 8
 _ROWS_PER_GROUP = 30
 _POINTS = 120
+_SMALL_GAP = 0.03
 _ROWS_AT_ONCE = 64
+_COLOURS = {"low risk": BLUE, "lower risk": BLUE, "high risk": RED, "higher risk": RED}
 _RISKS = {1: ["all rows"], 2: ["lower risk", "higher risk"], 3: ["low risk", "middle risk", "high risk"]}
 
 
 def verdict(data: ScoredData) -> Verdict:
+    if not _outcomes(data)[1].any():
+        return Verdict(
+            ["No row here had the event, so they cannot show whether the model ranks risks well."], []
+        )
     concordance = data.metrics["concordance"].model
     sentences = [
         "Of two rows, the model gives the higher risk to the one whose event comes first "
-        f"{percent(concordance)} "
-        "of the time, where chance would give 50%."
+        f"{percent(concordance)} of the time, where chance would give 50%."
     ]
+    time = _median_time(data)
+    survival = data.estimator.model_.baseline.survival(data.predictions, time)[:, 0]
+    expected = 1 - np.average(survival, weights=data.weights)
+    seen = 1 - _observed(data, np.ones(len(data), bool), time)[0]
+    tolerance = max(_SMALL_GAP, STANDARD_ERRORS * np.sqrt(seen * (1 - seen) / len(data)))
+    bias = (
+        ""
+        if abs(expected - seen) <= tolerance
+        else f", so its risks run {'high' if expected > seen else 'low'}"
+    )
+    sentences.append(
+        f"By time {brief(time[0])} it expects the event for {percent(expected)} of the rows, and it came for "
+        f"{percent(seen)}{bias}."
+    )
     groups = equal_groups(data.predictions, 3)
     if groups.any():
-        time = _median_time(data)
         low, high = (1 - _observed(data, groups == group, time)[0] for group in (0, groups.max()))
         sentences.append(
-            f"By a {data.targets[0]} of {brief(time[0])}, the event has come for {percent(high)} of its "
-            f"highest-risk group, against {percent(low)} of its lowest."
+            f"It came for {percent(high)} of the highest-risk group, and {percent(low)} of the lowest."
         )
     return Verdict(sentences, [data.headline("concordance")])
 
@@ -49,7 +66,9 @@ def diagnostics(data: ScoredData) -> list[Block]:
         for group, name in enumerate(_RISKS[int(groups.max()) + 1]):
             rows = groups == group
             grid = np.linspace(0, times[rows].max(), _POINTS)
-            (line,) = ax.step(grid, _observed(data, rows, grid), where="post", label=name)
+            (line,) = ax.step(
+                grid, _observed(data, rows, grid), where="post", label=name, color=_COLOURS.get(name, GREY)
+            )
             sample = np.flatnonzero(rows)[:: 1 + rows.sum() // 5000]
             expected = np.average(
                 baseline.survival(risks[sample], grid), axis=0, weights=data.weights[sample]
