@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 import scipy
 import xgboost
+from packaging.version import Version
 from sklearn.base import clone
 from sklearn.metrics import mean_absolute_error
 
@@ -67,6 +68,9 @@ def assert_close(ours, theirs, tolerance=2e-3):
     ],
 )
 def test_the_same_model_and_default_metric(params, y, weight):
+    is_smoothed = params.get("objective") in ("reg:absoluteerror", "reg:quantileerror")
+    if is_smoothed and Version(xgboost.__version__) < Version("3.4"):
+        pytest.skip("We follow XGBoost 3.4's steps for this objective, and 3.2 takes others.")
     (ours, our_rows), (theirs, their_rows) = both(params, y, weight=weight)
     assert_close(ours.predict(our_rows), theirs.predict(their_rows))
     assert_close(ours.predict(our_rows, output_margin=True), theirs.predict(their_rows, output_margin=True))
@@ -222,7 +226,7 @@ def test_a_matrix_is_binned_once(monkeypatch):
     ],
 )
 def test_each_opens_the_others_files(params, y, tmp_path):
-    (ours, our_rows), (theirs, their_rows) = both(params, y, data=FRAME)
+    (ours, our_rows), (theirs, their_rows) = both(params, y, data=FRAME, enable_categorical=True)
     for name, booster, rows in (
         ("ours.json", ours, our_rows),
         ("ours.sw", ours, our_rows),
