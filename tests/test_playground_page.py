@@ -120,7 +120,12 @@ def repainting(page, chart):
     canvas = page.locator(f".{chart} canvas").first.element_handle()
     before = canvas.evaluate("canvas => canvas.toDataURL()")
     yield
-    page.wait_for_function("([canvas, before]) => canvas.toDataURL() != before", arg=[canvas, before])
+    # The page's security policy forbids the `eval` that older Playwrights wait with.
+    for _ in range(600):
+        if canvas.evaluate("canvas => canvas.toDataURL()") != before:
+            return
+        page.wait_for_timeout(50)
+    pytest.fail(f"The {chart} chart was not redrawn.")
 
 
 def test_every_setting_changes_the_script_and_the_charts(page):

@@ -106,7 +106,9 @@ def with_text_features(
     X: Any = dataset.X
     # Copies share an inner fold, or each would show the text score the other's target.
     keys = np.column_stack([row_hashes(X).view(np.int64), *(texts.codes for texts in dataset.texts.values())])
-    groups = np.unique(keys, axis=0, return_inverse=True)[1] if dataset.groups is None else dataset.groups
+    groups = dataset.groups
+    if groups is None:
+        groups = np.unique(keys, axis=0, return_inverse=True)[1].ravel()  # NumPy 2.0.0 gives a column
     generator = FeatureGenerator(task, dataset._replace(groups=groups), None, seed, pool)
     if task.init_model is None:
         generator.propose_text()

@@ -141,7 +141,8 @@ def _tree_fields(
 ) -> dict[str, Any]:
     nodes = tree.nodes
     is_split = nodes["left"] > 0
-    numbers = np.where(is_split, np.cumsum(is_split) - 1, -np.cumsum(~is_split))  # leaf i is written as ~i
+    leaves_so_far = np.cumsum(~is_split, dtype=np.int64)
+    numbers = np.where(is_split, np.cumsum(is_split) - 1, -leaves_so_far)  # leaf i is written as ~i
     children = nodes["left"][:, None] + np.arange(2)
     thresholds = nodes["threshold"].clip(-_LARGEST_THRESHOLD, _LARGEST_THRESHOLD).astype(object)
     missing_type = _ZERO_IS_MISSING if schema.quirks.zero_is_missing else _NAN_IS_MISSING

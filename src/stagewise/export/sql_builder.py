@@ -281,7 +281,9 @@ class Query:
         return exp.Select(expressions=columns)
 
     def _with_optimization_fence(self, selection: Any) -> Any:
-        """A subquery with an OFFSET is never merged. For SQLite, sqlglot adds the LIMIT that goes with it."""
+        """A subquery with an OFFSET is never merged."""
+        if self.name == "sqlite":  # which takes no OFFSET without a LIMIT
+            selection = selection.limit(-1, copy=False)
         return selection.offset(0, copy=False) if self.dialect.merges_subqueries else selection
 
 
