@@ -1,6 +1,6 @@
 """How a column's training values were distributed, so that a later table can be compared with them.
 
-A summary holds no row: only the shares of the rows in about ten bands, whose edges lie between values.
+A summary holds no row: only the shares of the rows in up to twenty bands, whose edges lie between values.
 """
 
 from collections.abc import Iterable
