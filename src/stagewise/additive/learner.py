@@ -39,12 +39,12 @@ class TableTerm(NamedTuple):
 
 
 class _Settings(NamedTuple):
-    rate: float  # at 0, a sweep only measures the gains
     longest_step: float
     total_weight: float
-    round_number: int
-    has_log_link: bool
-    prior_precision: float  # of the effects; 0 where they have the target's units
+    has_log_link: bool = False
+    prior_precision: float = 0.0  # of the effects; 0 where they have the target's units
+    rate: float = 0.0  # at 0, a sweep only measures the gains
+    round_number: int = 0
 
 
 class _Rows(NamedTuple):
@@ -110,7 +110,7 @@ def _sweep(
     steps: Array,
 ) -> tuple[int, int]:
     """Returns the numbers of tables and of cells that it wrote to `stepped` and `steps`."""
-    rate, longest_step, total_weight, round_number, has_log_link, prior_precision = settings
+    longest_step, total_weight, has_log_link, prior_precision, rate, round_number = settings
     total_hessian, squares = _weigh(rows)
     row_hessian = total_hessian / total_weight  # the unit of the penalties
     if has_log_link:  # where claims are rare, a few rows say next to nothing, so the unit is one claim
@@ -198,12 +198,15 @@ class Tables:
 
 
 def _settings_for(loss: Loss, n_outputs: int, output: int, total_weight: float) -> _Settings:
-    has_log_link = loss.get_link(n_outputs).is_multiplicative
-    longest_step = loss.longest_step_of(output)
+    settings = _Settings(loss.longest_step_of(output), total_weight)
     if loss.has_target_units(output):
-        return _Settings(0.0, longest_step, total_weight, 0, False, 0.0)
-    precision = _LOG_PRIOR_PRECISION if has_log_link else _LOGIT_PRIOR_PRECISION
-    return _Settings(0.0, min(longest_step, _MAX_LOG_STEP), total_weight, 0, has_log_link, precision)
+        return settings
+    has_log_link = loss.get_link(n_outputs).is_multiplicative
+    return settings._replace(
+        longest_step=min(settings.longest_step, _MAX_LOG_STEP),
+        has_log_link=has_log_link,
+        prior_precision=_LOG_PRIOR_PRECISION if has_log_link else _LOGIT_PRIOR_PRECISION,
+    )
 
 
 class TableLearner:

@@ -26,7 +26,10 @@ def _least_errors(assembler: Assembler, gradients: Array, hessians: Array) -> Ar
     grids = assembler.grids
     has_own_rows = np.zeros(grids.n_cells, bool)
     for index, (axis, *others) in enumerate(grids.tables):
-        if not others:
-            grids.of(has_own_rows, index)[: 1 if axis.is_ordered else None] = True
+        if others:  # a pair
+            continue
+        table = grids.of(has_own_rows, index)
+        table[:] = not axis.is_ordered
+        table[0] = True  # the band of missing values
     own = assembler.totals(hessians) + total / len(hessians)  # with one more row, so that it is never 0
     return np.sqrt(dispersion * np.where(has_own_rows, np.maximum(1 / own - 1 / total, 0), 1 / total))

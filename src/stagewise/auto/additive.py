@@ -92,7 +92,9 @@ class _Fit:
         self._monitor = monitor
         self._rows = dataset.without_table()
         masks = (
-            [] if dataset.validation else holdouts(dataset, task, params.seed, False, _WANTED_HELD_OUT_ROWS)
+            []
+            if dataset.validation
+            else holdouts(dataset, task, params.seed, wanted_rows=_WANTED_HELD_OUT_ROWS)
         )
         self.splits = list(map(rows_of, masks))
         self._folds = [self._rows.split(*split) for split in self.splits] or [self._rows]
@@ -117,8 +119,7 @@ class _Fit:
         )
         task = self._task
         are_constrained = list(map(task.loss.is_constrained, range(task.n_outputs)))
-        dates = {column for column, encoding in task.schema.encodings.items() if encoding.kind == "date"}
-        return Assembler(grids, self._dataset, are_constrained, dates)
+        return Assembler(grids, self._dataset, are_constrained, task.schema.date_columns())
 
     def features_of(self, pairs: Sequence[tuple[int, int]]) -> list[tuple[int, int]]:
         """A column that never varies is no feature, and neither is an id."""

@@ -9,7 +9,7 @@ import numpy as np
 from stagewise import BoostClassifier, BoostRegressor
 from stagewise.estimators.supplied_loss import SuppliedLoss
 from stagewise.links import LOGIT, SEPARATE_LOGITS, SOFTMAX, Link
-from stagewise.model.forest import MODEL_NODE, Forest
+from stagewise.model.forest import Forest
 from stagewise.model.model import Model
 from stagewise.runtime.jit import Array
 
@@ -80,7 +80,7 @@ def _with_one_output(model: Model) -> Model:
 
 def _first_class_negated(forest: Forest) -> Forest:
     """The two classes' trees come in turn."""
-    nodes = forest.nodes.view(np.uint8).copy().view(MODEL_NODE)
+    nodes = forest.copied_nodes()
     nodes["value"] *= forest.per_node(np.resize([-1, 1], len(forest)))
     return dataclasses.replace(forest, nodes=nodes)
 

@@ -187,6 +187,9 @@ class Schema:
             raise ValueError(f"{column!r} is not a column of the model.{suggestion(str(column), names)}")
         return int(column)
 
+    def date_columns(self) -> list[int]:
+        return [position for position, encoding in self.encodings.items() if encoding.kind == "date"]
+
     def category_counts(self) -> Array:
         """The number of levels of each column, or -1 where it is split by thresholds."""
         counts = np.full(self.width, -1)

@@ -101,7 +101,7 @@ def _forests_by_regime(model: Model, encoded: Any, n_jobs: int | None) -> Iterat
         root = subtree_roots(model.gating.gates)[booster]
         sibling = root + 1 if root % 2 else root - 1
         far_sides = [*range(1, min(root, sibling), 2), sibling]
-        nodes = forest.nodes.copy()
+        nodes = forest.copied_nodes()
         nodes["weight"][forest.tree_starts[: model.gating.trees, None] + far_sides] = 0
         yield np.flatnonzero(reached == booster), dataclasses.replace(forest, nodes=nodes)
 

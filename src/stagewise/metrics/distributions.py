@@ -1,6 +1,7 @@
 """Scores of a predicted distribution. They take the raw scores, since the mean is not enough."""
 
 import functools
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -17,16 +18,22 @@ def _crps(family: Family, truth: Truth, scores: Array) -> float:
     return float(np.average(family.crps(truth.y, *family.values(scores)), weights=truth.weights))
 
 
-def coverage(family: Family, width: float, truth: Truth, scores: Array) -> float:
-    """Of the central interval. A count is inside by the share of its own probability that is."""
+def shares_above(family: Family, levels: Sequence[float], truth: Truth, scores: Array) -> list[float]:
+    """The share of the rows above each of these quantiles. A count that spans one is partly above it."""
     distribution = family.distribution(scores)
-    above = distribution.cdf(truth.y)
-    shares = np.abs(above - 0.5) <= width / 2
-    if family.support == "counts":
-        below = distribution.cdf(truth.y - 1)
-        inside = np.minimum(above, 0.5 + width / 2) - np.maximum(below, 0.5 - width / 2)
-        shares = np.maximum(inside, 0) / np.maximum(above - below, 1e-300)
-    return float(np.average(shares, weights=truth.weights))
+    top = distribution.cdf(truth.y)
+    bottom = distribution.cdf(truth.y - 1) if family.support == "counts" else top
+    shares = []
+    for level in levels:
+        parts = np.maximum(top - level, 0) / np.maximum(top - bottom, 1e-300)
+        shares.append(float(np.average(np.where(bottom >= level, 1, parts), weights=truth.weights)))
+    return shares
+
+
+def coverage(family: Family, width: float, truth: Truth, scores: Array) -> float:
+    """The share of the rows in the central interval."""
+    above_lower, above_upper = shares_above(family, [0.5 - width / 2, 0.5 + width / 2], truth, scores)
+    return above_lower - above_upper
 
 
 def distribution_metrics(family: Family) -> list[Metric]:

@@ -52,7 +52,7 @@ def rating_tables(model: Any) -> list[RatingRows]:
             features = tuple(name for name in (row["feature"], row.get("feature_2")) if name is not None)
             groups[features, row.get("output")].append(row)
     schema = model.model_.schema
-    dates = {schema.name_of(column) for column, kind in schema.encodings.items() if kind.kind == "date"}
+    dates = set(map(schema.name_of, schema.date_columns()))
     tables = [RatingRows(*key, rows, key[0][0] in dates) for key, rows in groups.items()]
     return sorted(tables, key=RatingRows.strength, reverse=True)
 

@@ -40,14 +40,14 @@ def verdict(data: ScoredData) -> Verdict:
 
     is_multilabel = data.rows.target.ndim == 2
     auc = float(np.mean([positive.auc for positive in positives]))
-    worst, *_, best = sorted([*positives, positives[0]], key=lambda positive: positive.auc)
+    worst = min(positives, key=lambda positive: positive.auc)
+    best_auc = max(positive.auc for positive in positives)
     subject = "the labels" if is_multilabel else "the classes"
     sentences = [
         f"On average the model is {_grade(data, positives)} at picking out {subject}: its AUC is "
-        f"{brief(auc)}, "
-        "where 0.5 is chance and 1 is perfect."
+        f"{brief(auc)}, where 0.5 is chance and 1 is perfect."
     ]
-    if is_multilabel or best.auc - worst.auc > _NOTABLE_GAP:
+    if is_multilabel or best_auc - worst.auc > _NOTABLE_GAP:
         sentences.append(f"At its hardest, {worst.name}, it is {_grade(data, [worst])} ({brief(worst.auc)}).")
     if is_multilabel:
         return Verdict(
@@ -135,19 +135,15 @@ def _positive_classes(data: ScoredData) -> list[PositiveClass]:
         if is_positive.any() and not is_positive.all():
             probabilities = data.predictions[:, column]
             gains = Gains.of(probabilities, data.weights, data.weights * is_positive)
-            positives.append(
-                PositiveClass(
-                    name, is_positive, probabilities, gains, roc_auc(is_positive, probabilities, data.weights)
-                )
-            )
+            auc = roc_auc(is_positive, probabilities, data.weights)
+            positives.append(PositiveClass(name, is_positive, probabilities, gains, auc))
     return sorted(positives, key=lambda positive: positive.rate)
 
 
 def _verdict_for_two(data: ScoredData, positive: PositiveClass) -> Verdict:
     sentences = [
         f"The model is {_grade(data, [positive])} at picking out rows with {positive.name}: it rates "
-        "such a row "
-        f"above another {percent(positive.auc)} of the time, where chance would give 50%."
+        f"such a row above another {percent(positive.auc)} of the time, where chance would give 50%."
     ]
     if positive.rate < _MIN_BALANCED_SHARE:
         cases = (

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from stagewise.metrics.distributions import coverage
+from stagewise.metrics.distributions import coverage, shares_above
 from stagewise.metrics.named import Truth
 from stagewise.report.blocks import Block, Table, chart, draw_diagonal, show_percentages
 from stagewise.report.scored_data import ScoredData, equal_groups
@@ -22,12 +22,8 @@ def verdict(data: ScoredData, actual: Array) -> Verdict:
     crps = data.metrics["CRPS"]
     half, most = (data.metrics[f"in {width}% interval"].model for width in (50, 90))
     family = data.estimator.model_.family
-    # The share of each row's own probability that lies above the interval. Only a count's can be a part.
-    distribution = family.distribution(data.scores)
-    top = distribution.cdf(actual)
-    bottom = distribution.cdf(actual - 1) if family.support == "counts" else top
-    above = np.where(bottom >= 0.95, 1, np.maximum(top - 0.95, 0) / np.maximum(top - bottom, 1e-300))
-    too_low = np.average(above, weights=data.weights) - 0.05
+    [above] = shares_above(family, [0.95], Truth(actual, data.weights), data.scores)
+    too_low = above - 0.05
     words = intervals_in_words(data, 0.9, too_low, 0.9 - most - too_low)
     sentences = [
         f"The error of the predicted distributions (CRPS) is {brief(crps.model)}, which is "

@@ -12,6 +12,7 @@ from stagewise.data.encodings import NUMBER, Categories
 from stagewise.data.matrix import by_column
 from stagewise.data.schema import Schema
 from stagewise.explain.columns import cell_text, codes_at, decoded
+from stagewise.features.calendar import DAY
 from stagewise.files.reading import abridged
 from stagewise.plot.canvas import BLUE, GREY, plain
 from stagewise.report.blocks import HALF, WHOLE, Block, Section, Table, chart
@@ -24,7 +25,6 @@ _LEAST_LISTED = 0.02
 _MODERATE = 0.1  # the usual limits in credit scoring
 _LARGE = 0.25
 _MIN_IMPORTANCE = 0.05  # for a warning at the top of the page
-_DAY = 86_400
 _MAX_LISTED = 10
 _MAX_CHARTS = 4
 
@@ -118,8 +118,7 @@ def _table(found: list[Drift]) -> Table:
     header = ["column", "drift", "band that changed most", "in training", "here", "PSI", "importance"]
     note = (
         "In order of drift times importance in training. PSI is the population stability index, less "
-        "what chance "
-        "explains."
+        "what chance explains."
     )
     return Table("What has changed", note, header, rows, 3, width=WHOLE)
 
@@ -135,9 +134,7 @@ def _band_names(schema: Schema, summary: ColumnSummary) -> list[str]:
         return ["False", "True", "missing"]
     if encoding.kind == "date":
         edges = (
-            np.round(edges / _DAY) * _DAY
-            if np.diff(edges).min(initial=np.inf) > 2 * _DAY
-            else np.round(edges)
+            np.round(edges / DAY) * DAY if np.diff(edges).min(initial=np.inf) > 2 * DAY else np.round(edges)
         )
     # An ordered category's edge lies between two codes, and is shown as the lower one's level.
     texts = [

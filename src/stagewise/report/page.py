@@ -92,16 +92,17 @@ def _render(data: ScoredData, source: Source, n_unlabelled: int, remark: str) ->
     ]
     note = "The baseline ignores every column, and always predicts what was best in training."
     table = Table("Scores", note, ["metric", "model", "baseline"], rows, width=WHOLE)
-    weighted = " They are weighted." * data.is_weighted
+    weighted = " They are weighted." if data.is_weighted else ""
     lead, errors = task.worst_errors(data, _MAX_ERRORS)
     is_from_file = source.data is not None
+    row_numbers = data.rows.positions + (1 if is_from_file else 0)
     numbering = "Rows count from 1, below the header." if is_from_file else "Rows count from 0."
     sections = [
         Section("How good it is", f"On {len(data):,} rows.{weighted}", [*task.diagnostics(data), table]),
         drift_section(data, drift),
         *([rating_section(data)] if estimator.model_.rating else []),
         *column_sections(data),
-        errors_section(data, lead, errors, data.rows.positions + is_from_file, numbering),
+        errors_section(data, lead, errors, row_numbers, numbering),
         training_section(estimator),
     ]
     template = templates("stagewise.report").get_template("page.html")

@@ -26,8 +26,8 @@ def verdict(data: ScoredData) -> Verdict:
     is_better = leads.mean() > STANDARD_ERRORS * leads.std() / np.sqrt(len(leads))
     sentences = [
         f"The model's order is {'better' if is_better else 'not clearly better'} than a random one: "
-        "the row that "
-        f"it puts first has a mean {data.targets[0]} of {brief(relevance[first].mean())}, against "
+        f"the row that it puts first has a mean {data.targets[0]} of "
+        f"{brief(relevance[first].mean())}, against "
         f"{brief(query_means.mean())} for a row picked at random.",
         f"Its first ten rows score {ndcg:.2f} (NDCG), where a random order scores {at_random:.2f} and "
         "the best 1.",

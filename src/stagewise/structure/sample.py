@@ -48,7 +48,7 @@ class RowSample(NamedTuple):
             table = encoded.sampled(seed, share)
         else:
             table = encoded if share == 1 else encoded[rows]
-        dates = [position for position, encoding in task.schema.encodings.items() if encoding.kind == "date"]
+        dates = task.schema.date_columns()
         features = _richest_features(table, dates)
         return cls(
             selection=rows,
